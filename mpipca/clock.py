@@ -1,0 +1,32 @@
+"""Where a rank's time goes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import perf_counter
+
+PHASES = ("read", "compute", "communicate", "solve", "write")
+
+
+class Clock:
+    """Seconds by phase. Within nested phases the outermost one is charged, so none counts twice."""
+
+    def __init__(self) -> None:
+        self.seconds = dict.fromkeys(PHASES, 0.0)
+        self._started = perf_counter()
+        self._running = False
+
+    @property
+    def total(self) -> float:
+        return perf_counter() - self._started
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        if self._running:
+            yield
+            return
+        self._running, start = True, perf_counter()
+        try:
+            yield
+        finally:
+            self._running = False
+            self.seconds[name] += perf_counter() - start

@@ -1,0 +1,1 @@
+"""Blocks of rows and their tuned BLAS calls. Nothing here knows of files or ranks."""

@@ -1,0 +1,191 @@
+"""A block: some rows, their global numbers, and the few products that solvers need."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mpipca.arrays import DOUBLE, Array, DType, Matrix, spans
+from mpipca.kernels import products
+from mpipca.kernels.products import Scratch
+
+_SHORT_SUM = 32
+
+
+@dataclass(frozen=True)
+class Frame:
+    """The coordinates in which a block shows its rows: (row - shift) · factor, in `dtype`."""
+
+    shift: Array
+    dtype: DType = DOUBLE
+    factor: Array | None = None
+
+    def place(self, rows: Array) -> Array:
+        """Dense rows in these coordinates, in float64."""
+        placed = np.array(rows, DOUBLE, order="C")
+        placed -= self.shift
+        if self.factor is not None:
+            placed *= self.factor
+        return placed
+
+    @cached_property
+    def repeated_shift(self) -> Array:
+        """The shift for several rows at once, since NumPy's loops are slow on short rows."""
+        return np.tile(self.shift.astype(self.dtype), max(1, 8192 // len(self.shift)))
+
+
+class Block(ABC):
+    """Results may live in the thread's scratch buffers, and then last until the next block."""
+
+    def __init__(
+        self,
+        values: Matrix,
+        rows: range | Array,
+        frame: Frame,
+        scratch: Scratch,
+        weights: Array | None = None,
+    ) -> None:
+        self.values, self.frame, self.scratch, self.weights = values, frame, scratch, weights
+        self._rows = rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @cached_property
+    def rows(self) -> Array:
+        """The rows' numbers in the whole input, rising."""
+        rows = self._rows
+        return np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
+
+    def subset(self, which: Array | slice, dtype: DType | None = None) -> "Block":
+        """Some of the rows as a block with buffers of its own, perhaps in another precision."""
+        frame = self.frame if dtype is None else Frame(self.frame.shift, dtype, self.frame.factor)
+        weights = None if self.weights is None else self.weights[which]
+        return type(self)(self.values[which], self.rows[which], frame, Scratch(), weights)
+
+    @abstractmethod
+    def dense(self) -> Array: ...
+
+    @abstractmethod
+    def exact(self, which: Array | slice) -> Array:
+        """Some rows as a new dense float64 array, never rounded to the frame's type."""
+
+    @property
+    @abstractmethod
+    def column_sums(self) -> Array: ...
+
+    @abstractmethod
+    def column_squares(self) -> Array: ...
+
+    @property
+    @abstractmethod
+    def row_norms(self) -> Array:
+        """Squared lengths of the rows."""
+
+    @abstractmethod
+    def gaps(self) -> tuple[Array, Array, Array]:
+        """The row and the column of each NaN, and each column's sum without them."""
+
+    @abstractmethod
+    def add_gram(self, total: Array) -> None: ...
+
+    @abstractmethod
+    def times(self, thin: Array, which: slice = slice(None)) -> Array: ...
+
+    @abstractmethod
+    def transposed_times(self, thin: Array, which: slice = slice(None)) -> Array: ...
+
+    def add_by_label(self, sums: Array, labels: Array, weights: Array | None) -> None:
+        """Add each row, times its weight, to the row of `sums` that its label names, in float64."""
+        width = sums.shape[1]
+        for part in spans(0, len(self), 2**15 // width):
+            rows = self.exact(part)
+            if weights is not None:
+                rows *= weights[part, None]
+            cells = (labels[part].astype(np.intp) * width)[:, None] + np.arange(width)
+            np.add.at(sums.reshape(-1), cells.reshape(-1), rows.reshape(-1))
+
+    def distances_to(self, centres: Array, labels: Array) -> Array:
+        """Each row's squared distance from its own centre, from float64 differences."""
+        distances = np.empty(len(self))
+        for part in spans(0, len(self), 2**15 // centres.shape[1]):
+            differences = self.exact(part)
+            differences -= centres[labels[part]]
+            distances[part] = np.einsum("ij,ij->i", differences, differences)
+        return distances
+
+
+class DenseBlock(Block):
+    def dense(self) -> Array:
+        return self._placed
+
+    @cached_property
+    def _placed(self) -> Array:
+        values, frame = self.values, self.frame
+        placed = self.scratch.get("placed", values.shape, frame.dtype)
+        if values.dtype != frame.dtype or not values.flags.c_contiguous:
+            placed[...] = values
+            values = placed
+        shift, flat, out = frame.repeated_shift, values.reshape(-1), placed.reshape(-1)
+        whole = flat.size - flat.size % shift.size
+        np.subtract(flat[:whole].reshape(-1, shift.size), shift, out=out[:whole].reshape(-1, shift.size))
+        if whole < flat.size:
+            np.subtract(flat[whole:], shift[: flat.size - whole], out=out[whole:])
+        if frame.factor is not None:
+            placed *= frame.factor.astype(frame.dtype)
+        return placed
+
+    def exact(self, which: Array | slice) -> Array:
+        return self.frame.place(self.values[which])
+
+    @cached_property
+    def column_sums(self) -> Array:
+        return self._by_column(lambda rows: np.ones(len(rows), rows.dtype) @ rows)
+
+    def column_squares(self) -> Array:
+        return self._by_column(lambda rows: np.einsum("ij,ij->j", rows, rows))
+
+    def _by_column(self, add_rows: Callable[[Array], Array]) -> Array:
+        """A long float32 sum of equal values drifts, so float64 takes over after a few rows."""
+        rows, width = self._placed, self._placed.shape[1]
+        whole = len(rows) - len(rows) % _SHORT_SUM
+        total = np.zeros(width)
+        for part in (rows[:whole].reshape(_SHORT_SUM, -1), rows[whole:]):
+            if part.size:
+                sums = add_rows(part).reshape(-1, width).astype(DOUBLE, copy=False)
+                total += np.ones(len(sums)) @ sums
+        return total
+
+    @cached_property
+    def row_norms(self) -> Array:
+        return np.vecdot(self._placed, self._placed)
+
+    def gaps(self) -> tuple[Array, Array, Array]:
+        rows, columns = np.nonzero(np.isnan(self._placed))
+        return rows, columns, np.nansum(self._placed, axis=0, dtype=DOUBLE)
+
+    def add_gram(self, total: Array) -> None:
+        products.add_gram(self._placed, total, self.scratch)
+
+    def times(self, thin: Array, which: slice = slice(None)) -> Array:
+        rows = self._placed[which]
+        return products.times(rows, thin, self.scratch.get("times", (len(rows), thin.shape[1]), rows.dtype))
+
+    def transposed_times(self, thin: Array, which: slice = slice(None)) -> Array:
+        return products.transposed_times(self._placed[which], thin)
+
+
+def make_block(
+    values: Matrix,
+    rows: range | Array,
+    frame: Frame,
+    scratch: Scratch | None = None,
+    weights: Array | None = None,
+) -> Block:
+    if isinstance(values, np.ndarray):
+        return DenseBlock(values, rows, frame, scratch or Scratch(), weights)
+    from mpipca.kernels.sparse import SparseBlock  # SciPy takes longer to load than many jobs to run
+
+    return SparseBlock(values, rows, frame, scratch or Scratch(), weights)

@@ -1,0 +1,90 @@
+"""The nearest centre of each row: fast by a matrix product, and exact by settling near-ties."""
+
+from functools import cached_property
+
+import numpy as np
+
+from mpipca.arrays import DOUBLE, Array, DType, spans
+from mpipca.kernels.blocks import Block
+
+_TILE_CELLS = 2**17  # scores held at once: they must stay in cache, and never grow to n x k
+
+
+class Nearest:
+    """Finds what float64 differences would, whatever the frame's type. The lowest index wins a tie."""
+
+    def __init__(self, centres: Array, dtype: DType) -> None:
+        self.centres, self._dtype = centres, dtype
+        # |x - c|² = |x|² + (|c|² - 2x·c), and the bracket, the score, ranks the centres.
+        self._weights = np.ascontiguousarray(-2 * centres.T, dtype)
+        self._tile_rows = max(32, 1 << (max(1, _TILE_CELLS // len(centres)).bit_length() - 1))
+        self._lengths = np.tile(np.vecdot(centres, centres).astype(dtype), (self._tile_rows, 1))
+        self._rounding = float(np.finfo(dtype).eps) * (4 + np.sqrt(centres.shape[1]))
+
+    def labels(self, block: Block) -> Array:
+        return self.locate(block)[0]
+
+    def locate(self, block: Block, guess: Array | None = None, precise: bool = False) -> tuple[Array, Array]:
+        """The labels, and squared distances: rough ones or, if `precise`, good to 1% at the worst.
+
+        A guess that is mostly right, such as the last labels, saves one search of the scores.
+        """
+        labels, best, runner_up = self._two_best(block, guess)
+        distances = best + block.row_norms
+        error = self._rounding * (4 * block.row_norms + np.abs(distances))
+        sure = runner_up - best > error  # false as well where a product overflowed
+        if precise:
+            sure &= distances > 100 * error
+        distances = distances.astype(DOUBLE, copy=False)
+        if not sure.all():
+            doubtful = np.flatnonzero(~sure)
+            rows = block.subset(doubtful, DOUBLE)
+            labels[doubtful], distances[doubtful] = (
+                self._by_differences(rows, error[doubtful])
+                if self._dtype == DOUBLE
+                else self._in_double.locate(rows, None, precise)
+            )
+        return labels, distances
+
+    def _scores(self, block: Block, part: slice) -> Array:
+        scores = block.times(self._weights, part)
+        scores += self._lengths[: len(scores)]
+        return scores
+
+    def _two_best(self, block: Block, guess: Array | None) -> tuple[Array, Array, Array]:
+        labels = np.empty(len(block), np.intp) if guess is None else guess.astype(np.intp)
+        best, runner_up = np.empty((2, len(block)), self._dtype)
+        row_starts = np.arange(self._tile_rows) * len(self.centres)
+        for part in spans(0, len(block), self._tile_rows):
+            scores = self._scores(block, part)
+            flat, starts, own = scores.reshape(-1), row_starts[: len(scores)], labels[part]
+            if guess is None:
+                scores.argmin(axis=1, out=own)
+            cells = starts + own
+            first = flat[cells]
+            flat[cells] = np.inf
+            other = scores.argmin(axis=1)
+            second = flat[starts + other]
+            beaten = np.flatnonzero(second < first) if guess is not None else ()
+            if len(beaten):
+                own[beaten] = other[beaten]
+                flat[starts[beaten] + other[beaten]] = first[beaten]
+                first[beaten], second[beaten] = second[beaten], scores[beaten].min(axis=1)
+            best[part], runner_up[part] = first, second
+        return labels, best, runner_up
+
+    def _by_differences(self, block: Block, error: Array) -> tuple[Array, Array]:
+        labels, distances = np.empty(len(block), np.intp), np.empty(len(block))
+        for part in spans(0, len(block), self._tile_rows):
+            scores = self._scores(block, part)
+            rows, candidates = np.nonzero(~(scores > (scores.min(axis=1) + error[part])[:, None]))
+            exact = np.full(scores.shape, np.inf)
+            for pairs in spans(0, len(rows), _TILE_CELLS // self.centres.shape[1]):
+                differences = block.exact(part.start + rows[pairs]) - self.centres[candidates[pairs]]
+                exact[rows[pairs], candidates[pairs]] = np.square(differences).sum(axis=1)
+            labels[part], distances[part] = exact.argmin(axis=1), exact.min(axis=1)
+        return labels, distances
+
+    @cached_property
+    def _in_double(self) -> "Nearest":
+        return Nearest(self.centres, DOUBLE)

@@ -1,0 +1,94 @@
+"""Dense products, cut into the pieces that BLAS runs fastest."""
+
+import math
+from functools import cache
+
+import numpy as np
+from threadpoolctl import threadpool_info
+
+from mpipca.arrays import Array, DType, spans
+
+# Besides bounding the temporary, tiles avoid a crash of threaded OpenBLAS near 20,000 columns.
+GRAM_TILE = 2048
+# Above this share of stored values, BLAS on the dense rows beats a sparse Gram product.
+DENSE_GRAM_DENSITY = 0.03
+_UNPACKED_SIZE = 10**6
+
+
+class Scratch:
+    """Named buffers that one thread reuses from block to block, so that they stay in cache."""
+
+    def __init__(self) -> None:
+        self._buffers: dict[str, Array] = {}
+
+    def get(self, name: str, shape: tuple[int, ...], dtype: DType) -> Array:
+        size = math.prod(shape) * dtype.itemsize
+        buffer = self._buffers.get(name)
+        if buffer is None or buffer.size < size:
+            padded = np.empty(size + 64, np.uint8)
+            buffer = self._buffers[name] = padded[-padded.ctypes.data % 64 :]  # whole cache lines
+        return buffer[:size].view(dtype).reshape(shape)
+
+
+def add_gram(rows: Array, total: Array, scratch: Scratch) -> None:
+    """Add rowsᵀ·rows to the tiles of `total` on and above its diagonal; `mirror` fills the rest."""
+    tiles = spans(0, rows.shape[1], GRAM_TILE)
+    for number, left in enumerate(tiles):
+        for right in tiles[number:]:
+            height, width = total[left, right].shape
+            # NumPy mirrors SYRK's triangle by columns, which thrashes the cache at power-of-two widths.
+            tile = scratch.get("gram", (height, width + 16), rows.dtype)[:, :width]
+            total[left, right] += np.matmul(rows[:, left].T, rows[:, right], out=tile)
+
+
+def mirror(matrix: Array) -> None:
+    tiles = spans(0, len(matrix), GRAM_TILE)
+    for number, left in enumerate(tiles):
+        for right in tiles[number + 1 :]:
+            matrix[right, left] = matrix[left, right].T
+
+
+def add_outer(matrix: Array, left: Array, right: Array) -> None:
+    """matrix += left·rightᵀ, without a temporary of the matrix's size."""
+    for rows in spans(0, len(matrix), 2**17 // matrix.shape[1]):
+        matrix[rows] += np.outer(left[rows], right)
+
+
+def times(rows: Array, thin: Array, out: Array) -> Array:
+    """rows·thin, written into `out`."""
+    height = _unpacked_height(thin.size, len(rows))
+    tiled = len(rows) - len(rows) % height if height else 0
+    if tiled:
+        stack = rows[:tiled].reshape(-1, height, rows.shape[1])
+        np.matmul(stack, thin, out=out[:tiled].reshape(-1, height, thin.shape[1]))
+    if tiled < len(rows):
+        np.matmul(rows[tiled:], thin, out=out[tiled:])
+    return out
+
+
+def transposed_times(rows: Array, thin: Array) -> Array:
+    """rowsᵀ·thin."""
+    height = _unpacked_height(rows.shape[1] * thin.shape[1], len(rows))
+    if height < 64:  # adding up the tiles' products would cost more than packing does
+        return (thin.T @ rows).T
+    tiled = len(rows) - len(rows) % height
+    stack = rows[:tiled].reshape(-1, height, rows.shape[1]).transpose(0, 2, 1)
+    product = (stack @ thin[:tiled].reshape(-1, height, thin.shape[1])).sum(axis=0)
+    if tiled < len(rows):
+        product += rows[tiled:].T @ thin[tiled:]
+    return product
+
+
+def _unpacked_height(other_sides: int, rows: int) -> int:
+    """Rows per tile at which BLAS multiplies without packing its operands, or 0 for one plain call."""
+    fitting = _UNPACKED_SIZE // max(1, other_sides)
+    if not 16 <= fitting < rows or not _has_unpacked_kernels():
+        return 0
+    return 1 << (fitting.bit_length() - 1)
+
+
+@cache
+def _has_unpacked_kernels() -> bool:
+    """Only OpenBLAS on AVX-512 has them; elsewhere tiles would just repeat the packing."""
+    kinds = {library.get("architecture") for library in threadpool_info() if library["user_api"] == "blas"}
+    return bool(kinds) and kinds <= {"SkylakeX", "Cooperlake", "SapphireRapids"}

@@ -1,0 +1,89 @@
+"""Blocks of sparse rows, whose cost follows the stored values."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from mpipca.arrays import DOUBLE, Array, DType, Matrix, spans
+from mpipca.kernels import products
+from mpipca.kernels.blocks import Block
+
+
+class SparseBlock(Block):
+    """The shift is a median, so it is zero in all but the columns that are mostly stored anyway."""
+
+    @cached_property
+    def _placed(self) -> Matrix:
+        return self._place(self.frame.dtype)
+
+    def _place(self, dtype: DType) -> Matrix:
+        frame, rows = self.frame, self.values.astype(dtype, copy=False)
+        if frame.shift.any():
+            everywhere = sparse.csr_array(np.ones((len(self), 1), dtype))
+            rows = rows - everywhere @ sparse.csr_array(frame.shift[None].astype(dtype))
+        if frame.factor is not None:
+            rows = _with_data(rows, rows.data * frame.factor.astype(dtype)[rows.indices])
+        return rows
+
+    def dense(self) -> Array:
+        return self._placed.toarray()
+
+    def exact(self, which: Array | slice) -> Array:
+        return self.frame.place(self.values[which].toarray())
+
+    @cached_property
+    def column_sums(self) -> Array:
+        return self._by_column(self._placed.data)
+
+    def column_squares(self) -> Array:
+        return self._by_column(np.square(self._placed.data, dtype=DOUBLE))
+
+    @cached_property
+    def row_norms(self) -> Array:
+        return _with_data(self._placed, np.square(self._placed.data)).sum(axis=1)
+
+    def gaps(self) -> tuple[Array, Array, Array]:
+        cells = self._placed.tocoo()
+        missing = np.isnan(cells.data)
+        return cells.row[missing], cells.col[missing], self._by_column(np.where(missing, 0, cells.data))
+
+    def add_gram(self, total: Array) -> None:
+        rows, width = self._placed, len(total)
+        if rows.nnz > products.DENSE_GRAM_DENSITY * len(self) * width:
+            for part in spans(0, len(self), max(256, 2**20 // width)):
+                products.add_gram(rows[part].toarray(), total, self.scratch)
+            return
+        rows = rows.astype(DOUBLE, copy=False)  # no slower here, and these sums are long
+        columns = rows.T.tocsr()
+        for part in spans(0, width, 2**20 // width):
+            total[part] += (columns[part] @ rows).toarray()
+
+    def times(self, thin: Array, which: slice = slice(None)) -> Array:
+        return self._part(which) @ thin
+
+    def transposed_times(self, thin: Array, which: slice = slice(None)) -> Array:
+        return self._part(which).T @ thin
+
+    def add_by_label(self, sums: Array, labels: Array, weights: Array | None) -> None:
+        rows = self._place(DOUBLE).tocoo()
+        data = rows.data if weights is None else rows.data * weights[rows.row]
+        np.add.at(sums.reshape(-1), labels[rows.row].astype(np.intp) * sums.shape[1] + rows.col, data)
+
+    def distances_to(self, centres: Array, labels: Array) -> Array:
+        rows = self._place(DOUBLE).tocoo()
+        met, lengths = centres[labels[rows.row], rows.col], np.vecdot(centres, centres)[labels]
+        distances = lengths + np.bincount(rows.row, (rows.data - met) ** 2 - met**2, len(self))
+        cancelled = np.flatnonzero(distances < 1e-4 * lengths)
+        distances[cancelled] = Block.distances_to(self.subset(cancelled), centres, labels[cancelled])
+        return distances
+
+    def _part(self, which: slice) -> Matrix:
+        return self._placed if which.indices(len(self))[:2] == (0, len(self)) else self._placed[which]
+
+    def _by_column(self, data: Array) -> Array:
+        return np.bincount(self._placed.indices, data, self._placed.shape[1])
+
+
+def _with_data(rows: Matrix, data: Array) -> Matrix:
+    return sparse.csr_array((data, rows.indices, rows.indptr), shape=rows.shape)

@@ -1,0 +1,185 @@
+"""The options of a job, validated once for the command line and for Python callers.
+
+Field names are the flags' names. This module loads no NumPy, which keeps `--help` quick.
+"""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any, TypeAlias, TypeVar
+
+from mpipca.errors import InputError, require, suggestion
+from mpipca.units import parse_size
+
+PathLike: TypeAlias = str | os.PathLike[str]
+ColumnSpec: TypeAlias = str | Sequence[str | int]
+
+PCA_MODES = ("auto", "regular", "randomized", "power", "krylov", "tsqr")
+KMEANS_MODES = ("auto", "minibatch", "lloyd")
+SKETCHES = ("sign", "fjlt")
+INIT_METHODS = ("random", "kmeans++", "k-means++")
+MISSING = ("error", "drop-rows", "mean")
+PRECISIONS = ("auto", "double")
+PROGRESS = ("auto", "bar", "log", "none")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@dataclass(frozen=True)
+class Options:
+    """Checks shared by the groups of options. An option left as None passes them all."""
+
+    def _whole(self, least: int, *names: str) -> None:
+        for name, value in self._given(names):
+            require(
+                isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least,
+                f"{flag(name)} must be a whole number of at least {least}, not {value!r}.",
+            )
+
+    def _positive(self, *names: str, or_zero: bool = False) -> None:
+        for name, value in self._given(names):
+            number = float(value) if isinstance(value, Real) else math.nan
+            require(
+                math.isfinite(number) and (number >= 0 if or_zero else number > 0),
+                f"{flag(name)} must be a number {'of at least' if or_zero else 'above'} 0, not {value!r}.",
+            )
+
+    def _one_of(self, choices: Sequence[str], *names: str) -> None:
+        for name, value in self._given(names):
+            if value not in choices:
+                raise InputError(f"{flag(name)} cannot be {value!r}. {suggestion(str(value), choices)}")
+
+    def _given(self, names: Sequence[str]) -> list[tuple[str, Any]]:
+        return [(name, getattr(self, name)) for name in names if getattr(self, name) is not None]
+
+
+@dataclass(frozen=True)
+class ReadOptions(Options):
+    dataset: str | None = None
+    sample_axis: int | None = None
+    columns: ColumnSpec | None = None
+    drop_columns: ColumnSpec | None = None
+    row_range: str | tuple[int, int] | None = None
+    missing: str | None = None
+    normalize_total: float | None = None
+    log1p: bool = False
+    feature_weights: Any = None
+
+    def __post_init__(self) -> None:
+        self._whole(-32, "sample_axis")
+        self._one_of(MISSING, "missing")
+        self._positive("normalize_total")
+
+
+@dataclass(frozen=True)
+class RunOptions(Options):
+    threads: int | None = None
+    memory: str | int | None = None
+    precision: str = "auto"
+    seed: int = 0
+    checkpoint: PathLike | None = None
+    checkpoint_every: float | None = None
+    progress: str = "none"
+
+    def __post_init__(self) -> None:
+        self._whole(1, "threads")
+        self._whole(0, "seed")
+        self._one_of(PRECISIONS, "precision")
+        self._one_of(PROGRESS, "progress")
+        self._positive("checkpoint_every", or_zero=True)
+        require(self.seed < 2**63, "--seed must be below 2^63.")
+        require(
+            self.checkpoint or self.checkpoint_every is None, "--checkpoint-every needs --checkpoint FILE."
+        )
+        if self.memory is not None:
+            parse_size(self.memory)
+
+
+@dataclass(frozen=True)
+class PCAOptions(Options):
+    n_components: int | None = None
+    variance: float | None = None
+    mode: str = "auto"
+    extra_components: int = -1
+    sketch: str = "sign"
+    tol: float = 1e-4
+    max_passes: int | None = None
+    max_iter: int = 1000
+    subtract_mean: bool = True
+    standardize: bool = False
+    whiten: bool = False
+    mini_batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        require(
+            (self.n_components is None) != (self.variance is None),
+            "Give either -k (a number of components) or --variance (a share of the total), not "
+            + ("neither." if self.variance is None else "both."),
+        )
+        self._whole(1, "n_components", "max_passes", "max_iter", "mini_batch_size")
+        self._whole(-1, "extra_components")
+        self._positive("variance", "tol")
+        self._one_of(PCA_MODES, "mode")
+        self._one_of(SKETCHES, "sketch")
+        require((self.variance or 0) <= 1, f"--variance is a share, at most 1, not {self.variance}.")
+        require(
+            self.mode != "randomized" or self.variance is None,
+            "--mode randomized only estimates variances, so it cannot meet --variance. "
+            "Give -k, or use --mode krylov.",
+        )
+
+
+@dataclass(frozen=True)
+class KMeansOptions(Options):
+    n_clusters: int | None = None
+    mode: str = "auto"
+    init_method: str | None = None  # random for minibatch, as in SageMaker; otherwise kmeans++
+    init: Any = None
+    max_iter: int = 300
+    tol: float = 1e-4
+    restarts: int = 1
+    standardize: bool = False
+    extra_center_factor: int | str = "auto"
+    mini_batch_size: int | None = None
+    epochs: int = 1
+    half_life_time_size: int = 0
+    local_lloyd_init_method: str = "kmeans++"
+    local_lloyd_max_iter: int = 300
+    local_lloyd_tol: float = 1e-4
+    local_lloyd_num_trials: int | str = "auto"
+
+    def __post_init__(self) -> None:
+        require(self.n_clusters is not None, "Give -k, the number of clusters.")
+        self._whole(
+            1, "n_clusters", "max_iter", "restarts", "mini_batch_size", "epochs", "local_lloyd_max_iter"
+        )
+        self._whole(0, "half_life_time_size")
+        self._whole(
+            1, *(n for n in ("extra_center_factor", "local_lloyd_num_trials") if getattr(self, n) != "auto")
+        )
+        self._positive("tol", "local_lloyd_tol", or_zero=True)
+        self._one_of(KMEANS_MODES, "mode")
+        self._one_of(INIT_METHODS, "init_method", "local_lloyd_init_method")
+
+    @property
+    def k(self) -> int:
+        return int(self.n_clusters or 0)
+
+
+Kind = TypeVar("Kind", bound=Options)
+
+
+def pick(kind: type[Kind], keywords: Mapping[str, Any]) -> Kind:
+    """The options of one kind among the keywords. None stands for the default."""
+    return kind(**{f.name: keywords[f.name] for f in fields(kind) if keywords.get(f.name) is not None})
+
+
+def reject_unknown(keywords: Mapping[str, Any], *kinds: type[Options]) -> None:
+    known = [field.name for kind in kinds for field in fields(kind)]
+    for name in keywords:
+        if name not in known:
+            raise InputError(f"There is no option {name!r}. {suggestion(name, known)}")

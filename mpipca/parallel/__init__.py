@@ -1,0 +1,1 @@
+"""Ranks, threads and launchers. The only package that imports mpi4py."""

@@ -1,0 +1,166 @@
+"""The ranks of one job and the few collectives that they need."""
+
+import os
+import pickle
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+
+from mpipca.arrays import Array, spans
+from mpipca.clock import Clock
+from mpipca.errors import InputError, PeerError
+
+T = TypeVar("T")
+
+# Open MPI refuses more than 2^31 elements a message, and every MPI buffers what it reduces.
+PIECE_BYTES = 8 * 2**20
+_SMALL_BYTES = 2**14
+_SPIN_SECONDS = 2e-3
+
+
+class Group:
+    """An MPI communicator, or a single process that needs no MPI when `comm` is None."""
+
+    def __init__(self, comm: Any = None) -> None:
+        self._comm = comm
+        self.rank: int = 0 if comm is None else comm.rank
+        self.size: int = 1 if comm is None else comm.size
+        self.is_root = self.rank == 0
+        self.clock = Clock()
+
+    def sum(self, array: Array) -> Array:
+        """Add a contiguous array over the ranks, in place."""
+        return self._allreduce(array, "SUM")
+
+    def max(self, array: Array) -> Array:
+        return self._allreduce(array, "MAX")
+
+    def broadcast(self, value: T, root: int = 0) -> T:
+        """Root's value on every rank. The arrays in it travel as buffers, in bounded pieces."""
+        if self.size == 1:
+            return value
+        with self.clock.phase("communicate"):
+            return self._transfer(value, self.rank == root, lambda piece: self._bcast(piece, root))
+
+    def send(self, value: object, to: int) -> None:
+        with self.clock.phase("communicate"):
+            self._transfer(value, True, lambda piece: self._comm.Send(piece, to))
+
+    def receive(self, source: int) -> Any:
+        with self.clock.phase("communicate"):
+            _await(lambda: self._comm.Iprobe(source))
+            return self._transfer(None, False, lambda piece: self._comm.Recv(piece, source))
+
+    def fold(self, value: T, merge: Callable[[T, T], T]) -> T:
+        """Merge the ranks' values pairwise up a tree, in rank order. Only root's result is whole."""
+        failure, step = None, 1
+        while step < self.size:
+            if self.rank % (2 * step) == step:
+                self.send(value, self.rank - step)
+            elif self.rank % (2 * step) == 0 and self.rank + step < self.size:
+                other = self.receive(self.rank + step)
+                try:
+                    with self.clock.phase("compute"):
+                        value = merge(value, other)
+                except Exception as error:  # the ranks above still wait for a message
+                    failure = error
+            step *= 2
+        self.share(failure)
+        return value
+
+    def on_node(self, value: T) -> list[T]:
+        """The values of the ranks that share this rank's node."""
+        if self.size == 1:
+            return [value]
+        from mpi4py import MPI
+
+        node = self._comm.Split_type(MPI.COMM_TYPE_SHARED)
+        values: list[T] = node.allgather(value)
+        node.Free()
+        return values
+
+    def rows_before(self, rows: int) -> int:
+        """The sum of `rows` over the lower ranks."""
+        return 0 if self.size == 1 else self._comm.exscan(rows) or 0
+
+    def share(self, error: Exception | None) -> None:
+        """If any rank has an error, raise on all of them: the lowest rank's, or their own crash."""
+        lowest = self.size - int(self.max(np.array([0 if error is None else self.size - self.rank]))[0])
+        if lowest == self.size:
+            return
+        expected, message = self.broadcast((isinstance(error, InputError), str(error)), lowest)
+        if error is not None and (lowest == self.rank or not isinstance(error, InputError)):
+            raise error
+        raise InputError(message) if expected else PeerError(f"rank {lowest} failed: {message}")
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Run local work, with no collective in it, that fails on all ranks or on none."""
+        failure = None
+        try:
+            yield
+        except Exception as error:
+            failure = error
+        self.share(failure)
+
+    def on_root(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call a function on rank 0 and give every rank its result or its error."""
+        result: Any = None
+        with self.together():
+            if self.is_root:
+                result = function(*arguments)
+        return self.broadcast(result)
+
+    def _allreduce(self, array: Array, operation: str) -> Array:
+        if self.size == 1:
+            return array
+        from mpi4py import MPI
+
+        assert array.flags.c_contiguous, "reshaping would reduce a copy"
+        flat, op = array.reshape(-1), getattr(MPI, operation)
+        with self.clock.phase("communicate"):
+            if flat.nbytes <= min(_SMALL_BYTES, PIECE_BYTES):
+                _await(self._comm.Iallreduce(MPI.IN_PLACE, flat, op).Test)
+            else:
+                _await(self._comm.Ibarrier().Test)
+                for piece in spans(0, flat.size, PIECE_BYTES // flat.itemsize):
+                    self._comm.Allreduce(MPI.IN_PLACE, flat[piece], op)
+        return array
+
+    def _bcast(self, piece: Array, root: int) -> None:
+        if piece.nbytes <= _SMALL_BYTES:
+            _await(self._comm.Ibcast(piece, root).Test)
+        else:
+            self._comm.Bcast(piece, root)
+
+    @staticmethod
+    def _transfer(value: Any, sending: bool, move: Callable[[Array], object]) -> Any:
+        """Move a value through `move`, which sends a buffer or fills one."""
+        parts: list[Array] = []
+        if sending:
+            buffers: list[pickle.PickleBuffer] = []
+            outline = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+            parts = [np.frombuffer(part, np.uint8) for part in (outline, *(b.raw() for b in buffers))]
+        number = np.array([len(parts)])
+        move(number)
+        sizes = np.array([part.size for part in parts]) if sending else np.empty(number[0], np.int64)
+        move(sizes)
+        parts = parts or [np.empty(size, np.uint8) for size in sizes]
+        for part in parts:
+            for piece in spans(0, part.size, PIECE_BYTES):
+                move(part[piece])
+        return value if sending else pickle.loads(parts[0].data, buffers=parts[1:])
+
+
+def _await(done: Callable[[], bool]) -> None:
+    """MPI's own waits spin, which takes cores from the rank that everyone is waiting for."""
+    start = time.perf_counter()
+    while not done():
+        waited = time.perf_counter() - start
+        if waited < _SPIN_SECONDS:
+            os.sched_yield()
+        else:
+            time.sleep(min(waited / 50, 0.002))

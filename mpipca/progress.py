@@ -1,0 +1,69 @@
+"""Progress of a pass on standard error: a bar for people, plain lines for batch logs."""
+
+import os
+import sys
+from time import perf_counter
+from typing import Any
+
+_QUIET_SECONDS = 2.0  # `auto` says nothing about a job that ends sooner
+_LOG_SECONDS = 10.0
+
+
+class Progress:
+    def __init__(self, style: str) -> None:
+        self._silent_until = perf_counter() + (_QUIET_SECONDS if style == "auto" else 0)
+        self._style = style
+        self._bar: Any = None
+
+    def start(self, label: str, rows: int, done: int, row_bytes: float) -> None:
+        self._label, self._rows, self._row_bytes = label, rows, row_bytes
+        self._done_before, self._started = done, perf_counter()
+
+    def update(self, done: int) -> None:
+        now = perf_counter()
+        if self._style == "none" or now < self._silent_until:
+            return
+        if self._style == "auto":
+            self._style = "bar" if _someone_watches() else "log"
+        rate = (done - self._done_before) / max(now - self._started, 1e-9)
+        throughput = f"{rate * self._row_bytes / 1e6:,.0f} MB/s"
+        if self._style == "bar":
+            self._draw(done, throughput)
+        elif rate:
+            self._silent_until = now + _LOG_SECONDS
+            print(
+                f"{self._label}: {done / self._rows:.0%} of {self._rows:,} rows, {throughput}, "
+                f"{(self._rows - done) / rate:,.0f} s left",
+                file=sys.stderr,
+                flush=True,
+            )
+
+    def finish(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None
+
+    def _draw(self, done: int, throughput: str) -> None:
+        from tqdm import tqdm
+
+        if self._bar is None:
+            self._bar = tqdm(
+                desc=self._label, total=self._rows, initial=done, unit=" rows", unit_scale=True, leave=False
+            )
+        self._bar.update(done - self._bar.n)
+        self._bar.set_postfix_str(throughput)
+
+
+def _someone_watches() -> bool:
+    # Under mpirun a rank's standard error is a pipe, so ask whether the launcher's is a terminal.
+    if sys.stderr.isatty():
+        return True
+    import psutil
+
+    try:
+        for parent in psutil.Process().parents()[:2]:
+            if parent.name().startswith(("mpirun", "mpiexec", "prterun", "orterun")):
+                return os.readlink(f"/proc/{parent.pid}/fd/2").startswith(("/dev/pts/", "/dev/tty"))
+    except (OSError, psutil.Error):
+        pass
+    return False
