@@ -1,0 +1,1 @@
+"""Fitted models and the preparation of their input."""

@@ -1,0 +1,53 @@
+"""A fitted k-means."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mpipca.arrays import Array, DType
+from mpipca.kernels.blocks import Block, Frame
+from mpipca.kernels.nearest import Nearest
+from mpipca.models.base import Model
+
+
+@dataclass(eq=False, kw_only=True, repr=False)
+class KMeansModel(Model):
+    kind = "kmeans"
+
+    cluster_centers: Array
+    cluster_sizes: Array
+    origin: Array  # a point amid the data; measuring from it keeps a large offset from costing digits
+    inertia: float
+    n_iter: int
+
+    def transform(self, rows: Any) -> Array:
+        """The closest cluster of each row in memory, or -1 for a dropped row."""
+        return self._on_rows(rows, lambda frame: self._nearest(frame).labels, np.array(-1))
+
+    def distances(self, rows: Any) -> Array:
+        """The Euclidean distance (n, k) of each row from every centre, in the prepared space."""
+
+        def to_all(frame: Frame) -> Callable[[Block], Array]:
+            centres = self._nearest(frame).centres
+            return lambda block: np.sqrt(
+                np.column_stack([block.distances_to(c[None], np.zeros(len(block), int)) for c in centres])
+            )
+
+        return self._on_rows(rows, to_all, np.full(self._k, np.nan))
+
+    @property
+    def _k(self) -> int:
+        return len(self.cluster_centers)
+
+    def _frame(self, dtype: DType, sparse: bool) -> Frame:
+        origin = self._preparation.kept(self.origin)
+        return Frame(origin.astype(dtype).astype(origin.dtype), dtype, self._preparation.factor)
+
+    def _squared_errors(self, frame: Frame) -> Callable[[Block], Array]:
+        nearest = self._nearest(frame)
+        return lambda block: block.distances_to(nearest.centres, nearest.labels(block))
+
+    def _nearest(self, frame: Frame) -> Nearest:
+        return Nearest(frame.place(self._preparation.kept(self.cluster_centers)), frame.dtype)

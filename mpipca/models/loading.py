@@ -1,0 +1,12 @@
+"""Opening a saved model of either kind."""
+
+from mpipca.models.kmeans import KMeansModel
+from mpipca.models.pca import PCAModel
+from mpipca.options import PathLike
+from mpipca.storage import documents
+
+
+def load_model(path: PathLike) -> PCAModel | KMeansModel:
+    """Read a model file. This needs no MPI."""
+    document = documents.load(path, "pca", "kmeans")
+    return PCAModel._restore(document) if document.kind == "pca" else KMeansModel._restore(document)

@@ -1,0 +1,85 @@
+"""Missing values and packed integers, by the CF conventions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mpipca.arrays import DOUBLE, SINGLE, Array, DType
+from mpipca.storage.hdf5 import text
+
+ATTRIBUTES = (
+    "_FillValue",
+    "missing_value",
+    "scale_factor",
+    "add_offset",
+    "valid_range",
+    "valid_min",
+    "valid_max",
+    "_Unsigned",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Packing:
+    stored: DType
+    dtype: DType
+    missing: Array
+    valid: tuple[Any, Any]
+    scale: float
+    offset: float
+
+    @classmethod
+    def declared(
+        cls, attributes: Mapping[str, Any], dtype: DType, default_fill: Any = None
+    ) -> "Packing | None":
+        def numbers(name: str, default: Any = None) -> list[Any]:
+            values = np.ravel(attributes.get(name, [] if default is None else default))
+            return list(values.astype(DOUBLE) if values.dtype.kind in "SU" else values)
+
+        if default_fill is None and not any(name in attributes for name in ATTRIBUTES):
+            return None
+        dtype = dtype.newbyteorder("=")
+        unsigned = dtype.kind == "i" and text(attributes.get("_Unsigned")).lower() == "true"
+        stored = np.dtype(f"u{dtype.itemsize}") if unsigned else dtype
+        scale, offset = float(numbers("scale_factor", 1)[0]), float(numbers("add_offset", 0)[0])
+        is_packed = (scale, offset) != (1, 0)
+
+        def as_stored(marks: list[Any]) -> Array:
+            # A float64 mark such as 1e20 must round as the float32 values did.
+            if dtype.kind != "f":
+                marks = [int(mark) for mark in marks if np.isfinite(mark) and mark == int(mark)]
+                marks = [mark + 256**dtype.itemsize * (unsigned and mark < 0) for mark in marks]
+                limits = np.iinfo(stored) if dtype.kind != "b" else np.iinfo(np.uint8)
+                marks = [mark for mark in marks if limits.min <= mark <= limits.max]
+            with np.errstate(over="ignore"):
+                return np.array(marks, stored)
+
+        def limit(name: str, end: int) -> Any:
+            given = (numbers("valid_range")[end : end + 1] or numbers(name))[:1]
+            if is_packed and given and given[0].dtype.kind == "f" and dtype.kind != "f":
+                return None  # against the conventions, such a limit is in unpacked units
+            return next(iter(as_stored(given)), None)
+
+        return cls(
+            stored,
+            SINGLE if np.can_cast(stored, SINGLE) and not is_packed else DOUBLE,
+            np.unique(as_stored(numbers("_FillValue", default_fill) + numbers("missing_value"))),
+            (limit("valid_min", 0), limit("valid_max", 1)),
+            scale,
+            offset,
+        )
+
+    def unpack(self, raw: Array) -> Array:
+        raw = raw.astype(self.stored, copy=False)
+        values = raw.astype(self.dtype, order="C")
+        if (self.scale, self.offset) != (1, 0):
+            values *= self.scale
+            values += self.offset
+        for mark in self.missing:
+            np.copyto(values, np.nan, where=raw == mark)
+        for bound, beyond in zip(self.valid, (np.less, np.greater), strict=True):
+            if bound is not None:
+                np.copyto(values, np.nan, where=beyond(raw, bound))
+        return values

@@ -1,0 +1,138 @@
+"""Several sources, or parts of them, stacked by rows."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from mpipca.arrays import Matrix
+from mpipca.errors import InputError, listing, require, warn
+from mpipca.sources.base import Source
+from mpipca.storage.grid import Coordinate
+from mpipca.storage.workspace import Workspace
+
+_OPEN_FILES = 16
+
+
+class Stack(Source):
+    def __init__(self, parts: Sequence[Source], start: int = 0, stop: int | None = None) -> None:
+        """Rows `start` to `stop` of the parts laid end to end."""
+        first = parts[0]
+        for part in parts[1:]:
+            if difference := feature_difference(first, part):
+                raise InputError(
+                    f"{part.name} does not match {first.name}: {difference}. "
+                    "Stacked inputs must have the same features."
+                )
+        self._parts, self._start = list(parts), start
+        self._edges = [edge - start for edge in accumulate((part.n_rows for part in parts), initial=0)]
+        self._recent: dict[Source, None] = {}
+        self.n_rows = self._edges[-1] if stop is None else stop - start
+        self.name = first.name + (f" and {len(parts) - 1:,} more" if len(parts) > 1 else "")
+        self.layout = listing(dict.fromkeys(part.layout for part in parts), 3)
+        self.dtype = np.result_type(*{part.dtype for part in parts})
+        self.stamps = tuple(stamp for part in parts for stamp in part.stamps)
+        self.chunk_rows = max(part.chunk_rows for part in parts)
+        self.is_cheap = all(part.is_cheap for part in parts)
+        if all(part.density is not None for part in parts):
+            self.density = float(np.average([p.density or 0 for p in parts], weights=np.diff(self._edges)))
+        self.feature_shape, self.grid = first.feature_shape, first.grid
+        self.feature_names = next((part.feature_names for part in parts if part.feature_names), None)
+        self.column_masks = first.column_masks
+        self.text_columns = sorted({column for part in parts for column in part.text_columns})
+        self.faults = {
+            column: f"Column {column} holds text in some of the inputs and numbers in others. "
+            "Mend it, or leave it out with --drop-columns."
+            for column in self.text_columns
+            if any(column not in part.text_columns for part in parts)
+        } | {column: fault for part in reversed(parts) for column, fault in (part.faults or {}).items()}
+        self.text_columns = [column for column in self.text_columns if column not in self.faults]
+        if coordinate := _joined_coordinate(parts):
+            self.row_coordinate = replace(coordinate, values=coordinate.values[start:stop])
+
+    def pieces(self, start: int, stop: int) -> list[tuple[Source, int, int]]:
+        edges = self._edges
+        return [
+            (self._parts[i], max(start, edges[i]) - edges[i], min(stop, edges[i + 1]) - edges[i])
+            for i in range(bisect_right(edges, start) - 1, bisect_right(edges, stop - 1))
+        ]
+
+    def read(self, start: int, stop: int) -> Matrix:
+        pieces = [self._read(part, first, last) for part, first, last in self.pieces(start, stop)]
+        return join_rows(pieces)
+
+    def chunk_start(self, row: int) -> int:
+        [(part, own, _)] = self.pieces(row, row + 1)
+        return max(0, row - own + part.chunk_start(own))
+
+    def with_row_access(self, workspace: Workspace) -> Source:
+        self._parts = [part.with_row_access(workspace) for part in self._parts]
+        self.is_cheap = all(part.is_cheap for part in self._parts)
+        return self
+
+    def release(self) -> None:
+        for part in self._parts:
+            part.release()
+
+    def _read(self, part: Source, start: int, stop: int) -> Matrix:
+        self._recent.pop(part, None)
+        self._recent[part] = None
+        for stale in list(self._recent)[:-_OPEN_FILES]:
+            self._recent.pop(stale, None)
+            stale.release()
+        rows = part.read(start, stop)
+        return rows.toarray() if self.density is None and part.density is not None else rows
+
+
+def join_rows(pieces: Sequence[Matrix]) -> Matrix:
+    if len(pieces) == 1:
+        return pieces[0]
+    if isinstance(pieces[0], np.ndarray):
+        return np.concatenate(pieces)
+    from scipy import sparse
+
+    return sparse.vstack(pieces, format="csr")
+
+
+def feature_difference(first: Any, other: Any) -> str | None:
+    """How the features of `other` differ from those of `first`; both are sources or preparations."""
+    shapes = first.feature_shape, other.feature_shape
+    if np.prod(shapes[0]) != np.prod(shapes[1]) or (min(map(len, shapes)) > 1 and shapes[0] != shapes[1]):
+        return "its rows have {1} features, not {0}".format(*(" x ".join(map(str, s)) for s in shapes))
+    if first.feature_names and other.feature_names:
+        for column, (mine, theirs) in enumerate(zip(first.feature_names, other.feature_names, strict=True)):
+            if mine != theirs:
+                return f"its column {column} is {theirs!r}, not {mine!r}"
+    if first.grid and other.grid:
+        units = [grid.attributes.get("units") for grid in (first.grid, other.grid)]
+        if all(units) and units[0] != units[1]:
+            warn(
+                f"The field is in {units[0]!r} in one file and in {units[1]!r} in another; neither is converted."
+            )
+        return first.grid.difference(other.grid)
+    return None
+
+
+def _joined_coordinate(parts: Sequence[Source]) -> Coordinate | None:
+    """The parts' row coordinates end to end, with times in the first one's units."""
+    coordinates = [part.row_coordinate for part in parts if part.row_coordinate]
+    if len(coordinates) < len(parts):
+        return None
+    first, pieces = coordinates[0], []
+    units = first.attributes.get("units")
+    for part, coordinate in zip(parts, coordinates, strict=True):
+        values, own_units = coordinate.values, coordinate.attributes.get("units")
+        if own_units != units:
+            require(
+                " since " in str(units) and " since " in str(own_units),
+                f"The rows of {part.name} are counted in {own_units!r}, and those of {parts[0].name} in "
+                f"{units!r}. Give the files the same units.",
+            )
+            from mpipca.sources.netcdf import convert_times
+
+            values = convert_times(part.name, coordinate, first)
+        pieces.append(values)
+    return replace(first, values=np.concatenate(pieces))

@@ -1,0 +1,1 @@
+"""The files that mpipca writes: versioned, and replaced atomically."""

@@ -1,0 +1,113 @@
+"""mpipca's own files: named arrays and attributes in plain, versioned HDF5."""
+
+import json
+import os
+import stat
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import h5py
+import numpy as np
+
+from mpipca.errors import InputError, require
+from mpipca.options import PathLike
+from mpipca.storage import hdf5
+from mpipca.storage.atomic import replacing
+from mpipca.version import __version__
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class Document:
+    """Entries that are None are not stored. Text is a str, or a list of them."""
+
+    kind: str
+    attributes: dict[str, Any] = field(default_factory=dict)
+    arrays: dict[str, Any] = field(default_factory=dict)
+
+    def save(self, path: PathLike, checksums: bool = False) -> None:
+        with replacing(path) as temporary, hdf5.create(temporary) as file:
+            self.write_into(file, checksums)
+
+    def write_into(self, file: Any, checksums: bool = False) -> None:
+        stamp = {"format": "mpipca", "format_version": FORMAT_VERSION, "mpipca_version": __version__}
+        for name, value in {**self.attributes, **stamp, "kind": self.kind}.items():
+            if value is not None:
+                file.attrs[name] = _storable(value) if isinstance(value, str) else value
+        for name, value in self.arrays.items():
+            if isinstance(value, str | list):
+                stored = _storable(value) if isinstance(value, str) else [_storable(item) for item in value]
+                file.create_dataset(name, data=np.array(stored, object), dtype=h5py.string_dtype())
+            elif value is not None:
+                file.create_dataset(name, data=value, fletcher32=checksums and np.size(value) > 1)
+
+
+def kind_of(path: PathLike) -> str | None:
+    """The kind of a file that mpipca wrote, or None for any other file."""
+    with hdf5.read_errors(path):
+        if not stat.S_ISREG(os.stat(path).st_mode) or not h5py.is_hdf5(path):
+            return None
+        with hdf5.open_for_reading(path) as file:
+            return checked_kind(file, path)
+
+
+def checked_kind(file: Any, path: PathLike) -> str | None:
+    if hdf5.text(file.attrs.get("format")) != "mpipca":
+        return None
+    version = int(file.attrs["format_version"])
+    require(
+        version <= FORMAT_VERSION,
+        f"{path} has format version {version}, and this mpipca ({__version__}) reads up to "
+        f"{FORMAT_VERSION}. Upgrade mpipca to open it.",
+    )
+    return hdf5.text(file.attrs["kind"])
+
+
+def load(path: PathLike, *kinds: str, only: tuple[str, ...] = ("",)) -> Document:
+    """Read a file of one of the given kinds, with the arrays whose names start as in `only`."""
+    with hdf5.read_errors(path):
+        kind = kind_of(path)
+        if kind is None or kind not in kinds:
+            found = f"holds {kind!r}" if kind else "was not written by mpipca, or is damaged"
+            raise InputError(
+                f"{path} {found}; a file of kind {' or '.join(map(repr, kinds))} is needed here. "
+                "Check the order of the arguments."
+            )
+        document = Document(kind)
+
+        def read(name: str, item: Any) -> None:
+            if isinstance(item, h5py.Dataset) and name.startswith(only):
+                is_text = h5py.check_string_dtype(item.dtype)
+                document.arrays[name] = np.array(item.asstr()[()], object).tolist() if is_text else item[...]
+
+        with hdf5.open_for_reading(path) as file:
+            document.attributes = {name: _plain(value) for name, value in file.attrs.items()}
+            file.visititems(read)
+        return document
+
+
+def under(prefix: str, entries: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{prefix}/{name}": value for name, value in entries.items()}
+
+
+def within(prefix: str, entries: Mapping[str, Any]) -> dict[str, Any]:
+    start = f"{prefix}/"
+    return {name.removeprefix(start): value for name, value in entries.items() if name.startswith(start)}
+
+
+def to_json(value: object, indent: int | None = None) -> str:
+    """JSON with NumPy values as numbers and lists, and anything else as text."""
+    return json.dumps(
+        value, indent=indent, default=lambda item: item.tolist() if hasattr(item, "tolist") else str(item)
+    )
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _storable(value: str) -> str:
+    """HDF5 text holds neither NUL nor the stray bytes that a file name may have."""
+    return value.encode(errors="backslashreplace").decode().replace("\0", "")

@@ -1,0 +1,162 @@
+"""One HDF5 file of rows, written by all ranks with the serial HDF5 library."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from mpipca.arrays import Array, DType, State
+from mpipca.options import PathLike
+from mpipca.parallel.group import Group
+from mpipca.storage import atomic, hdf5
+
+# These keep writes to one page from several ranks apart. NFS can lose them.
+COHERENT_FILE_SYSTEMS = frozenset(
+    [
+        "apfs",
+        "btrfs",
+        "ceph",
+        "ext2",
+        "ext3",
+        "ext4",
+        "f2fs",
+        "gpfs",
+        "lustre",
+        "overlay",
+        "tmpfs",
+        "xfs",
+        "zfs",
+    ]
+)
+BACKLOG_BYTES = 8 * 2**20
+
+
+@dataclass(frozen=True)
+class Column:
+    """One dataset of the file: the shape and type of a row, and what a dropped row holds."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    blank: float = np.nan
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+class RowWriter:
+    """Writes rows at their byte offsets; a rank without a descriptor queues them for rank 0."""
+
+    def __init__(
+        self, group: Group, path: PathLike, columns: Mapping[str, Column], offsets: Mapping[str, int]
+    ) -> None:
+        self.columns, self._offsets = columns, offsets
+        self._group, self._path = group, path
+        self.descriptor: int | None = None
+        self.funnelled = False
+        self._backlog: list[tuple[int, Array]] = []
+
+    @property
+    def is_full(self) -> bool:
+        return sum(values.nbytes for _, values in self._backlog) >= BACKLOG_BYTES
+
+    def write(self, start: int, rows: State) -> None:
+        for name, values in rows.items():
+            column = self.columns[name]
+            offset = self._offsets[name] + start * column.row_bytes
+            if self.descriptor is None:
+                self._backlog.append((offset, np.array(values, column.dtype, order="C")))
+            else:
+                self._put(offset, np.ascontiguousarray(values, column.dtype))
+
+    def drain(self) -> None:
+        """Collective: rank 0 takes the queued rows from one rank at a time."""
+        if not self.funnelled:
+            return
+        failure = None
+        if not self._group.is_root:
+            self._group.send(self._backlog, 0)
+            self._backlog = []
+        for source in range(1, self._group.size) if self._group.is_root else ():
+            backlog = self._group.receive(source)
+            try:
+                with self._group.clock.phase("write"):
+                    for offset, values in backlog:
+                        self._put(offset, values)
+            except Exception as error:  # the other ranks are still sending
+                failure = error
+        self._group.share(failure)
+
+    def _put(self, offset: int, values: Array) -> None:
+        assert self.descriptor is not None
+        rest = values.reshape(-1).view(np.uint8)
+        with atomic.write_errors(self._path):
+            while rest.size:
+                written = os.pwrite(self.descriptor, rest.data, offset)
+                rest, offset = rest[written:], offset + written
+
+
+@contextmanager
+def writing_rows(
+    group: Group,
+    path: PathLike,
+    n_rows: int,
+    columns: Mapping[str, Column],
+    describe: Callable[[Any], None],
+    publish: Callable[[Path, PathLike], None] = atomic.publish,
+) -> Iterator[RowWriter]:
+    """Collective. On rank 0, `describe` adds all else to the open file and `publish` puts it in place."""
+    temporary = group.broadcast(atomic.temporary_name(path))
+
+    def allocate() -> dict[str, int]:
+        with atomic.write_errors(path), hdf5.create(temporary) as file:
+            describe(file)
+            return {name: _allocate(file, name, n_rows, column) for name, column in columns.items()}
+
+    def finish() -> None:
+        with atomic.write_errors(path):
+            publish(temporary, path)
+
+    writer = None
+    try:
+        with group.clock.phase("write"):
+            writer = RowWriter(group, path, columns, group.on_root(allocate))
+            unsafe = group.size > 1 and not (os.access(temporary, os.W_OK) and _is_coherent(temporary))
+            writer.funnelled = bool(group.max(np.array([int(unsafe)]))[0])
+            with group.together(), atomic.write_errors(path):
+                if group.is_root or not writer.funnelled:
+                    writer.descriptor = os.open(temporary, os.O_WRONLY)
+        yield writer
+        with group.clock.phase("write"):
+            with group.together(), atomic.write_errors(path):
+                if writer.descriptor is not None:
+                    os.fsync(writer.descriptor)
+            group.on_root(finish)
+    finally:
+        if writer is not None and writer.descriptor is not None:
+            os.close(writer.descriptor)
+        if group.is_root:
+            temporary.unlink(missing_ok=True)
+
+
+def _allocate(file: Any, name: str, n_rows: int, column: Column) -> int:
+    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    dataset = file.create_dataset(
+        name, (n_rows, *column.shape), column.dtype, dcpl=properties, fill_time="never"
+    )
+    return int(dataset.id.get_offset())
+
+
+def _is_coherent(path: Path) -> bool:
+    import psutil
+
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if path.is_relative_to(mount.mountpoint)]
+    innermost = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
+    return innermost is not None and innermost.fstype in COHERENT_FILE_SYSTEMS
