@@ -1,0 +1,1 @@
+"""The dataset, its one loop over blocks, the memory plan and checkpoints."""

@@ -1,0 +1,167 @@
+"""Checkpoints: the solver's recorded states, and the finished rows of the pass in hand.
+
+A resumed job runs the same code from the top. Solvers `recall` a state before they compute it, and
+`record` it afterwards; a pass that was cut short finds its merged partial summary under its label.
+"""
+
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from threading import Event
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from mpipca.arrays import Span, State
+from mpipca.errors import InputError, Stopped, note, require
+from mpipca.options import PathLike
+from mpipca.parallel.group import Group
+from mpipca.storage import atomic, documents
+from mpipca.storage.documents import Document
+
+DEFAULT_INTERVAL = 300.0
+_WORK_PER_SAVE = 60  # unless the user set the interval, saving takes at most this part of the time
+
+
+class Journal:
+    """Without a path it remembers nothing and costs nothing."""
+
+    def __init__(
+        self,
+        group: Group,
+        path: PathLike | None = None,
+        every: float | None = None,
+        stop: Event | None = None,
+    ) -> None:
+        self._group, self.path, self._every, self._stop = group, path, every, stop or Event()
+        self.interval = np.inf if path is None else DEFAULT_INTERVAL if every is None else every
+        self._due = perf_counter() + self.interval
+        self._identity: dict[str, Any] = {}
+        self._states: dict[str, State] = {}  # kept on rank 0
+        self._serials: dict[str, int] = {}
+        self._place, self._passes_since = "start", 0
+        self._partial: Document | None = None
+        self.passes = 0
+        self.resumed_rows = 0
+
+    def open(self, identity: dict[str, Any]) -> None:
+        """Collective: take up the checkpoint, if there is one. `identity` names the data and the options."""
+        self._identity = json.loads(documents.to_json(identity))
+        if self.path is not None:
+            self._serials, self.passes, self.resumed_rows = self._group.on_root(self._load, self.path)
+
+    def recall(self, name: str) -> State | None:
+        """Collective: the state last recorded under this name, on every rank."""
+        if name not in self._serials:
+            return None
+        self._move_to(name)
+        return self._group.broadcast(self._states.get(name))
+
+    def keep(self, name: str, state: State) -> None:
+        """Add a state to the next checkpoint. It is rank 0's, kept by reference until it is replaced."""
+        if self.path is not None:
+            self._serials[name] = self._serials.get(name, 0) + 1
+            self._states[name] = state if self._group.is_root else {}
+            self._move_to(name)
+
+    def record(self, name: str, state: State) -> None:
+        """Collective: keep a state from which the job can go on, and save it if that is due."""
+        if self.path is None:
+            return
+        self.keep(name, state)
+        save, stop = self._group.max(np.array(self.wishes(), int))
+        if save or stop:
+            self.save(bool(stop))
+
+    def remember(self, name: str, compute: Callable[[], State]) -> State:
+        state = self.recall(name)
+        if state is None:
+            state = compute()
+            self.record(name, state)
+        return state
+
+    def forget(self, prefix: str) -> None:
+        for name in [name for name in self._serials if name.startswith(prefix)]:
+            del self._serials[name]
+            self._states.pop(name, None)
+
+    def wishes(self) -> tuple[bool, bool]:
+        """Whether this rank asks to save, and to stop. Only rank 0's clock counts."""
+        return self._group.is_root and perf_counter() >= self._due, bool(self.path) and self._stop.is_set()
+
+    def begin_pass(self, kind: str) -> tuple[str, list[Span], State | None]:
+        """Collective: the pass's label, the rows already done, and on rank 0 their summary."""
+        self._passes_since += 1
+        label = f"{self._place}/{self._passes_since}/{kind}"
+        if self.path is None:
+            return label, [], None
+        done, state = [], None
+        if self._partial is not None and self._partial.attributes["pass"] == label:
+            done = [tuple(span) for span in self._partial.arrays["finished_rows"].tolist()]
+            state, self._partial = documents.within("summary", self._partial.arrays), None
+        return label, self._group.broadcast(done), state
+
+    def save(
+        self, stop: bool, label: str = "", done: list[Span] | None = None, summary: State | None = None
+    ) -> None:
+        """Collective. Raises Stopped afterwards if asked to."""
+        started = perf_counter()
+        with self._group.clock.phase("write"):
+            self._group.on_root(self._write, label, done or [], summary or {})
+        spent = perf_counter() - started
+        self._due = perf_counter() + max(self.interval, spent * _WORK_PER_SAVE * (self._every is None))
+        if stop:
+            raise Stopped(f"Stopped at a checkpoint in {self.path}. The same command goes on from there.")
+
+    def remove(self) -> None:
+        if self.path is not None and self._group.is_root:
+            Path(self.path).unlink(missing_ok=True)
+            atomic.remove_leftovers(self.path)
+
+    def _move_to(self, name: str) -> None:
+        self._place, self._passes_since = f"{name}#{self._serials[name]}", 0
+
+    def _write(self, label: str, done: list[Span], summary: State) -> None:
+        assert self.path is not None
+        arrays: dict[str, Any] = {
+            "job": documents.to_json(self._identity),
+            "serials": json.dumps(self._serials),
+        }
+        arrays |= {
+            "finished_rows": np.reshape(np.array(done, np.int64), (-1, 2)),
+            **documents.under("summary", summary),
+        }
+        attributes = {"pass": label, "passes": self.passes}
+        if not label and self._partial is not None:  # the resumed job has not reached that pass yet
+            attributes["pass"] = self._partial.attributes["pass"]
+            arrays |= self._partial.arrays
+        for name, state in self._states.items():
+            arrays |= documents.under(f"states/{name}", state)
+        Document("checkpoint", attributes, arrays).save(self.path, checksums=True)
+
+    def _load(self, path: PathLike) -> tuple[dict[str, int], int, int]:
+        if not os.path.exists(path):
+            return {}, 0, 0
+        cure = "Delete it to start afresh, or give --checkpoint another name."
+        try:
+            saved = documents.load(path, "checkpoint")
+        except InputError as error:
+            raise InputError(
+                f"The checkpoint cannot be used: {str(error).rpartition('. ')[0]}. {cure}"
+            ) from None
+        for name, value in json.loads(saved.arrays["job"]).items():
+            now = self._identity.get(name)
+            change = "other data" if name == "data" else f"{name} = {value!r}, and this job has {now!r}"
+            require(now == value, f"The checkpoint {path} was made with {change}. {cure}")
+        serials = json.loads(saved.arrays["serials"])
+        self._states = {name: documents.within(f"states/{name}", saved.arrays) for name in serials}
+        partial = {
+            name: array for name, array in saved.arrays.items() if name.startswith(("summary/", "finished"))
+        }
+        self._partial = Document("checkpoint", saved.attributes, partial)
+        passes = saved.attributes["passes"]
+        rows = int(np.diff(partial["finished_rows"]).sum() + passes * self._identity["n_rows"])
+        note(f"Resuming from {path}, after {rows:,} rows of work.")
+        return serials, passes, rows

@@ -1,0 +1,51 @@
+"""Dealing rows to ranks, and cutting a rank's share into windows that respect the file's chunks."""
+
+from mpipca.arrays import Span
+from mpipca.sources.base import Source
+
+
+def deal(source: Source, pending: list[Span], rank: int, ranks: int) -> list[Span]:
+    """One rank's contiguous share of the pending rows."""
+    total = sum(stop - start for start, stop in pending)
+
+    def edge(number: int) -> int:
+        offset = total * number // ranks
+        for start, stop in pending:
+            if offset < stop - start:
+                row = start + offset
+                if number and source.chunk_rows * ranks <= total:  # else whole chunks would idle some ranks
+                    return source.chunk_start(min(row + source.chunk_rows // 2, source.n_rows - 1))
+                return row
+            offset -= stop - start
+        return source.n_rows
+
+    low, high = edge(rank), edge(rank + 1)
+    shares = ((max(start, low), min(stop, high)) for start, stop in pending)
+    return [(start, stop) for start, stop in shares if start < stop]
+
+
+def windows(source: Source, share: list[Span], rows: int) -> list[Span]:
+    cuts = []
+    for start, stop in share:
+        while start < stop:
+            end = min(start + rows, stop)
+            if end < stop and source.chunk_start(end) > start:
+                end = source.chunk_start(end)
+            cuts.append((start, end))
+            start = end
+    return cuts
+
+
+def merged(ranges: list[Span]) -> list[Span]:
+    result: list[Span] = []
+    for start, stop in sorted(ranges):
+        if result and result[-1][1] >= start:
+            result[-1] = result[-1][0], max(stop, result[-1][1])
+        else:
+            result.append((start, stop))
+    return result
+
+
+def complement(ranges: list[Span], n_rows: int) -> list[Span]:
+    edges = [0, *(edge for span in merged(ranges) for edge in span), n_rows]
+    return [(start, stop) for start, stop in zip(edges[::2], edges[1::2], strict=True) if start < stop]
