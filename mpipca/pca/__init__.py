@@ -1,0 +1,1 @@
+"""The PCA solvers, one module each."""

@@ -1,0 +1,105 @@
+"""Exact PCA from a streaming QR factorization, which never squares the condition number.
+
+A column of ones goes in front of the shifted rows. Projecting it out of the merged factor centres
+the data, so no block mean is ever formed.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mpipca.arrays import DOUBLE, Array, State
+from mpipca.engine.dataset import Dataset
+from mpipca.engine.plan import FLOPS, Demand, Job, Plan
+from mpipca.engine.space import Space
+from mpipca.engine.summaries import Summary, TreeSummary
+from mpipca.kernels.blocks import Block
+from mpipca.options import PCAOptions
+from mpipca.pca.rounding import checked_space
+from mpipca.pca.spectrum import QR_FLOOR, Spectrum, count_wanted
+from mpipca.units import MIB
+
+_PANEL = 32
+
+
+class Triangle(TreeSummary):
+    """The R of [1, rows] = QR, stored as its transpose so that LAPACK updates it in place."""
+
+    def __init__(self, job: Job) -> None:
+        from scipy.linalg.lapack import dtpqrt
+
+        self._tpqrt = dtpqrt
+        self.state = {"factor": np.zeros((job.n_features + 1, job.n_features + 1))}
+        self.block_rows = _demand(job).rows
+
+    def absorb(self, block: Block) -> None:
+        columns = block.scratch.get("qr", (len(self.state["factor"]), len(block)), DOUBLE)
+        columns[0], columns[1:] = 1, block.dense().T
+        self._update(columns.T, 0)
+
+    def merge(self, other: State) -> None:
+        self._update(other["factor"].T, len(other["factor"]))
+
+    def _update(self, rows: Array, triangular_rows: int) -> None:
+        factor = self.state["factor"].T
+        self._tpqrt(
+            triangular_rows, min(_PANEL, len(factor)), factor, rows, overwrite_a=True, overwrite_b=True
+        )
+
+
+class FewRows(Summary):
+    """With no more rows than columns, no factor is smaller than [1, rows] itself."""
+
+    def __init__(self, job: Job) -> None:
+        self.state = {"factor": np.zeros((job.n_rows, job.n_features + 1))}
+        self.block_rows = _demand(job).rows
+
+    def absorb(self, block: Block) -> None:
+        self.state["factor"][block.rows, 0] = 1
+        self.state["factor"][block.rows, 1:] = block.dense()
+
+
+def solve(data: Dataset, options: PCAOptions) -> Spectrum:
+    data.frame = replace(data.frame, dtype=DOUBLE)
+    if data.job.n_rows <= data.job.n_features:
+        factor = data.reduce(FewRows(data.job)).state["factor"]
+    else:
+        factor = data.reduce(Triangle(data.job)).state["factor"].T
+    ones, rows = factor[:, 0], factor[:, 1:]
+    with np.errstate(all="ignore"):
+        moments = {
+            "count": np.array([data.n_samples]),
+            "sums": ones @ rows,
+            "squares": np.einsum("ij,ij->j", rows, rows),
+        }
+    return data.on_root(_singular_pairs, ones, rows, checked_space(data, moments, options), options)
+
+
+def cost(job: Job, options: PCAOptions) -> Plan:
+    d, height = job.n_features, min(job.n_rows, job.n_features + 1)
+    factoring = 0 if job.n_rows <= d else 5 * job.slab_rows * d * d / job.threads
+    merging = 0 if job.n_rows <= d else np.log2(job.ranks) * 2 * d**3
+    return job.plan(
+        "tsqr",
+        _demand(job),
+        passes=1,
+        seconds=(factoring + merging + (12 * d + 12 * height) * height**2 / job.threads**0.5) / FLOPS[DOUBLE],
+        message=8 * height * (d + 1),
+        reserved=8 * height * (4 * d + 5 * height),
+    )
+
+
+def _demand(job: Job) -> Demand:
+    d = job.n_features
+    rows = max(16, MIB // (8 * d)) if job.n_rows <= d else max(256, MIB // (16 * d))
+    return Demand(rows, 8 * min(job.n_rows, d + 1) * (d + 1), per_row=16 * d, least_rows=1)
+
+
+def _singular_pairs(ones: Array, rows: Array, space: Space, options: PCAOptions) -> Spectrum:
+    rows -= np.outer(ones, space.offset)
+    rows *= space.factor / np.sqrt(space.n - 1)
+    right, singular, _ = np.linalg.svd(rows.T, full_matrices=False)
+    k = count_wanted(singular**2, space, options, QR_FLOOR) or len(singular)
+    values, vectors = singular[:k] ** 2, np.ascontiguousarray(right[:, :k].T)
+    residuals = np.linalg.norm((vectors @ rows.T) @ rows - values[:, None] * vectors, axis=1)
+    return Spectrum("tsqr", space, values, vectors, residuals, floor=QR_FLOOR)
