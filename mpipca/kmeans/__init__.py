@@ -1,0 +1,1 @@
+"""The k-means solvers, one module each."""

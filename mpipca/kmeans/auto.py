@@ -1,0 +1,53 @@
+"""The default mode: search hard on a small weighted sample, then finish with a few exact passes."""
+
+import numpy as np
+
+from mpipca.arrays import DOUBLE, Array
+from mpipca.engine.dataset import Dataset
+from mpipca.engine.plan import Job, Plan
+from mpipca.kmeans import lloyd, sample, swaps
+from mpipca.kmeans.steps import Clustering, Lloyd
+from mpipca.options import KMeansOptions
+
+_ROWS_PER_CLUSTER = 128
+_CHEAP_PASS = 5e7  # multiplications; below this, Lloyd runs to its fixed point
+_SEARCH_WORK = 2e10
+
+
+def solve(data: Dataset, options: KMeansOptions, start: Array | None, seed: int) -> Clustering:
+    job = data.job
+    if start is None:
+        start = data.journal.remember("kmeans/start", lambda: {"centres": _search(data, options, seed)})[
+            "centres"
+        ]
+    tol = 0 if job.n_rows * options.k * (job.n_features + 16) < _CHEAP_PASS else options.tol
+    return Lloyd(data, start).run(
+        options.max_iter, lambda step: step.gain <= tol * step.inertia, overshoot=True
+    )
+
+
+def cost(job: Job, options: KMeansOptions) -> Plan:
+    return lloyd.plan_passes(
+        job, "auto", options.k, 6, sample.memory(job, options.k, _sample_size(job, options.k))
+    )
+
+
+def _sample_size(job: Job, k: int) -> int:
+    size = max(2**15, _ROWS_PER_CLUSTER * k)
+    size = job.n_rows if job.n_rows <= 2 * size else size
+    while size > 4 * k and sample.memory(job, k, size) > job.memory // 2:
+        size //= 2
+    return size
+
+
+def _search(data: Dataset, options: KMeansOptions, seed: int) -> Array:
+    k = options.k
+    drawn = sample.draw(data, k, _sample_size(data.job, k), seed)
+    places, copies = np.unique(drawn.seeds(k, options.init_method or "kmeans++"), return_inverse=True)
+    small = drawn.data.job
+    # At least what a couple of full passes cost, and more where steps are cheap.
+    steps = max(
+        40, 2 * data.job.n_rows / small.n_rows, _SEARCH_WORK / (small.n_rows * k * (small.n_features + 16))
+    )
+    centres = swaps.improve(drawn.data, drawn.data.take(places)[0][copies], int(min(steps, 1000)))
+    return centres if drawn.basis is None else data.on_root(lambda: centres @ drawn.basis.T.astype(DOUBLE))
