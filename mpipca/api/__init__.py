@@ -1,0 +1,1 @@
+"""Open, plan, solve and save: the steps shared by the command line and Python callers."""

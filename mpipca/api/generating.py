@@ -1,0 +1,101 @@
+"""Test data with a known answer. Every value depends on the seed and its row alone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from mpipca import rng
+from mpipca.api.inputs import dataset_of
+from mpipca.api.outputs import write_rows
+from mpipca.api.session import Session
+from mpipca.arrays import Array, Matrix
+from mpipca.errors import require
+from mpipca.models.preparation import Preparation
+from mpipca.options import PathLike
+from mpipca.sources.base import Source
+from mpipca.storage.documents import Document
+from mpipca.storage.rows import Column
+
+_TILE_VALUES = 2**20
+
+
+@dataclass(frozen=True)
+class Recipe:
+    rows: int
+    features: int
+    kind: str = "spectrum"
+    dtype: str = "float32"
+    noise: float | None = None
+    offset: float = 0
+    rank: int = 128
+    decay: float = 0.7
+    clusters: int = 8
+    spread: float = 10
+
+
+class Generated(Source):
+    def __init__(
+        self, recipe: Recipe, tile: Callable[["np.random.Generator", int], Array], seed: int
+    ) -> None:
+        self.name, self.layout, self.is_cheap = "generated data", "generated", True
+        self.n_rows, self.feature_shape, self.dtype = recipe.rows, (recipe.features,), np.dtype(recipe.dtype)
+        self.chunk_rows = min(recipe.rows, max(1, _TILE_VALUES // recipe.features))
+        self._tile = lru_cache(2)(lambda number: tile(rng.stream(seed, "rows", number), self.chunk_rows))
+
+    def read(self, start: int, stop: int) -> Matrix:
+        size = self.chunk_rows
+        tiles = range(start // size, (stop - 1) // size + 1)
+        return np.concatenate([self._tile(t)[max(0, start - t * size) : stop - t * size] for t in tiles])
+
+
+def generate(session: Session, recipe: Recipe, output: PathLike) -> dict[str, Any]:
+    seed, d, dtype = session.options.seed, recipe.features, np.dtype(recipe.dtype)
+    factors = min(recipe.rank, d) if recipe.kind == "spectrum" else recipe.clusters
+    require(
+        32 * factors * d <= session.resources.memory,
+        f"The recipe's {factors:,} x {d:,} numbers do not fit in memory. Lower --rank or --clusters, or raise --memory.",
+    )
+    noise = (0.01 if recipe.kind == "spectrum" else 1) if recipe.noise is None else recipe.noise
+    truth = session.group.on_root(
+        _spectrum if recipe.kind == "spectrum" else _blobs, recipe, factors, noise, seed
+    )
+    if recipe.kind == "spectrum":
+        sizes = np.arange(1, factors + 1) ** -recipe.decay
+        pattern = (sizes[:, None] * truth["components"]).astype(dtype)
+
+    def tile(random: "np.random.Generator", rows: int) -> Array:
+        values = random.standard_normal((rows, d), dtype)
+        values *= noise
+        if recipe.kind == "spectrum":
+            values += random.standard_normal((rows, factors), dtype) @ pattern
+            values += recipe.offset
+        else:
+            values += truth["cluster_centers"][random.integers(factors, size=rows)]
+        return values
+
+    data = dataset_of(session, Generated(recipe, tile, seed), Preparation(d, (d,)))
+    attributes = {name: value for name, value in vars(recipe).items() if name != "kind"}
+    attributes |= {"generator": recipe.kind, "noise": noise, "seed": seed}
+    header = Document("data", attributes, {f"truth/{name}": array for name, array in truth.items()})
+    data.is_checked = True
+    write_rows(session, data, output, header, {"X": Column((d,), dtype)}, lambda block: {"X": block.values})
+    return session.record("generate", data)
+
+
+def _spectrum(recipe: Recipe, rank: int, noise: float, seed: int) -> dict[str, Array]:
+    """The population's components: standard deviations fall as i^-decay, over a floor of noise."""
+    basis = np.linalg.qr(rng.stream(seed, "components").standard_normal((recipe.features, rank))).Q
+    return {
+        "components": basis.T.copy(),
+        "explained_variance": np.arange(1, rank + 1) ** (-2 * recipe.decay) + noise**2,
+    }
+
+
+def _blobs(recipe: Recipe, count: int, noise: float, seed: int) -> dict[str, Array]:
+    centres = recipe.offset + recipe.spread * rng.stream(seed, "centres").standard_normal(
+        (count, recipe.features)
+    )
+    return {"cluster_centers": centres, "msd": np.array(recipe.features * noise**2, float)}

@@ -1,0 +1,84 @@
+"""The functions that `import mpipca` offers."""
+
+from typing import Any, cast
+
+from mpipca.api import fitting
+from mpipca.api.sagemaker import with_hyperparameters
+from mpipca.api.session import session
+from mpipca.errors import require
+from mpipca.models.kmeans import KMeansModel
+from mpipca.models.loading import load_model
+from mpipca.models.pca import PCAModel
+from mpipca.options import KMeansOptions, PCAOptions, ReadOptions, RunOptions, pick, reject_unknown
+from mpipca.parallel.launcher import join
+from mpipca.storage.atomic import write_text
+from mpipca.storage.documents import to_json
+
+__all__ = ["KMeansModel", "PCAModel", "fit_kmeans", "fit_pca", "load_model"]
+
+
+def fit_pca(
+    inputs: Any,
+    n_components: int | None = None,
+    *,
+    variance: float | None = None,
+    comm: Any = None,
+    **options: Any,
+) -> PCAModel:
+    """Fit PCA. Every rank of `comm` calls this, and every rank gets the model.
+
+    `inputs` is a path or a list of paths, the same on all ranks; or this rank's own rows, as an
+    array, a sparse matrix or a data frame. `comm` defaults to all the ranks that the launcher
+    started. `options` are the flags of `mpipca pca`, with underscores: `mode="krylov"`.
+    Bad input raises `InputError` on all ranks.
+    """
+    keywords = {"n_components": n_components, "variance": variance, **options}
+    return cast(PCAModel, _fit("pca", PCAOptions, inputs, comm, keywords, None))
+
+
+def fit_kmeans(
+    inputs: Any, n_clusters: int | None = None, *, sample_weight: Any = None, comm: Any = None, **options: Any
+) -> KMeansModel:
+    """Fit k-means, with arguments as for `fit_pca` and the flags of `mpipca kmeans`.
+
+    `sample_weight` gives each of this rank's rows in memory a weight.
+    """
+    keywords = {"n_clusters": n_clusters, **options}
+    return cast(KMeansModel, _fit("kmeans", KMeansOptions, inputs, comm, keywords, sample_weight))
+
+
+def _fit(
+    algorithm: str,
+    kind: type[PCAOptions | KMeansOptions],
+    inputs: Any,
+    comm: Any,
+    keywords: dict[str, Any],
+    weights: Any,
+) -> object:
+    with join(comm) as group:
+        with group.together():
+            keywords = with_hyperparameters(algorithm, keywords)
+            output, record, feature_dim = (
+                keywords.pop(name, None) for name in ("output", "json", "feature_dim")
+            )
+            reject_unknown(keywords, kind, ReadOptions, RunOptions)
+            options, read, run = pick(kind, keywords), pick(ReadOptions, keywords), pick(RunOptions, keywords)
+        plain = {name: value for name, value in keywords.items() if isinstance(value, str | int | float)}
+        plain |= {
+            "weighted": weights is not None,
+            "keywords": sorted(keywords),
+            "outputs": (not output, not record),
+        }
+        first_ranks = group.broadcast(plain)
+        with group.together():  # ranks that disagree would wait for each other in different places
+            require(
+                plain == first_ranks,
+                f"Rank {group.rank} has other options than rank 0. Give all ranks the same.",
+            )
+        with session(group, run, [output, record]) as current:
+            model = fitting.fit(
+                current, inputs, read, options, output=output, feature_dim=feature_dim, sample_weight=weights
+            )
+        if record:
+            group.on_root(write_text, record, to_json(model.record, indent=2) + "\n")
+        return model

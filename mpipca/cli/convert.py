@@ -1,0 +1,28 @@
+from typing import Any
+
+import click
+
+from mpipca.cli import flags
+from mpipca.cli.job import job, report_written
+from mpipca.options import ReadOptions, pick
+
+
+@click.command()
+@flags.inputs()
+@flags.row_output
+@flags.reading
+@flags.running
+def convert(inputs: tuple[str, ...], **given: Any) -> None:
+    """Rewrite any input as a plain HDF5 matrix X, the fastest layout to read.
+
+    Gaps stay NaN unless --missing is given. Sparse input becomes dense.
+
+    \b
+    Example:
+      mpirun -n 4 mpipca convert part*.csv.gz -o data.h5
+    """
+    with job(given) as session:
+        from mpipca.api import applying
+
+        record = applying.convert(session, list(inputs), pick(ReadOptions, given), given["output"])
+        report_written(session, given, record, "a matrix")

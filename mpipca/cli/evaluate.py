@@ -1,0 +1,33 @@
+from typing import Any
+
+import click
+
+from mpipca.cli import flags
+from mpipca.cli.job import job, report, table, timing
+from mpipca.options import ReadOptions, pick
+
+
+@click.command()
+@click.argument("model")
+@flags.inputs()
+@flags.first_components
+@flags.locating
+@flags.missing
+@flags.running
+def evaluate(model: str, inputs: tuple[str, ...], k: int | None, **given: Any) -> None:
+    """Measure a model on data: PCA's reconstruction error, or k-means' msd and ssd.
+
+    \b
+    Example:
+      mpirun -n 4 mpipca evaluate model.h5 test.h5
+    """
+    with job(given) as session:
+        from mpipca.api import applying
+
+        record = applying.evaluate(session, model, list(inputs), pick(ReadOptions, given), k)
+        results = [
+            (name, f"{record[name]:.10g}")
+            for name in ("reconstruction_error", "msd", "ssd")
+            if name in record
+        ]
+        report(session.group, given, record, f"{table(results)}\n\n{timing(record)}")

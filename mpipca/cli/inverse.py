@@ -1,0 +1,28 @@
+from typing import Any
+
+import click
+
+from mpipca.cli import flags
+from mpipca.cli.job import job, report_written
+from mpipca.options import ReadOptions, pick
+
+
+@click.command()
+@click.argument("model")
+@click.argument("scores")
+@flags.row_output
+@flags.first_components
+@flags.locating
+@flags.running
+def inverse(model: str, scores: str, k: int | None, **given: Any) -> None:
+    """Map scores back to the input's units and shape.
+
+    \b
+    Example:
+      mpirun -n 4 mpipca inverse model.h5 scores.h5 -o back.h5
+    """
+    with job(given) as session:
+        from mpipca.api import applying
+
+        record = applying.inverse(session, model, scores, pick(ReadOptions, given), k, given["output"])
+        report_written(session, given, record, "the reconstruction")

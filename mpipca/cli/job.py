@@ -1,0 +1,139 @@
+"""What the commands share: starting a job on its ranks, and reporting from rank 0."""
+
+import gc
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from threading import Event
+from typing import TYPE_CHECKING, Any
+
+from mpipca.errors import InputError, require
+from mpipca.options import KMeansOptions, PCAOptions, ReadOptions, RunOptions, pick
+from mpipca.units import count, format_size
+
+if TYPE_CHECKING:
+    from mpipca.api.session import Session
+    from mpipca.parallel.group import Group
+
+STOP = Event()  # set by a signal
+
+
+def load_numpy_quietly() -> None:
+    """OpenBLAS starts a spinning thread for every core when it loads, on every rank. The plan sets them later."""
+    if "OPENBLAS_NUM_THREADS" not in os.environ:
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        import numpy  # noqa: F401
+
+        del os.environ["OPENBLAS_NUM_THREADS"]
+
+
+@contextmanager
+def ranks() -> Iterator["Group"]:
+    load_numpy_quietly()
+    import mpipca.api.session  # noqa: F401  (before the clock starts: loading is part of the launch)
+    from mpipca.parallel.launcher import join
+
+    gc.freeze()
+    gc.enable()
+    with join() as group:
+        yield group
+
+
+@contextmanager
+def job(flags: dict[str, Any]) -> Iterator["Session"]:
+    with ranks() as group, _session(group, flags) as session:
+        yield session
+
+
+def report(group: "Group", flags: dict[str, Any], record: dict[str, Any], text: str) -> None:
+    """Collective: the record goes where --json says, and the text to standard output if that is free."""
+    from mpipca.storage.atomic import write_text
+    from mpipca.storage.documents import to_json
+
+    target = flags.get("json")
+    if target and target != "-":
+        group.on_root(write_text, target, to_json(record, indent=2) + "\n")
+    if group.is_root:
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        print(to_json(record, indent=2) if target == "-" else text, flush=True)
+
+
+def report_written(session: "Session", flags: dict[str, Any], record: dict[str, Any], what: str) -> None:
+    text = f"Wrote {what} of {count(record['n_samples'], 'row')} to {flags['output']}.\n{timing(record)}"
+    report(session.group, flags, record, text)
+
+
+def run_fit(
+    command: str,
+    kind: type[PCAOptions | KMeansOptions],
+    flags: dict[str, Any],
+    describe: Callable[[Any], str],
+) -> None:
+    inputs, is_dry = flags["inputs"], flags["dry_run"]
+    require(is_dry or not (flags["shape"] or flags["ranks"]), "--shape and --ranks only plan. Add --dry-run.")
+    require(
+        bool(inputs) != bool(flags["shape"]),
+        "Name the input files, or plan with --dry-run --shape NxD; not both.",
+    )
+    require(is_dry or flags["output"], "Give -o, the file for the model.")
+    with ranks() as group:
+        from mpipca.api import fitting
+        from mpipca.api.sagemaker import with_hyperparameters
+
+        given = group.on_root(with_hyperparameters, command, flags)
+        options, read = pick(kind, given), pick(ReadOptions, given)
+        with _session(group, flags) as session:
+            if is_dry:
+                plan = fitting.plan_fit(
+                    session, inputs, read, options, _shape(flags["shape"]), flags["ranks"]
+                )
+                return report(group, flags, plan, describe_plan(plan))
+            model = fitting.fit(
+                session, inputs, read, options, output=flags["output"], feature_dim=given.get("feature_dim")
+            )
+            return report(group, flags, model.record, f"{describe(model)}\n\n{timing(model.record)}")
+
+
+def timing(record: dict[str, Any]) -> str:
+    seconds = record["seconds"]
+    phases = ", ".join(f"{name} {value:.2f}" for name, value in seconds.items() if name != "total")
+    return (
+        f"{count(record['ranks'], 'rank')} x {count(record['threads'], 'thread')}, {count(record['passes'], 'pass')} "
+        f"in {record['precision']}, {format_size(record['peak_rss_bytes'])} a rank\n{seconds['total']:.2f} s: {phases}"
+    )
+
+
+def describe_plan(plan: dict[str, Any]) -> str:
+    return table(
+        [
+            ("data", f"{plan['n_samples']:,} x {plan['n_features']:,}, products in {plan['precision']}"),
+            ("ranks", f"{plan['ranks']:,} x {count(plan['threads'], 'thread')}"),
+            ("mode", plan["mode"] + (f": {plan['reason']}" if plan["reason"] else "")),
+            ("passes", f"about {plan['passes']}" if plan["passes"] > 1 else "1"),
+            ("memory", f"{format_size(plan['memory_per_rank_bytes'])} a rank"),
+            ("message", format_size(plan["message_bytes"])),
+        ]
+    )
+
+
+def table(rows: list[tuple[str, str]]) -> str:
+    width = max(len(name) for name, _ in rows)
+    return "\n".join(f"{name:<{width}}  {value}" for name, value in rows)
+
+
+def _session(group: "Group", flags: dict[str, Any]) -> Any:
+    from mpipca.api.session import session
+
+    outputs = [flags.get("output"), None if flags.get("json") == "-" else flags.get("json")]
+    require("" not in outputs, "An output's name is empty. Is a shell variable unset?")
+    return session(group, pick(RunOptions, flags), outputs, STOP, reads=[flags.get("hyperparameters")])
+
+
+def _shape(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if match := re.fullmatch(r"([1-9]\d*)x([1-9]\d*)", re.sub("[,_ ]", "", text.lower())):
+        return int(match[1]), int(match[2])
+    raise InputError(f"--shape {text} is not rows x features. Write it like 1000000x512.")

@@ -1,0 +1,67 @@
+from typing import Any
+
+import click
+
+from mpipca.cli import flags
+from mpipca.cli.job import run_fit
+from mpipca.cli.tables import kmeans_table
+from mpipca.options import INIT_METHODS, KMEANS_MODES, KMeansOptions
+
+
+def _number_or_auto(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
+@click.command()
+@flags.inputs(required=False)
+@click.option("-k", "--n-clusters", type=int, metavar="N", help="How many clusters.")
+@flags.output("MODEL", "The model file.", required=False)
+@click.option("--mode", type=click.Choice(KMEANS_MODES), help="The solver. [default: auto]")
+@click.option(
+    "--init-method", type=click.Choice(INIT_METHODS), help="[default: kmeans++; random for minibatch]"
+)
+@click.option("--init", metavar="FILE", help="Starting centres: a model, or any input of k rows.")
+@click.option("--max-iter", type=int, metavar="N", help="Limit on Lloyd's steps. [default: 300]")
+@click.option(
+    "--tol", type=float, metavar="X", help="Stop when a step changes less than this. [default: 1e-4]"
+)
+@click.option("--restarts", type=int, metavar="N", help="Keep the best of N runs. [default: 1]")
+@flags.standardize
+@click.option("--mini-batch-size", type=int, metavar="N", help="minibatch: rows per batch. [default: 5000]")
+@click.option(
+    "--extra-center-factor",
+    type=_number_or_auto,
+    metavar="X",
+    help="minibatch: follow X·k centres. [default: auto, 10]",
+)
+@click.option("--epochs", type=int, metavar="N", help="minibatch: passes over the data. [default: 1]")
+@click.option(
+    "--half-life-time-size",
+    type=int,
+    metavar="N",
+    help="minibatch: halve a row's weight after N more. [default: 0, never]",
+)
+@click.option(
+    "--local-lloyd-init-method",
+    type=click.Choice(INIT_METHODS),
+    help="minibatch, reducing to k. [default: kmeans++]",
+)
+@click.option(
+    "--local-lloyd-max-iter", type=int, metavar="N", help="minibatch, reducing to k. [default: 300]"
+)
+@click.option("--local-lloyd-tol", type=float, metavar="X", help="minibatch, reducing to k. [default: 1e-4]")
+@click.option(
+    "--local-lloyd-num-trials",
+    type=_number_or_auto,
+    metavar="N",
+    help="minibatch, reducing to k. [default: auto, 10]",
+)
+@flags.fitting
+def kmeans(**given: Any) -> None:
+    """Fit k-means to files stacked by rows.
+
+    \b
+    Example:
+      mpirun -n 4 mpipca kmeans scores.h5 -k 100 -o clusters.h5
+    """
+    run_fit("kmeans", KMeansOptions, given, kmeans_table)

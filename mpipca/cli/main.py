@@ -1,0 +1,135 @@
+"""The program's entry, and the only place that decides how a job ends."""
+
+import gc
+import logging
+import signal
+import sys
+import time
+import traceback
+import warnings
+from importlib import import_module
+from typing import Any, NoReturn
+
+import click
+
+from mpipca.cli.job import STOP
+from mpipca.errors import InputError, MpipcaWarning, PeerError, Stopped
+from mpipca.version import __version__
+
+BAD_INPUT, STOPPED = 2, 75
+_PATIENCE = 5.0  # seconds that a failing rank waits for the others to fail with it
+_COMMANDS = (
+    "pca",
+    "kmeans",
+    "transform",
+    "inverse",
+    "evaluate",
+    "summarize",
+    "info",
+    "generate",
+    "convert",
+    "plot",
+    "scale",
+)
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return getattr(import_module(f"mpipca.cli.{cmd_name}"), cmd_name) if cmd_name in _COMMANDS else None
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="mpipca")
+def program() -> None:
+    """PCA and k-means of matrices too big for one process: alone, under mpirun or under srun.
+
+    \b
+    Example:
+      mpirun -n 4 mpipca pca data.h5 -k 10 -o model.h5
+    """
+
+
+def main() -> NoReturn:
+    gc.disable()  # collecting during the imports is a tenth of a short job
+    if any(argument.startswith("--checkpoint") for argument in sys.argv):
+        for number in (signal.SIGUSR1, signal.SIGTERM):
+            signal.signal(number, lambda *_: STOP.set())
+    _route_messages()
+    try:
+        sys.exit(program.main(prog_name="mpipca", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        _fail_together(error.format_message(), BAD_INPUT)
+    except click.UsageError as error:
+        hint = f" See {error.ctx.command_path} --help." if error.ctx else ""
+        _fail_together(f"mpipca: error: {error.format_message()}{hint}", BAD_INPUT)
+    except InputError as error:
+        _fail_together(f"mpipca: error: {error}", BAD_INPUT)
+    except Stopped as stop:
+        _fail_together(f"mpipca: {stop}", STOPPED)
+    except PeerError:  # the rank that crashed prints its traceback and aborts this one too
+        _wait_for_others()
+        _abort(1)
+    except click.Abort:
+        _abort(128 + signal.SIGINT)
+    except Exception:
+        traceback.print_exc()
+        _abort(1)
+
+
+def _fail_together(message: str, status: int) -> NoReturn:
+    """Rank 0 speaks before any rank exits, since a launcher may kill the job at the first exit."""
+    world = _world()
+    is_root = world is None or world.rank == 0
+    if is_root:
+        print(message, file=sys.stderr, flush=True)
+    if _wait_for_others():
+        sys.exit(status)
+    if not is_root:
+        print(message, file=sys.stderr, flush=True)
+    _abort(status)
+
+
+def _wait_for_others() -> bool:
+    from mpipca.parallel.launcher import all_arrive
+
+    return _world() is None or all_arrive(_world(), _PATIENCE)
+
+
+def _abort(status: int) -> NoReturn:
+    sys.stderr.flush()
+    if (world := _world()) is not None and world.size > 1:
+        time.sleep(0.2)  # or the launcher may drop what was just printed
+        world.Abort(status)
+    sys.exit(status)
+
+
+def _world() -> Any:
+    from mpipca.parallel.launcher import world
+
+    try:
+        return world()
+    except InputError:
+        return None
+
+
+def _route_messages() -> None:
+    """Notes and warnings go to standard error, once each, and from rank 0 alone."""
+    said: set[str] = set()
+
+    def say(text: str) -> None:
+        if text not in said and ((world := _world()) is None or world.rank == 0):
+            said.add(text)
+            print(f"mpipca: {text}", file=sys.stderr, flush=True)
+
+    class Notes(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            say(record.getMessage())
+
+    logger = logging.getLogger("mpipca")
+    logger.addHandler(Notes())
+    logger.setLevel(logging.INFO)
+    warnings.simplefilter("always", MpipcaWarning)
+    warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")

@@ -1,0 +1,36 @@
+from typing import Any
+
+import click
+
+from mpipca.cli import flags
+from mpipca.cli.job import describe_plan, job, report, report_written
+from mpipca.options import ReadOptions, pick
+
+
+@click.command()
+@flags.inputs()
+@flags.output("SUMMARY", "The summary file.")
+@flags.block_rows
+@flags.reading
+@flags.weighting
+@flags.running
+@flags.checkpointing
+@flags.dry_run
+def summarize(inputs: tuple[str, ...], mini_batch_size: int | None, **given: Any) -> None:
+    """Save the one-pass summary of some rows; pca merges any number of them.
+
+    \b
+    Example:
+      mpirun -n 4 mpipca summarize 2024.h5 -o 2024.summary.h5
+      mpipca pca *.summary.h5 -k 10 -o model.h5
+    """
+    with job(given) as session:
+        from mpipca.api import summarizing
+
+        read = pick(ReadOptions, given)
+        if given["dry_run"]:
+            plan = summarizing.plan_summary(session, inputs, read, mini_batch_size)
+            report(session.group, given, plan, describe_plan(plan))
+        else:
+            record = summarizing.summarize(session, inputs, read, mini_batch_size, given["output"])
+            report_written(session, given, record, "the summary")

@@ -1,0 +1,33 @@
+from typing import Any
+
+import click
+
+from mpipca.cli import flags
+from mpipca.cli.job import job, report_written
+from mpipca.options import ReadOptions, pick
+
+
+@click.command()
+@click.argument("model")
+@flags.inputs()
+@flags.row_output
+@flags.first_components
+@flags.locating
+@flags.missing
+@flags.running
+def transform(model: str, inputs: tuple[str, ...], k: int | None, **given: Any) -> None:
+    """Project rows on a PCA model, or assign them to a k-means model's clusters.
+
+    The model's own selection, mask, weights and scaling are applied.
+
+    \b
+    Example:
+      mpirun -n 4 mpipca transform model.h5 data.h5 -o scores.h5
+    """
+    with job(given) as session:
+        from mpipca.api import applying
+
+        record = applying.transform(
+            session, model, list(inputs), pick(ReadOptions, given), k, given["output"]
+        )
+        report_written(session, given, record, "the results")
