@@ -5,7 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from mpipca.arrays import Array, DType, Matrix
 from mpipca.errors import InputError, listing, require
@@ -50,9 +50,15 @@ class Request:
     usual_dataset: str | None = None  # taken if the file has it and no dataset is asked for
 
 
+class Names(Protocol):
+    """The names of rows, read only when an output needs them."""
+
+    def read(self, start: int, stop: int) -> list[str]: ...
+
+
 @dataclass(frozen=True)
 class RowNames:
-    """An HDF5 dataset of names, read only when an output needs them."""
+    """Names in an HDF5 dataset."""
 
     path: str
     dataset: str
@@ -85,7 +91,7 @@ class Source(ABC):
     text_columns: Sequence[int] = ()
     grid: Grid | None = None
     row_coordinate: Coordinate | None = None
-    names_of_rows: RowNames | None = None
+    names_of_rows: Names | None = None
     column_masks: dict[str, Array] | None = None  # boolean masks that the file holds, by name
     faults: dict[int, str] | None = None  # unusable columns, with the message to give if one is selected
 
@@ -124,7 +130,10 @@ class Source(ABC):
     def position(self, row: int, column: int) -> str:
         [(part, own_row, _)] = self.pieces(row, row + 1)
         label = f" ({self.feature_names[column]!r})" if self.feature_names else ""
-        return f"{part.name}, row {own_row}, column {column}{label} (counting from 0)"
+        return f"{part.place_of(own_row)}, column {column}{label}"
+
+    def place_of(self, row: int) -> str:
+        return f"{self.name}, counting from 0: row {row}"
 
 
 def choose(request: Request, shapes: Mapping[str, tuple[int, ...]], usual: Sequence[str] = ()) -> str:
@@ -164,3 +173,11 @@ def checked_axis(name: str, axis: int, shape: tuple[int, ...]) -> int:
         f"--sample-axis {axis} does not fit {name}, of shape {shape}. Axes count from 0.",
     )
     return axis % len(shape)
+
+
+def require_table(request: Request) -> None:
+    require(
+        request.sample_axis == 0,
+        f"{request.path} is a table, whose samples are its rows. Leave out --sample-axis, "
+        "or run mpipca convert first and give it for the copy.",
+    )

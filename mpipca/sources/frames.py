@@ -12,7 +12,7 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, SINGLE, Matrix
 from mpipca.errors import InputError, require
-from mpipca.sources.base import Request, RowNames, Source, check_not_empty, choose
+from mpipca.sources.base import Request, RowNames, Source, check_not_empty, choose, require_table
 from mpipca.sources.hdf5_store import HDF5Store, open_store
 from mpipca.sources.stores import Store
 from mpipca.storage.hdf5 import text, texts
@@ -32,9 +32,7 @@ class ColumnGroup:
 
 class FrameSource(Source):
     def __init__(self, name: str, columns: list[str], groups: list[ColumnGroup], request: Request) -> None:
-        require(
-            request.sample_axis == 0, f"{name} is a table, whose samples are its rows. Drop --sample-axis."
-        )
+        require_table(request)
         require(groups, f"{name} has no numeric column. Check that it is the right table.")
         self.name, self._groups, self.feature_names = name, groups, columns
         first = groups[0].store

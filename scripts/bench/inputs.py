@@ -1,0 +1,94 @@
+"""The benchmark's files, made once, and their float64 answers, computed without mpipca."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+from peers import load
+
+BLOBS = "--features 64 --kind blobs --clusters 256 --spread 0.6"
+RECIPES = {
+    "tall": "--rows 1000000 --features 512 --offset 3",
+    "thin": "--rows 10000000 --features 32 --offset 3",
+    "wide": "--rows 20000 --features 20000 --offset 3 --noise 0.01",
+    "flat": "--rows 1000000 --features 512 --offset 3 --rank 512 --decay 0",
+    "blobs": f"--rows 1000000 {BLOBS}",
+}
+
+
+def path_of(name: str, folder: Path) -> Path:
+    path = folder / (f"{name}.h5ad" if name == "sparse" else f"{name}.h5")
+    if path.exists():
+        return path
+    print(f"making {path}", file=sys.stderr)
+    partial = path.with_suffix(".making")
+    if name in RECIPES:
+        command = ["mpirun", "-n", "2", "mpipca", "generate", partial, *RECIPES[name].split()]
+        subprocess.run([*command, "--progress", "none"], check=True, stdout=subprocess.DEVNULL)
+    elif name == "fashion":
+        subprocess.run([sys.executable, Path(__file__).parents[1] / "fashion-to-hdf5", partial], check=True)
+    elif name == "start":
+        with h5py.File(path_of("blobs", folder)) as blobs, h5py.File(partial, "w") as file:
+            file["X"] = blobs["X"][:256]
+    else:
+        _write_counts(partial)
+    return partial.rename(path)
+
+
+def _write_counts(path, cells=200_000, genes=20_000, per_cell=400, types=61):
+    """Counts with 60 planted components: 61 cell types of falling size, each with 200 raised genes."""
+    from scipy import sparse
+
+    random = np.random.default_rng(0)
+    odds = np.arange(1, types + 1) ** -0.7
+    kinds, markers = random.choice(types, cells, p=odds / odds.sum()), random.permutation(genes)
+    # One gene from each of equal runs keeps a cell's genes distinct.
+    raised = 2 * np.arange(100) + random.integers(2, size=(cells, 100)) + 200 * kinds[:, None]
+    step = genes // (per_cell - 100)
+    background = step * np.arange(per_cell - 100) + random.integers(step, size=(cells, per_cell - 100))
+    columns = markers.astype(np.int32)[np.hstack([raised, background])]
+    counts = 1 + random.poisson(np.repeat([3.0, 0.5], [100, per_cell - 100]), columns.shape).astype(
+        np.float32
+    )
+    pointers = per_cell * np.arange(cells + 1, dtype=np.int32)
+    matrix = sparse.csr_array((counts.ravel(), columns.ravel(), pointers), shape=(cells, genes))
+    matrix.sum_duplicates()
+    with h5py.File(path, "w") as file:
+        file.attrs["encoding-type"] = "anndata"
+        for name in ("data", "indices", "indptr"):
+            file[f"X/{name}"] = getattr(matrix, name)
+        file["X"].attrs.update({"encoding-type": "csr_matrix", "shape": matrix.shape})
+
+
+def variances(path: Path, k: int) -> np.ndarray:
+    saved = path.with_suffix(f".{k}.npy")
+    if not saved.exists():
+        rows = load(path).astype(np.float64)
+        mean, (n, d) = np.asarray(rows.mean(axis=0)).ravel(), rows.shape
+        if isinstance(rows, np.ndarray):
+            rows -= mean
+            mean[:] = 0
+        values = np.linalg.eigvalsh(rows.T @ rows) if d <= 1024 else _by_subspace_iteration(rows, mean, k)
+        np.save(saved, values[::-1][:k] / (n - 1))
+    return np.load(saved)
+
+
+def _by_subspace_iteration(rows, mean, k):
+    basis, values = np.random.default_rng(0).standard_normal((rows.shape[1], k + 44)), np.zeros(k)
+    while True:
+        basis = np.linalg.qr(basis).Q
+        scores = rows @ basis - mean @ basis
+        previous, values = values, np.linalg.eigvalsh(scores.T @ scores)[-k:]
+        if np.allclose(previous, values, 1e-11, 0):
+            return values
+        basis = rows.T @ scores
+
+
+def mean_squared_distance(path: Path, centres: np.ndarray) -> float:
+    rows, centres, total = load(path), centres.astype(np.float64), 0.0
+    for part in np.array_split(rows, len(rows) // 4096):
+        part = part.astype(np.float64)
+        total += (np.vecdot(centres, centres) - 2 * part @ centres.T).min(axis=1).sum() + np.vdot(part, part)
+    return total / len(rows)

@@ -1,0 +1,80 @@
+"""One peer's whole job, from the file to a saved result: peers.py PEER FILE K RESULT [START]."""
+
+import sys
+
+import h5py
+import numpy as np
+
+
+def load(path, share=(0, 1)):
+    with h5py.File(path) as file:
+        stored = file["X"]
+        if isinstance(stored, h5py.Group):
+            from scipy import sparse
+
+            parts = tuple(stored[name][()] for name in ("data", "indices", "indptr"))
+            return sparse.csr_matrix(parts, shape=tuple(stored.attrs["shape"]))
+        rank, ranks = share
+        rows = stored[len(stored) * rank // ranks : len(stored) * (rank + 1) // ranks]
+    return rows.reshape(len(rows), -1).astype(np.float32, copy=False)
+
+
+def sklearn_pca(path, k, start):
+    from sklearn.decomposition import PCA
+
+    return PCA(k, random_state=0).fit(load(path)).explained_variance_
+
+
+def sklearn_kmeans(path, k, start):
+    from sklearn.cluster import KMeans
+
+    settings = {"random_state": 0} if start is None else {"init": start, "max_iter": 20, "tol": 0}
+    return KMeans(k, **settings).fit(load(path)).cluster_centers_
+
+
+def onedal_rows(path):
+    import daal4py
+
+    daal4py.daalinit(1)
+    return daal4py, load(path, (daal4py.my_procid(), daal4py.num_procs()))
+
+
+def onedal_pca(path, k, start):
+    daal4py, rows = onedal_rows(path)
+    covariance = daal4py.covariance(fptype="float", distributed=True).compute(rows).covariance
+    is_root = daal4py.my_procid() == 0
+    daal4py.daalfini()
+    return np.linalg.eigvalsh(covariance.astype(float))[::-1][:k] if is_root else None
+
+
+def onedal_kmeans(path, k, start):
+    daal4py, rows = onedal_rows(path)
+    centres = daal4py.kmeans(k, 20, fptype="float", distributed=True).compute(rows, start).centroids
+    is_root = daal4py.my_procid() == 0
+    daal4py.daalfini()
+    return centres if is_root else None
+
+
+def faiss_kmeans(path, k, start):
+    import faiss
+
+    rows = load(path)
+    model = faiss.Kmeans(rows.shape[1], k, niter=20, max_points_per_centroid=len(rows))  # else it subsamples
+    model.train(rows, init_centroids=start)
+    return model.centroids
+
+
+def emeans_kmeans(path, k, start):
+    from faiss.contrib.e_means import NumpyEmeans
+
+    rows = load(path)
+    return NumpyEmeans(rows.shape[1], k, capture_assignments=False).train(rows)[0]
+
+
+if __name__ == "__main__":
+    peer, path, k, output, *start = sys.argv[1:]
+    result = globals()[peer](path, int(k), load(start[0]) if start else None)
+    if result is not None:
+        with open("/proc/self/status") as status:
+            peak = next(1024 * int(line.split()[1]) for line in status if line.startswith("VmHWM"))
+        np.savez(output, result=result, peak=peak)
