@@ -45,7 +45,8 @@ def fit(
         data = _open(session, inputs, read, options, sample_weight=sample_weight)
         _check_feature_dim(feature_dim, data.preparation.n_selected)
         solve = _fit_pca if isinstance(options, PCAOptions) else _fit_kmeans
-        model, results = solve(session, data, options)  # type: ignore[arg-type]
+        with np.errstate(all="ignore"):  # a result that overflowed is refused in words
+            model, results = solve(session, data, options)  # type: ignore[arg-type]
         model.inputs = [os.path.abspath(path) for path in paths or ()]
     model._options = _stored_options(options, read, session)
     if output is not None:

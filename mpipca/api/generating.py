@@ -15,6 +15,7 @@ from mpipca.arrays import Array, Matrix
 from mpipca.errors import require
 from mpipca.models.preparation import Preparation
 from mpipca.options import PathLike
+from mpipca.parallel.resources import blas_threads
 from mpipca.sources.base import Source
 from mpipca.storage.documents import Document
 from mpipca.storage.rows import Column
@@ -70,7 +71,8 @@ def generate(session: Session, recipe: Recipe, output: PathLike) -> dict[str, An
         values = random.standard_normal((rows, d), dtype)
         values *= noise
         if recipe.kind == "spectrum":
-            values += random.standard_normal((rows, factors), dtype) @ pattern
+            with blas_threads(1):  # threads would change the rounding
+                values += random.standard_normal((rows, factors), dtype) @ pattern
             values += recipe.offset
         else:
             values += truth["cluster_centers"][random.integers(factors, size=rows)]

@@ -92,7 +92,12 @@ def pca_results(model: PCAModel) -> dict[str, Any]:
 
 def _plan(job: Job) -> Plan:
     plan = job.plan(
-        "regular", Scatter.demand(job), passes=1, seconds=0, message=8 * job.n_features * (job.n_features + 1)
+        "regular",
+        Scatter.demand(job),
+        passes=1,
+        seconds=0,
+        columns=job.n_features / 2,
+        message=8 * job.n_features * (job.n_features + 1),
     )
     job.require_fit(plan)
     return plan

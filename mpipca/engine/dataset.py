@@ -123,7 +123,7 @@ class Dataset:
             for vote in votes:
                 if vote.save or vote.stop or not vote.rows_left:
                     combine()
-                if vote.save or vote.stop:
+                if (vote.save or vote.stop) and done != [(0, self.source.n_rows)]:
                     mine = partition.merged([span for worker in workers for span in worker.done])
                     finished = self.group.fold(mine, lambda low, high: partition.merged(low + high))
                     self.journal.save(vote.stop, label, partition.merged(done + finished), summary.state)

@@ -39,8 +39,7 @@ class Journal:
         self.interval = np.inf if path is None else DEFAULT_INTERVAL if every is None else every
         self._due = perf_counter() + self.interval
         self._identity: dict[str, Any] = {}
-        self._states: dict[str, State] = {}  # kept on rank 0
-        self._serials: dict[str, int] = {}
+        self._states: dict[str, State] = {}  # empty ones on all ranks but the first
         self._place, self._passes_since = "start", 0
         self._partial: Document | None = None
         self.passes = 0
@@ -50,19 +49,19 @@ class Journal:
         """Collective: take up the checkpoint, if there is one. `identity` names the data and the options."""
         self._identity = json.loads(documents.to_json(identity))
         if self.path is not None:
-            self._serials, self.passes, self.resumed_rows = self._group.on_root(self._load, self.path)
+            names, self.passes, self.resumed_rows = self._group.on_root(self._load, self.path)
+            self._states = {name: self._states.get(name, {}) for name in names}
 
     def recall(self, name: str) -> State | None:
         """Collective: the state last recorded under this name, on every rank."""
-        if name not in self._serials:
+        if name not in self._states:
             return None
         self._move_to(name)
-        return self._group.broadcast(self._states.get(name))
+        return self._group.broadcast(self._states[name])
 
     def keep(self, name: str, state: State) -> None:
         """Add a state to the next checkpoint. It is rank 0's, kept by reference until it is replaced."""
         if self.path is not None:
-            self._serials[name] = self._serials.get(name, 0) + 1
             self._states[name] = state if self._group.is_root else {}
             self._move_to(name)
 
@@ -83,9 +82,8 @@ class Journal:
         return state
 
     def forget(self, prefix: str) -> None:
-        for name in [name for name in self._serials if name.startswith(prefix)]:
-            del self._serials[name]
-            self._states.pop(name, None)
+        for name in [name for name in self._states if name.startswith(prefix)]:
+            del self._states[name]
 
     def wishes(self) -> tuple[bool, bool]:
         """Whether this rank asks to save, and to stop. Only rank 0's clock counts."""
@@ -97,10 +95,11 @@ class Journal:
         label = f"{self._place}/{self._passes_since}/{kind}"
         if self.path is None:
             return label, [], None
+        partial, self._partial = self._partial, None
         done, state = [], None
-        if self._partial is not None and self._partial.attributes["pass"] == label:
-            done = [tuple(span) for span in self._partial.arrays["finished_rows"].tolist()]
-            state, self._partial = documents.within("summary", self._partial.arrays), None
+        if partial is not None and partial.attributes["pass"] == label:
+            done = [tuple(span) for span in partial.arrays["finished_rows"].tolist()]
+            state = documents.within("summary", partial.arrays)
         return label, self._group.broadcast(done), state
 
     def save(
@@ -121,29 +120,26 @@ class Journal:
             atomic.remove_leftovers(self.path)
 
     def _move_to(self, name: str) -> None:
-        self._place, self._passes_since = f"{name}#{self._serials[name]}", 0
+        self._place, self._passes_since = name, 0
 
     def _write(self, label: str, done: list[Span], summary: State) -> None:
         assert self.path is not None
         arrays: dict[str, Any] = {
             "job": documents.to_json(self._identity),
-            "serials": json.dumps(self._serials),
+            "state_names": list(self._states),
         }
         arrays |= {
             "finished_rows": np.reshape(np.array(done, np.int64), (-1, 2)),
             **documents.under("summary", summary),
         }
         attributes = {"pass": label, "passes": self.passes}
-        if not label and self._partial is not None:  # the resumed job has not reached that pass yet
-            attributes["pass"] = self._partial.attributes["pass"]
-            arrays |= self._partial.arrays
         for name, state in self._states.items():
             arrays |= documents.under(f"states/{name}", state)
         Document("checkpoint", attributes, arrays).save(self.path, checksums=True)
 
-    def _load(self, path: PathLike) -> tuple[dict[str, int], int, int]:
+    def _load(self, path: PathLike) -> tuple[list[str], int, int]:
         if not os.path.exists(path):
-            return {}, 0, 0
+            return [], 0, 0
         cure = "Delete it to start afresh, or give --checkpoint another name."
         try:
             saved = documents.load(path, "checkpoint")
@@ -155,8 +151,8 @@ class Journal:
             now = self._identity.get(name)
             change = "other data" if name == "data" else f"{name} = {value!r}, and this job has {now!r}"
             require(now == value, f"The checkpoint {path} was made with {change}. {cure}")
-        serials = json.loads(saved.arrays["serials"])
-        self._states = {name: documents.within(f"states/{name}", saved.arrays) for name in serials}
+        names = saved.arrays["state_names"]
+        self._states = {name: documents.within(f"states/{name}", saved.arrays) for name in names}
         partial = {
             name: array for name, array in saved.arrays.items() if name.startswith(("summary/", "finished"))
         }
@@ -164,4 +160,4 @@ class Journal:
         passes = saved.attributes["passes"]
         rows = int(np.diff(partial["finished_rows"]).sum() + passes * self._identity["n_rows"])
         note(f"Resuming from {path}, after {rows:,} rows of work.")
-        return serials, passes, rows
+        return names, passes, rows

@@ -43,6 +43,7 @@ class Plan:
     window_rows: int
     workers: int  # threads over blocks; with one, the threads are BLAS's
     cache: int
+    flops: float  # of one pass over all rows
     reason: str = ""
 
     def summary(self, job: "Job") -> dict[str, Any]:
@@ -97,9 +98,20 @@ class Job:
         )
 
     def plan(
-        self, mode: str, demand: Demand, *, passes: int, seconds: float, message: int, reserved: int = 0
+        self,
+        mode: str,
+        demand: Demand,
+        *,
+        passes: int,
+        seconds: float,
+        message: int,
+        columns: float,
+        reserved: int = 0,
     ) -> Plan:
-        """Fit a solver's passes into memory. `reserved` is what it holds besides them."""
+        """Fit a solver's passes into memory.
+
+        Each pass multiplies the rows by about `columns` columns; `reserved` is held besides the passes.
+        """
         slab, spare = self.slab_rows, self.memory - reserved
         wanted = min(slab, self.block_rows or demand.rows)
         read_bytes = max(8, self.row_bytes) * (3 if self.needs_decoding else 1)
@@ -126,15 +138,18 @@ class Job:
 
         slab_bytes = slab * self.row_bytes
         cache = (
-            int(min(slab_bytes, max(0, self.memory - memory))) if self.needs_decoding and passes > 1 else 0
+            int(min(slab_bytes + window * self.row_bytes, max(0, self.memory - memory)))
+            if self.needs_decoding and passes > 1
+            else 0
         )
         is_slow = self.needs_decoding or slab_bytes > self.page_cache
-        slow_bytes = is_slow * (passes * slab_bytes - (passes - 1) * cache)
+        slow_bytes = is_slow * (passes * slab_bytes - (passes - 1) * min(cache, slab_bytes))
         seconds += slow_bytes / SLOW_BYTES_PER_SECOND
         seconds += passes * (
             slab_bytes / CACHED_BYTES_PER_SECOND / self.threads + self.allreduce_seconds(message)
         )
-        return Plan(mode, passes, seconds, message, memory, window, workers, cache)
+        flops = 2 * self.n_rows * self.n_features * (self.density or 1) * columns
+        return Plan(mode, passes, seconds, message, memory, window, workers, cache, flops)
 
     def allreduce_seconds(self, message: int) -> float:
         transfer = 2 * message * (1 - 1 / self.ranks) / NETWORK_BYTES_PER_SECOND
@@ -143,7 +158,7 @@ class Job:
     def scan(self, per_row: int = 0, reserved: int = 0) -> Plan:
         """The plan of one light pass."""
         demand = Demand(self.rows_in(MIB // 2), 24 * self.n_features, per_row, least_rows=1)
-        return self.plan("scan", demand, passes=1, seconds=0, message=0, reserved=reserved)
+        return self.plan("scan", demand, passes=1, seconds=0, message=0, columns=0, reserved=reserved)
 
     def fits(self, plan: Plan) -> bool:
         return plan.memory <= self.memory + 1

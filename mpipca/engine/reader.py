@@ -51,7 +51,7 @@ class Reader:
         values = rows.values
         size = values.nbytes if isinstance(values, np.ndarray) else values.data.nbytes + values.indices.nbytes
         with self._lock:  # passes are cyclic, so keeping the first windows beats evicting the oldest
-            keep = size < self._room
+            keep = 0 < size <= self._room
             self._room -= size * keep
         if keep:
             rows = self._cache[span] = Rows(values.copy(), rows.numbers, rows.gaps)  # it may be a mapping

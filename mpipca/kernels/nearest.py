@@ -46,6 +46,21 @@ class Nearest:
             )
         return labels, distances
 
+    def distances(self, block: Block) -> Array:
+        """The Euclidean distance of each row from every centre."""
+        squares = np.empty((len(block), len(self.centres)))
+        for part in spans(0, len(block), self._tile_rows):
+            squares[part] = self._scores(block, part) + block.row_norms[part, None]
+        rows, centres = np.nonzero(squares < 1e8 * self._rounding * block.row_norms[:, None])
+        squares[rows, centres] = self._of_pairs(block, rows, centres)  # where the expansion has cancelled
+        return np.sqrt(squares)
+
+    def _of_pairs(self, block: Block, rows: Array, centres: Array) -> Array:
+        squares = np.empty(len(rows))
+        for part in spans(0, len(rows), _TILE_CELLS // self.centres.shape[1]):
+            squares[part] = np.square(block.exact(rows[part]) - self.centres[centres[part]]).sum(axis=1)
+        return squares
+
     def _scores(self, block: Block, part: slice) -> Array:
         scores = block.times(self._weights, part)
         scores += self._lengths[: len(scores)]
@@ -79,9 +94,7 @@ class Nearest:
             scores = self._scores(block, part)
             rows, candidates = np.nonzero(~(scores > (scores.min(axis=1) + error[part])[:, None]))
             exact = np.full(scores.shape, np.inf)
-            for pairs in spans(0, len(rows), _TILE_CELLS // self.centres.shape[1]):
-                differences = block.exact(part.start + rows[pairs]) - self.centres[candidates[pairs]]
-                exact[rows[pairs], candidates[pairs]] = np.square(differences).sum(axis=1)
+            exact[rows, candidates] = self._of_pairs(block, part.start + rows, candidates)
             labels[part], distances[part] = exact.argmin(axis=1), exact.min(axis=1)
         return labels, distances
 

@@ -35,6 +35,7 @@ def plan_passes(job: Job, mode: str, k: int, passes: int, reserved: int) -> Plan
         passes=passes,
         seconds=passes * job.product_seconds(k),
         message=8 * k * (job.n_features + 2),
+        columns=k,
         reserved=reserved + steps.label_bytes(job) + 80 * k * job.n_features,
     )
 

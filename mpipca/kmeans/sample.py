@@ -12,6 +12,8 @@ from mpipca import rng
 from mpipca.arrays import Array
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import Job
+from mpipca.engine.space import TOO_LARGE
+from mpipca.errors import require
 from mpipca.kernels.blocks import Block
 from mpipca.kernels.nearest import Nearest
 from mpipca.kmeans import seeding
@@ -94,7 +96,9 @@ def _prioritize(data: Dataset, k: int, size: int, seed: int) -> dict[str, Array]
         importance = weights_of(block) * (typical + nearest.locate(block, precise=True)[1])
         return importance / rng.uniform(seed, "priority", block.rows), importance
 
-    return data.group.broadcast(data.reduce(TopRows(job, size, priority)).best())
+    top = data.group.broadcast(data.reduce(TopRows(job, size, priority)).best())
+    require(len(top["keys"]) and np.isfinite(top["keys"][0]), TOO_LARGE)
+    return top
 
 
 def _rough_centres(pilot: Array, count: int, seed: int) -> tuple[Array, float]:

@@ -67,13 +67,16 @@ class Lloyd:
     def step(self, overshoot: bool = False) -> Progress:
         """With `overshoot`, a centre that keeps its direction goes up to 1.9 times as far, which still descends."""
         data, centres = self.data, self.centres
-        change = data.reduce(ClusterSums(data.job, centres, self._labels, self._previous)).state
+        change = data.journal.recall("kmeans/change")
+        change = change or data.reduce(ClusterSums(data.job, centres, self._labels, self._previous)).state
         base = dict.fromkeys(_TOTALS, 0) if self._previous is None else self.totals
         self.totals = {name: base[name] + change[name] for name in _TOTALS}
         self._previous = centres if self._labels else None
         totals, reseeded = self.totals, False
         if not totals["counts"].all():
+            data.journal.keep("kmeans/change", change)  # a second pass follows within this step
             totals, reseeded = self._with_far_rows(totals)
+            data.journal.forget("kmeans/change")
         filled = totals["counts"] > 0
         move = np.zeros_like(centres)
         move[filled] = totals["sums"][filled] / totals["weights"][filled, None] - centres[filled]

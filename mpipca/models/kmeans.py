@@ -28,14 +28,7 @@ class KMeansModel(Model):
 
     def distances(self, rows: Any) -> Array:
         """The Euclidean distance (n, k) of each row from every centre, in the prepared space."""
-
-        def to_all(frame: Frame) -> Callable[[Block], Array]:
-            centres = self._nearest(frame).centres
-            return lambda block: np.sqrt(
-                np.column_stack([block.distances_to(c[None], np.zeros(len(block), int)) for c in centres])
-            )
-
-        return self._on_rows(rows, to_all, np.full(self._k, np.nan))
+        return self._on_rows(rows, lambda frame: self._nearest(frame).distances, np.full(self._k, np.nan))
 
     @property
     def _k(self) -> int:

@@ -154,7 +154,7 @@ class Preparation:
     def restore(cls, document: Document) -> "Preparation":
         values: dict[str, Any] = {name: document.attributes.get(name) for name in _ATTRIBUTES}
         values |= {name: document.arrays.get(name) for name in _ARRAYS}
-        shape = tuple(int(size) for size in document.attributes["feature_shape"])
+        shape = tuple(int(size) for size in np.ravel(document.attributes["feature_shape"]))
         return cls(feature_shape=shape, grid=Grid.restore(document.arrays), **values)
 
     def _without_masked(self, rows: Matrix, mask: Array, fitting: bool) -> Matrix:

@@ -178,6 +178,7 @@ def cost(job: Job, options: PCAOptions) -> Plan:
         passes=passes,
         seconds=seconds,
         message=8 * d * width,
+        columns=2 * width,
         reserved=8 * d * vectors + krylov_start.sample_bytes(job, width),
     )
 

@@ -116,6 +116,7 @@ def cost(job: Job, options: PCAOptions) -> Plan:
         passes=passes,
         seconds=passes * job.product_seconds(16),
         message=8 * job.n_features,
+        columns=2,
         reserved=96 * k * job.n_features,
     )
 
@@ -129,7 +130,13 @@ def _matrix_cost(job: Job, options: PCAOptions) -> Plan:
     iterating = k * _LIKELY_ITERATIONS * 8 * d * d / CACHED_BYTES_PER_SECOND
     seconds, message = regular.scatter_seconds(job) + iterating, 8 * (d * d + d + 1)
     return job.plan(
-        "power", Scatter.demand(job), passes=1, seconds=seconds, message=message, reserved=96 * k * d
+        "power",
+        Scatter.demand(job),
+        passes=1,
+        seconds=seconds,
+        message=message,
+        columns=d / 2,
+        reserved=96 * k * d,
     )
 
 

@@ -96,6 +96,7 @@ def cost(job: Job, options: PCAOptions) -> Plan:
         passes=1,
         seconds=job.product_seconds(height),
         message=8 * (height + 2) * (d + 1),
+        columns=height,
         reserved=8 * (4 * height * d + 5 * min(height, d) ** 2),
     )
 

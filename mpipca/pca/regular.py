@@ -32,6 +32,7 @@ def cost(job: Job, options: PCAOptions) -> Plan:
         passes=1,
         seconds=scatter_seconds(job) + eigen_seconds(job),
         message=8 * (d * d + d + 1),
+        columns=d / 2,
         reserved=eigen_bytes(d, options),
     )
 

@@ -85,6 +85,7 @@ def cost(job: Job, options: PCAOptions) -> Plan:
         passes=1,
         seconds=(factoring + merging + (12 * d + 12 * height) * height**2 / job.threads**0.5) / FLOPS[DOUBLE],
         message=8 * height * (d + 1),
+        columns=min(d, height),
         reserved=8 * height * (4 * d + 5 * height),
     )
 

@@ -15,7 +15,7 @@ from mpipca.errors import InputError, require
 from mpipca.sources.base import Request, RowNames, Source, check_not_empty, choose, require_table
 from mpipca.sources.hdf5_store import HDF5Store, open_store
 from mpipca.sources.stores import Store
-from mpipca.storage.hdf5 import text, texts
+from mpipca.storage.hdf5 import register_filters, text, texts
 
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
 _LITERALS = ("INT", "LONG", "FLOAT", "STRING", "UNICODE")
@@ -70,8 +70,7 @@ def pandas_frames(file: Any) -> dict[str, Any]:
 
 
 def open_pandas(frames: dict[str, Any], request: Request) -> Source:
-    import hdf5plugin  # noqa: F401  (pandas compresses the column names too)
-
+    register_filters()  # pandas compresses the column names too
     columns = {name: _column_names(frame) for name, frame in frames.items()}
     shapes = {name: (_length(frame), len(columns[name])) for name, frame in frames.items()}
     name = choose(request, shapes)

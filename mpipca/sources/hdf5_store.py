@@ -57,7 +57,7 @@ class HDF5Store(Store):
                 dataset = self._open
                 if dataset is None:
                     if self._needs_plugins:
-                        import hdf5plugin  # noqa: F401  (importing it registers the filters)
+                        hdf5.register_filters()
                     dataset = self._open = hdf5.open_for_reading(self._path)[self._name]
                 return dataset[along(axis, start, stop)]
         except InputError:
@@ -73,8 +73,7 @@ class HDF5Store(Store):
         for code, _, _, description in map(properties.get_filter, range(properties.get_nfilters())):
             name = hdf5.text(description).partition(";")[0] or f"filter {code}"
             if code >= _FIRST_PLUGIN_FILTER:
-                import hdf5plugin  # noqa: F401
-
+                hdf5.register_filters()
                 self._needs_plugins = True
             require(
                 h5py.h5z.filter_avail(code),

@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 from mpipca.errors import InputError, require
 
 _DELIMITERS = "\t;|, "
-_NUMERIC = re.compile(r"[-+.,\s]*\d[-+.,\s\deE]*")
+_NUMERIC = re.compile(r"\s*[-+]?\.?\d([-+.,\s\deE]*[\d.])?\s*")
 _BATCH_CELLS = 2**20
 _HEAD_LINES = 256
 

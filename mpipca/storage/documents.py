@@ -56,7 +56,7 @@ def kind_of(path: PathLike) -> str | None:
 def checked_kind(file: Any, path: PathLike) -> str | None:
     if hdf5.text(file.attrs.get("format")) != "mpipca":
         return None
-    version = int(file.attrs["format_version"])
+    version = _plain(file.attrs["format_version"])
     require(
         version <= FORMAT_VERSION,
         f"{path} has format version {version}, and this mpipca ({__version__}) reads up to "
@@ -105,7 +105,9 @@ def to_json(value: object, indent: int | None = None) -> str:
 
 
 def _plain(value: Any) -> Any:
-    return value.item() if isinstance(value, np.generic) else value
+    """NetCDF stores even one number as an array."""
+    value = value.item() if isinstance(value, np.generic | np.ndarray) and value.size == 1 else value
+    return hdf5.text(value) if isinstance(value, bytes) else value
 
 
 def _storable(value: str) -> str:

@@ -1,9 +1,11 @@
 """Opening HDF5 files, with plain messages for the ways in which that fails."""
 
 import fcntl
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import h5py
@@ -18,11 +20,37 @@ def open_for_reading(path: PathLike) -> Any:
         return h5py.File(path, "r", locking=None if _can_lock(path) else False, rdcc_nbytes=0)
 
 
+class _PatientFile(io.FileIO):
+    """Holds back a failure to write, such as a full disk, since HDF5 can crash when it meets one."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data)
+        try:
+            while len(rest) and self.error is None:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error
+        return len(data)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = error
+            return 0
+
+
 @contextmanager
 def create(path: PathLike) -> Iterator[Any]:
-    # Through a Python file, a full disk is an ordinary OSError, and no lock is needed.
-    with open(path, "w+b") as handle, h5py.File(handle, "w") as file:
-        yield file
+    with _PatientFile(path, "w+") as handle:
+        try:
+            with h5py.File(handle, "w") as file:
+                yield file
+        finally:
+            if handle.error is not None:
+                raise handle.error
 
 
 @contextmanager
@@ -43,6 +71,14 @@ def read_errors(path: PathLike) -> Iterator[None]:
         raise InputError(
             f"Cannot read {path}, which seems damaged ({error}). Copy or make it again."
         ) from None
+
+
+@cache
+def register_filters() -> None:
+    """Over any that HDF5 finds itself: importing netCDF4 points it to ones built for another HDF5."""
+    import hdf5plugin
+
+    hdf5plugin.register(force=True)
 
 
 def truncated(path: PathLike) -> InputError:

@@ -1,0 +1,57 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mpipca.cli import flags
+from mpipca.cli.job import job
+from mpipca.errors import InputError, import_extra, require
+
+
+@click.command()
+@click.argument("file")
+@click.argument("more", metavar="[ASSIGNMENTS]", required=False)
+@flags.output("FIGURE", "The figure: .png, .svg or .pdf.")
+@click.option(
+    "-k", "k", type=click.IntRange(1, 400), metavar="N", help="How many components or centres to draw."
+)
+@click.option("--assignments", metavar="FILE", help="Colour scores by these clusters.")
+def plot(file: str, more: str | None, assignments: str | None, k: int | None, output: str) -> None:
+    """Draw a model, scores or a scaling study.
+
+    \b
+    Example:
+      mpipca plot model.h5 -o model.png
+      mpipca plot scores.h5 --assignments clusters.h5 -o scores.pdf
+    """
+    require(Path(output).suffix.lower() in (".png", ".svg", ".pdf"), f"Name {output} .png, .svg or .pdf.")
+    with job({"output": output}) as session:
+        session.group.on_root(_draw, file, assignments or more, k, output)
+        if session.group.is_root:
+            print(f"Wrote {output}.")
+
+
+def _draw(file: str, assignments: str | None, k: int | None, output: str) -> None:
+    import_extra("matplotlib", "plot", "Drawing")
+    from mpipca.models.loading import load_model
+    from mpipca.plots import models, scaling, scores
+    from mpipca.scaling.analysis import results
+    from mpipca.scaling.study import Study
+    from mpipca.storage.atomic import check_outputs
+    from mpipca.storage.documents import kind_of
+
+    path = Path(file).parent if Path(file).name in ("results.csv", "study.json") else Path(file)
+    check_outputs([output], filter(None, [file, assignments]))
+    kind: Any = "study" if path.is_dir() else kind_of(path)
+    require(kind == "scores" or not assignments, f"Assignments colour scores, and {file} holds none.")
+    if kind == "study":
+        study = Study.load(path)
+        scaling.draw(study.kind, results(study, path), output)
+    elif kind in ("pca", "kmeans"):
+        models.draw(load_model(path), k, output)
+    elif kind == "scores":
+        scores.draw(path, assignments, output)
+    else:
+        raise InputError(
+            f"{file} is not a model, an HDF5 file of scores or a study's folder. Give one of those."
+        )

@@ -1,0 +1,234 @@
+"""scikit-learn estimators, with its names for parameters and attributes and no numerics of their own."""
+
+import copy
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+
+from mpipca.api.inputs import as_paths
+from mpipca.api.public import fit_kmeans, fit_pca
+from mpipca.arrays import Array
+from mpipca.errors import InputError, import_extra, require
+from mpipca.models.base import Model
+from mpipca.parallel.launcher import join
+
+import_extra("sklearn", "sklearn", "mpipca.estimators")
+
+from sklearn.base import (  # noqa: E402
+    BaseEstimator,
+    ClassNamePrefixFeaturesOutMixin,
+    ClusterMixin,
+    TransformerMixin,
+)
+from sklearn.utils import check_array, check_random_state  # noqa: E402
+from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
+
+__all__ = ["PCA", "KMeans"]
+
+# scikit-learn's randomized solver is accurate, so its counterpart here is krylov.
+_SVD_SOLVERS = {"full": "tsqr", "covariance_eigh": "regular", "arpack": "krylov", "randomized": "krylov"}
+_FLOATS = [np.float64, np.float32]
+
+
+class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    comm: Any
+    random_state: Any
+    model_: Any
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def __sklearn_clone__(self) -> Self:
+        """A communicator cannot be copied, so clones share it."""
+        bare = copy.copy(self)
+        bare.comm = None
+        return BaseEstimator.__sklearn_clone__(bare).set_params(comm=self.comm)
+
+    def _begin_fit(self, X: Any, least_rows: int) -> tuple[Any, int, dict[str, Any]]:
+        """Collective: the checked input, the rows on all ranks (0 for files), and the shared options."""
+        is_file = as_paths(X) is not None
+        with join(self.comm) as group:
+            with group.together():
+                try:
+                    if not is_file:  # one of several ranks may have no rows
+                        least = least_rows if group.size == 1 else 0
+                        X = validate_data(
+                            self, X, accept_sparse="csr", dtype=_FLOATS, ensure_min_samples=least
+                        )
+                    seed = self.random_state or 0
+                    seed = seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31)
+                except ValueError as error:
+                    raise InputError(str(error)) from None
+            rows = int(group.sum(np.array([0 if is_file else X.shape[0]]))[0])
+            options = {name: getattr(self, name) for name in ("comm", "threads", "memory", "precision")}
+            return X, rows, options | {"seed": group.broadcast(int(seed))}
+
+    def _keep(self, model: Model, is_file: bool) -> None:
+        self.model_ = model
+        if is_file:
+            self.n_features_in_ = model._preparation.n_selected
+            vars(self).pop("feature_names_in_", None)
+            if model.feature_names:
+                self.feature_names_in_ = np.array(model.feature_names, object)
+
+    def _rows(self, X: Any) -> Any:
+        check_is_fitted(self)
+        require(
+            as_paths(X) is None,
+            "Only fit takes a path, since results for a whole file may not fit in memory. "
+            "Save estimator.model_ and run mpipca transform.",
+        )
+        has_gaps = self.model_._preparation.feature_mask is not None
+        finite = "allow-nan" if has_gaps else True
+        return validate_data(
+            self,
+            X,
+            accept_sparse="csr",
+            dtype=_FLOATS,
+            reset=False,
+            ensure_min_samples=0,
+            ensure_all_finite=finite,
+        )
+
+
+class PCA(_Estimator):
+    """Like `sklearn.decomposition.PCA`. `fit` is collective, and also takes a path or a list of paths.
+
+    `svd_solver` takes scikit-learn's names, and `mode` (which overrides it) mpipca's. `comm`, `threads`,
+    `memory` and `precision` are as in `mpipca.fit_pca`. The fitted `model_` can be saved.
+    """
+
+    def __init__(
+        self,
+        n_components: float | None = None,
+        *,
+        copy: bool = True,
+        whiten: bool = False,
+        svd_solver: str = "auto",
+        tol: float = 0.0,
+        random_state: Any = None,
+        mode: str | None = None,
+        comm: Any = None,
+        threads: int | None = None,
+        memory: str | int | None = None,
+        precision: str = "auto",
+    ) -> None:
+        self.n_components, self.copy, self.whiten, self.svd_solver = n_components, copy, whiten, svd_solver
+        self.tol, self.random_state, self.mode = tol, random_state, mode
+        self.comm, self.threads, self.memory, self.precision = comm, threads, memory, precision
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        X, rows, options = self._begin_fit(X, least_rows=2)
+        wanted = self.n_components
+        if wanted is None and rows:
+            wanted = min(rows, X.shape[1])
+        options["n_components" if isinstance(wanted, Integral) else "variance"] = (
+            1.0 if wanted is None else wanted
+        )
+        mode = self.mode or _SVD_SOLVERS.get(self.svd_solver, self.svd_solver)
+        model = fit_pca(X, mode=mode, whiten=self.whiten, tol=self.tol or None, **options)
+        self._keep(model, is_file=not rows)
+        self.components_, self.mean_ = model.components, model.mean
+        self.explained_variance_, self.singular_values_ = model.explained_variance, model.singular_values
+        self.explained_variance_ratio_, self.n_samples_ = model.explained_variance_ratio, model.n_samples
+        self.n_components_ = self._n_features_out = len(model.components)
+        left_out = min(model.n_samples, self.n_features_in_) - self.n_components_
+        self.noise_variance_ = (
+            max(0, model.total_variance - model.explained_variance.sum()) / left_out if left_out else 0.0
+        )
+        return self
+
+    def transform(self, X: Any) -> Array:
+        X = self._rows(X)
+        return self.model_.transform(X).astype(X.dtype, copy=False)
+
+    def inverse_transform(self, X: Any) -> Array:
+        check_is_fitted(self)
+        X = check_array(X, dtype=_FLOATS)
+        return self.model_.inverse(X).reshape(len(X), -1).astype(X.dtype, copy=False)
+
+
+class KMeans(ClusterMixin, _Estimator):  # type: ignore[misc]
+    """Like `sklearn.cluster.KMeans`. `fit` is collective, and also takes a path or a list of paths.
+
+    `algorithm` is "auto", "lloyd" or "minibatch"; from an array `init`, "auto" is Lloyd's, as in
+    scikit-learn. `labels_` covers this rank's rows, and is not set for files.
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        verbose: int = 0,
+        random_state: Any = None,
+        copy_x: bool = True,
+        algorithm: str = "auto",
+        comm: Any = None,
+        threads: int | None = None,
+        memory: str | int | None = None,
+        precision: str = "auto",
+    ) -> None:
+        self.n_clusters, self.init, self.n_init, self.max_iter, self.tol = (
+            n_clusters,
+            init,
+            n_init,
+            max_iter,
+            tol,
+        )
+        self.verbose, self.random_state, self.copy_x, self.algorithm = (
+            verbose,
+            random_state,
+            copy_x,
+            algorithm,
+        )
+        self.comm, self.threads, self.memory, self.precision = comm, threads, memory, precision
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        X, rows, options = self._begin_fit(X, least_rows=1 if self.n_clusters == 1 else 2)
+        has_centres = not isinstance(self.init, str)
+        is_lloyd = self.algorithm == "elkan" or (has_centres and self.algorithm == "auto")
+        model = fit_kmeans(
+            X,
+            self.n_clusters,
+            sample_weight=sample_weight,
+            mode="lloyd" if is_lloyd else self.algorithm,
+            restarts=1 if self.n_init == "auto" else self.n_init,
+            max_iter=self.max_iter,
+            tol=self.tol,
+            progress="log" if self.verbose else "none",
+            **{"init" if has_centres else "init_method": self.init},
+            **options,
+        )
+        self._keep(model, is_file=not rows)
+        self.cluster_centers_, self.inertia_, self.n_iter_ = (
+            model.cluster_centers,
+            model.inertia,
+            model.n_iter,
+        )
+        self._n_features_out = self.n_clusters
+        vars(self).pop("labels_", None)
+        if rows:
+            self.labels_ = model.transform(X).astype(np.int32)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        X = self._rows(X)
+        return self.model_.transform(X).astype(np.int32)
+
+    def transform(self, X: Any) -> Array:
+        X = self._rows(X)
+        return self.model_.distances(X).astype(X.dtype, copy=False)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the inertia of these rows."""
+        X = self._rows(X)
+        errors = self.model_._on_rows(X, self.model_._squared_errors, np.array(np.nan))
+        return -float(errors.sum() if sample_weight is None else errors @ np.asarray(sample_weight))

@@ -1,0 +1,1 @@
+"""Figures of models, scores and scaling studies."""

@@ -1,0 +1,1 @@
+"""Scaling studies: their points, launches, batch scripts, analysis and report."""

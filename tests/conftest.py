@@ -1,0 +1,35 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from jobs import ROOT, finish, start
+
+
+@pytest.fixture(autouse=True)
+def _in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Public files with published reference values."""
+    if "MPIPCA_TEST_DATA" not in os.environ:
+        pytest.skip("MPIPCA_TEST_DATA does not name the folder of outside reference files")
+    return Path(os.environ["MPIPCA_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def fashion(tmp_path_factory):
+    if not Path("/usr/share/datasets/fashion-mnist").is_dir():
+        pytest.skip("Debian's dataset-fashion-mnist is not installed")
+    path = tmp_path_factory.mktemp("fashion") / "fashion.h5"
+    finish(start([sys.executable, ROOT / "scripts/fashion-to-hdf5", path]))
+    return path
+
+
+@pytest.fixture
+def _small_jobs_in_single(monkeypatch):
+    """Use float32 products as a large job would."""
+    monkeypatch.setattr("mpipca.engine.plan._LARGE_VALUES", 0)

@@ -1,0 +1,79 @@
+import numpy as np
+import pandas as pd
+import pytest
+from matrices import blobs, decaying, write
+from scipy import sparse
+from sklearn import cluster, decomposition
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from mpipca import InputError
+from mpipca.estimators import PCA, KMeans
+
+VALUES = decaying(300, 8, offset=2)
+
+
+@pytest.mark.filterwarnings("ignore::mpipca.MpipcaWarning")
+@parametrize_with_checks([PCA(), KMeans()])
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"n_components": 3, "whiten": True}, {"n_components": 0.8, "svd_solver": "full"}]
+)
+@pytest.mark.parametrize("form", ["array", "sparse", "frame", "path"])
+def test_pca_equals_scikit_learns(settings, form):
+    given = {
+        "array": VALUES,
+        "sparse": sparse.csc_array(VALUES),
+        "frame": pd.DataFrame(VALUES),
+        "path": write("x.h5", VALUES),
+    }[form]
+    ours, theirs = PCA(**settings).fit(given), decomposition.PCA(**settings).fit(VALUES)
+    for name in [name for name in vars(theirs) if name.endswith("_") and not name.startswith("_")]:
+        np.testing.assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-9, err_msg=name)
+    scores = theirs.transform(VALUES)
+    np.testing.assert_allclose(ours.transform(VALUES), scores, atol=1e-9)
+    np.testing.assert_allclose(ours.inverse_transform(scores), theirs.inverse_transform(scores), atol=1e-9)
+
+
+def test_kmeans_equals_scikit_learns_from_the_same_start():
+    weights = np.arange(300) % 4
+    ours, theirs = (
+        kind(5, init=VALUES[:5]).fit(VALUES, sample_weight=weights) for kind in (KMeans, cluster.KMeans)
+    )
+    np.testing.assert_array_equal(ours.labels_, theirs.labels_)
+    np.testing.assert_allclose(ours.transform(VALUES), theirs.transform(VALUES), atol=1e-9)
+    assert ours.score(VALUES, sample_weight=weights) == pytest.approx(
+        theirs.score(VALUES, sample_weight=weights)
+    )
+    assert ours.score(VALUES, sample_weight=weights) == pytest.approx(-ours.inertia_)
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "lloyd", "minibatch"])
+def test_a_weight_counts_as_repeating_the_row(algorithm):
+    values, _ = blobs(400, 3, 4, spread=50)
+    weights = np.arange(400) % 3
+    weighted = KMeans(4, algorithm=algorithm).fit(values, sample_weight=weights)
+    np.testing.assert_allclose(
+        weighted.cluster_centers_, KMeans(4).fit(values.repeat(weights, axis=0)).cluster_centers_
+    )
+
+
+def test_pipelines_searches_and_frames():
+    values, classes = blobs(300, 8, 6, spread=2)
+    frame = pd.DataFrame(values, columns=list("abcdefgh"))
+    pipeline = make_pipeline(PCA(), KMeans(6), LogisticRegression(max_iter=2000)).set_output(
+        transform="pandas"
+    )
+    search = GridSearchCV(pipeline, {"pca__n_components": [1, 5]}, cv=3).fit(frame, classes)
+    assert search.best_params_ == {"pca__n_components": 5} and search.best_score_ > 0.9
+    assert list(search.best_estimator_[0].transform(frame).columns) == [f"pca{i}" for i in range(5)]
+
+
+def test_only_fit_takes_a_path():
+    with pytest.raises(InputError, match="mpipca transform"):
+        KMeans(2).fit(write("x.h5", VALUES)).predict("x.h5")

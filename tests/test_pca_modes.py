@@ -1,0 +1,175 @@
+"""The other solvers against an SVD, and their residuals against an independent computation."""
+
+import numpy as np
+import pytest
+from jobs import cli, record, refusal
+from matrices import assert_exact, decaying, prepared, read, residuals, svd, write
+from scipy.linalg import hadamard
+
+from mpipca import InputError, MpipcaWarning, fit_pca, rng
+from mpipca.units import GIB
+
+pytestmark = pytest.mark.filterwarnings("ignore:Mode randomized gives an estimate")
+
+
+@pytest.mark.parametrize("mode", ["auto", "regular", "power", "krylov", "tsqr"])
+@pytest.mark.parametrize("shape", [(6000, 80), (90, 700)], ids=["tall", "wide"])
+@pytest.mark.parametrize("centre", [True, False])
+@pytest.mark.parametrize("standardize", [True, False])
+def test_every_mode_meets_its_tolerance(mode, shape, centre, standardize):
+    values = decaying(*shape, offset=0.2) * np.linspace(1, 3, shape[1])
+    how = {"centre": centre, "standardize": standardize}
+    model = fit_pca(values, 6, mode=mode, subtract_mean=centre, standardize=standardize, whiten=True)
+    expected = svd(values, **how)[0]
+    assert model.converged and model.eigen_residuals.max() <= 1e-4
+    np.testing.assert_allclose(model.eigen_residuals, residuals(model, values, **how), rtol=1e-3, atol=1e-11)
+    np.testing.assert_allclose(model.explained_variance_ratio, expected[:6] / expected.sum(), rtol=1e-6)
+    np.testing.assert_allclose(model.components @ model.components.T, np.eye(6), atol=1e-12)
+    np.testing.assert_allclose(np.square(model.transform(values)).sum(axis=0), shape[0] - 1, rtol=1e-9)
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("mode", ["power", "krylov", "tsqr", "randomized", "randomized --sketch fjlt"])
+def test_ranks_do_not_change_a_mode(mode):
+    write("x.h5", decaying(5003, 60, offset=100))
+    cli("pca x.h5 -k 5 -o one.h5 --mode", mode)
+    cli("pca x.h5 -k 5 -o three.h5 --mini-batch-size 700 --mode", mode, ranks=3)
+    for name in ("explained_variance", "components"):
+        np.testing.assert_allclose(read("three.h5", name), read("one.h5", name), atol=1e-8)
+
+
+@pytest.mark.parametrize("sketch", ["sign", "fjlt"])
+@pytest.mark.parametrize("standardize", [True, False])
+def test_randomized_is_the_svd_of_its_sketch(sketch, standardize):
+    values, height, pieces = decaying(2500, 30, offset=1e4), 14, []
+    for tile in range(3):
+        random = rng.stream(7, sketch, tile)
+        if sketch == "sign":
+            bits = np.unpackbits(np.frombuffer(random.bytes(1024 * height // 8), np.uint8))
+            pieces.append(1 - 2.0 * bits.reshape(1024, height).T)
+        else:
+            signs = 1 - 2 * random.integers(2, size=1024)
+            pieces.append(hadamard(1024)[random.choice(1024, height, False)] * signs)
+    singular = np.linalg.svd(np.hstack(pieces)[:, :2500] @ prepared(values, standardize=standardize)).S
+    with pytest.warns(MpipcaWarning, match="estimate.*krylov"):
+        model = fit_pca(values, 4, mode="randomized", sketch=sketch, seed=7, standardize=standardize)
+    np.testing.assert_allclose(model.explained_variance, singular[:4] ** 2 / (height * 2499), rtol=1e-9)
+    assert np.isnan(model.eigen_residuals).all() and model.record["passes"] == 1
+
+
+@pytest.mark.parametrize("sketch", ["sign", "fjlt"])
+def test_randomized_captures_the_known_share_of_fashion_mnist(fashion, sketch):
+    rows, best = read(fashion, "X"), fit_pca(fashion, 10).explained_variance.sum()
+    for height, share in ((20, 0.81), (100, 0.95), (500, 0.99)):
+        model = fit_pca(fashion, 10, mode="randomized", sketch=sketch, extra_components=height - 10)
+        assert model.transform(rows).var(axis=0).sum() / best == pytest.approx(share, abs=(1 - share) / 2)
+
+
+def test_randomized_refuses_variance():
+    with pytest.raises(InputError, match="krylov"):
+        fit_pca(np.eye(4), variance=0.9, mode="randomized")
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_tsqr_resolves_singular_values_down_to_1e_10(ranks):
+    values = decaying(4000, 11, offset=1e4, deviations=np.logspace(0, -10, 11))
+    cli("pca", write("x.h5", values), "-k 11 --mode tsqr --mini-batch-size 300 -o m.h5", ranks=ranks)
+    np.testing.assert_allclose(read("m.h5", "explained_variance") ** 0.5, svd(values)[0] ** 0.5, rtol=1e-4)
+
+
+def test_few_rows_of_very_many_columns_are_exact_in_little_memory():
+    values = decaying(50, 70_000)
+    model = fit_pca(write("x.h5", values), 10, memory="256M")
+    assert model.mode == "tsqr"
+    assert_exact(model.explained_variance, values)
+
+
+@pytest.mark.parametrize("mode", ["auto", "krylov", "power"])
+def test_a_spectrum_without_gaps_converges_or_says_so(mode, recwarn):
+    values = np.random.default_rng(0).random((1000, 1000))
+    model = fit_pca(values, 5, mode=mode)
+    assert model.converged or (mode != "auto" and "not converged" in str(recwarn[0].message))
+    assert model.converged == (residuals(model, values).max() <= 1e-4)
+    np.testing.assert_allclose(
+        model.explained_variance, svd(values)[0][:5], rtol=1e-5 if model.converged else 1e-2
+    )
+
+
+@pytest.mark.parametrize("mode", ["krylov", "power"])
+def test_equal_eigenvalues_give_their_subspace(mode):
+    left = np.linalg.qr(prepared(decaying(400, 50))).Q
+    model = fit_pca(left * np.r_[5, 5, 2, np.linspace(1, 0.1, 47)], 2, mode=mode)
+    np.testing.assert_allclose(model.explained_variance, 25 / 399, rtol=1e-7)
+    assert np.abs(model.components[:, 2:]).max() < 1e-3
+
+
+@pytest.mark.parametrize("strength", [3, 0.055], ids=["first", "last wanted"])
+@pytest.mark.parametrize("seed", range(3))
+def test_krylov_finds_a_component_that_ten_rows_hold(strength, seed):
+    values = np.pad(decaying(200_000, 100, seed), [(0, 0), (0, 1)])
+    rows = np.random.default_rng(seed).choice(len(values), 10)
+    values[rows] = 0  # so that no other component's residual betrays it
+    values[rows, -1] = np.tile([1, -1], 5) * np.sqrt(strength * len(values) / 10)
+    model = fit_pca(values, 8, mode="krylov", seed=seed)
+    np.testing.assert_allclose(
+        model.explained_variance, np.linalg.eigvalsh(np.cov(values.T))[::-1][:8], rtol=1e-6
+    )
+
+
+@pytest.mark.parametrize(("mode", "memory"), [("krylov", None), ("power", "6M")])
+@pytest.mark.parametrize("passes", [1, 2, 3])
+def test_out_of_passes_keeps_what_it_has(mode, memory, passes):
+    values = np.random.default_rng(0).random((1500, 1100))
+    with pytest.warns(MpipcaWarning, match="not converged"):
+        model = fit_pca(values, 3, mode=mode, max_passes=passes, memory=memory)
+    assert not model.converged and model.record["passes"] == passes and len(model.components) == 3
+    np.testing.assert_allclose(model.eigen_residuals, residuals(model, values), rtol=1e-6)
+
+
+def test_power_goes_by_passes_where_its_matrix_does_not_fit():
+    values = decaying(300, 1500)
+    model = fit_pca(values, 3, mode="power", memory="8M")
+    assert model.record["passes"] == model.record["n_iter"] > 20
+    np.testing.assert_allclose(model.explained_variance, svd(values)[0][:3], rtol=1e-6)
+
+
+def test_krylov_restarts_within_its_memory():
+    values = np.random.default_rng(0).random((700, 1500))
+    model = fit_pca(values, 4, mode="krylov", memory="7M")
+    assert model.converged and model.record["passes"] > 8
+    np.testing.assert_allclose(model.explained_variance, svd(values)[0][:4], rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(30_000, 400), (1500, 1200)])
+def test_krylov_grows_its_block_for_a_variance(shape):
+    values = decaying(*shape, deviations=np.arange(1, 301) ** -0.6)
+    expected = svd(values)[0]
+    k = int(np.searchsorted(expected.cumsum(), 0.88 * expected.sum())) + 1
+    assert k > 40
+    np.testing.assert_allclose(
+        fit_pca(values, variance=0.88, mode="krylov").explained_variance, expected[:k], rtol=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    ("deviations", "mode"), [(None, "krylov"), (np.ones(600), "regular")], ids=["gaps", "flat"]
+)
+def test_auto_leaves_a_slow_iteration_for_an_exact_mode(monkeypatch, deviations, mode):
+    monkeypatch.setattr("mpipca.pca.auto._SMALL_SECONDS", 0)
+    values = decaying(60_000, 600, deviations=deviations)
+    model = fit_pca(values, 4, threads=1)
+    assert model.mode == mode and model.converged and model.record["passes"] <= 4
+    np.testing.assert_allclose(
+        model.explained_variance, np.linalg.eigvalsh(np.cov(values.T))[::-1][:4], rtol=1e-6
+    )
+
+
+def test_the_ocean_data_set_has_a_plan_that_fits():
+    ocean = "pca --dry-run --shape 6349676x46715 --ranks 3200 -k 20 --memory 3G"
+    plan = record(ocean)
+    assert (
+        plan["mode"] == "krylov" and plan["memory_per_rank_bytes"] <= 3 * GIB and plan["message_bytes"] < 2e7
+    )
+    assert record(ocean, "--mode power")["memory_per_rank_bytes"] <= 3 * GIB
+    assert "needs 16." in refusal(ocean, "--mode regular")
