@@ -17,9 +17,8 @@ from mpipca.kmeans.summaries import TopRows
 from mpipca.options import PCAOptions
 from mpipca.pca import fit as pca
 from mpipca.pca.tsqr import Triangle
-from mpipca.sources.dense import DenseSource
+from mpipca.sources.memory import MemorySource
 from mpipca.sources.stack import Stack
-from mpipca.sources.stores import MemoryStore
 from mpipca.units import format_size, parse_size
 
 
@@ -59,7 +58,7 @@ def test_summaries_merge_in_any_order(random, monkeypatch):
 
 def test_every_row_is_dealt_exactly_once(random):
     parts = [
-        DenseSource("part", MemoryStore(np.zeros((random.integers(1, 90), 1))), 0)
+        MemorySource(np.zeros(random.integers(1, 90)))
         for _ in range(random.integers(1, 5))
     ]
     for part in parts:

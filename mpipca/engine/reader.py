@@ -41,6 +41,7 @@ class Rows:
 class Reader:
     def __init__(self, source: Source, preparation: Preparation, fitting: bool, cache_bytes: int) -> None:
         self._source, self._preparation, self._fitting = source, preparation, fitting
+        self.reads_blocks = source.is_cheap and not cache_bytes  # straight into the processor's cache
         self._cache: dict[Span, Rows] = {}
         self._room, self._lock = cache_bytes, threading.Lock()
 
@@ -54,7 +55,7 @@ class Reader:
             keep = 0 < size <= self._room
             self._room -= size * keep
         if keep:
-            rows = self._cache[span] = Rows(values.copy(), rows.numbers, rows.gaps)  # it may be a mapping
+            self._cache[span] = rows
         return rows
 
     def pick(self, wanted: Array, windows: list[Span], row_bytes: float) -> Rows | None:

@@ -42,22 +42,24 @@ class Worker:
                     return
 
     def _run(self, reader: Reader, windows: list[Span], block_rows: int, consume: Consumer) -> Iterator[None]:
-        for start, stop in windows:
-            with self.clock.phase("read"):
-                rows = reader.window((start, stop))
-            self.gaps += rows.gaps
-            self.dropped += stop - start - len(rows.numbers)
-            self.done.append((start, start))
-            for part in spans(start, stop, block_rows):
-                began, writing = perf_counter(), self.clock.seconds["write"]
-                consume((part.start, part.stop), rows.between(part.start, part.stop), self)
-                self.clock.seconds["compute"] += (
-                    perf_counter() - began - (self.clock.seconds["write"] - writing)
-                )
-                self.done[-1] = start, part.stop
+        seconds = self.clock.seconds
+        for first, last in windows:
+            self.done.append((first, first))
+            rows = None
+            for part in spans(first, last, block_rows):
+                span, began = (part.start, part.stop), perf_counter()
+                if rows is None or reader.reads_blocks:
+                    start, stop = span if reader.reads_blocks else (first, last)
+                    rows = None  # so that its memory is used again
+                    rows = reader.window((start, stop))
+                    self.gaps += rows.gaps
+                    self.dropped += stop - start - len(rows.numbers)
+                read, writing = perf_counter(), seconds["write"]
+                consume(span, rows.between(*span), self)
+                seconds["read"] += read - began
+                seconds["compute"] += perf_counter() - read - (seconds["write"] - writing)
+                self.done[-1] = first, part.stop
                 self.rows_left -= part.stop - part.start
-                if part.stop == stop:
-                    del rows  # or the next window would be read beside this one
                 yield
 
 

@@ -105,7 +105,7 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Matrix:
-        """These rows, flattened, with NaN for missing values. The result may be a read-only view."""
+        """These rows, flattened, with NaN for missing values. The result must not be written to."""
 
     def row_names(self, start: int, stop: int) -> list[str]:
         names = []

@@ -1,10 +1,8 @@
 """Stores: arrays of any number of axes from which a slab along one axis can be read."""
 
-import fcntl
 import math
-import mmap
 import os
-import signal
+import weakref
 from abc import ABC, abstractmethod
 
 import numpy as np
@@ -14,7 +12,6 @@ from mpipca.errors import InputError
 from mpipca.sources.base import Stamp
 from mpipca.storage import hdf5
 
-_MAPPED_BYTES = 2**18  # a smaller read costs less than a mapping
 _RUN_BYTES = 2**14  # the least worth one system call, where a slab is scattered over the file
 
 
@@ -42,23 +39,16 @@ def along(axis: int, start: int, stop: int) -> tuple[slice, ...]:
     return (*[slice(None)] * axis, slice(start, stop))
 
 
-class MemoryStore(Store):
-    def __init__(self, array: Array) -> None:
-        self._array, self.shape, self.dtype = array, array.shape, array.dtype
-        self.layout = "held in memory"
-
-    def slab(self, start: int, stop: int, axis: int = 0) -> Array:
-        return self._array[along(axis, start, stop)]
-
-    def is_cheap(self, axis: int) -> bool:
-        return True
-
-
 class RawStore(Store):
-    """Plain values in C order, from an offset in a file."""
+    """Plain values in C order, from an offset in a file.
+
+    They are copied, not mapped: a copy into the cache is faster than mapping 4 KiB pages, and a
+    mapped file that shrinks kills the process.
+    """
 
     def __init__(self, stamp: Stamp, offset: int, shape: tuple[int, ...], dtype: DType) -> None:
         self._stamp, self._offset = stamp, offset
+        self._file: _Descriptor | None = None
         self.shape, self.dtype, self.stamps, self.layout = shape, dtype, (stamp,), "contiguous"
         if offset + math.prod(shape) * dtype.itemsize > stamp.size:
             raise hdf5.truncated(stamp.path)
@@ -71,51 +61,33 @@ class RawStore(Store):
 
     def slab(self, start: int, stop: int, axis: int = 0) -> Array:
         stride, runs = self._stride(axis), math.prod(self.shape[:axis])
-        first, size = self._offset + start * stride, (stop - start) * stride
+        raw = np.empty((runs, (stop - start) * stride), np.uint8)
         try:
-            with open(self._stamp.path, "rb", buffering=0) as file:
-                if runs == 1 and size >= _MAPPED_BYTES and _lease(file.fileno()):
-                    raw = _mapped(file.fileno(), first, size)
-                else:
-                    raw = np.empty((runs, size), np.uint8)
-                    for number, run in enumerate(raw):
-                        self._fill(file.fileno(), run, first + number * self.shape[axis] * stride)
-        except (OSError, ValueError) as error:
+            file = self._file = self._file or _Descriptor(self._stamp)
+            for run in range(runs):
+                file.fill(raw[run].data, self._offset + (run * self.shape[axis] + start) * stride)
+        except OSError as error:
             self._stamp.check()
             raise InputError(f"Cannot read {self._stamp.path}: {error}. Check its file system.") from None
         return raw.view(self.dtype).reshape(*self.shape[:axis], stop - start, *self.shape[axis + 1 :])
 
+    def release(self) -> None:
+        self._file = None
+
     def _stride(self, axis: int) -> int:
         return math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize
 
-    @staticmethod
-    def _fill(descriptor: int, run: Array, offset: int) -> None:
-        while run.size:
-            got = os.preadv(descriptor, [run.data], offset)
+
+class _Descriptor:
+    """Closed when its last user lets go, so one thread may release it while another reads."""
+
+    def __init__(self, stamp: Stamp) -> None:
+        self._number = os.open(stamp.path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._number)
+
+    def fill(self, buffer: memoryview, offset: int) -> None:
+        while buffer:
+            got = os.preadv(self._number, [buffer], offset)
             if not got:
                 raise OSError("the file ends early")
-            run, offset = run[got:], offset + got
-
-
-def _lease(descriptor: int) -> bool:
-    """Make writers wait until this descriptor's mapping is gone.
-
-    Touching a mapping whose file has shrunk kills the process, so without a lease (another user's
-    file, most network file systems) the bytes are copied instead.
-    """
-    try:
-        fcntl.fcntl(
-            descriptor, fcntl.F_SETSIG, signal.SIGURG
-        )  # a waiting writer's signal; ignored by default
-        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-    except (OSError, AttributeError):
-        return False
-    return True
-
-
-def _mapped(descriptor: int, offset: int, size: int) -> Array:
-    """One window at a time, because schedulers count mapped pages as the job's memory."""
-    skipped = offset % mmap.ALLOCATIONGRANULARITY
-    flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
-    window = mmap.mmap(descriptor, size + skipped, flags, mmap.PROT_READ, offset=offset - skipped)
-    return np.frombuffer(window, np.uint8, size, skipped)
+            buffer, offset = buffer[got:], offset + got

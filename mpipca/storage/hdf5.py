@@ -5,7 +5,6 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import h5py
@@ -13,6 +12,11 @@ import h5py
 from mpipca.arrays import Array
 from mpipca.errors import InputError
 from mpipca.options import PathLike
+
+# Importing netCDF4 first points HDF5 to filters that are built for another copy of that library.
+for _number in reversed(range(h5py.h5pl.size())):
+    if b"netCDF4" in h5py.h5pl.get(_number):
+        h5py.h5pl.remove(_number)
 
 
 def open_for_reading(path: PathLike) -> Any:
@@ -73,12 +77,8 @@ def read_errors(path: PathLike) -> Iterator[None]:
         ) from None
 
 
-@cache
 def register_filters() -> None:
-    """Over any that HDF5 finds itself: importing netCDF4 points it to ones built for another HDF5."""
-    import hdf5plugin
-
-    hdf5plugin.register(force=True)
+    import hdf5plugin  # noqa: F401  (importing it registers them)
 
 
 def truncated(path: PathLike) -> InputError:
