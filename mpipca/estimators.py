@@ -71,7 +71,7 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         self.model_ = model
         if is_file:
             self.n_features_in_ = model._preparation.n_selected
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             if model.feature_names:
                 self.feature_names_in_ = np.array(model.feature_names, object)
 
@@ -176,19 +176,9 @@ class KMeans(ClusterMixin, _Estimator):  # type: ignore[misc]
         memory: str | int | None = None,
         precision: str = "auto",
     ) -> None:
-        self.n_clusters, self.init, self.n_init, self.max_iter, self.tol = (
-            n_clusters,
-            init,
-            n_init,
-            max_iter,
-            tol,
-        )
-        self.verbose, self.random_state, self.copy_x, self.algorithm = (
-            verbose,
-            random_state,
-            copy_x,
-            algorithm,
-        )
+        self.n_clusters, self.init, self.n_init = n_clusters, init, n_init
+        self.max_iter, self.tol, self.verbose = max_iter, tol, verbose
+        self.random_state, self.copy_x, self.algorithm = random_state, copy_x, algorithm
         self.comm, self.threads, self.memory, self.precision = comm, threads, memory, precision
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -208,13 +198,10 @@ class KMeans(ClusterMixin, _Estimator):  # type: ignore[misc]
             **options,
         )
         self._keep(model, is_file=not rows)
-        self.cluster_centers_, self.inertia_, self.n_iter_ = (
-            model.cluster_centers,
-            model.inertia,
-            model.n_iter,
-        )
+        self.cluster_centers_ = model.cluster_centers
+        self.inertia_, self.n_iter_ = model.inertia, model.n_iter
         self._n_features_out = self.n_clusters
-        vars(self).pop("labels_", None)
+        self.__dict__.pop("labels_", None)
         if rows:
             self.labels_ = model.transform(X).astype(np.int32)
         return self

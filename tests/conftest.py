@@ -33,3 +33,15 @@ def fashion(tmp_path_factory):
 def _small_jobs_in_single(monkeypatch):
     """Use float32 products as a large job would."""
     monkeypatch.setattr("mpipca.engine.plan._LARGE_VALUES", 0)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("no_skips"):
+        report.outcome = "failed"
+    return report

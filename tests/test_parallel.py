@@ -63,7 +63,8 @@ threads, handler = threadpoolctl.threadpool_info(), signal.getsignal(signal.SIGT
 pending = comm.isend("the caller's own message", (comm.rank + 1) % comm.size)
 
 for mode in ("regular", "tsqr", "krylov"):
-    np.testing.assert_allclose(mpipca.fit_pca(mine, 5, comm=comm, mode=mode, threads=1).explained_variance, expected)
+    model = mpipca.fit_pca(mine, 5, comm=comm, mode=mode, threads=1)
+    np.testing.assert_allclose(model.explained_variance, expected)
 np.testing.assert_allclose(clone(PCA(2, comm=comm)).fit(mine).explained_variance_, expected[:2])
 alone = mpipca.fit_kmeans(rows, 4, comm=MPI.COMM_SELF)
 shared = KMeans(4, comm=comm).fit(mine)

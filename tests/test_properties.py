@@ -57,10 +57,7 @@ def test_summaries_merge_in_any_order(random, monkeypatch):
 
 
 def test_every_row_is_dealt_exactly_once(random):
-    parts = [
-        MemorySource(np.zeros(random.integers(1, 90)))
-        for _ in range(random.integers(1, 5))
-    ]
+    parts = [MemorySource(np.zeros(random.integers(1, 90))) for _ in range(random.integers(1, 5))]
     for part in parts:
         part.chunk_rows = int(random.integers(1, 30))
     total = sum(part.n_rows for part in parts)

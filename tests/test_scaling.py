@@ -20,7 +20,7 @@ def results(folder="study"):
 
 def test_a_strong_study_from_launch_to_report():
     crowded = len(usable_cores()) + 1
-    study = f"scale strong --ranks 1,2 --threads 1,{crowded} --rows 20000 --features 16 -o study --repeats {{}} -- pca -k 3"
+    study = f"scale strong --ranks 1,2 --threads 1,{crowded} {SMALL} --repeats {{}} -- pca -k 3"
     cli(study.format(1))
     first = {path: path.read_text() for path in Path("study/runs").iterdir()}
     cli(study.format(2))
@@ -52,7 +52,8 @@ def test_a_strong_study_from_launch_to_report():
 def test_a_weak_study_of_a_users_file_is_checked_by_a_reference_run():
     write("<b>x.h5", blobs(9000, 4, 3)[0])
     cli(
-        "scale weak --ranks 1,2 --rows-per-core 4000 --repeats 1 --input <b>x.h5 -o study -- kmeans -k 3 --mode lloyd --max-iter 1"
+        "scale weak --ranks 1,2 --rows-per-core 4000 --repeats 1 --input <b>x.h5 -o study "
+        "-- kmeans -k 3 --mode lloyd --max-iter 1"
     )
     one, two = results()
     assert (one["rows"], two["rows"], two["check"]) == ("4000", "8000", "same as on fewer cores")

@@ -57,7 +57,8 @@ def generate(session: Session, recipe: Recipe, output: PathLike) -> dict[str, An
     factors = min(recipe.rank, d) if recipe.kind == "spectrum" else recipe.clusters
     require(
         32 * factors * d <= session.resources.memory,
-        f"The recipe's {factors:,} x {d:,} numbers do not fit in memory. Lower --rank or --clusters, or raise --memory.",
+        f"The recipe's {factors:,} x {d:,} numbers do not fit in memory. "
+        "Lower --rank or --clusters, or raise --memory.",
     )
     noise = (0.01 if recipe.kind == "spectrum" else 1) if recipe.noise is None else recipe.noise
     truth = session.group.on_root(

@@ -95,7 +95,8 @@ def read_small(session: Session, given: Any, option: str, most_values: int) -> t
     try:
         require(
             source.n_rows * source.n_features <= 4 * most_values + 1000,
-            f"{option}: {source.name} is {source.n_rows:,} x {source.n_features:,}, far more than it should hold.",
+            f"{option}: {source.name} is {source.n_rows:,} x {source.n_features:,}, "
+            "far more than it should hold.",
         )
         rows = source.read(0, source.n_rows)
         return source, np.array(rows if isinstance(rows, np.ndarray) else rows.toarray(), DOUBLE)
@@ -206,7 +207,8 @@ def _given_weights(session: Session, source: Source, preparation: Preparation, g
                 weights = np.broadcast_to(values, source.feature_shape).reshape(-1)
     require(
         weights.size == preparation.n_selected,
-        f"--feature-weights has {weights.size:,} values for {preparation.n_selected:,} features. Give one for each.",
+        f"--feature-weights has {weights.size:,} values for {preparation.n_selected:,} features. "
+        "Give one for each.",
     )
     require(
         np.isfinite(weights).all() and (weights >= 0).all(),

@@ -63,7 +63,9 @@ def _fit(
             )
             reject_unknown(keywords, kind, ReadOptions, RunOptions)
             options, read, run = pick(kind, keywords), pick(ReadOptions, keywords), pick(RunOptions, keywords)
-        plain = {name: value for name, value in keywords.items() if isinstance(value, str | int | float)}
+        plain: dict[str, Any] = {
+            name: value for name, value in keywords.items() if isinstance(value, str | int | float)
+        }
         plain |= {
             "weighted": weights is not None,
             "keywords": sorted(keywords),

@@ -196,6 +196,7 @@ def _refuse_repeats(paths: Sequence[PathLike], parts: list[Document]) -> None:
     for (earlier, _, stop, one, _), (later, start, end, other, name) in pairwise(ranges):
         require(
             earlier != later or stop <= start or one == other,
-            f"The summaries {paths[one]} and {paths[other]} both hold rows {start}:{min(stop, end)} of {name}, "
+            f"The summaries {paths[one]} and {paths[other]} both hold "
+            f"rows {start}:{min(stop, end)} of {name}, "
             "which would count twice. Give each part once.",
         )

@@ -4,7 +4,7 @@ import gc
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from threading import Event
 from typing import TYPE_CHECKING, Any
@@ -21,7 +21,7 @@ STOP = Event()  # set by a signal
 
 
 def load_numpy_quietly() -> None:
-    """OpenBLAS starts a spinning thread for every core when it loads, on every rank. The plan sets them later."""
+    """On loading, each rank's OpenBLAS would start a spinning thread a core. The plan sets them later."""
     if "OPENBLAS_NUM_THREADS" not in os.environ:
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
         import numpy  # noqa: F401
@@ -100,8 +100,9 @@ def timing(record: dict[str, Any]) -> str:
     seconds = record["seconds"]
     phases = ", ".join(f"{name} {value:.2f}" for name, value in seconds.items() if name != "total")
     return (
-        f"{count(record['ranks'], 'rank')} x {count(record['threads'], 'thread')}, {count(record['passes'], 'pass')} "
-        f"in {record['precision']}, {format_size(record['peak_rss_bytes'])} a rank\n{seconds['total']:.2f} s: {phases}"
+        f"{count(record['ranks'], 'rank')} x {count(record['threads'], 'thread')}, "
+        f"{count(record['passes'], 'pass')} in {record['precision']}, "
+        f"{format_size(record['peak_rss_bytes'])} a rank\n{seconds['total']:.2f} s: {phases}"
     )
 
 
@@ -118,7 +119,7 @@ def describe_plan(plan: dict[str, Any]) -> str:
     )
 
 
-def table(rows: list[tuple[str, str]]) -> str:
+def table(rows: Sequence[tuple[str, str]]) -> str:
     width = max(len(name) for name, _ in rows)
     return "\n".join(f"{name:<{width}}  {value}" for name, value in rows)
 

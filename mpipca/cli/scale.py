@@ -203,7 +203,8 @@ def _require_alone() -> None:
 
 def _show(folder: Path, rows: list["Row"]) -> None:
     print(
-        f"{'ranks':>6} {'threads':>7} {'rows':>13} {'features':>8} {'seconds':>9} {'speed-up':>8} {'efficiency':>10}"
+        f"{'ranks':>6} {'threads':>7} {'rows':>13} {'features':>8} "
+        f"{'seconds':>9} {'speed-up':>8} {'efficiency':>10}"
     )
     for row in rows:
         line = f"{row['ranks']:>6} {row['threads']:>7} {row['rows']:>13,} {row['features']:>8,}"

@@ -36,7 +36,8 @@ def design(kind: str, given: dict[str, Any]) -> Study:
     features = features or shape[1:]
     require(
         most_rows <= shape[0] and features[-1] <= shape[1],
-        f"The study needs {most_rows:,} x {features[-1]:,}, and {path} is {shape[0]:,} x {shape[1]:,}. Ask for less.",
+        f"The study needs {most_rows:,} x {features[-1]:,}, "
+        f"and {path} is {shape[0]:,} x {shape[1]:,}. Ask for less.",
     )
     is_plain = not path and not any(settings.get(name) for name in _CHANGE_THE_ANSWER)
     study = Study(

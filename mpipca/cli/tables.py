@@ -29,7 +29,8 @@ def kmeans_table(model: "KMeansModel") -> str:
     sizes = model.cluster_sizes
     lines = [f"{number:>9}  {size:>14,}  {size / model.n_samples:>7.2%}" for number, size in enumerate(sizes)]
     header = f"{'cluster':>9}  {'rows':>14}  {'share':>7}"
-    loss = f"inertia {model.inertia:.10g}, msd {model.inertia / model.n_samples:.10g}, {count(model.n_iter, 'iteration')}"
+    msd = model.inertia / model.n_samples
+    loss = f"inertia {model.inertia:.10g}, msd {msd:.10g}, {count(model.n_iter, 'iteration')}"
     return "\n".join([_title("k-means", model), "", header, *_shortened(lines), "", loss])
 
 

@@ -90,8 +90,8 @@ class Dataset:
         self._reader = Reader(self.source, self.preparation, self._fitting, plan.cache)
         if plan.window_rows < self.source.chunk_rows:
             warn(
-                f"A chunk of {self.source.name} spans {self.source.chunk_rows:,} rows, more than memory holds, "
-                "so each is decoded several times. Raise --memory, or run mpipca convert once."
+                f"A chunk of {self.source.name} spans {self.source.chunk_rows:,} rows, more than memory "
+                "holds, so each is decoded several times. Raise --memory, or run mpipca convert once."
             )
 
     def reduce(self, summary: S) -> S:
@@ -142,7 +142,9 @@ class Dataset:
                         (span[1] - span[0], int(np.prod(column.shape))), column.blank, column.dtype
                     )
                     if name in results:
-                        full[rows.numbers - np.int64(span[0])] = results[name].reshape(len(rows.numbers), -1)
+                        full[np.subtract(rows.numbers, span[0])] = results[name].reshape(
+                            len(rows.numbers), -1
+                        )
                     results[name] = full
             with worker.clock.phase("write"):
                 writer.write(span[0], results)
@@ -188,7 +190,7 @@ class Dataset:
         return sample if kept.all() else sample[kept], kept
 
     def sample_rows(self, size: int, purpose: str, run: int = 1) -> Array:
-        """About `size` rows, the first among them, in runs spread over the input or over few of its chunks."""
+        """About `size` rows, the first among them, in runs spread over the input or a few of its chunks."""
         n, chunk = self.source.n_rows, self.source.chunk_rows
         if size >= n:
             return np.arange(n)

@@ -164,10 +164,11 @@ class Job:
         return plan.memory <= self.memory + 1
 
     def require_fit(self, plan: Plan, advice: str = "") -> None:
+        needed = format_size(plan.memory)
         require(
             self.fits(plan),
-            f"This job needs {format_size(plan.memory)} of memory per rank, and has {format_size(self.memory)}. "
-            f"Give --memory {format_size(plan.memory)} or more, with fewer ranks per node if need be{advice}.",
+            f"This job needs {needed} of memory per rank, and has {format_size(self.memory)}. "
+            f"Give --memory {needed} or more, with fewer ranks per node if need be{advice}.",
         )
 
 

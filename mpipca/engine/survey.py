@@ -50,17 +50,16 @@ def survey(data: Dataset) -> Array:
     data.is_checked = True  # gaps are expected here
     size = int(np.clip(_SAMPLE_VALUES // data.job.n_features, 15, 1024))
     sample, _ = data.take(data.sample_rows(size, "survey", run=max(1, size // _MEDIAN_ROWS)))
-    mask, shift = np.isnan(sample).all(axis=0), _medians(sample)
-    fill = None
+    unseen = np.asarray(np.isnan(sample).all(axis=0))
+    mask, shift, fill = unseen, _medians(sample), None
     if wanted.missing != "error" or mask.all():
         data.frame = Frame(shift)
         mask, means = _count_gaps(data, wanted.missing)
-        shift = np.where(np.isnan(sample).all(axis=0), np.nan_to_num(means, posinf=0, neginf=0), shift)
+        shift = np.where(unseen, np.nan_to_num(means, posinf=0, neginf=0), shift)
         fill = np.where(np.isfinite(means), means, shift) if wanted.missing == "mean" else None
-    if mask.any():
-        note(
-            f"Left out {count(int(mask.sum()), 'column')} that {'is' if mask.sum() == 1 else 'are'} missing in every row."
-        )
+    if masked := int(mask.sum()):
+        verb = "is" if masked == 1 else "are"
+        note(f"Left out {count(masked, 'column')} that {verb} missing in every row.")
     data.prepare(replace(wanted, feature_mask=mask if mask.any() else None, fill_values=fill))
 
     shift = shift[~mask].astype(dtype).astype(DOUBLE)

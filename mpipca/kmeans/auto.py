@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array
+from mpipca.arrays import Array
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import Job, Plan
 from mpipca.kmeans import lloyd, sample, swaps
@@ -50,4 +50,4 @@ def _search(data: Dataset, options: KMeansOptions, seed: int) -> Array:
         40, 2 * data.job.n_rows / small.n_rows, _SEARCH_WORK / (small.n_rows * k * (small.n_features + 16))
     )
     centres = swaps.improve(drawn.data, drawn.data.take(places)[0][copies], int(min(steps, 1000)))
-    return centres if drawn.basis is None else data.on_root(lambda: centres @ drawn.basis.T.astype(DOUBLE))
+    return centres if drawn.basis is None else data.on_root(np.matmul, centres, drawn.basis.T)

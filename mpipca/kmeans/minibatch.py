@@ -29,8 +29,8 @@ def solve(data: Dataset, options: KMeansOptions, start: Array | None, seed: int)
     batch_rows = min(n, options.mini_batch_size or BATCH_ROWS)
     if batch_rows < min(n, _LEAST_ROWS_PER_RANK * group.size) and group.size > 1:
         warn(
-            f"A mini-batch of {batch_rows:,} rows is too small for {group.size} ranks: they will mostly wait. "
-            f"Raise --mini-batch-size to {_LEAST_ROWS_PER_RANK * group.size:,} or more."
+            f"A mini-batch of {batch_rows:,} rows is too small for {group.size} ranks: they will mostly "
+            f"wait. Raise --mini-batch-size to {_LEAST_ROWS_PER_RANK * group.size:,} or more."
         )
     state = journal.recall("kmeans/batches")
     if state is None:

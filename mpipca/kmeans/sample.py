@@ -64,7 +64,7 @@ def draw(data: Dataset, k: int, size: int, seed: int) -> Sample:
     top = data.journal.remember("kmeans/sample", lambda: _prioritize(data, k, size + 1, seed))
 
     def first(count: int) -> tuple[Array, Array]:
-        """The rows of highest priority, rising, and by how much each one's weight grows to stand for the rest."""
+        """The rows of highest priority, rising, and how each one's weight grows to stand for the rest."""
         threshold = top["keys"][count] if count < len(top["keys"]) else 0
         order = np.argsort(top["rows"][:count])
         return top["rows"][order], np.maximum(1, threshold / top["notes"][order])

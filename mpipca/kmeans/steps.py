@@ -65,7 +65,7 @@ class Lloyd:
         self.totals = {name: state[name] for name in _TOTALS if name in state}
 
     def step(self, overshoot: bool = False) -> Progress:
-        """With `overshoot`, a centre that keeps its direction goes up to 1.9 times as far, which still descends."""
+        """With `overshoot`, a centre that keeps its direction goes 1.9 times as far, which still descends."""
         data, centres = self.data, self.centres
         change = data.journal.recall("kmeans/change")
         change = change or data.reduce(ClusterSums(data.job, centres, self._labels, self._previous)).state
@@ -99,7 +99,7 @@ class Lloyd:
         return means
 
     def regroup(self, centres: Array, new_numbers: Array) -> None:
-        """Go on with other centres; cluster i's rows count as cluster `new_numbers[i]`'s until the next step."""
+        """Go on with other centres; until the next step, cluster i's rows count as `new_numbers[i]`'s."""
         for name, array in self.totals.items():
             self.totals[name] = np.zeros((len(centres), *array.shape[1:]), array.dtype)
             np.add.at(self.totals[name], new_numbers, array)

@@ -92,7 +92,7 @@ def _split(lloyd: Lloyd, centres: Array, count: int, draw: int) -> Array:
     worst = worst[np.argsort(errors["rows"][worst])]
     away = data.take(errors["rows"][worst])[0] - centres[worst]
     usual = errors["inertia"][worst] / np.maximum(lloyd.totals["weights"][worst], 1e-300)
-    # An outlier gets the new centre to itself. Any other row only gives the direction of a cut through the middle.
+    # An outlier gets the new centre to itself. Any other row only aims a cut through the middle.
     reach = np.where(np.square(away).sum(axis=1) > 16 * usual, 1, 0.05)
     return np.vstack([centres, centres[worst] + reach[:, None] * away])
 

@@ -86,7 +86,7 @@ class Model(ABC):
         return [item.name for item in fields(cls) if item.name not in _NOT_STORED_AS_IS]
 
     def _on_rows(self, rows: Any, make: Callable[[Frame], Callable[[Block], Array]], blank: Array) -> Array:
-        """Apply the function that `make` gives to the caller's rows, block by block. Dropped rows get `blank`."""
+        """Apply `make`'s function to the caller's rows, by blocks. Dropped rows get `blank`."""
         source = MemorySource(rows, self._preparation.sample_axis)
         preparation, frame = (
             self._preparation.bound_to(source),

@@ -143,7 +143,8 @@ class Group:
         if sending:
             buffers: list[pickle.PickleBuffer] = []
             outline = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
-            parts = [np.frombuffer(part, np.uint8) for part in (outline, *(b.raw() for b in buffers))]
+            views = [memoryview(outline), *(buffer.raw() for buffer in buffers)]
+            parts = [np.frombuffer(view, np.uint8) for view in views]
         number = np.array([len(parts)])
         move(number)
         sizes = np.array([part.size for part in parts]) if sending else np.empty(number[0], np.int64)

@@ -29,7 +29,7 @@ class Step:
 
     values: Array  # of the wanted components, so far
     passes_to_go: float
-    block: Array | None = None
+    block: Array  # to multiply next
     result: Spectrum | None = None
 
 
@@ -45,7 +45,8 @@ class Search:
         if "block" in state:
             require(
                 len(state["basis"]) + len(state["block"]) <= self._capacity,
-                "The checkpoint holds more vectors than --memory allows now. Give the memory that it was made with.",
+                "The checkpoint holds more vectors than --memory allows now. "
+                "Give the memory that it was made with.",
             )
             self._subspace.extend(state["basis"], state["images"])
             self.block = state["block"]
@@ -93,7 +94,7 @@ class Search:
                 len(self._history),
                 is_complete=is_done,
             )
-            return Step(values[:k], 0, result=spectrum.first(k))
+            return Step(values[:k], 0, self.block[:0], spectrum.first(k))
 
         width = min(width, self._d - subspace.size) if self._capacity == self._d else width
         scouts = images[len(images) - self._scouts(width) :]
@@ -106,7 +107,7 @@ class Search:
         return int(np.clip(width - (self._options.n_components or 0), 0, min(_SCOUTS, width - 1)))
 
     def _corrections(self, ritz: Ritz, unsettled: Array, count: int) -> Array:
-        """Residuals, which alone would span the next Krylov block; with a sample covariance S, (λ - S)⁻¹ of them."""
+        """Residuals, which span the next Krylov block; with a sample covariance S, (λ - S)⁻¹ of them."""
         chosen = np.argsort(~unsettled, kind="stable")[:count]
         residuals, values = ritz.residuals[chosen], np.abs(ritz.values[chosen, None])
         if not self._sample or len(self._history) > 4:  # by then the sample has proved a poor guide

@@ -34,7 +34,7 @@ def sample_bytes(job: Job, width: int) -> int:
 
 
 def sample_components(data: Dataset, factor: Array, centre: bool, width: int) -> State:
-    """On rank 0: the sample's leading `directions`; or all of them, with `variances`, to precondition with."""
+    """On rank 0: the sample's leading `directions`; or all of them, with `variances`, to precondition."""
     job, size, result = data.job, sample_size(data.job, width), {}
     if can_precondition(job):
         scatter = Scatter(job)

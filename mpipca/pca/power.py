@@ -31,7 +31,8 @@ class Iteration:
     def __init__(self, options: PCAOptions, n_features: int, seed: int, state: State | None) -> None:
         self._options, self._seed = options, seed
         empty = np.empty((0, n_features))
-        self._found, self._images = (state["found"], state["images"]) if state else (empty, empty)
+        self._found: Array = state["found"] if state else empty
+        self._images: Array = state["images"] if state else empty
         self._counts: list[int] = state["counts"].tolist() if state else [0]
         self._polishes = int(state["polishes"]) if state else 0
         self.block = state["block"] if state else self._outside_found(empty, 1)

@@ -122,6 +122,7 @@ def _judge(spectrum: Spectrum, residuals: Array, options: PCAOptions) -> bool:
     cure = "The smallest variances are near rounding: keep fewer, or use --mode tsqr."
     warn(
         f"Mode {spectrum.mode} has not converged: the largest eigen-residual is {residuals.max():.1e}, "
-        f"and --tol is {options.tol:g}. {cure if spectrum.is_complete else f'Raise {limit}, or use --mode regular.'}"
+        f"and --tol is {options.tol:g}. "
+        f"{cure if spectrum.is_complete else f'Raise {limit}, or use --mode regular.'}"
     )
     return False

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mpipca.arrays import Array
 from mpipca.pca.spectrum import COVARIANCE_FLOOR
@@ -23,9 +24,9 @@ class Ritz:
         return ~settled(self.norms, self.values, self.values[0], tol)
 
 
-def settled(residuals: Array, values: Array, largest: float, tol: float) -> Array:
+def settled(residuals: ArrayLike, values: Array, largest: float, tol: float) -> Array:
     """A little of the tolerance is left for rounding, and no iteration gets below the floor."""
-    return residuals <= np.maximum(0.85 * tol * values, COVARIANCE_FLOOR / 4 * largest)
+    return np.less_equal(residuals, np.maximum(0.85 * tol * values, COVARIANCE_FLOOR / 4 * largest))
 
 
 class Subspace:

@@ -41,7 +41,7 @@ def results(study: Study, folder: Path) -> list[Row]:
 
 
 def amdahl_fraction(rows: list[Row]) -> float | None:
-    """The serial share s that best fits time = s + (1 - s)/p, on points that had their cores to themselves."""
+    """The serial share s that best fits time = s + (1 - s)/p, on points with cores of their own."""
     usable = [row for row in rows if row["serial_fraction"] is not None and not row["oversubscribed"]]
     weights = [(1 - row["efficiency"] / row["speedup"]) ** 2 for row in usable]
     total = sum(weight * row["serial_fraction"] for weight, row in zip(weights, usable, strict=True))

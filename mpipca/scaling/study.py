@@ -79,7 +79,8 @@ class Study:
                 what = {"fit": "fit command", "kind": "kind"}.get(name, flag(name))
                 require(
                     getattr(earlier, name) == getattr(self, name),
-                    f"{folder} holds a study with another {what} ({getattr(earlier, name)}). Choose a new folder.",
+                    f"{folder} holds a study with another {what} ({getattr(earlier, name)}). "
+                    "Choose a new folder.",
                 )
             require(
                 earlier.mode == self.mode,

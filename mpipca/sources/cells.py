@@ -14,7 +14,11 @@ EMPTY, GAP, NUMBER, ODD_NUMBER, WORD = range(5)
 _GAPS = pa.array(["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"])
 _NUMBER = r"(?i)^[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf|infinity)$"
 # With a currency, a unit, brackets or grouped digits, a cell shows that its column is meant as numbers.
-_ODD_NUMBER = r"^[-+(<>~' ]*\pS?\s?-?(\d+|\d{1,3}([,.'’\pZ]\d{2,3})*[,.'’\pZ]\d{3})([.,]\d+)?\pZ?[-)%\pS]?(\pZ\pL{1,3})?$"
+_ODD_NUMBER = (
+    r"^[-+(<>~' ]*\pS?\s?-?"
+    r"(\d+|\d{1,3}([,.'’\pZ]\d{2,3})*[,.'’\pZ]\d{3})([.,]\d+)?"
+    r"\pZ?[-)%\pS]?(\pZ\pL{1,3})?$"
+)
 _GROUPED = r"^[-+]?[1-9]\d{0,2},\d{3}$"
 
 Cell = tuple[int, str]  # a row, and the text there

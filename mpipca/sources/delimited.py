@@ -107,11 +107,11 @@ def _judge_columns(source: TableSource, tallies: list[Any], has_index: bool) -> 
     numeric = {number: tallies[number] for number in sorted(set(range(width)) - set(source.text_columns))}
     commas_are_decimal = any("decimal comma" in tally.first for tally in numeric.values())
     faults = sorted(
-        (*fault, number) for number, tally in numeric.items() if (fault := tally.fault(commas_are_decimal))
+        (fault, number) for number, tally in numeric.items() if (fault := tally.fault(commas_are_decimal))
     )
     line_of = cache(source.line_of)
     source.faults = {}
-    for rank, ((row, text), problem, number) in enumerate(faults):
+    for rank, (((row, text), problem), number) in enumerate(faults):
         name = f" ({source.feature_names[number]!r})" if source.feature_names else ""
         place = f"line {line_of(row)}" if rank < 8 else f"row {row} of the data"  # each line costs a scan
         source.faults[number] = f"{source.name}, {place}, column {number}{name}: {text[:60]!r} {problem}."
@@ -131,6 +131,7 @@ def _is_numbering(path: str, values: Array) -> bool:
         return True
     if len(first) > 2 and not np.allclose(np.diff(rest[0]), rest[0, 1] - rest[0, 0]):
         warn(
-            f"The first row of {path} is read as data, but rises evenly like a header. If it is one, add --row-range 1:"
+            f"The first row of {path} is read as data, but rises evenly like a header. "
+            "If it is one, add --row-range 1:"
         )
     return False

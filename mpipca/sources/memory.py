@@ -56,7 +56,7 @@ class MemorySource(Source):
 
 def _as_array(rows: Any) -> Matrix:
     if np.ma.isMaskedArray(rows):
-        return rows.astype(np.result_type(rows.dtype, SINGLE)).filled(np.nan)
+        return np.ma.filled(rows.astype(np.result_type(rows.dtype, SINGLE)), np.nan)
     try:
         return np.asarray(rows)
     except ValueError as error:

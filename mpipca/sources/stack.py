@@ -110,7 +110,8 @@ def feature_difference(first: Any, other: Any) -> str | None:
         units = [grid.attributes.get("units") for grid in (first.grid, other.grid)]
         if all(units) and units[0] != units[1]:
             warn(
-                f"The field is in {units[0]!r} in one file and in {units[1]!r} in another; neither is converted."
+                f"The field is in {units[0]!r} in one file and in {units[1]!r} in another; "
+                "neither is converted."
             )
         return first.grid.difference(other.grid)
     return None

@@ -49,7 +49,7 @@ class Records:
 
     def batches(self) -> Iterator[list[Any]]:
         is_spaced = self.delimiter == " "  # then runs of spaces count as one, which DuckDB cannot do
-        options = {
+        options: dict[str, Any] = {
             "columns": {f"c{number}": "VARCHAR" for number in range(1 if is_spaced else self.width)},
             "delimiter": "\x1f" if is_spaced else self.delimiter,
             "quotechar": "" if is_spaced else '"',

@@ -219,7 +219,8 @@ def ceiling(path, k, is_pca):
 
     size = path.stat().st_size
     rate = best_rate(read, size)
-    text = f"GEMM {flops / 1e9:.0f} GFLOP/s; one core reads {rate / 1e9:.1f} GB/s. Ceilings: one read on 2 cores {size / rate / 2:.2f} s"
+    text = f"GEMM {flops / 1e9:.0f} GFLOP/s; one core reads {rate / 1e9:.1f} GB/s. "
+    text += f"Ceilings: one read on 2 cores {size / rate / 2:.2f} s"
     with h5py.File(path) as file:
         if isinstance(file["X"], h5py.Dataset):
             n, values = len(file["X"]), file["X"].size
@@ -273,8 +274,9 @@ def main():
             seconds = statistics.median(entry.seconds)
             inner = f"{statistics.median(entry.inner):.2f}" if entry.inner else ""
             print(
-                f"| {entry.label} | {seconds:.2f} | {min(entry.seconds):.2f}-{max(entry.seconds):.2f} | {inner} "
-                f"| {fastest / seconds:.2f}x | {quality(entry, path, k)} | {entry.peak / 1e6:,.0f} | {entry.passes or ''} |",
+                f"| {entry.label} | {seconds:.2f} | {min(entry.seconds):.2f}-{max(entry.seconds):.2f} "
+                f"| {inner} | {fastest / seconds:.2f}x | {quality(entry, path, k)} "
+                f"| {entry.peak / 1e6:,.0f} | {entry.passes or ''} |",
                 flush=True,
             )
 
