@@ -42,9 +42,8 @@ def test_pca_equals_scikit_learns(settings, form):
 
 def test_kmeans_equals_scikit_learns_from_the_same_start():
     weights = np.arange(300) % 4
-    ours, theirs = (
-        kind(5, init=VALUES[:5]).fit(VALUES, sample_weight=weights) for kind in (KMeans, cluster.KMeans)
-    )
+    ours = KMeans(5, init=VALUES[:5]).fit(VALUES, sample_weight=weights)
+    theirs = cluster.KMeans(5, init=VALUES[:5]).fit(VALUES, sample_weight=weights)
     np.testing.assert_array_equal(ours.labels_, theirs.labels_)
     np.testing.assert_allclose(ours.transform(VALUES), theirs.transform(VALUES), atol=1e-9)
     assert ours.score(VALUES, sample_weight=weights) == pytest.approx(

@@ -175,9 +175,8 @@ def test_a_column_with_one_value_is_a_gap_and_no_mask():
 def test_gaps_are_dropped_or_filled(gappy, mode, caplog):
     sea = gappy[:, ~LAND.ravel()]
     with caplog.at_level(logging.INFO, "mpipca"):
-        dropped, filled = (
-            fit_pca("x.h5", 3, missing=how, mode=mode, tol=1e-9) for how in ("drop-rows", "mean")
-        )
+        dropped = fit_pca("x.h5", 3, missing="drop-rows", mode=mode, tol=1e-9)
+        filled = fit_pca("x.h5", 3, missing="mean", mode=mode, tol=1e-9)
     assert "Dropped 3 rows with 4 missing values" in caplog.text and "Filled 4 missing values" in caplog.text
     assert (dropped.n_samples, filled.n_samples) == (4997, 5000)
     assert_exact(dropped.explained_variance, sea[np.isfinite(sea).all(axis=1)])

@@ -34,9 +34,8 @@ def test_every_numeric_type(dtype, layout):
 )
 def test_filters_need_nothing_from_the_user(codec):
     hdf5plugin.register(force=True)
-    cli(
-        "pca", write("x.h5", VALUES, **codec), "-k 3 -o m.h5", patch="import netCDF4"
-    )  # it brings rival filters
+    rival_filters = "import netCDF4"
+    cli("pca", write("x.h5", VALUES, **codec), "-k 3 -o m.h5", patch=rival_filters)
     assert_exact(read("m.h5", "explained_variance"), VALUES)
 
 

@@ -110,10 +110,8 @@ def test_the_nearest_centre_is_exact_with_ties_and_any_guess(random, dtype, form
     values = (
         random.integers(3, size=(700, d)) + random.choice([0, 4096]) * random.integers(2, size=(700, 1))
     ).astype(dtype)
-    centres, block = (
-        values[random.integers(700, size=k)] + random.choice([0, 0.5, 1e-3], (k, 1)),
-        make_block(form(values), range(700), Frame(np.zeros(d), dtype)),
-    )
+    centres = values[random.integers(700, size=k)] + random.choice([0, 0.5, 1e-3], (k, 1))
+    block = make_block(form(values), range(700), Frame(np.zeros(d), dtype))
     labels, squares = assign(values, centres)
     for guess in (None, random.integers(k, size=700)):
         found, distances = Nearest(centres, dtype).locate(block, guess, precise=True)

@@ -32,10 +32,8 @@ def h5ad(values, path="x.h5ad", **options):
 def test_sparse_equals_dense(layout, mode, standardize):
     columns = np.flatnonzero(COUNTS.std(axis=0)) if standardize else None
     options = {"mode": mode, "standardize": standardize, "columns": columns, "sketch": "fjlt"}
-    model, dense = (
-        fit_pca(h5ad(LAYOUTS[layout](COUNTS)), 5, **options),
-        fit_pca(COUNTS, 5, precision="double", **options),
-    )
+    model = fit_pca(h5ad(LAYOUTS[layout](COUNTS)), 5, **options)
+    dense = fit_pca(COUNTS, 5, precision="double", **options)
     np.testing.assert_allclose(model.explained_variance, dense.explained_variance, rtol=2e-6)
     assert model.total_variance == pytest.approx(dense.total_variance, rel=1e-6)
     np.testing.assert_allclose(model.transform(sparse.csc_array(COUNTS)), model.transform(COUNTS), atol=1e-9)

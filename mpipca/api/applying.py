@@ -8,7 +8,7 @@ import numpy as np
 from mpipca.api.inputs import open_dataset
 from mpipca.api.outputs import absolute, count_gaps, use_plan, write_rows
 from mpipca.api.session import Session
-from mpipca.arrays import DOUBLE, SINGLE, DType, State
+from mpipca.arrays import DOUBLE, SINGLE, Array, DType, State
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.summaries import Total
 from mpipca.engine.survey import survey
@@ -77,11 +77,10 @@ def inverse(
         k or width <= model._k,
         f"{path} has {width} columns, but the model only {model._k} components. Is it this model's scores?",
     )
-    dtype = (
-        SINGLE
-        if data.job.dtype == SINGLE or (data.source.dtype == SINGLE and session.options.precision == "auto")
-        else DOUBLE
+    is_single = data.job.dtype == SINGLE or (
+        data.source.dtype == SINGLE and session.options.precision == "auto"
     )
+    dtype = SINGLE if is_single else DOUBLE
     used, data.frame = k or width, Frame(np.zeros(width), dtype)
     reconstruct = model._first(used)._reconstructor(dtype)
     header = _matrix_header("reconstruction", model._preparation, [path])
@@ -139,21 +138,21 @@ def open_with_model(
 ) -> tuple[PCAModel | KMeansModel, Dataset]:
     model = session.group.on_root(_load, session, model_path, k)
     fitted = model._preparation
-    if (
-        read.missing == "mean"
-        and fitted.fill_values is None
-        and isinstance(model, PCAModel)
-        and model.mean.any()
-    ):
-        fitted = replace(fitted, fill_values=model.mean)
-    elif read.missing == "mean" and fitted.fill_values is None and isinstance(model, KMeansModel):
-        fitted = replace(fitted, fill_values=np.average(model.cluster_centers, 0, model.cluster_sizes))
+    if read.missing == "mean" and fitted.fill_values is None:
+        fitted = replace(fitted, fill_values=_column_means(model))
     read = replace(read, sample_axis=fitted.sample_axis if read.sample_axis is None else read.sample_axis)
     usual = model._options.get("dataset")  # the fit's, if these files have it too
     data = open_dataset(session, paths, read, fitted=fitted, usual_dataset=usual)
     data.frame = model._frame(_product_type(model, data.job.dtype), data.job.density is not None)
     data.job = replace(data.job, dtype=data.frame.dtype)
     return model, data
+
+
+def _column_means(model: PCAModel | KMeansModel) -> Array | None:
+    """Of the fit's rows. An uncentred PCA does not know them."""
+    if isinstance(model, KMeansModel):
+        return np.average(model.cluster_centers, 0, model.cluster_sizes)
+    return model.mean if model.mean.any() else None
 
 
 def _product_type(model: PCAModel | KMeansModel, allowed: DType) -> DType:

@@ -10,6 +10,7 @@ from mpipca.models.kmeans import KMeansModel
 from mpipca.models.loading import load_model
 from mpipca.models.pca import PCAModel
 from mpipca.options import KMeansOptions, PCAOptions, ReadOptions, RunOptions, pick, reject_unknown
+from mpipca.parallel.group import Group
 from mpipca.parallel.launcher import join
 from mpipca.storage.atomic import write_text
 from mpipca.storage.documents import to_json
@@ -58,25 +59,11 @@ def _fit(
     with join(comm) as group:
         with group.together():
             keywords = with_hyperparameters(algorithm, keywords)
-            output, record, feature_dim = (
-                keywords.pop(name, None) for name in ("output", "json", "feature_dim")
-            )
+            output, record = keywords.pop("output", None), keywords.pop("json", None)
+            feature_dim = keywords.pop("feature_dim", None)
             reject_unknown(keywords, kind, ReadOptions, RunOptions)
             options, read, run = pick(kind, keywords), pick(ReadOptions, keywords), pick(RunOptions, keywords)
-        plain: dict[str, Any] = {
-            name: value for name, value in keywords.items() if isinstance(value, str | int | float)
-        }
-        plain |= {
-            "weighted": weights is not None,
-            "keywords": sorted(keywords),
-            "outputs": (not output, not record),
-        }
-        first_ranks = group.broadcast(plain)
-        with group.together():  # ranks that disagree would wait for each other in different places
-            require(
-                plain == first_ranks,
-                f"Rank {group.rank} has other options than rank 0. Give all ranks the same.",
-            )
+        _require_same_on_all_ranks(group, keywords, [weights is None, not output, not record])
         with session(group, run, [output, record]) as current:
             model = fitting.fit(
                 current, inputs, read, options, output=output, feature_dim=feature_dim, sample_weight=weights
@@ -84,3 +71,16 @@ def _fit(
         if record:
             group.on_root(write_text, record, to_json(model.record, indent=2) + "\n")
         return model
+
+
+def _require_same_on_all_ranks(group: Group, keywords: dict[str, Any], left_out: list[bool]) -> None:
+    """Ranks that disagree would wait for each other in different places."""
+    plain = {
+        name: value if isinstance(value, str | int | float) else None for name, value in keywords.items()
+    }
+    first_ranks = group.broadcast((plain, left_out))
+    with group.together():
+        require(
+            (plain, left_out) == first_ranks,
+            f"Rank {group.rank} has other options than rank 0. Give all ranks the same.",
+        )

@@ -154,16 +154,12 @@ def _fit(
 def _merge(paths: Sequence[PathLike]) -> tuple[Array, Array]:
     """The mean and the centred scatter of all the parts' rows, with one part in memory at a time."""
     first = documents.load(paths[0], "summary")
-    n, (shift, offset, scatter) = (
-        first.attributes["n_samples"],
-        (first.arrays[name] for name in ("shift", "offset", "scatter")),
-    )
+    n = first.attributes["n_samples"]
+    shift, offset, scatter = (first.arrays[name] for name in ("shift", "offset", "scatter"))
     for path in paths[1:]:
         part = documents.load(path, "summary")
-        more, gap = (
-            part.attributes["n_samples"],
-            (part.arrays["shift"] - shift) + (part.arrays["offset"] - offset),
-        )
+        more = part.attributes["n_samples"]
+        gap = (part.arrays["shift"] - shift) + (part.arrays["offset"] - offset)
         scatter += part.arrays.pop("scatter")
         products.add_outer(scatter, n * more / (n + more) * gap, gap)
         n += more

@@ -17,9 +17,7 @@ _SEARCH_WORK = 2e10
 def solve(data: Dataset, options: KMeansOptions, start: Array | None, seed: int) -> Clustering:
     job = data.job
     if start is None:
-        start = data.journal.remember("kmeans/start", lambda: {"centres": _search(data, options, seed)})[
-            "centres"
-        ]
+        start = lloyd.remembered_start(data, lambda: _search(data, options, seed))
     tol = 0 if job.n_rows * options.k * (job.n_features + 16) < _CHEAP_PASS else options.tol
     return Lloyd(data, start).run(
         options.max_iter, lambda step: step.gain <= tol * step.inertia, overshoot=True

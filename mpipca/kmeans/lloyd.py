@@ -1,5 +1,7 @@
 """Exact Lloyd: full passes, one Allreduce each, with scikit-learn's rule for stopping."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from mpipca.arrays import Array
@@ -17,9 +19,7 @@ _LIKELY_STEPS = 50
 def solve(data: Dataset, options: KMeansOptions, start: Array | None, seed: int) -> Clustering:
     least_shift = options.tol * mean_variance(data) if options.tol else 0
     if start is None:
-        start = data.journal.remember("kmeans/start", lambda: {"centres": _seeds(data, options, seed)})[
-            "centres"
-        ]
+        start = remembered_start(data, lambda: _seeds(data, options, seed))
     return Lloyd(data, start).run(options.max_iter, lambda progress: progress.shift <= least_shift)
 
 
@@ -38,6 +38,10 @@ def plan_passes(job: Job, mode: str, k: int, passes: int, reserved: int) -> Plan
         columns=k,
         reserved=reserved + steps.label_bytes(job) + 80 * k * job.n_features,
     )
+
+
+def remembered_start(data: Dataset, find: Callable[[], Array]) -> Array:
+    return data.journal.remember("kmeans/start", lambda: {"centres": find()})["centres"]
 
 
 def mean_variance(data: Dataset) -> float:

@@ -57,10 +57,8 @@ def solve(data: Dataset, options: KMeansOptions, start: Array | None, seed: int)
 
 
 def cost(job: Job, options: KMeansOptions) -> Plan:
-    spare, batch_rows = (
-        _centre_count(job.n_rows, options),
-        min(job.n_rows, options.mini_batch_size or BATCH_ROWS),
-    )
+    spare = _centre_count(job.n_rows, options)
+    batch_rows = min(job.n_rows, options.mini_batch_size or BATCH_ROWS)
     reading = _batches_per_read(job, batch_rows) * _batch_bytes(job, batch_rows)
     seeds = 24 * _seeding_rows(job, spare) * job.n_features
     return lloyd.plan_passes(job, "minibatch", spare, options.epochs + 1, max(reading, seeds))
@@ -117,20 +115,16 @@ def _reduce(centres: Array, weights: Array, job: Job, options: KMeansOptions, se
     centres, weights = centres[weights > 0], weights[weights > 0]
     points = Dataset.holding(Group(), centres, weights, job, seed)
     least_shift = options.local_lloyd_tol * centres.var(axis=0).mean()
-    results = []
-    for trial in range(_number(options.local_lloyd_num_trials)):
+
+    def attempt(trial: int) -> Clustering:
         random = rng.stream(seed, "local", trial)
         start = centres[seeding.choose(centres, weights, options.k, options.local_lloyd_init_method, random)]
-        result = Lloyd(points, start).run(
-            options.local_lloyd_max_iter, lambda step: step.shift <= least_shift
-        )
-        results.append(
-            (
-                points.reduce(Tally(points.job, Nearest(result.centres, centres.dtype))).state["inertia"][0],
-                result,
-            )
-        )
-    return min(results, key=lambda pair: pair[0])[1]
+        return Lloyd(points, start).run(options.local_lloyd_max_iter, lambda step: step.shift <= least_shift)
+
+    def inertia(result: Clustering) -> float:
+        return points.reduce(Tally(points.job, Nearest(result.centres, centres.dtype))).state["inertia"][0]
+
+    return min(map(attempt, range(_number(options.local_lloyd_num_trials))), key=inertia)
 
 
 def _number(value: int | str) -> int:
@@ -138,11 +132,9 @@ def _number(value: int | str) -> int:
 
 
 def _centre_count(n_rows: int, options: KMeansOptions) -> int:
-    return (
-        options.k
-        if options.init is not None
-        else min(n_rows, options.k * _number(options.extra_center_factor))
-    )
+    if options.init is not None:
+        return options.k
+    return min(n_rows, options.k * _number(options.extra_center_factor))
 
 
 def _seeding_rows(job: Job, centres: int) -> int:

@@ -56,11 +56,8 @@ class Lloyd:
         return state | ({} if self._previous is None else {"previous": self._previous} | self.totals)
 
     def restore(self, state: State) -> None:
-        self.centres, self.n_iter, self._last_move = (
-            state["centres"],
-            int(state["n_iter"]),
-            state["last_move"],
-        )
+        self.centres, self._last_move = state["centres"], state["last_move"]
+        self.n_iter = int(state["n_iter"])
         self._previous = state.get("previous")
         self.totals = {name: state[name] for name in _TOTALS if name in state}
 

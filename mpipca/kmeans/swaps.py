@@ -85,9 +85,8 @@ def _split(lloyd: Lloyd, centres: Array, count: int, draw: int) -> Array:
     """The centres, and one more in each of the worst clusters."""
     data = lloyd.data
     errors = data.group.broadcast(data.reduce(Errors(data.job, centres, data.seed, draw)).state)
-    luck = 1 + 0.3 * rng.uniform(
-        data.seed, "luck", np.arange(len(centres)), draw
-    )  # so a failed round is not repeated
+    # Chance keeps a failed round from being repeated.
+    luck = 1 + 0.3 * rng.uniform(data.seed, "luck", np.arange(len(centres)), draw)
     worst = np.argsort(-errors["inertia"] * luck)[: min(count, np.count_nonzero(errors["keys"]))]
     worst = worst[np.argsort(errors["rows"][worst])]
     away = data.take(errors["rows"][worst])[0] - centres[worst]

@@ -88,15 +88,12 @@ class Model(ABC):
     def _on_rows(self, rows: Any, make: Callable[[Frame], Callable[[Block], Array]], blank: Array) -> Array:
         """Apply `make`'s function to the caller's rows, by blocks. Dropped rows get `blank`."""
         source = MemorySource(rows, self._preparation.sample_axis)
-        preparation, frame = (
-            self._preparation.bound_to(source),
-            self._frame(DOUBLE, source.density is not None),
-        )
+        preparation = self._preparation.bound_to(source)
+        frame = self._frame(DOUBLE, source.density is not None)
         function, scratch = make(frame), Scratch()
         results = np.full((source.n_rows, *blank.shape), blank)
-        for part in spans(
-            0, source.n_rows, max(16, int(2**18 / (1 + source.n_features * (source.density or 1))))
-        ):
+        block_rows = max(16, int(2**18 / (1 + source.n_features * (source.density or 1))))
+        for part in spans(0, source.n_rows, block_rows):
             try:
                 values, complete = _prepared(preparation, source.read(part.start, part.stop))
             except BadValue as bad:

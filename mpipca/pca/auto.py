@@ -14,8 +14,8 @@ from mpipca.units import format_size
 
 _SMALL_SECONDS = 0.5
 _WORTHWHILE = 1.3  # an iteration's speed depends on the spectrum, so it must promise this much
-_SOLVERS = {"regular": regular.solve, "tsqr": tsqr.solve}
-_CHOICES = ("krylov", *_SOLVERS)  # stored in checkpoints by position
+_SOLVERS = {"krylov": krylov, "regular": regular, "tsqr": tsqr}
+_CHOICES = tuple(_SOLVERS)  # stored in checkpoints by position
 
 
 class TooSlow(Exception):
@@ -42,13 +42,9 @@ def solve(data: Dataset, options: PCAOptions) -> Spectrum:
     choice = data.journal.remember("choice", lambda: {"mode": np.array(_CHOICES.index(data.plan.mode))})
     mode = _CHOICES[int(choice["mode"])]
     if mode != data.plan.mode:
-        _switch(
-            data,
-            {"krylov": krylov, "regular": regular, "tsqr": tsqr}[mode].cost(data.job, options),
-            "as in the checkpoint",
-        )
+        _switch(data, _SOLVERS[mode].cost(data.job, options), "as in the checkpoint")
     if mode != "krylov":
-        return _SOLVERS[mode](data, options)
+        return _SOLVERS[mode].solve(data, options)
 
     exact, per_pass = _exact(data.job, options), data.plan.seconds / data.plan.passes
 
@@ -66,7 +62,7 @@ def solve(data: Dataset, options: PCAOptions) -> Spectrum:
     _switch(data, exact, "krylov converged too slowly")
     data.journal.forget("pca/")
     data.journal.record("choice", {"mode": np.array(_CHOICES.index(exact.mode))})
-    return _SOLVERS[exact.mode](data, options)
+    return _SOLVERS[exact.mode].solve(data, options)
 
 
 def _exact(job: Job, options: PCAOptions) -> Plan:

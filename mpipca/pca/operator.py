@@ -47,14 +47,10 @@ class Covariance:
 
     @property
     def factor(self) -> Array:
+        if self.space:
+            return self.space.factor
         weights = self._data.preparation.factor
-        return (
-            self.space.factor
-            if self.space
-            else np.ones(self._data.job.n_features)
-            if weights is None
-            else weights
-        )
+        return np.ones(self._data.job.n_features) if weights is None else weights
 
     def times(self, vectors: Array) -> Array:
         """C times each row of `vectors`."""

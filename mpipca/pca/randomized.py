@@ -42,10 +42,8 @@ class Sketch(Moments):
                 bits = np.unpackbits(np.frombuffer(random.bytes(self._tile * self._height // 8), np.uint8))
                 self._multiply(block, part, bits.reshape(self._tile, -1)[own])
                 continue
-            flips, chosen = (
-                random.integers(2, size=self._tile),
-                random.choice(self._tile, self._height, False),
-            )
+            flips = random.integers(2, size=self._tile)
+            chosen = random.choice(self._tile, self._height, replace=False)
             if isinstance(block, DenseBlock) and len(own) > self._tile // 4:
                 self._transform(block, part, own, flips, chosen)
             else:  # sparse rows would fill in, and a few rows do not repay a whole transform

@@ -28,10 +28,8 @@ def draw(model: PCAModel | KMeansModel, count: int | None, path: PathLike) -> No
         titles = [f"PC{i + 1} ({share:.1%})" for i, share in enumerate(model.explained_variance_ratio)]
     else:
         largest = np.argsort(-model.cluster_sizes, kind="stable")[: count or usual]
-        vectors, titles = (
-            model.cluster_centers[largest],
-            [f"#{i}: {model.cluster_sizes[i]:,} rows" for i in largest],
-        )
+        vectors = model.cluster_centers[largest]
+        titles = [f"#{i}: {model.cluster_sizes[i]:,} rows" for i in largest]
         heading = (
             "Centres"
             if len(largest) == len(model.cluster_sizes)

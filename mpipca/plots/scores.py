@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
-from matplotlib.colors import LogNorm, to_rgb
+from matplotlib.colors import LogNorm
 from matplotlib.patches import Patch
 
 from mpipca.arrays import Array, spans
@@ -16,13 +16,8 @@ from mpipca.storage import documents, hdf5
 
 _MOST_POINTS, _MOST_NAMES = 5000, 60
 _PIECE_VALUES = 2**21
-_PALETTE = np.array(
-    [
-        to_rgb(colour)
-        for name in ("tab10", "Dark2")
-        for colour in colormaps[name](range(10 if name == "tab10" else 7))
-    ]
-)
+_FEW_COLUMNS = 64  # up to here, reading whole rows beats picking two columns
+_PALETTE = np.array([*colormaps["tab10"](range(10)), *colormaps["Dark2"](range(7))])[:, :3]
 
 
 def draw(path: PathLike, assignments: PathLike | None, output: PathLike) -> None:
@@ -39,10 +34,9 @@ def draw(path: PathLike, assignments: PathLike | None, output: PathLike) -> None
         )
 
         def pieces() -> Iterator[tuple[Array, Array]]:
-            for part in spans(
-                0, n, max(_MOST_POINTS, _PIECE_VALUES // scores.shape[1]) if scores.shape[1] < 64 else 2**18
-            ):
-                points = scores[part][:, :2] if scores.shape[1] < 64 else scores[part, :2]
+            is_narrow = scores.shape[1] < _FEW_COLUMNS
+            for part in spans(0, n, _PIECE_VALUES // (scores.shape[1] if is_narrow else 8)):
+                points = scores[part][:, :2] if is_narrow else scores[part, :2]
                 clusters = np.zeros(len(points), int) if labels is None else labels[part]
                 kept = np.isfinite(points[:, 0] + points[:, 1])
                 yield (points, clusters) if kept.all() else (points[kept], clusters[kept])
@@ -83,10 +77,8 @@ def _density(axes: Any, pieces: Any, n: int, is_coloured: bool) -> None:
     size = np.maximum(ends[:, :, 1].max(axis=0) - low, 1e-30)
     counts, inks = np.zeros(bins * bins), np.zeros((3, bins * bins))
     for points, clusters in pieces():
-        x, y = (
-            np.minimum(((points[:, i] - low[i]) * (bins / size[i])).astype(np.intp), bins - 1) for i in (0, 1)
-        )
-        cells = y * bins + x
+        x, y = (((points[:, i] - low[i]) * (bins / size[i])).astype(np.intp) for i in (0, 1))
+        cells = np.minimum(y, bins - 1) * bins + np.minimum(x, bins - 1)
         counts += np.bincount(cells, minlength=counts.size)
         for ink, shades in zip(inks, _PALETTE.T, strict=True) if is_coloured else ():
             ink += np.bincount(cells, shades.take(clusters, mode="wrap"), counts.size)

@@ -20,20 +20,15 @@ def against_generator(study: Study, data: Path, record: dict[str, Any]) -> bool 
     known, n, d = documents.load(data, "data", only=("truth/",)), record["n_samples"], record["n_features"]
     if "msd" in record:
         expected = known.arrays["truth/msd"] * (1 - record["n_clusters"] / n)
-        return bool(record["msd"] < expected * (1 + _SAME_INERTIA + 8 / np.sqrt(n * d))) and bool(
-            d < 8
-            or record["msd"]
-            > expected * (1 - _SAME_INERTIA - 8 / np.sqrt(n * d))  # few axes let blobs overlap
-        )
+        excess, slack = record["msd"] / expected - 1, _SAME_INERTIA + 8 / np.sqrt(n * d)
+        blobs_overlap = d < 8  # and then the best clustering beats the generator's
+        return bool(excess < slack and (blobs_overlap or excess > -slack))
     truth = np.full(d, known.attributes["noise"] ** 2)
     truth[: len(known.arrays["truth/explained_variance"])] = known.arrays["truth/explained_variance"]
     found = np.array(record["explained_variance"])
     expected, tails = truth[: len(found)], np.cumsum(truth[::-1])[::-1][: len(found)] / n
-    return bool(
-        (
-            np.abs(found - expected) <= 8 * expected / np.sqrt(n) + 2 * np.sqrt(expected * tails) + 2 * tails
-        ).all()
-    )
+    slack = 8 * expected / np.sqrt(n) + 2 * np.sqrt(expected * tails) + 2 * tails
+    return bool((np.abs(found - expected) <= slack).all())
 
 
 def agree(record: dict[str, Any], reference: dict[str, Any]) -> bool:

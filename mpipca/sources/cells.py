@@ -20,6 +20,11 @@ _ODD_NUMBER = (
     r"\pZ?[-)%\pS]?(\pZ\pL{1,3})?$"
 )
 _GROUPED = r"^[-+]?[1-9]\d{0,2},\d{3}$"
+_PROBLEMS = {
+    "stray": "is not a plain number. Mend it, leave it empty for --missing, or use --drop-columns",
+    "comma": "may have a decimal comma or grouped thousands. Save numbers with neither",
+    "point": "has a point where other numbers have a decimal comma. Save all with points",
+}
 
 Cell = tuple[int, str]  # a row, and the text there
 
@@ -72,12 +77,8 @@ class ColumnTally:
         has_comma = is_number & _flags(pc.match_substring(texts, ","))
         if has_comma.any():
             self._note("comma", has_comma, texts, first_row)
-            self._note(
-                "decimal comma",
-                has_comma & ~_flags(pc.match_substring_regex(texts, _GROUPED)),
-                texts,
-                first_row,
-            )
+            is_grouped = _flags(pc.match_substring_regex(texts, _GROUPED))
+            self._note("decimal comma", has_comma & ~is_grouped, texts, first_row)
 
     @property
     def is_text(self) -> bool:
@@ -85,19 +86,8 @@ class ColumnTally:
 
     def fault(self, commas_are_decimal: bool) -> tuple[Cell, str] | None:
         """The first cell that keeps a column of numbers from being read, and why."""
-        if "stray" in self.first:
-            return self.first[
-                "stray"
-            ], "is not a plain number. Mend it, leave it empty for --missing, or use --drop-columns"
-        if "comma" in self.first and not commas_are_decimal:
-            return self.first[
-                "comma"
-            ], "may have a decimal comma or grouped thousands. Save numbers with neither"
-        if "point" in self.first and commas_are_decimal:
-            return self.first[
-                "point"
-            ], "has a point where other numbers have a decimal comma. Save all with points"
-        return None
+        suspects = ["stray", "point" if commas_are_decimal else "comma"]
+        return next(((self.first[what], _PROBLEMS[what]) for what in suspects if what in self.first), None)
 
     def _note(self, what: str, flags: Array, texts: Any, first_row: int) -> None:
         if what not in self.first and flags.any():

@@ -44,9 +44,8 @@ def open_delimited(request: Request) -> Source:
     first = next(batches, None)
     if first is None:
         raise InputError(f"{request.path} is empty. Copy or make it again.")
-    kinds, values = (
-        np.column_stack(part) for part in zip(*(cells.classify(c[:_HEAD_ROWS]) for c in first), strict=True)
-    )
+    head = [cells.classify(column[:_HEAD_ROWS]) for column in first]
+    kinds, values = map(np.column_stack, zip(*head, strict=True))
     header, skipped = cells.find_header(kinds)
     require(
         skipped < len(kinds), f"{request.path} has no rows of numbers near its top. Is it a table of numbers?"

@@ -18,21 +18,7 @@ from mpipca.storage import atomic, hdf5
 
 # These keep writes to one page from several ranks apart. NFS can lose them.
 COHERENT_FILE_SYSTEMS = frozenset(
-    [
-        "apfs",
-        "btrfs",
-        "ceph",
-        "ext2",
-        "ext3",
-        "ext4",
-        "f2fs",
-        "gpfs",
-        "lustre",
-        "overlay",
-        "tmpfs",
-        "xfs",
-        "zfs",
-    ]
+    "apfs btrfs ceph ext2 ext3 ext4 f2fs gpfs lustre overlay tmpfs xfs zfs".split()
 )
 BACKLOG_BYTES = 8 * 2**20
 
