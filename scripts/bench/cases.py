@@ -1,0 +1,93 @@
+"""What the benchmark runs: for each case, an input and the programs that are timed on it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`command` is mpipca's arguments, where {X} is the input and {model} the last fit; or a peer's name."""
+
+    label: str
+    command: str
+    ranks: int = 2
+    threads: int = 1
+    copies: int = 1  # the input is given this many times
+
+    @property
+    def is_ours(self):
+        return self.label.startswith("mpipca")
+
+
+@dataclass(frozen=True)
+class Case:
+    input: str
+    k: int
+    entries: list[Entry]
+
+    @property
+    def is_pca(self):
+        return not self.entries[-1].command.startswith("kmeans")
+
+
+def ours(label, command, **how):
+    return Entry(f"mpipca {label}".strip(), command, **how)
+
+
+SKLEARN_PCA = Entry("scikit-learn", "sklearn_pca", ranks=1, threads=2)
+SKLEARN_KMEANS = Entry("scikit-learn", "sklearn_kmeans", ranks=1, threads=2)
+EMEANS = Entry("e-means", "emeans_kmeans", ranks=1, threads=2)
+PCA = "pca {X} -k 10"
+REGULAR = PCA + " --mode regular"
+BLOBS = "kmeans {X} -k 256"
+CHECKPOINTED = REGULAR + " --checkpoint {model}.ck"
+
+DENSE = [
+    SKLEARN_PCA,
+    Entry("oneDAL", "onedal_pca"),
+    ours("", PCA),
+    ours("regular", REGULAR),
+    ours("regular, 1 rank", REGULAR, ranks=1),
+    ours("regular, 1 x 2 threads", REGULAR, ranks=1, threads=2),
+    ours("transform", "transform {model} {X}"),
+]
+SPARSE = [SKLEARN_PCA, ours("", "pca {X} -k 50"), ours("--memory 256M", "pca {X} -k 50 --memory 256M")]
+LLOYD = [
+    SKLEARN_KMEANS,
+    Entry("oneDAL", "onedal_kmeans"),
+    Entry("faiss", "faiss_kmeans", ranks=1, threads=2),
+    ours("lloyd", BLOBS + " --mode lloyd --init {start} --max-iter 20 --tol 0"),
+]
+CLUSTERING = [SKLEARN_KMEANS, EMEANS, ours("", BLOBS), ours("minibatch", BLOBS + " --mode minibatch")]
+CHECKPOINT = [
+    ours("10x rows", REGULAR, copies=10),
+    ours("10x rows, checkpoint", CHECKPOINTED, copies=10),
+    ours("10x rows, saving each second", CHECKPOINTED + " --checkpoint-every 1", copies=10),
+]
+MODES = [ours(mode, f"{PCA} --mode {mode}") for mode in ("regular", "power", "krylov", "tsqr", "randomized")]
+SKETCHES = [
+    ours(f"{kind}, {rows} rows", f"{PCA} --mode randomized --sketch {kind} --extra-components {rows - 10}")
+    for rows in (20, 100, 500)
+    for kind in ("sign", "fjlt")
+]
+
+
+def growing(label, command):
+    return [ours(f"{label}, {copies}x rows", command, copies=copies) for copies in (1, 10)]
+
+
+CASES = {
+    "tall": Case("tall", 10, DENSE),
+    "thin": Case("thin", 10, DENSE),
+    "wide": Case("wide", 20, [SKLEARN_PCA, ours("", "pca {X} -k 20")]),
+    "flat": Case("flat", 10, [ours("regular", REGULAR), ours("", PCA)]),
+    "sparse": Case("sparse", 50, SPARSE),
+    "lloyd": Case("blobs", 256, LLOYD),
+    "blobs": Case("blobs", 256, CLUSTERING),
+    "fashion": Case("fashion", 100, [SKLEARN_KMEANS, EMEANS, ours("", "kmeans {X} -k 100")]),
+    "memory-tall": Case("tall", 10, growing("regular", REGULAR) + growing("auto", PCA)),
+    "memory-thin": Case("thin", 10, growing("auto", PCA)),
+    "memory-blobs": Case("blobs", 256, growing("128M", BLOBS + " --memory 128M")),
+    "checkpoint": Case("tall", 10, CHECKPOINT),
+    "modes": Case("fashion", 10, MODES),
+    "sketches": Case("tall", 10, SKETCHES),
+}
