@@ -60,10 +60,10 @@ class Block(ABC):
         return np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
 
     def subset(self, which: Array | slice, dtype: DType | None = None) -> "Block":
-        """Some of the rows as a block with buffers of its own, perhaps in another precision."""
+        """Some of the rows, perhaps in another precision, as a block that lasts until the next subset."""
         frame = self.frame if dtype is None else Frame(self.frame.shift, dtype, self.frame.factor)
         weights = None if self.weights is None else self.weights[which]
-        return type(self)(self.values[which], self.rows[which], frame, Scratch(), weights)
+        return type(self)(self.values[which], self.rows[which], frame, self.scratch.inner, weights)
 
     @abstractmethod
     def dense(self) -> Array: ...
@@ -97,15 +97,21 @@ class Block(ABC):
     @abstractmethod
     def transposed_times(self, thin: Array, which: slice = slice(None)) -> Array: ...
 
-    def add_by_label(self, sums: Array, labels: Array, weights: Array | None) -> None:
-        """Add each row, times its weight, to the row of `sums` that its label names, in float64."""
+    @abstractmethod
+    def dot_by_label(self, vectors: Array, labels: Array) -> Array:
+        """Each row times the row of `vectors` that its label names."""
+
+    def add_by_label(self, sums: Array, labels: Array, leaving: Array | None = None) -> None:
+        """Add each weighted row to the row of `sums` that its label names, and take it from `leaving`'s."""
         width = sums.shape[1]
         for part in spans(0, len(self), 2**15 // width):
             rows = self.exact(part)
-            if weights is not None:
-                rows *= weights[part, None]
-            cells = (labels[part].astype(np.intp) * width)[:, None] + np.arange(width)
-            np.add.at(sums.reshape(-1), cells.reshape(-1), rows.reshape(-1))
+            if self.weights is not None:
+                rows *= self.weights[part, None]
+            for operation, places in (np.add, labels), (np.subtract, leaving):
+                if places is not None:
+                    cells = (places[part] * width)[:, None] + np.arange(width)
+                    operation.at(sums.reshape(-1), cells.reshape(-1), rows.reshape(-1))
 
     def distances_to(self, centres: Array, labels: Array) -> Array:
         """Each row's squared distance from its own centre, from float64 differences."""
@@ -175,6 +181,12 @@ class DenseBlock(Block):
 
     def transposed_times(self, thin: Array, which: slice = slice(None)) -> Array:
         return products.transposed_times(self._placed[which], thin)
+
+    def dot_by_label(self, vectors: Array, labels: Array) -> Array:
+        rows, dots = self._placed, np.empty(len(self), self.frame.dtype)
+        for part in spans(0, len(rows), 2**16 // rows.shape[1]):
+            np.vecdot(rows[part], vectors.take(labels[part], axis=0), out=dots[part])
+        return dots
 
 
 def make_block(

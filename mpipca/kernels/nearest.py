@@ -19,32 +19,52 @@ class Nearest:
         self._weights = np.ascontiguousarray(-2 * centres.T, dtype)
         self._tile_rows = max(32, 1 << (max(1, _TILE_CELLS // len(centres)).bit_length() - 1))
         self._lengths = np.tile(np.vecdot(centres, centres).astype(dtype), (self._tile_rows, 1))
+        self._row_starts = np.arange(self._tile_rows) * len(centres)
         self._rounding = float(np.finfo(dtype).eps) * (4 + np.sqrt(centres.shape[1]))
 
     def labels(self, block: Block) -> Array:
         return self.locate(block)[0]
 
     def locate(self, block: Block, guess: Array | None = None, precise: bool = False) -> tuple[Array, Array]:
-        """The labels, and squared distances: rough ones or, if `precise`, good to 1% at the worst.
+        """The labels, and squared distances: rough ones or, if `precise`, good to 1% at the worst."""
+        return self.search(block, guess, precise)[:2]
+
+    def search(self, block: Block, guess: Array | None, precise: bool = False) -> tuple[Array, Array, Array]:
+        """As `locate`, and a floor under each row's distance from every other centre.
 
         A guess that is mostly right, such as the last labels, saves one search of the scores.
         """
         labels, best, runner_up = self._two_best(block, guess)
         distances = best + block.row_norms
-        error = self._rounding * (4 * block.row_norms + np.abs(distances))
+        error = self._error(block, distances)
         sure = runner_up - best > error  # false as well where a product overflowed
         if precise:
             sure &= distances > 100 * error
-        distances = distances.astype(DOUBLE, copy=False)
+        distances, floors = distances.astype(DOUBLE, copy=False), self._floors(block, runner_up)
         if not sure.all():
             doubtful = np.flatnonzero(~sure)
-            rows = block.subset(doubtful, DOUBLE)
+            rows, floors[doubtful] = block.subset(doubtful, DOUBLE), 0
             labels[doubtful], distances[doubtful] = (
                 self._by_differences(rows, error[doubtful])
                 if self._dtype == DOUBLE
                 else self._in_double.locate(rows, None, precise)
             )
-        return labels, distances
+        return labels, distances, floors
+
+    def own_distances(self, block: Block, labels: Array) -> tuple[Array, Array]:
+        """Rough squared distances from the labelled centres, and a ceiling over each true distance."""
+        distances = block.dot_by_label(self._weights_by_centre, labels)
+        distances += self._lengths[0, labels] + block.row_norms
+        return distances.astype(DOUBLE), np.sqrt(np.abs(distances) + self._error(block, distances))
+
+    def floors(self, block: Block, but: Array) -> Array:
+        """A floor under each row's distance from all centres but the one named, or all if that is -1."""
+        least = np.empty(len(block), self._dtype)
+        for part in spans(0, len(block), self._tile_rows):
+            scores, named = self._scores(block, part), np.flatnonzero(but[part] >= 0)
+            scores[named, but[part][named]] = np.inf
+            least[part] = scores.reshape(-1)[self._row_starts[: len(scores)] + scores.argmin(axis=1)]
+        return self._floors(block, least)
 
     def distances(self, block: Block) -> Array:
         """The Euclidean distance of each row from every centre."""
@@ -54,6 +74,14 @@ class Nearest:
         rows, centres = np.nonzero(squares < 1e8 * self._rounding * block.row_norms[:, None])
         squares[rows, centres] = self._of_pairs(block, rows, centres)  # where the expansion has cancelled
         return np.sqrt(squares)
+
+    def _error(self, block: Block, distances: Array) -> Array:
+        return self._rounding * (4 * block.row_norms + np.abs(distances))
+
+    def _floors(self, block: Block, scores: Array) -> Array:
+        with np.errstate(invalid="ignore"):  # an overflow, or a lone centre, gives a floor of 0
+            distances = scores + block.row_norms
+            return np.sqrt(np.fmax(distances - self._error(block, distances), 0))
 
     def _of_pairs(self, block: Block, rows: Array, centres: Array) -> Array:
         squares = np.empty(len(rows))
@@ -69,10 +97,9 @@ class Nearest:
     def _two_best(self, block: Block, guess: Array | None) -> tuple[Array, Array, Array]:
         labels = np.empty(len(block), np.intp) if guess is None else guess.astype(np.intp)
         best, runner_up = np.empty((2, len(block)), self._dtype)
-        row_starts = np.arange(self._tile_rows) * len(self.centres)
         for part in spans(0, len(block), self._tile_rows):
             scores = self._scores(block, part)
-            flat, starts, own = scores.reshape(-1), row_starts[: len(scores)], labels[part]
+            flat, starts, own = scores.reshape(-1), self._row_starts[: len(scores)], labels[part]
             if guess is None:
                 scores.argmin(axis=1, out=own)
             cells = starts + own
@@ -97,6 +124,10 @@ class Nearest:
             exact[rows, candidates] = self._of_pairs(block, part.start + rows, candidates)
             labels[part], distances[part] = exact.argmin(axis=1), exact.min(axis=1)
         return labels, distances
+
+    @cached_property
+    def _weights_by_centre(self) -> Array:
+        return np.ascontiguousarray(self._weights.T)
 
     @cached_property
     def _in_double(self) -> "Nearest":

@@ -1,7 +1,7 @@
 """Dense products, cut into the pieces that BLAS runs fastest."""
 
 import math
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from threadpoolctl import threadpool_info
@@ -20,6 +20,11 @@ class Scratch:
 
     def __init__(self) -> None:
         self._buffers: dict[str, Array] = {}
+
+    @cached_property
+    def inner(self) -> "Scratch":
+        """Buffers for a part of the block, while the block's own stay in use."""
+        return Scratch()
 
     def get(self, name: str, shape: tuple[int, ...], dtype: DType) -> Array:
         size = math.prod(shape) * dtype.itemsize

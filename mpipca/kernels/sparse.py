@@ -65,10 +65,17 @@ class SparseBlock(Block):
     def transposed_times(self, thin: Array, which: slice = slice(None)) -> Array:
         return self._part(which).T @ thin
 
-    def add_by_label(self, sums: Array, labels: Array, weights: Array | None) -> None:
+    def dot_by_label(self, vectors: Array, labels: Array) -> Array:
+        rows = self._placed.tocoo()
+        dots = np.bincount(rows.row, rows.data * vectors[labels[rows.row], rows.col], len(self))
+        return dots.astype(self.frame.dtype)
+
+    def add_by_label(self, sums: Array, labels: Array, leaving: Array | None = None) -> None:
         rows = self._place(DOUBLE).tocoo()
-        data = rows.data if weights is None else rows.data * weights[rows.row]
-        np.add.at(sums.reshape(-1), labels[rows.row].astype(np.intp) * sums.shape[1] + rows.col, data)
+        data = rows.data if self.weights is None else rows.data * self.weights[rows.row]
+        for operation, places in (np.add, labels), (np.subtract, leaving):
+            if places is not None:
+                operation.at(sums.reshape(-1), places[rows.row] * sums.shape[1] + rows.col, data)
 
     def distances_to(self, centres: Array, labels: Array) -> Array:
         rows = self._place(DOUBLE).tocoo()

@@ -12,8 +12,8 @@ from mpipca.engine.space import TOO_LARGE, Space
 from mpipca.engine.summaries import Moments
 from mpipca.engine.survey import survey
 from mpipca.errors import require, warn
-from mpipca.kernels.nearest import Nearest
 from mpipca.kmeans import auto, lloyd, minibatch
+from mpipca.kmeans.labels import Assignment
 from mpipca.kmeans.steps import Clustering
 from mpipca.kmeans.summaries import Tally
 from mpipca.models.kmeans import KMeansModel
@@ -77,12 +77,18 @@ def fit(data: Dataset, options: KMeansOptions, init: Array | None) -> KMeansMode
 def _measure(data: Dataset, clustering: Clustering, mean: Array, reorder: bool) -> State:
     """Sizes and inertia of the centres exactly as they will be saved and used."""
     frame, placed = data.frame, data.group.broadcast(clustering.centres)
+    labels, previous = clustering.labels, clustering.labelled_with
     if reorder:  # by coordinates, rounded so that the order of summation cannot swap two clusters
         spread = np.abs(placed).max(axis=0)
-        placed = placed[np.lexsort(np.round(placed / np.where(spread > 0, spread, 1), 7).T[::-1])]
+        order = np.lexsort(np.round(placed / np.where(spread > 0, spread, 1), 7).T[::-1])
+        placed, previous = placed[order], None if previous is None else previous[order]
+        if labels:
+            labels.renumber(np.argsort(order))
     factor = np.ones_like(mean) if frame.factor is None else frame.factor
     centres = np.where(factor != 0, frame.shift + placed / np.where(factor != 0, factor, 1), mean)
-    tally = data.reduce(Tally(data.job, Nearest(frame.place(centres), frame.dtype))).state
+    tally = data.reduce(
+        Tally(data.job, Assignment(frame.place(centres), frame.dtype, labels, previous))
+    ).state
     return tally | {
         "centres": centres,
         "n_iter": np.array(clustering.n_iter),

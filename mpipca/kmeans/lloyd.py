@@ -9,7 +9,8 @@ from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import Job, Plan
 from mpipca.engine.space import Space
 from mpipca.engine.summaries import Moments
-from mpipca.kmeans import sample, steps, summaries
+from mpipca.kmeans import sample, summaries
+from mpipca.kmeans.labels import label_bytes
 from mpipca.kmeans.steps import Clustering, Lloyd
 from mpipca.options import KMeansOptions
 
@@ -36,7 +37,7 @@ def plan_passes(job: Job, mode: str, k: int, passes: int, reserved: int) -> Plan
         seconds=passes * job.product_seconds(k),
         message=8 * k * (job.n_features + 2),
         columns=k,
-        reserved=reserved + steps.label_bytes(job) + 80 * k * job.n_features,
+        reserved=reserved + label_bytes(job) + 80 * k * job.n_features,
     )
 
 

@@ -10,8 +10,8 @@ from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import Job, Plan
 from mpipca.errors import warn
 from mpipca.kernels.blocks import Block
-from mpipca.kernels.nearest import Nearest
 from mpipca.kmeans import lloyd, seeding
+from mpipca.kmeans.labels import Assignment
 from mpipca.kmeans.steps import Clustering, Lloyd
 from mpipca.kmeans.summaries import ClusterSums, Tally
 from mpipca.options import KMeansOptions
@@ -122,7 +122,7 @@ def _reduce(centres: Array, weights: Array, job: Job, options: KMeansOptions, se
         return Lloyd(points, start).run(options.local_lloyd_max_iter, lambda step: step.shift <= least_shift)
 
     def inertia(result: Clustering) -> float:
-        return points.reduce(Tally(points.job, Nearest(result.centres, centres.dtype))).state["inertia"][0]
+        return points.reduce(Tally(points.job, Assignment(result.centres, centres.dtype))).state["inertia"][0]
 
     return min(map(attempt, range(_number(options.local_lloyd_num_trials))), key=inertia)
 

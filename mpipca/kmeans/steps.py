@@ -7,10 +7,10 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, State
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.plan import Job
 from mpipca.kernels.blocks import Block
 from mpipca.kernels.nearest import Nearest
-from mpipca.kmeans.summaries import ClusterSums, Labels, TopRows, weights_of
+from mpipca.kmeans.labels import Labels, label_bytes
+from mpipca.kmeans.summaries import ClusterSums, TopRows, weights_of
 
 _TOTALS = ("sums", "weights", "counts")
 _ROUNDING = 64 * float(np.finfo(DOUBLE).eps)
@@ -23,6 +23,8 @@ class Clustering:
     centres: Array
     n_iter: int
     converged: bool
+    labels: Labels | None = None
+    labelled_with: Array | None = None  # the centres of the last pass
 
 
 @dataclass(frozen=True)
@@ -35,12 +37,6 @@ class Progress:
     reseeded: bool
 
 
-def label_bytes(job: Job) -> int:
-    """Remembering each row's label speeds up later steps, if there is room for it."""
-    size = 4 * (job.slab_rows + job.chunk_rows)
-    return size if size <= job.memory // 4 else 0
-
-
 class Lloyd:
     """Collective. `totals` describe the last assignment, whatever `centres` are set to afterwards."""
 
@@ -49,7 +45,7 @@ class Lloyd:
         self.totals: State = {}
         self._previous: Array | None = None
         self._last_move = np.zeros_like(centres)
-        self._labels = Labels(data.share) if label_bytes(data.job) else None
+        self._labels = Labels(data.share, data.job.dtype) if label_bytes(data.job) else None
 
     def state(self) -> State:
         state = {"centres": self.centres, "n_iter": np.array(self.n_iter), "last_move": self._last_move}
@@ -101,7 +97,8 @@ class Lloyd:
             self.totals[name] = np.zeros((len(centres), *array.shape[1:]), array.dtype)
             np.add.at(self.totals[name], new_numbers, array)
         if self._labels:
-            self._labels.values = new_numbers.astype(np.int32)[self._labels.values]
+            self._labels.renumber(new_numbers)
+            self._labels.floors[:], self._previous = 0, centres
         self.centres, self._last_move = centres, np.zeros_like(centres)
 
     def run(self, max_iter: int, is_close: Callable[[Progress], bool], overshoot: bool = False) -> Clustering:
@@ -118,7 +115,7 @@ class Lloyd:
             if converged or self.n_iter == max_iter:
                 self.centres = before + self._last_move
             journal.record("kmeans/lloyd", self.state() | {"converged": np.array(converged)})
-        return Clustering(self.centres, self.n_iter, converged)
+        return Clustering(self.centres, self.n_iter, converged, self._labels, self._previous)
 
     def _with_far_rows(self, totals: State) -> tuple[State, bool]:
         """Hand each empty cluster one of the rows that are farthest from their centres."""

@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array, Span, State
+from mpipca.arrays import DOUBLE, Array, State
 from mpipca.engine.plan import Demand, Job
 from mpipca.engine.summaries import Summary, TreeSummary
 from mpipca.kernels.blocks import Block
 from mpipca.kernels.nearest import Nearest
+from mpipca.kmeans.labels import Assignment, Labels
 from mpipca.units import MIB
 
 
@@ -18,21 +19,6 @@ def demand(job: Job, k: int) -> Demand:
 
 def weights_of(block: Block) -> Array:
     return np.ones(len(block)) if block.weights is None else block.weights
-
-
-class Labels:
-    """The last label of each of this rank's rows; -1 where it is not known."""
-
-    def __init__(self, share: list[Span]) -> None:
-        self._first, last = share[0] if share else (0, 0)
-        self.values = np.full(last - self._first, -1, np.int32)
-
-    def places(self, block: Block) -> Array | slice | None:
-        """None for rows of another rank, as a resumed pass deals them."""
-        first, last = int(block.rows[0]) - self._first, int(block.rows[-1]) - self._first
-        if first < 0 or last >= len(self.values):
-            return None
-        return slice(first, last + 1) if last - first + 1 == len(block) else block.rows - self._first
 
 
 class ClusterSums(Summary):
@@ -46,7 +32,7 @@ class ClusterSums(Summary):
         self, job: Job, centres: Array, labels: Labels | None = None, previous: Array | None = None
     ) -> None:
         k = len(centres)
-        self._nearest, self._labels, self._previous = Nearest(centres, job.dtype), labels, previous
+        self._assignment, self._previous = Assignment(centres, job.dtype, labels, previous), previous
         self.state = {
             "sums": np.zeros(centres.shape),
             "weights": np.zeros(k),
@@ -56,26 +42,22 @@ class ClusterSums(Summary):
         self.block_rows = demand(job, k).rows
 
     def absorb(self, block: Block) -> None:
-        places = self._labels.places(block) if self._labels else None
-        old = None
-        if self._previous is not None:
-            old = self._labels.values[places] if self._labels and places is not None else None
-            if old is None or old.min() < 0:
-                old = Nearest(self._previous, block.frame.dtype).labels(block)
-        new, distances = self._nearest.locate(block, old)
+        old, new, distances = self._assignment.of(block)
         self.state["rough_inertia"] += weights_of(block) @ np.maximum(distances, 0)
+        if self._previous is None:
+            block.add_by_label(self.state["sums"], new)
+            self._count(block, new, 1)
+            return
         if old is None:
-            self._add(block, new, 1)
-        elif (moved := np.flatnonzero(new != old)).size:
+            old = Nearest(self._previous, block.frame.dtype).labels(block)
+        if (moved := np.flatnonzero(new != old)).size:
             movers = block.subset(moved)
-            self._add(movers, new[moved], 1)
-            self._add(movers, old[moved], -1)
-        if self._labels and places is not None:
-            self._labels.values[places] = new
+            movers.add_by_label(self.state["sums"], new[moved], leaving=old[moved])
+            self._count(movers, new[moved], 1)
+            self._count(movers, old[moved], -1)
 
-    def _add(self, block: Block, labels: Array, sign: int) -> None:
+    def _count(self, block: Block, labels: Array, sign: int) -> None:
         k, weights = len(self.state["counts"]), weights_of(block)
-        block.add_by_label(self.state["sums"], labels, block.weights if sign > 0 else -weights)
         self.state["weights"] += sign * np.bincount(labels, weights, k)
         self.state["counts"] += sign * np.bincount(labels[weights > 0], minlength=k)
 
@@ -83,15 +65,15 @@ class ClusterSums(Summary):
 class Tally(Summary):
     """The exact sizes and inertia of a clustering."""
 
-    def __init__(self, job: Job, nearest: Nearest) -> None:
-        self._nearest, k = nearest, len(nearest.centres)
+    def __init__(self, job: Job, assignment: Assignment) -> None:
+        self._assignment, k = assignment, len(assignment.centres)
         self.state = {"sizes": np.zeros(k, np.int64), "inertia": np.zeros(1)}
         self.block_rows = demand(job, k).rows
 
     def absorb(self, block: Block) -> None:
-        labels = self._nearest.labels(block)
+        _, labels, _ = self._assignment.of(block)
         self.state["sizes"] += np.bincount(labels, minlength=len(self.state["sizes"]))
-        self.state["inertia"] += weights_of(block) @ block.distances_to(self._nearest.centres, labels)
+        self.state["inertia"] += weights_of(block) @ block.distances_to(self._assignment.centres, labels)
 
 
 class TopRows(TreeSummary):
