@@ -119,9 +119,10 @@ def test_the_nearest_centre_is_exact_with_ties_and_any_guess(random, dtype, form
         np.testing.assert_allclose(distances, squares, rtol=0.01, atol=1e-12)
 
 
-def test_tiled_products_equal_plain_ones(random, monkeypatch):
+@pytest.mark.parametrize("most", [(900, 900), (129, 30_000)])
+def test_tiled_products_equal_plain_ones(random, monkeypatch, most):
     monkeypatch.setattr(products, "_has_unpacked_kernels", lambda: True)
-    rows = random.standard_normal((random.integers(1, 900), random.integers(1, 900)))
+    rows = random.standard_normal(random.integers(1, most))
     thin = random.standard_normal((rows.shape[1], random.integers(1, 40)))
     scores = products.times(rows, thin, np.empty((len(rows), thin.shape[1])))
     np.testing.assert_allclose(scores, rows @ thin, atol=1e-11)

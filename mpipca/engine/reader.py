@@ -72,8 +72,7 @@ class Reader:
             if span in self._cache or (self._room and 2 * decoded > span[1] - span[0]):
                 found.append(self.window(span).among(here))
             else:
-                raw = [self._source.read(int(run[0]), int(run[-1]) + 1)[run - run[0]] for run in runs]
-                found.append(self._prepared(join_rows(raw), here))
+                found.append(self._prepared(join_rows([self._read_run(run) for run in runs]), here))
         if not found:
             return None
         return Rows(
@@ -87,6 +86,10 @@ class Reader:
                 int(rows.numbers[row]), self._preparation.input_column_of_kept(column)
             )
             raise InputError(f"{place} {problem}")
+
+    def _read_run(self, rows: Array) -> Matrix:
+        raw = self._source.read(int(rows[0]), int(rows[-1]) + 1)
+        return raw if raw.shape[0] == len(rows) else raw[rows - rows[0]]
 
     def _prepared(self, raw: Matrix, numbers: range | Array) -> Rows:
         try:

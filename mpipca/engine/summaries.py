@@ -83,8 +83,9 @@ class Scatter(Summary):
     @staticmethod
     def demand(job: Job) -> Demand:
         d = job.n_features
-        # Each block pays d² to reach the float64 total, so blocks of wide rows outgrow the cache.
-        rows = job.rows_in(MIB // 2, least=min(4096, 8 * d, max(1024, 2**24 // d)))
+        # Each block pays for its calls, and d² to reach the float64 total, so it may outgrow the cache.
+        least = min(2**14, 2**19 // d) if d < 128 else min(4096, max(1024, 2**24 // d))
+        rows = job.rows_in(MIB // 2, least)
         return Demand(rows, 8 * (d * d + (min(d, products.GRAM_TILE) + 16) ** 2), least_rows=128)
 
     def absorb(self, block: Block) -> None:

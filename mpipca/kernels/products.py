@@ -12,6 +12,7 @@ from mpipca.arrays import Array, DType, spans
 GRAM_TILE = 2048
 # Above this share of stored values, BLAS on the dense rows beats a sparse Gram product.
 DENSE_GRAM_DENSITY = 0.03
+SHORT_BLOCK = 128  # rows; tiles of more long rows fall out of the cache
 _UNPACKED_SIZE = 10**6
 
 
@@ -61,6 +62,12 @@ def add_outer(matrix: Array, left: Array, right: Array) -> None:
 
 def times(rows: Array, thin: Array, out: Array) -> Array:
     """rows·thin, written into `out`."""
+    if width := _unpacked_width(rows, thin.shape[1]):
+        tiles, rest = _column_tiles(rows, width)
+        tiled = len(tiles) * width
+        np.matmul(rest, thin[tiled:], out=out)
+        out += (tiles @ thin[:tiled].reshape(len(tiles), width, -1)).sum(axis=0)
+        return out
     height = _unpacked_height(thin.size, len(rows))
     tiled = len(rows) - len(rows) % height if height else 0
     if tiled:
@@ -72,16 +79,34 @@ def times(rows: Array, thin: Array, out: Array) -> Array:
 
 
 def transposed_times(rows: Array, thin: Array) -> Array:
-    """rowsᵀ·thin."""
+    """rowsᵀ·thin, in column order."""
+    if width := _unpacked_width(rows, thin.shape[1]):
+        product = np.empty((thin.shape[1], rows.shape[1]), np.result_type(rows, thin))
+        for part, out in zip(_column_tiles(rows, width), _column_tiles(product, width), strict=True):
+            np.matmul(thin.T, part, out=out)
+        return product.T
     height = _unpacked_height(rows.shape[1] * thin.shape[1], len(rows))
     if height < 64:  # adding up the tiles' products would cost more than packing does
         return (thin.T @ rows).T
     tiled = len(rows) - len(rows) % height
-    stack = rows[:tiled].reshape(-1, height, rows.shape[1]).transpose(0, 2, 1)
-    product = (stack @ thin[:tiled].reshape(-1, height, thin.shape[1])).sum(axis=0)
+    stack = thin[:tiled].reshape(-1, height, thin.shape[1]).transpose(0, 2, 1)
+    product = (stack @ rows[:tiled].reshape(-1, height, rows.shape[1])).sum(axis=0)
     if tiled < len(rows):
-        product += rows[tiled:].T @ thin[tiled:]
-    return product
+        product += thin[tiled:].T @ rows[tiled:]
+    return product.T
+
+
+def _column_tiles(rows: Array, width: int) -> tuple[Array, Array]:
+    """Views: a stack of whole tiles, and the columns that are left."""
+    tiled = rows.shape[1] - rows.shape[1] % width
+    return rows[:, :tiled].reshape(len(rows), -1, width).transpose(1, 0, 2), rows[:, tiled:]
+
+
+def _unpacked_width(rows: Array, columns: int) -> int:
+    """As `_unpacked_height`, for a few long rows, which are cut by columns instead."""
+    width = _UNPACKED_SIZE // max(1, len(rows) * columns) // 64 * 64
+    is_long = len(rows) <= SHORT_BLOCK and 128 <= width < rows.shape[1] // 2
+    return width if is_long and _has_unpacked_kernels() else 0
 
 
 def _unpacked_height(other_sides: int, rows: int) -> int:

@@ -142,12 +142,16 @@ def solve(data: Dataset, options: PCAOptions, review: Callable[[int, float], Non
     )
     search: list[Search] = []  # stays empty on the other ranks
 
-    def begin(state: State) -> tuple[Array, int]:
+    def begin(state: State) -> tuple[Array, int, bool]:
         search.append(Search(data.job, options, data.seed, state))
-        return search[0].block, len(state.get("history", ()))
+        size, k = krylov_start.sample_size(data.job, width), options.n_components or 1
+        is_flat = "variances" in state and krylov_start.looks_flat(state["variances"], size, k, width)
+        return search[0].block, len(state.get("history", ())), is_flat
 
-    block, made = data.on_root(begin, state)
+    block, made, is_flat = data.on_root(begin, state)
     del state
+    if review is not None and is_flat:
+        review(made, DEFAULT_PASSES)
     limit = (options.max_passes or DEFAULT_PASSES) - options.standardize
     while True:
         images, made = covariance.times(block), made + 1
@@ -165,13 +169,14 @@ def solve(data: Dataset, options: PCAOptions, review: Callable[[int, float], Non
 def cost(job: Job, options: PCAOptions) -> Plan:
     d = job.n_features
     width = block_width(options, options.n_components or _FIRST_GUESS, d)
-    is_guided = krylov_start.can_precondition(job)
-    passes = (3 if is_guided else 6) * (1 if options.n_components else 3) + options.standardize
+    is_guided, sampled = krylov_start.can_precondition(job), krylov_start.sample_size(job, width)
+    usual = 6 if not is_guided else 3 if sampled < 192 * d else 2
+    passes = usual * (1 if options.n_components else 3) + options.standardize
     passes = min(passes, options.max_passes or passes)
     likely_width = width if options.n_components else max(width, min(d // 8, 256))
     seconds = passes * (job.product_seconds(2 * likely_width + 8) + d * likely_width**2 * 2e-9)
     if is_guided:
-        seconds += regular.scatter_seconds(job) / 16 + regular.eigen_seconds(job)
+        seconds += regular.scatter_seconds(job) * sampled / job.n_rows + regular.eigen_seconds(job)
     vectors = 2 * _capacity(job, options) + _WORKING_BLOCKS * _widest(job, options)
     return job.plan(
         "krylov",

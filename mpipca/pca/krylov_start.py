@@ -22,7 +22,7 @@ def can_precondition(job: Job) -> bool:
 
 def sample_size(job: Job, width: int) -> int:
     if can_precondition(job):
-        return min(job.n_rows // 16, 128 * job.n_features)
+        return min(job.n_rows // 8, 256 * job.n_features)  # about the cost of one thin pass
     room = min(_SAMPLE_BYTES, job.memory // 8) // (job.dtype.itemsize * job.n_features)
     return min(job.n_rows, max(width, min(room, 1024)))
 
@@ -48,6 +48,14 @@ def sample_components(data: Dataset, factor: Array, centre: bool, width: int) ->
         sample, _ = data.take(data.sample_rows(size, "krylov"), data.frame.dtype)
         data.on_root(lambda: result.update(_of_rows(sample, factor, centre, width)))
     return result
+
+
+def looks_flat(variances: Array, size: int, k: int, width: int) -> bool:
+    """Whether a sample of `size` rows is too noisy to tell the k-th variance from those past the block."""
+    if width >= len(variances) or not variances[k - 1] > 0:
+        return False
+    shares = np.clip(variances / variances[k - 1], 0, 1)
+    return bool(1 - shares[width] < np.sqrt(shares.sum() / size))
 
 
 def _of_scatter(state: State, factor: Array, centre: bool) -> State:

@@ -8,28 +8,30 @@ from mpipca.engine.plan import Demand, Job
 from mpipca.engine.space import Space
 from mpipca.engine.summaries import Moments
 from mpipca.kernels.blocks import Block
+from mpipca.kernels.products import SHORT_BLOCK
 from mpipca.options import PCAOptions
 from mpipca.pca.rounding import checked_space
-from mpipca.units import KIB
+from mpipca.units import MIB
 
 
 class Product(Moments):
-    """Xᵀ(XQ), with the moments too if they are still unknown."""
+    """(XQ)ᵀX, with the moments too if they are still unknown."""
 
     def __init__(self, job: Job, columns: Array, with_moments: bool) -> None:
         super().__init__(job)
         self._columns, self._with_moments = columns, with_moments
-        self.state = (self.state if with_moments else {}) | {"product": np.zeros(columns.shape)}
+        self.state = (self.state if with_moments else {}) | {"product": np.zeros(columns.T.shape)}
         self.block_rows = demand(job, columns.shape[1]).rows
 
     def absorb(self, block: Block) -> None:
         if self._with_moments:
             super().absorb(block)
-        self.state["product"] += block.transposed_times(block.times(self._columns))
+        self.state["product"] += block.transposed_times(block.times(self._columns)).T
 
 
 def demand(job: Job, width: int) -> Demand:
-    return Demand(job.rows_in(512 * KIB, least=128), 24 * job.n_features * (width + 1), per_row=8 * width)
+    rows = job.rows_in(MIB // 2, least=max(SHORT_BLOCK, min(1024, 2**19 // job.n_features)))
+    return Demand(rows, 24 * job.n_features * (width + 1), per_row=8 * width)
 
 
 class Covariance:
@@ -57,7 +59,7 @@ class Covariance:
         data, scaled = self._data, vectors * self.factor
         columns = np.ascontiguousarray(scaled.T, data.frame.dtype)
         state = data.reduce(Product(data.job, columns, self.space is None)).state
-        images = state.pop("product").T
+        images = state.pop("product")
         space = self.space or self._learn(state)
         centring = np.outer(space.n * (scaled @ space.offset), space.offset)
         return np.subtract(images, centring, out=centring) * (space.factor / (space.n - 1))
