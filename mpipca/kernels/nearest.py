@@ -111,7 +111,8 @@ class Nearest:
             if len(beaten):
                 own[beaten] = other[beaten]
                 flat[starts[beaten] + other[beaten]] = first[beaten]
-                first[beaten], second[beaten] = second[beaten], scores[beaten].min(axis=1)
+                third = scores.take(beaten, axis=0).argmin(axis=1)  # NumPy's min is slower on short rows
+                first[beaten], second[beaten] = second[beaten], flat[starts[beaten] + third]
             best[part], runner_up[part] = first, second
         return labels, best, runner_up
 

@@ -12,6 +12,8 @@ from mpipca.options import KMeansOptions
 _ROWS_PER_CLUSTER = 128
 _CHEAP_PASS = 5e7  # multiplications; below this, Lloyd runs to its fixed point
 _SEARCH_WORK = 2e10
+_RESTART_WORK = 4e6  # few rows make many shallow optima, and fresh starts cost next to nothing
+_MOST_ATTEMPTS = 6
 
 
 def solve(data: Dataset, options: KMeansOptions, start: Array | None, seed: int) -> Clustering:
@@ -41,11 +43,16 @@ def _sample_size(job: Job, k: int) -> int:
 def _search(data: Dataset, options: KMeansOptions, seed: int) -> Array:
     k = options.k
     drawn = sample.draw(data, k, _sample_size(data.job, k), seed)
-    places, copies = np.unique(drawn.seeds(k, options.init_method or "kmeans++"), return_inverse=True)
     small = drawn.data.job
+    step_work = small.n_rows * k * (small.n_features + 16)
     # At least what a couple of full passes cost, and more where steps are cheap.
-    steps = max(
-        40, 2 * data.job.n_rows / small.n_rows, _SEARCH_WORK / (small.n_rows * k * (small.n_features + 16))
-    )
-    centres = swaps.improve(drawn.data, drawn.data.take(places)[0][copies], int(min(steps, 1000)))
+    steps = int(min(1000, max(40, 2 * data.job.n_rows / small.n_rows, _SEARCH_WORK / step_work)))
+
+    def attempt(number: int) -> tuple[Array, float]:
+        seeds = drawn.seeds(k, options.init_method or "kmeans++", number)
+        places, copies = np.unique(seeds, return_inverse=True)
+        return swaps.improve(drawn.data, drawn.data.take(places)[0][copies], steps)
+
+    attempts = int(np.clip(_RESTART_WORK // step_work, 1, _MOST_ATTEMPTS))
+    centres, _ = max(map(attempt, range(attempts)), key=lambda found: found[1])
     return centres if drawn.basis is None else data.on_root(np.matmul, centres, drawn.basis.T)

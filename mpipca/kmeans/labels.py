@@ -53,6 +53,7 @@ class Assignment:
     ) -> None:
         self.centres, self._nearest, self._labels = centres, Nearest(centres, dtype), labels
         self._movers: Nearest | None = None
+        self._stayed = 0.0  # the share of rows in the last test
         if previous is not None and len(centres) >= _LEAST_CENTRES:
             moves = np.linalg.norm(centres - previous, axis=1)
             order, count = np.argsort(-moves), _mover_count(np.sort(moves)[::-1])
@@ -82,10 +83,13 @@ class Assignment:
     def _is_worth_testing(self, block: Block, labels: Array, floors: Array) -> bool:
         if self._movers is None:
             return False
+        if self._stayed > _WORTH_TESTING:
+            return True
         probe = slice(None, None, -(-len(block) // _PROBE_ROWS))
         if (floors[probe] > self._sinking).mean() < _WORTH_TESTING:
             return False
-        return bool(self._test(block.subset(probe), labels[probe], floors[probe])[0].mean() > _WORTH_TESTING)
+        self._test(block.subset(probe), labels[probe], floors[probe])
+        return self._stayed > _WORTH_TESTING
 
     def _test(self, block: Block, labels: Array, floors: Array) -> tuple[Array, Array, Array]:
         """Which rows surely stay; their rough squared distances; and the new floors."""
@@ -93,7 +97,9 @@ class Assignment:
         distances, ceilings = self._nearest.own_distances(block, labels)
         to_movers = self._movers.floors(block, but=self._place_among_movers[labels])
         floors = np.minimum(floors * (1 - self._margin) - self._sinking * (1 + self._margin), to_movers)
-        return ceilings < floors, distances, floors
+        stays = ceilings < floors
+        self._stayed = np.count_nonzero(stays) / len(stays)
+        return stays, distances, floors
 
 
 def _mover_count(falling_moves: Array) -> int:

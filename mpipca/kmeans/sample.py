@@ -33,10 +33,10 @@ class Sample:
     seed_places: Array  # a smaller sample within this one, for seeding
     seed_weights: Array
 
-    def seeds(self, k: int, method: str) -> Array:
+    def seeds(self, k: int, method: str, attempt: int = 0) -> Array:
         """The places of k rows to start from."""
         rows, _ = self.data.take(self.seed_places)
-        random = rng.stream(self.data.seed, "seeds")
+        random = rng.stream(self.data.seed, "seeds", attempt)
         return self.seed_places[
             self.data.on_root(seeding.choose, rows, self.seed_weights, k, method, random, True)
         ]

@@ -47,8 +47,8 @@ class Errors(TreeSummary):
             self.state[name][better] = other[name][better]
 
 
-def improve(data: Dataset, centres: Array, most_steps: int) -> Array:
-    """Collective: the best centres found within about `most_steps` passes over the data."""
+def improve(data: Dataset, centres: Array, most_steps: int) -> tuple[Array, float]:
+    """Collective: the best centres found within about `most_steps` passes, and their `_spread`."""
     lloyd, k = Lloyd(data, centres), len(centres)
     inertia = _settle(lloyd)
     best, best_spread = lloyd.means(), _spread(lloyd)
@@ -65,7 +65,7 @@ def improve(data: Dataset, centres: Array, most_steps: int) -> Array:
             best, best_spread = lloyd.means(), best_spread + gain
         if gain <= _WORTH_REPEATING * inertia:
             breadth, chances = max(2, breadth // 2), chances - (breadth == 2)
-    return best
+    return best, data.group.broadcast(best_spread)
 
 
 def _settle(lloyd: Lloyd) -> float:
