@@ -14,6 +14,10 @@ class InputError(ValueError):
     """Bad input or usage. The message names the cause and the cure; every rank raises it."""
 
 
+class NewerFormat(InputError):
+    """The file is sound, and needs a later release."""
+
+
 class MpipcaWarning(UserWarning):
     """The job went on, but its result or its speed deserves a look."""
 

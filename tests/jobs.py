@@ -12,6 +12,16 @@ ROOT = Path(__file__).parents[1]
 # CI sets this, with MPI4PY_LIBMPI, to repeat the MPI tests under another library.
 MPIRUN = shlex.split(os.environ.get("MPIPCA_TEST_MPIRUN", "mpirun"))
 TIMEOUT = 120
+# A `patch` that stops the job, as a signal would, after so many saves.
+STOP_AFTER = """
+from mpipca.cli.job import STOP
+from mpipca.engine.journal import Journal
+save, saves = Journal.save, []
+def counting(self, *arguments):
+    saves.append(save(self, *arguments))
+    len(saves) >= {} and STOP.set()
+Journal.save = counting
+"""
 
 
 def start(command, ranks=None, env=None, **options):

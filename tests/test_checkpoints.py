@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from jobs import cli, finish, program, record, refusal, start
+from jobs import STOP_AFTER, cli, finish, program, record, refusal, start
 from matrices import assert_exact, blobs, decaying, read, write
 
 from mpipca import fit_kmeans, fit_pca
@@ -16,15 +16,6 @@ from mpipca.engine.journal import Journal
 
 pytestmark = pytest.mark.filterwarnings("ignore::mpipca.MpipcaWarning")
 
-STOP_AFTER = """
-from mpipca.cli.job import STOP
-from mpipca.engine.journal import Journal
-save, saves = Journal.save, []
-def counting(self, *arguments):
-    saves.append(save(self, *arguments))
-    len(saves) >= {} and STOP.set()
-Journal.save = counting
-"""
 SLOW = """
 import time
 from mpipca.engine.summaries import Scatter

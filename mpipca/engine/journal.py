@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from mpipca.arrays import Span, State
-from mpipca.errors import InputError, Stopped, note, require
+from mpipca.errors import InputError, NewerFormat, Stopped, note, require
 from mpipca.options import PathLike
 from mpipca.parallel.group import Group
 from mpipca.storage import atomic, documents
@@ -143,6 +143,8 @@ class Journal:
         cure = "Delete it to start afresh, or give --checkpoint another name."
         try:
             saved = documents.load(path, "checkpoint")
+        except NewerFormat:
+            raise
         except InputError as error:
             raise InputError(
                 f"The checkpoint cannot be used: {str(error).rpartition('. ')[0]}. {cure}"

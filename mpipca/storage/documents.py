@@ -10,7 +10,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from mpipca.errors import InputError, require
+from mpipca.errors import InputError, NewerFormat
 from mpipca.options import PathLike
 from mpipca.storage import hdf5
 from mpipca.storage.atomic import replacing
@@ -57,11 +57,11 @@ def checked_kind(file: Any, path: PathLike) -> str | None:
     if hdf5.text(file.attrs.get("format")) != "mpipca":
         return None
     version = _plain(file.attrs["format_version"])
-    require(
-        version <= FORMAT_VERSION,
-        f"{path} has format version {version}, and this mpipca ({__version__}) reads up to "
-        f"{FORMAT_VERSION}. Upgrade mpipca to open it.",
-    )
+    if version > FORMAT_VERSION:
+        raise NewerFormat(
+            f"{path} has format version {version}, and this mpipca ({__version__}) reads up to "
+            f"{FORMAT_VERSION}. Upgrade mpipca to open it."
+        )
     return hdf5.text(file.attrs["kind"])
 
 
