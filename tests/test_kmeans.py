@@ -23,9 +23,10 @@ def assert_self_consistent(model, values):
 
 @pytest.mark.usefixtures("_small_jobs_in_single")
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize(("dtype", "offset"), [(np.float32, 1e3), (np.float64, 1e7)])
+@pytest.mark.parametrize(("dtype", "offset"), [(np.float32, 0), (np.float32, 1e3), (np.float64, 1e7)])
 def test_sizes_and_inertia_are_exact_for_the_saved_centres(mode, dtype, offset):
     values = (np.random.default_rng(0).standard_normal((20_000, 9)) + offset).astype(dtype)
+    values.flags.writeable = False  # centred rows are used where they lie
     model = fit_kmeans(values, 13, mode=mode, max_iter=7)
     assert_self_consistent(model, values)
     assert (np.diff(model.cluster_centers[:, 0]) > 0).all(), "the canonical order"

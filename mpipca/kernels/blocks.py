@@ -25,10 +25,15 @@ class Frame:
     def place(self, rows: Array) -> Array:
         """Dense rows in these coordinates, in float64."""
         placed = np.array(rows, DOUBLE, order="C")
-        placed -= self.shift
+        if not self.is_plain:
+            placed -= self.shift
         if self.factor is not None:
             placed *= self.factor
         return placed
+
+    @cached_property
+    def is_plain(self) -> bool:
+        return self.factor is None and not self.shift.any()
 
     @cached_property
     def repeated_shift(self) -> Array:
@@ -66,7 +71,8 @@ class Block(ABC):
         return type(self)(self.values[which], self.rows[which], frame, self.scratch.inner, weights)
 
     @abstractmethod
-    def dense(self) -> Array: ...
+    def dense(self) -> Array:
+        """The rows in the frame. They may be the caller's own, so never write to them."""
 
     @abstractmethod
     def exact(self, which: Array | slice) -> Array:
@@ -130,8 +136,11 @@ class DenseBlock(Block):
     @cached_property
     def _placed(self) -> Array:
         values, frame = self.values, self.frame
+        is_ready = values.dtype == frame.dtype and values.flags.c_contiguous
+        if is_ready and frame.is_plain:
+            return values
         placed = self.scratch.get("placed", values.shape, frame.dtype)
-        if values.dtype != frame.dtype or not values.flags.c_contiguous:
+        if not is_ready:
             placed[...] = values
             values = placed
         shift, flat, out = frame.repeated_shift, values.reshape(-1), placed.reshape(-1)

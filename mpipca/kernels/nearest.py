@@ -63,7 +63,7 @@ class Nearest:
         for part in spans(0, len(block), self._tile_rows):
             scores, named = self._scores(block, part), np.flatnonzero(but[part] >= 0)
             scores[named, but[part][named]] = np.inf
-            least[part] = scores.reshape(-1)[self._row_starts[: len(scores)] + scores.argmin(axis=1)]
+            np.minimum.reduceat(scores.reshape(-1), self._row_starts[: len(scores)], out=least[part])
         return self._floors(block, least)
 
     def distances(self, block: Block) -> Array:

@@ -34,7 +34,7 @@ def plan(job: Job, options: KMeansOptions) -> Plan:
 def fit(data: Dataset, options: KMeansOptions, init: Array | None) -> KMeansModel:
     """`init` holds starting centres in the input's units, over the selected features."""
     _require_rows(data.job.n_rows, options)
-    survey(data)
+    is_centred = _is_centred(survey(data), data.frame.shift)
     _require_rows(data.n_samples, options)
     frame, preparation, journal = data.frame, data.preparation, data.journal
     data.job = replace(data.job, dtype=frame.dtype)
@@ -46,6 +46,8 @@ def fit(data: Dataset, options: KMeansOptions, init: Array | None) -> KMeansMode
         space = Space.of(moments, data.frame, preparation, centre=True, standardize=options.standardize)
         space.require_finite()
         preparation, mean = space.completes(preparation), space.mean
+    elif is_centred:  # as scores are; without a shift, a pass need not copy the rows
+        frame = replace(frame, shift=np.zeros_like(mean))
     data.frame = frame = replace(frame, factor=preparation.factor)
     start = None if init is None else frame.place(preparation.kept(init))
     require(start is None or np.isfinite(start).all(), "--init holds a value that is not finite. Mend it.")
@@ -72,6 +74,11 @@ def fit(data: Dataset, options: KMeansOptions, init: Array | None) -> KMeansMode
         inertia=float(best["inertia"][0]),
         n_iter=int(best["n_iter"]),
     )
+
+
+def _is_centred(sample: Array, shift: Array) -> bool:
+    """Whether each column's shift is within the median size of its shifted values."""
+    return bool((2 * (np.abs(sample) >= np.abs(shift)).sum(axis=0) >= len(sample)).all())
 
 
 def _measure(data: Dataset, clustering: Clustering, mean: Array, reorder: bool) -> State:
