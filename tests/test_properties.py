@@ -106,7 +106,7 @@ def test_types_layouts_files_and_threads(random):
 @pytest.mark.parametrize("dtype", [SINGLE, DOUBLE])
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_the_nearest_centre_is_exact_with_ties_and_any_guess(random, dtype, form):
-    d, k = int(random.integers(1, 9)), int(random.integers(1, 40))
+    d, k = int(random.integers(1, 9)), int(random.integers(1, 96))
     values = (
         random.integers(3, size=(700, d)) + random.choice([0, 4096]) * random.integers(2, size=(700, 1))
     ).astype(dtype)
@@ -127,6 +127,16 @@ def test_tiled_products_equal_plain_ones(random, monkeypatch, most):
     scores = products.times(rows, thin, np.empty((len(rows), thin.shape[1])))
     np.testing.assert_allclose(scores, rows @ thin, atol=1e-11)
     np.testing.assert_allclose(products.transposed_times(rows, scores), rows.T @ scores, atol=1e-8)
+
+
+@pytest.mark.parametrize("k", [1, 7, 60])
+def test_rows_move_between_labelled_sums(random, k):
+    rows = random.standard_normal(random.integers(1, (200, 30)))
+    old, new = random.integers(k, size=(2, len(rows)))
+    sums = np.zeros((k, rows.shape[1]))
+    products.add_by_label(sums, rows, old, None)
+    products.add_by_label(sums, rows, new, leaving=old)
+    np.testing.assert_allclose(sums, [rows[new == label].sum(axis=0) for label in range(k)], atol=1e-12)
 
 
 def test_plans_fit_and_no_rank_needs_more_with_more_ranks(random):

@@ -12,6 +12,7 @@ from mpipca.kernels import products
 from mpipca.kernels.products import Scratch
 
 _SHORT_SUM = 32
+_SHORT_ROW = 32  # below this, NumPy spends more on starting a row's loop than on its values
 
 
 @dataclass(frozen=True)
@@ -109,15 +110,11 @@ class Block(ABC):
 
     def add_by_label(self, sums: Array, labels: Array, leaving: Array | None = None) -> None:
         """Add each weighted row to the row of `sums` that its label names, and take it from `leaving`'s."""
-        width = sums.shape[1]
-        for part in spans(0, len(self), 2**15 // width):
+        for part in spans(0, len(self), 2**15 // sums.shape[1]):
             rows = self.exact(part)
             if self.weights is not None:
                 rows *= self.weights[part, None]
-            for operation, places in (np.add, labels), (np.subtract, leaving):
-                if places is not None:
-                    cells = (places[part] * width)[:, None] + np.arange(width)
-                    operation.at(sums.reshape(-1), cells.reshape(-1), rows.reshape(-1))
+            products.add_by_label(sums, rows, labels[part], None if leaving is None else leaving[part])
 
     def distances_to(self, centres: Array, labels: Array) -> Array:
         """Each row's squared distance from its own centre, from float64 differences."""
@@ -175,7 +172,11 @@ class DenseBlock(Block):
 
     @cached_property
     def row_norms(self) -> Array:
-        return np.vecdot(self._placed, self._placed)
+        rows = self._placed
+        if rows.shape[1] >= _SHORT_ROW:
+            return np.vecdot(rows, rows)
+        squares = np.square(rows, out=self.scratch.get("squares", rows.shape, rows.dtype))
+        return squares @ np.ones(rows.shape[1], rows.dtype)
 
     def gaps(self) -> tuple[Array, Array, Array]:
         rows, columns = np.nonzero(np.isnan(self._placed))

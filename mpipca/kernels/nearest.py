@@ -8,6 +8,7 @@ from mpipca.arrays import DOUBLE, Array, DType, spans
 from mpipca.kernels.blocks import Block
 
 _TILE_CELLS = 2**17  # scores held at once: they must stay in cache, and never grow to n x k
+_FEW_CENTRES = 48  # NumPy's argmin is slow on shorter rows
 
 
 class Nearest:
@@ -26,30 +27,16 @@ class Nearest:
         return self.locate(block)[0]
 
     def locate(self, block: Block, guess: Array | None = None, precise: bool = False) -> tuple[Array, Array]:
-        """The labels, and squared distances: rough ones or, if `precise`, good to 1% at the worst."""
-        return self.search(block, guess, precise)[:2]
-
-    def search(self, block: Block, guess: Array | None, precise: bool = False) -> tuple[Array, Array, Array]:
-        """As `locate`, and a floor under each row's distance from every other centre.
+        """The labels, and squared distances: rough ones or, if `precise`, good to 1% at the worst.
 
         A guess that is mostly right, such as the last labels, saves one search of the scores.
         """
-        labels, best, runner_up = self._two_best(block, guess)
-        distances = best + block.row_norms
-        error = self._error(block, distances)
-        sure = runner_up - best > error  # false as well where a product overflowed
-        if precise:
-            sure &= distances > 100 * error
-        distances, floors = distances.astype(DOUBLE, copy=False), self._floors(block, runner_up)
-        if not sure.all():
-            doubtful = np.flatnonzero(~sure)
-            rows, floors[doubtful] = block.subset(doubtful, DOUBLE), 0
-            labels[doubtful], distances[doubtful] = (
-                self._by_differences(rows, error[doubtful])
-                if self._dtype == DOUBLE
-                else self._in_double.locate(rows, None, precise)
-            )
-        return labels, distances, floors
+        return self._settle(block, guess, precise)[:2]
+
+    def search(self, block: Block, guess: Array | None) -> tuple[Array, Array, Array]:
+        """As `locate`, and a floor under each row's distance from every other centre."""
+        labels, distances, runner_up = self._settle(block, guess, precise=False)
+        return labels, distances, self._floors(block, runner_up)
 
     def own_distances(self, block: Block, labels: Array) -> tuple[Array, Array]:
         """Rough squared distances from the labelled centres, and a ceiling over each true distance."""
@@ -74,6 +61,26 @@ class Nearest:
         rows, centres = np.nonzero(squares < 1e8 * self._rounding * block.row_norms[:, None])
         squares[rows, centres] = self._of_pairs(block, rows, centres)  # where the expansion has cancelled
         return np.sqrt(squares)
+
+    def _settle(self, block: Block, guess: Array | None, precise: bool) -> tuple[Array, Array, Array]:
+        """Labels, squared distances and the second-best scores, which are -inf where there was doubt."""
+        is_few = len(self.centres) < _FEW_CENTRES
+        labels, best, runner_up = self._two_best_of_few(block) if is_few else self._two_best(block, guess)
+        distances = best + block.row_norms
+        error = self._error(block, distances)
+        sure = runner_up - best > error  # false as well where a product overflowed
+        if precise:
+            sure &= distances > 100 * error
+        distances = distances.astype(DOUBLE, copy=False)
+        if not sure.all():
+            doubtful = np.flatnonzero(~sure)
+            rows, runner_up[doubtful] = block.subset(doubtful, DOUBLE), -np.inf
+            labels[doubtful], distances[doubtful] = (
+                self._by_differences(rows, error[doubtful])
+                if self._dtype == DOUBLE
+                else self._in_double.locate(rows, None, precise)
+            )
+        return labels, distances, runner_up
 
     def _error(self, block: Block, distances: Array) -> Array:
         return self._rounding * (4 * block.row_norms + np.abs(distances))
@@ -114,6 +121,21 @@ class Nearest:
                 third = scores.take(beaten, axis=0).argmin(axis=1)  # NumPy's min is slower on short rows
                 first[beaten], second[beaten] = second[beaten], flat[starts[beaten] + third]
             best[part], runner_up[part] = first, second
+        return labels, best, runner_up
+
+    def _two_best_of_few(self, block: Block) -> tuple[Array, Array, Array]:
+        """With a row of scores for each centre, so that NumPy's loops are long."""
+        k, labels = len(self.centres), np.empty(len(block), np.intp)
+        numbers = np.arange(k, dtype=np.uint8)[:, None]
+        best, runner_up = np.empty((2, len(block)), self._dtype)
+        for part in spans(0, len(block), self._tile_rows):
+            products = block.times(self._weights, part)
+            scores = block.scratch.get("by centre", (k, len(products)), self._dtype)
+            np.add(products.T, self._lengths[0, :, None], out=scores)
+            scores.min(axis=0, out=best[part])
+            labels[part] = ((scores == best[part]).view(np.uint8) * numbers).max(axis=0)
+            scores.reshape(-1)[labels[part] * len(products) + np.arange(len(products))] = np.inf
+            scores.min(axis=0, out=runner_up[part])
         return labels, best, runner_up
 
     def _by_differences(self, block: Block, error: Array) -> tuple[Array, Array]:

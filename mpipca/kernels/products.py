@@ -14,6 +14,7 @@ GRAM_TILE = 2048
 DENSE_GRAM_DENSITY = 0.03
 SHORT_BLOCK = 128  # rows; tiles of more long rows fall out of the cache
 _UNPACKED_SIZE = 10**6
+_FEW_LABELS = 24
 
 
 class Scratch:
@@ -58,6 +59,22 @@ def add_outer(matrix: Array, left: Array, right: Array) -> None:
     """matrix += left·rightᵀ, without a temporary of the matrix's size."""
     for rows in spans(0, len(matrix), 2**17 // matrix.shape[1]):
         matrix[rows] += np.outer(left[rows], right)
+
+
+def add_by_label(sums: Array, rows: Array, labels: Array, leaving: Array | None) -> None:
+    """sums[labels] += rows and sums[leaving] -= rows, where labels may repeat."""
+    count, width = sums.shape
+    if count <= min(_FEW_LABELS, len(rows)):  # then a product with a table of signs beats scattering
+        signs, places = np.zeros((count, len(rows))), np.arange(len(rows))
+        signs[labels, places] = 1
+        if leaving is not None:
+            signs[leaving, places] -= 1
+        sums += signs @ rows
+        return
+    for operation, targets in (np.add, labels), (np.subtract, leaving):
+        if targets is not None:
+            cells = (targets * width)[:, None] + np.arange(width)
+            operation.at(sums.reshape(-1), cells.reshape(-1), rows.reshape(-1))
 
 
 def times(rows: Array, thin: Array, out: Array) -> Array:

@@ -67,18 +67,27 @@ class Assignment:
         places = self._labels.places(block) if self._labels else None
         if self._labels is None or places is None:
             return None, *self._nearest.locate(block)
-        old, floors = self._labels.values[places].astype(np.intp), self._labels.floors[places]
-        is_known = old.min() >= 0
-        if is_known and self._is_worth_testing(block, old, floors):
-            stays, distances, floors = self._test(block, old, floors)
-            new, others = old.copy(), np.flatnonzero(~stays)
-            if others.size:
-                found = self._nearest.search(block.subset(others), old[others])
-                new[others], distances[others], floors[others] = found
+        stored = self._labels.values[places]
+        old = stored.astype(np.intp) if stored.min() >= 0 else None
+        if len(self.centres) < _LEAST_CENTRES:
+            new, distances = self._nearest.locate(block, old)
         else:
-            new, distances, floors = self._nearest.search(block, old if is_known else None)
-        self._labels.values[places], self._labels.floors[places] = new, floors
-        return old if is_known else None, new, distances
+            new, distances, self._labels.floors[places] = self._search(
+                block, old, self._labels.floors[places]
+            )
+        self._labels.values[places] = new
+        return old, new, distances
+
+    def _search(self, block: Block, old: Array | None, floors: Array) -> tuple[Array, Array, Array]:
+        """As `Nearest.search`, but rows that surely stay meet only the movers."""
+        if old is None or not self._is_worth_testing(block, old, floors):
+            return self._nearest.search(block, old)
+        stays, distances, floors = self._test(block, old, floors)
+        new, others = old.copy(), np.flatnonzero(~stays)
+        if others.size:
+            found = self._nearest.search(block.subset(others), old[others])
+            new[others], distances[others], floors[others] = found
+        return new, distances, floors
 
     def _is_worth_testing(self, block: Block, labels: Array, floors: Array) -> bool:
         if self._movers is None:

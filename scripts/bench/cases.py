@@ -23,6 +23,7 @@ class Case:
     input: str
     k: int
     entries: list[Entry]
+    has_start: bool = False  # all begin from the input's first k rows
 
     @property
     def is_pca(self):
@@ -51,12 +52,6 @@ DENSE = [
     ours("transform", "transform {model} {X}"),
 ]
 SPARSE = [SKLEARN_PCA, ours("", "pca {X} -k 50"), ours("--memory 256M", "pca {X} -k 50 --memory 256M")]
-LLOYD = [
-    SKLEARN_KMEANS,
-    Entry("oneDAL", "onedal_kmeans"),
-    Entry("faiss", "faiss_kmeans", ranks=1, threads=2),
-    ours("lloyd", BLOBS + " --mode lloyd --init {start} --max-iter 20 --tol 0"),
-]
 CLUSTERING = [SKLEARN_KMEANS, EMEANS, ours("", BLOBS), ours("minibatch", BLOBS + " --mode minibatch")]
 CHECKPOINT = [
     ours("10x rows", REGULAR, copies=10),
@@ -71,6 +66,12 @@ SKETCHES = [
 ]
 
 
+def lloyd(k):
+    peers = [SKLEARN_KMEANS, Entry("oneDAL", "onedal_kmeans"), Entry("faiss", "faiss_kmeans", 1, threads=2)]
+    command = f"kmeans {{X}} -k {k} --mode lloyd --init {{start}} --max-iter 20 --tol 0"
+    return Case("blobs", k, [*peers, ours("lloyd", command)], has_start=True)
+
+
 def growing(label, command):
     return [ours(f"{label}, {copies}x rows", command, copies=copies) for copies in (1, 10)]
 
@@ -81,8 +82,10 @@ CASES = {
     "wide": Case("wide", 20, [SKLEARN_PCA, ours("", "pca {X} -k 20")]),
     "flat": Case("flat", 10, [ours("regular", REGULAR), ours("", PCA)]),
     "sparse": Case("sparse", 50, SPARSE),
-    "lloyd": Case("blobs", 256, LLOYD),
+    "lloyd": lloyd(256),
+    "lloyd-few": lloyd(10),
     "blobs": Case("blobs", 256, CLUSTERING),
+    "few": Case("blobs", 10, [SKLEARN_KMEANS, EMEANS, ours("", "kmeans {X} -k 10")]),
     "fashion": Case("fashion", 100, [SKLEARN_KMEANS, EMEANS, ours("", "kmeans {X} -k 100")]),
     "memory-tall": Case("tall", 10, growing("regular", REGULAR) + growing("auto", PCA)),
     "memory-thin": Case("thin", 10, growing("auto", PCA)),

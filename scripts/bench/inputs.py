@@ -29,12 +29,16 @@ def path_of(name: str, folder: Path) -> Path:
         subprocess.run([*command, "--progress", "none"], check=True, stdout=subprocess.DEVNULL)
     elif name == "fashion":
         subprocess.run([sys.executable, Path(__file__).parents[1] / "fashion-to-hdf5", partial], check=True)
-    elif name == "start":
-        with h5py.File(path_of("blobs", folder)) as blobs, h5py.File(partial, "w") as file:
-            file["X"] = blobs["X"][:256]
     else:
         _write_counts(partial)
     return partial.rename(path)
+
+
+def first_rows(path: Path, count: int) -> Path:
+    start = path.with_name("start.h5")
+    with h5py.File(path) as whole, h5py.File(start, "w") as file:
+        file["X"] = whole["X"][:count]
+    return start
 
 
 def _write_counts(path, cells=200_000, genes=20_000, per_cell=400, types=61):

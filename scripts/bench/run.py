@@ -78,7 +78,7 @@ def error_of(result, path, k):
 def measure(name, arguments):
     case = CASES[name]
     path = inputs.path_of(case.input, arguments.data)
-    start = [inputs.path_of("start", arguments.data)] if name == "lloyd" else []
+    start = [inputs.first_rows(path, case.k)] if case.has_start else []
     print(f"\n## {name}\n\n{ceiling.describe(case, path)}\n", flush=True)
     runs = {entry: [] for entry in case.entries if entry.is_ours or not arguments.no_peers}
     for _ in range(arguments.repeats):
