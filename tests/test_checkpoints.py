@@ -76,26 +76,29 @@ def test_a_kill_after_every_save_changes_nothing(monkeypatch, fit, options):
 
 @pytest.mark.mpi
 @pytest.mark.parametrize(
-    "fit",
+    ("fit", "saves"),
     [
-        "pca --mode regular",
-        "pca --mode tsqr",
-        "pca --mode krylov",
-        "kmeans --mode lloyd --max-iter 4",
-        "kmeans",
+        ("pca --mode regular", 1),
+        ("pca --mode tsqr", 1),
+        ("pca --mode randomized", 1),
+        ("pca --mode krylov", 2),
+        ("pca --mode krylov", 9),
+        ("pca --mode krylov --standardize", 6),
+        ("kmeans --mode lloyd --max-iter 4", 9),
+        ("kmeans", 2),
+        ("kmeans", 9),
     ],
 )
-def test_resuming_within_a_pass_on_other_ranks(fit):
+def test_resuming_within_a_pass_on_other_ranks(fit, saves):
     write("x.h5", blobs(6000, 40, 6, spread=1)[0])
     job = f"{fit} x.h5 -k 4 --mini-batch-size 300"
     name = "components" if fit.startswith("pca") else "cluster_centers"
     cli(job, "-o whole.h5")
     job += " -o m.h5 --checkpoint c.h5 --checkpoint-every 0"
-    scale = 1 if "regular" in fit or "tsqr" in fit else 3
     for ranks in (3, 2):
         assert (
             "Stopped at a checkpoint"
-            in cli(job, ranks=ranks, patch=STOP_AFTER.format(scale**2), status=75).stderr
+            in cli(job, ranks=ranks, patch=STOP_AFTER.format(saves), status=75).stderr
         )
     assert record(job, ranks=4)["resumed_rows"] > 0
     np.testing.assert_allclose(read("m.h5", name), read("whole.h5", name), atol=1e-8)

@@ -148,10 +148,15 @@ def solve(data: Dataset, options: PCAOptions, review: Callable[[int, float], Non
         is_flat = "variances" in state and krylov_start.looks_flat(state["variances"], size, k, width)
         return search[0].block, len(state.get("history", ())), is_flat
 
+    def record() -> None:
+        journal.record("pca/krylov", search[0].state() if search else {})
+
     block, made, is_flat = data.on_root(begin, state)
-    del state
     if review is not None and is_flat:
         review(made, DEFAULT_PASSES)
+    if "block" not in state:  # other ranks would round to another block, which a resumed pass must not use
+        record()
+    del state
     limit = (options.max_passes or DEFAULT_PASSES) - options.standardize
     while True:
         images, made = covariance.times(block), made + 1
@@ -163,7 +168,7 @@ def solve(data: Dataset, options: PCAOptions, review: Callable[[int, float], Non
         if review is not None:
             review(made, step.passes_to_go)
         block = step.block
-        journal.record("pca/krylov", search[0].state() if search else {})
+        record()
 
 
 def cost(job: Job, options: PCAOptions) -> Plan:
