@@ -72,10 +72,13 @@ def test_randomized_refuses_variance():
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("ranks", [1, 3])
-def test_tsqr_resolves_singular_values_down_to_1e_10(ranks):
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_tsqr_resolves_singular_values_down_to_1e_10(ranks, is_wide):
     values = decaying(4000, 11, offset=1e4, deviations=np.logspace(0, -10, 11))
+    if is_wide:
+        values = (values[:40] - 1e4) @ np.random.default_rng(0).standard_normal((11, 900))
     cli("pca", write("x.h5", values), "-k 11 --mode tsqr --mini-batch-size 300 -o m.h5", ranks=ranks)
-    np.testing.assert_allclose(read("m.h5", "explained_variance") ** 0.5, svd(values)[0] ** 0.5, rtol=1e-4)
+    np.testing.assert_allclose(read("m.h5", "explained_variance") ** 0.5, svd(values)[0][:11] ** 0.5, rtol=1e-4)
 
 
 def test_few_rows_of_very_many_columns_are_exact_in_little_memory():

@@ -13,6 +13,7 @@ from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import FLOPS, Demand, Job, Plan
 from mpipca.engine.space import Space
 from mpipca.engine.summaries import Summary, TreeSummary
+from mpipca.kernels import products
 from mpipca.kernels.blocks import Block
 from mpipca.options import PCAOptions
 from mpipca.pca.rounding import checked_space
@@ -60,6 +61,8 @@ class FewRows(Summary):
 
 
 def solve(data: Dataset, options: PCAOptions) -> Spectrum:
+    import scipy.linalg  # noqa: F401  (before the threads are set, so that its BLAS obeys too)
+
     data.frame = replace(data.frame, dtype=DOUBLE)
     if data.job.n_rows <= data.job.n_features:
         factor = data.reduce(FewRows(data.job)).state["factor"]
@@ -83,10 +86,10 @@ def cost(job: Job, options: PCAOptions) -> Plan:
         "tsqr",
         _demand(job),
         passes=1,
-        seconds=(factoring + merging + (12 * d + 12 * height) * height**2 / job.threads**0.5) / FLOPS[DOUBLE],
+        seconds=(factoring + merging + (2 * d + 14 * height) * height**2 / job.threads**0.5) / FLOPS[DOUBLE],
         message=8 * height * (d + 1),
         columns=min(d, height),
-        reserved=8 * height * (4 * d + 5 * height),
+        reserved=8 * (height * (d + 7 * height) + 3 * d * (options.n_components or height)),
     )
 
 
@@ -97,10 +100,19 @@ def _demand(job: Job) -> Demand:
 
 
 def _singular_pairs(ones: Array, rows: Array, space: Space, options: PCAOptions) -> Spectrum:
-    rows -= np.outer(ones, space.offset)
+    """A second QR, of the transpose, leaves a small SVD, and only the wanted vectors are formed."""
+    from scipy.linalg.lapack import dgemqrt, dgeqrt
+
+    products.add_outer(rows, -ones, space.offset)
     rows *= space.factor / np.sqrt(space.n - 1)
-    right, singular, _ = np.linalg.svd(rows.T, full_matrices=False)
-    k = count_wanted(singular**2, space, options, QR_FLOOR) or len(singular)
-    values, vectors = singular[:k] ** 2, np.ascontiguousarray(right[:, :k].T)
-    residuals = np.linalg.norm((vectors @ rows.T) @ rows - values[:, None] * vectors, axis=1)
-    return Spectrum("tsqr", space, values, vectors, residuals, floor=QR_FLOOR)
+    size = min(rows.shape)
+    reflectors, panels, _ = dgeqrt(min(2 * _PANEL, size), rows.T)
+    mixes, singular, _ = np.linalg.svd(np.triu(reflectors[:size]), full_matrices=False)
+    k = count_wanted(singular**2, space, options, QR_FLOOR) or size
+    columns = np.zeros((rows.shape[1], k), order="F")
+    columns[:size] = mixes[:, :k]
+    values, vectors = singular[:k] ** 2, dgemqrt(reflectors[:, :size], panels, columns, overwrite_c=True)[0].T
+    del reflectors
+    images = (vectors @ rows.T) @ rows
+    images -= values[:, None] * vectors
+    return Spectrum("tsqr", space, values, vectors, np.sqrt(np.vecdot(images, images)), floor=QR_FLOOR)
