@@ -78,7 +78,8 @@ def test_tsqr_resolves_singular_values_down_to_1e_10(ranks, is_wide):
     if is_wide:
         values = (values[:40] - 1e4) @ np.random.default_rng(0).standard_normal((11, 900))
     cli("pca", write("x.h5", values), "-k 11 --mode tsqr --mini-batch-size 300 -o m.h5", ranks=ranks)
-    np.testing.assert_allclose(read("m.h5", "explained_variance") ** 0.5, svd(values)[0][:11] ** 0.5, rtol=1e-4)
+    found, expected = read("m.h5", "explained_variance"), svd(values)[0][:11]
+    np.testing.assert_allclose(found**0.5, expected**0.5, rtol=1e-4)
 
 
 def test_few_rows_of_very_many_columns_are_exact_in_little_memory():
