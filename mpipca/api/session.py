@@ -55,7 +55,7 @@ class Session:
             "converged": True,
             "resumed_rows": self.journal.resumed_rows,
             "bytes_per_pass": int(data.job.row_bytes * data.job.n_rows) if data else 0,
-            "flops": data.plan.flops * self.journal.passes if data else 0,
+            "flops": data.flops if data else 0,
             "disk_bytes": int(self.group.sum(np.array([_disk_bytes() - self.disk_bytes_before]))[0]),
             "peak_rss_bytes": int(peak),
             "imbalance": float(most_work / mean_work - 1) if mean_work else 0.0,

@@ -51,6 +51,7 @@ class Dataset:
         self.journal = journal or Journal(group)
         self.n_samples = source.n_rows  # less the dropped rows, once those are counted
         self.gaps = self.dropped = 0  # missing values and dropped rows in this rank's last pass
+        self.flops = 0.0  # of all ranks' passes
         self.share = (
             [own_rows] if own_rows else partition.deal(source, [(0, source.n_rows)], group.rank, group.size)
         )
@@ -238,6 +239,7 @@ class Dataset:
             self.progress.finish()
         self.is_checked, self.gaps = True, sum(worker.gaps for worker in workers)
         self.dropped = sum(worker.dropped for worker in workers)
+        self.flops += self.plan.flops
         journal.passes += 1
 
     def _require_unchanged(self) -> None:

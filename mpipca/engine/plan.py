@@ -148,8 +148,10 @@ class Job:
         seconds += passes * (
             slab_bytes / CACHED_BYTES_PER_SECOND / self.threads + self.allreduce_seconds(message)
         )
-        flops = 2 * self.n_rows * self.n_features * (self.density or 1) * columns
-        return Plan(mode, passes, seconds, message, memory, window, workers, cache, flops)
+        return Plan(mode, passes, seconds, message, memory, window, workers, cache, self.flops(columns))
+
+    def flops(self, columns: float) -> float:
+        return 2 * self.n_rows * self.n_features * (self.density or 1) * columns
 
     def allreduce_seconds(self, message: int) -> float:
         transfer = 2 * message * (1 - 1 / self.ranks) / NETWORK_BYTES_PER_SECOND

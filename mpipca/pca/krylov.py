@@ -1,7 +1,7 @@
 """Block Krylov (Davidson) on the covariance: one read of the data and one Allreduce per iteration."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -52,8 +52,8 @@ class Search:
             self.block = state["block"]
         else:
             width = block_width(options, options.n_components or _FIRST_GUESS, self._d)
-            directions = state["directions"][: width - self._scouts(width)]
-            self.block = self._next_block(directions, directions[:0], width)
+            directions, scouts = state["directions"], self._scouts(width)
+            self.block = self._next_block(directions, width - scouts, directions[:0], width)
 
     def state(self) -> State:
         own = {"basis": self._subspace.basis, "images": self._subspace.images, "block": self.block}
@@ -98,9 +98,12 @@ class Search:
 
         width = min(width, self._d - subspace.size) if self._capacity == self._d else width
         scouts = images[len(images) - self._scouts(width) :]
+        if wanted and not rivals.any():  # settled components need no more columns
+            width = min(width, block_width(options, max(1, int(unsettled[:k].sum())) + len(scouts), self._d))
         if subspace.size + width > self._capacity:
             subspace.shrink(mixes[: min(self._capacity - width, max(watched, self._capacity // 2))])
-        self.block = self._next_block(self._corrections(ritz, unsettled, width - len(scouts)), scouts, width)
+        led = width - len(scouts)
+        self.block = self._next_block(self._corrections(ritz, unsettled, led), led, scouts, width)
         return Step(values[: wanted or 1], self._passes_to_go(), self.block)
 
     def _scouts(self, width: int) -> int:
@@ -117,10 +120,10 @@ class Search:
             np.nan_to_num((residuals @ directions.T) * values / np.maximum(gaps, 0.1 * values)) @ directions
         )
 
-    def _next_block(self, leading: Array, scouts: Array, width: int) -> Array:
+    def _next_block(self, leading: Array, led: int, scouts: Array, width: int) -> Array:
         """Scouts go last, where the next pass finds their images: they run a plain Krylov sequence."""
         random, basis = rng.stream(self._seed, "krylov", len(self._history)), self._subspace.basis
-        block = orthonormal(leading, [basis], width - self._scouts(width), random)
+        block = orthonormal(leading, [basis], led, random)
         if len(block) == width:
             return block
         return np.vstack([block, orthonormal(scouts, [basis, block], width - len(block), random)])
@@ -159,6 +162,7 @@ def solve(data: Dataset, options: PCAOptions, review: Callable[[int, float], Non
     del state
     limit = (options.max_passes or DEFAULT_PASSES) - options.standardize
     while True:
+        data.plan = replace(data.plan, flops=data.job.flops(2 * len(block)))
         images, made = covariance.times(block), made + 1
         step = data.on_root(lambda *known: search[0].advance(*known), images, covariance.space, made >= limit)
         if made > 1:
