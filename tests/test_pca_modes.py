@@ -82,6 +82,21 @@ def test_tsqr_resolves_singular_values_down_to_1e_10(ranks, is_wide):
     np.testing.assert_allclose(found**0.5, expected**0.5, rtol=1e-4)
 
 
+@pytest.mark.mpi
+@pytest.mark.parametrize("ranks", [1, 3])
+@pytest.mark.parametrize("least", [1e-1, 5e-3, 2e-3, 1e-5])
+def test_few_rows_keep_their_digits_on_both_sides_of_the_shortcut(ranks, least):
+    random = np.random.default_rng(0)
+    left = np.linalg.qr(prepared(random.standard_normal((60, 12)))).Q
+    right = np.linalg.qr(random.standard_normal((4099, 12))).Q.T
+    singular = np.geomspace(1, least, 12)
+    cli("pca", write("x.h5", left * singular @ right), "-k 12 --mode tsqr -o m.h5", ranks=ranks)
+    components = read("m.h5", "components")
+    np.testing.assert_allclose(read("m.h5", "singular_values"), singular, rtol=1e-10)
+    np.testing.assert_allclose(np.abs(components @ right.T), np.eye(12), atol=1e-9)
+    np.testing.assert_allclose(components @ components.T, np.eye(12), atol=1e-14)
+
+
 def test_few_rows_of_very_many_columns_are_exact_in_little_memory():
     values = decaying(50, 70_000)
     model = fit_pca(write("x.h5", values), 10, memory="256M")
@@ -136,6 +151,14 @@ def test_power_goes_by_passes_where_its_matrix_does_not_fit():
     model = fit_pca(values, 3, mode="power", memory="8M")
     assert model.record["passes"] == model.record["n_iter"] > 20
     np.testing.assert_allclose(model.explained_variance, svd(values)[0][:3], rtol=1e-6)
+
+
+def test_krylov_multiplies_fewer_columns_as_components_settle():
+    values = decaying(1500, 1200, deviations=np.arange(1, 601) ** -0.5)
+    model = fit_pca(values, 30, mode="krylov", extra_components=10)
+    columns = model.record["flops"] / (4 * values.size)
+    assert model.converged and 2 * 40 < columns < model.record["passes"] * 40
+    np.testing.assert_allclose(model.explained_variance, svd(values)[0][:30], rtol=1e-6)
 
 
 def test_krylov_restarts_within_its_memory():

@@ -1,7 +1,7 @@
 """Exact PCA from a streaming QR factorization, which never squares the condition number.
 
 A column of ones goes in front of the shifted rows. Projecting it out of the merged factor centres
-the data, so no block mean is ever formed.
+the data, so no block mean is ever formed. Few rows take a shortcut where squaring does no harm.
 """
 
 from dataclasses import replace
@@ -16,6 +16,7 @@ from mpipca.engine.summaries import Summary, TreeSummary
 from mpipca.kernels import products
 from mpipca.kernels.blocks import Block
 from mpipca.options import PCAOptions
+from mpipca.pca import row_gram
 from mpipca.pca.rounding import checked_space
 from mpipca.pca.spectrum import QR_FLOOR, Spectrum, count_wanted
 from mpipca.units import MIB
@@ -61,10 +62,8 @@ class FewRows(Summary):
 
 
 def solve(data: Dataset, options: PCAOptions) -> Spectrum:
-    import scipy.linalg  # noqa: F401  (before the threads are set, so that its BLAS obeys too)
-
     data.frame = replace(data.frame, dtype=DOUBLE)
-    if data.job.n_rows <= data.job.n_features:
+    if has_few_rows := data.job.n_rows <= data.job.n_features:
         factor = data.reduce(FewRows(data.job)).state["factor"]
     else:
         factor = data.reduce(Triangle(data.job)).state["factor"].T
@@ -75,21 +74,36 @@ def solve(data: Dataset, options: PCAOptions) -> Spectrum:
             "sums": ones @ rows,
             "squares": np.einsum("ij,ij->j", rows, rows),
         }
-    return data.on_root(_singular_pairs, ones, rows, checked_space(data, moments, options), options)
+    space = checked_space(data, moments, options)
+    with data.group.clock.phase("compute"), np.errstate(all="ignore"):
+        products.add_outer(rows, -ones, space.offset)
+        rows *= space.factor / np.sqrt(space.n - 1)
+    pairs = row_gram.leading_pairs(data, rows, space, options) if has_few_rows else None
+    if pairs is None:
+        import scipy.linalg  # noqa: F401  (before the threads are set, so that its BLAS obeys too)
+
+        pairs = data.on_root(_singular_pairs, rows, space, options)
+    residuals = data.on_root(_residuals, rows, *pairs)
+    return Spectrum("tsqr", space, *pairs, residuals, floor=QR_FLOOR)
 
 
 def cost(job: Job, options: PCAOptions) -> Plan:
     d, height = job.n_features, min(job.n_rows, job.n_features + 1)
-    factoring = 0 if job.n_rows <= d else 5 * job.slab_rows * d * d / job.threads
-    merging = 0 if job.n_rows <= d else np.log2(job.ranks) * 2 * d**3
+    k = options.n_components or height
+    if job.n_rows <= d:  # the rows' Gram matrix usually serves; each value is also moved several times
+        shared = job.slab_rows * d * height
+        serial = 8 * height**3 + d * height * (6 * (options.n_components or height // 4) + 400)
+    else:
+        shared = 5 * job.slab_rows * d * d
+        serial = (16 + 2 * np.log2(job.ranks)) * d**3
     return job.plan(
         "tsqr",
         _demand(job),
         passes=1,
-        seconds=(factoring + merging + (2 * d + 14 * height) * height**2 / job.threads**0.5) / FLOPS[DOUBLE],
+        seconds=(shared / job.threads + serial / job.threads**0.5) / FLOPS[DOUBLE],
         message=8 * height * (d + 1),
         columns=min(d, height),
-        reserved=8 * (height * (d + 7 * height) + 3 * d * (options.n_components or height)),
+        reserved=8 * (height * (d + 7 * height) + 3 * d * k),
     )
 
 
@@ -99,20 +113,20 @@ def _demand(job: Job) -> Demand:
     return Demand(rows, 8 * min(job.n_rows, d + 1) * (d + 1), per_row=16 * d, least_rows=1)
 
 
-def _singular_pairs(ones: Array, rows: Array, space: Space, options: PCAOptions) -> Spectrum:
+def _singular_pairs(rows: Array, space: Space, options: PCAOptions) -> tuple[Array, Array]:
     """A second QR, of the transpose, leaves a small SVD, and only the wanted vectors are formed."""
     from scipy.linalg.lapack import dgemqrt, dgeqrt
 
-    products.add_outer(rows, -ones, space.offset)
-    rows *= space.factor / np.sqrt(space.n - 1)
     size = min(rows.shape)
     reflectors, panels, _ = dgeqrt(min(2 * _PANEL, size), rows.T)
     mixes, singular, _ = np.linalg.svd(np.triu(reflectors[:size]), full_matrices=False)
     k = count_wanted(singular**2, space, options, QR_FLOOR) or size
     columns = np.zeros((rows.shape[1], k), order="F")
     columns[:size] = mixes[:, :k]
-    values, vectors = singular[:k] ** 2, dgemqrt(reflectors[:, :size], panels, columns, overwrite_c=True)[0].T
-    del reflectors
+    return singular[:k] ** 2, dgemqrt(reflectors[:, :size], panels, columns, overwrite_c=True)[0].T
+
+
+def _residuals(rows: Array, values: Array, vectors: Array) -> Array:
     images = (vectors @ rows.T) @ rows
     images -= values[:, None] * vectors
-    return Spectrum("tsqr", space, values, vectors, np.sqrt(np.vecdot(images, images)), floor=QR_FLOOR)
+    return np.sqrt(np.vecdot(images, images))

@@ -80,6 +80,7 @@ CASES = {
     "tall": Case("tall", 10, DENSE),
     "thin": Case("thin", 10, DENSE),
     "wide": Case("wide", 20, [SKLEARN_PCA, ours("", "pca {X} -k 20")]),
+    "long": Case("long", 100, [SKLEARN_PCA, ours("", "pca {X} -k 100")]),
     "flat": Case("flat", 10, [ours("regular", REGULAR), ours("", PCA)]),
     "sparse": Case("sparse", 50, SPARSE),
     "lloyd": lloyd(256),

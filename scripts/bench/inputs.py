@@ -13,6 +13,7 @@ RECIPES = {
     "tall": "--rows 1000000 --features 512 --offset 3",
     "thin": "--rows 10000000 --features 32 --offset 3",
     "wide": "--rows 20000 --features 20000 --offset 3 --noise 0.01",
+    "long": "--rows 2000 --features 100000 --offset 3 --rank 300 --noise 0.01",
     "flat": "--rows 1000000 --features 512 --offset 3 --rank 512 --decay 0",
     "blobs": f"--rows 1000000 {BLOBS}",
 }
@@ -74,7 +75,10 @@ def variances(path: Path, k: int) -> np.ndarray:
         if isinstance(rows, np.ndarray):
             rows -= mean
             mean[:] = 0
-        values = np.linalg.eigvalsh(rows.T @ rows) if d <= 1024 else _by_subspace_iteration(rows, mean, k)
+        if min(n, d) <= 2048:
+            values = np.linalg.eigvalsh(rows.T @ rows if d <= n else rows @ rows.T)
+        else:
+            values = _by_subspace_iteration(rows, mean, k)
         np.save(saved, values[::-1][:k] / (n - 1))
     return np.load(saved)
 

@@ -111,7 +111,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)} (default: all)")
     parser.add_argument("--repeats", type=int, default=3, help="timed runs; the median counts (default: 3)")
-    parser.add_argument("--data", type=Path, default="benchmark-data", help="a folder with room for 9 GB")
+    parser.add_argument("--data", type=Path, default="benchmark-data", help="a folder with room for 10 GB")
     parser.add_argument("--peers", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--no-peers", action="store_true", help="time mpipca alone")
     arguments = parser.parse_args()
