@@ -97,6 +97,16 @@ def test_few_rows_keep_their_digits_on_both_sides_of_the_shortcut(ranks, least):
     np.testing.assert_allclose(components @ components.T, np.eye(12), atol=1e-14)
 
 
+@pytest.mark.mpi
+@pytest.mark.parametrize("shape", [(2, 3), (30, 101)])
+def test_few_rows_reach_a_variance_on_more_ranks_than_they_need(shape):
+    values = decaying(*shape, offset=1e4)
+    cli("pca", write("x.h5", values), "--variance 0.9 --mode tsqr -o m.h5", ranks=4)
+    shares = read("m.h5", "explained_variance_ratio")
+    assert shares[:-1].sum() < 0.9 <= shares.sum() and read("m.h5", "eigen_residuals").max() < 1e-12
+    assert_exact(read("m.h5", "explained_variance"), values)
+
+
 def test_few_rows_of_very_many_columns_are_exact_in_little_memory():
     values = decaying(50, 70_000)
     model = fit_pca(write("x.h5", values), 10, memory="256M")

@@ -78,21 +78,19 @@ def solve(data: Dataset, options: PCAOptions) -> Spectrum:
     with data.group.clock.phase("compute"), np.errstate(all="ignore"):
         products.add_outer(rows, -ones, space.offset)
         rows *= space.factor / np.sqrt(space.n - 1)
-    pairs = row_gram.leading_pairs(data, rows, space, options) if has_few_rows else None
-    if pairs is None:
-        import scipy.linalg  # noqa: F401  (before the threads are set, so that its BLAS obeys too)
+    if has_few_rows and (spectrum := row_gram.solve(data, rows, space, options)):
+        return spectrum
+    import scipy.linalg  # noqa: F401  (before the threads are set, so that its BLAS obeys too)
 
-        pairs = data.on_root(_singular_pairs, rows, space, options)
-    residuals = data.on_root(_residuals, rows, *pairs)
-    return Spectrum("tsqr", space, *pairs, residuals, floor=QR_FLOOR)
+    return data.on_root(_singular_pairs, rows, space, options)
 
 
 def cost(job: Job, options: PCAOptions) -> Plan:
     d, height = job.n_features, min(job.n_rows, job.n_features + 1)
     k = options.n_components or height
     if job.n_rows <= d:  # the rows' Gram matrix usually serves; each value is also moved several times
-        shared = job.slab_rows * d * height
-        serial = 8 * height**3 + d * height * (6 * (options.n_components or height // 4) + 400)
+        shared = job.slab_rows * d * (height + 6 * (options.n_components or height // 4))
+        serial = 8 * height**3 + 400 * d * height
     else:
         shared = 5 * job.slab_rows * d * d
         serial = (16 + 2 * np.log2(job.ranks)) * d**3
@@ -113,7 +111,7 @@ def _demand(job: Job) -> Demand:
     return Demand(rows, 8 * min(job.n_rows, d + 1) * (d + 1), per_row=16 * d, least_rows=1)
 
 
-def _singular_pairs(rows: Array, space: Space, options: PCAOptions) -> tuple[Array, Array]:
+def _singular_pairs(rows: Array, space: Space, options: PCAOptions) -> Spectrum:
     """A second QR, of the transpose, leaves a small SVD, and only the wanted vectors are formed."""
     from scipy.linalg.lapack import dgemqrt, dgeqrt
 
@@ -123,10 +121,8 @@ def _singular_pairs(rows: Array, space: Space, options: PCAOptions) -> tuple[Arr
     k = count_wanted(singular**2, space, options, QR_FLOOR) or size
     columns = np.zeros((rows.shape[1], k), order="F")
     columns[:size] = mixes[:, :k]
-    return singular[:k] ** 2, dgemqrt(reflectors[:, :size], panels, columns, overwrite_c=True)[0].T
-
-
-def _residuals(rows: Array, values: Array, vectors: Array) -> Array:
+    values, vectors = singular[:k] ** 2, dgemqrt(reflectors[:, :size], panels, columns, overwrite_c=True)[0].T
+    del reflectors
     images = (vectors @ rows.T) @ rows
     images -= values[:, None] * vectors
-    return np.sqrt(np.vecdot(images, images))
+    return Spectrum("tsqr", space, values, vectors, np.sqrt(np.vecdot(images, images)), floor=QR_FLOOR)
