@@ -1,4 +1,4 @@
-"""Names for the array types that every layer passes around."""
+"""Names for the array types that every layer passes around, and two helpers."""
 
 from typing import Any, TypeAlias
 
@@ -19,3 +19,10 @@ def spans(start: int, stop: int, step: int) -> list[slice]:
     """Cut a range into slices of `step`; the last may be shorter."""
     step = max(1, step)
     return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
+
+
+def lengths(rows: Array) -> Array:
+    """Euclidean lengths along the last axis. Plain squares of residuals underflow for data below 1e-77."""
+    largest = np.maximum(rows.max(axis=-1), -rows.min(axis=-1))
+    scaled = rows / np.where(largest > 0, largest, 1)[..., None]
+    return largest * np.sqrt(np.vecdot(scaled, scaled))

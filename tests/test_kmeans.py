@@ -121,6 +121,8 @@ def test_refusals():
         fit_kmeans(np.eye(4), 2, init=np.eye(3)[:2])
     with pytest.raises(InputError, match="overflow"):
         fit_kmeans(np.eye(4) * 1e200, 2)
+    with pytest.raises(InputError, match="underflow"):
+        fit_kmeans(np.eye(4) * 1e-200, 2)
 
 
 @pytest.mark.usefixtures("_small_jobs_in_single")

@@ -22,6 +22,28 @@ def test_variances_are_exact_whatever_the_offset(mode, offset):
     np.testing.assert_allclose(np.abs(model.components @ svd(values)[1].T), np.eye(12), atol=1e-6)
 
 
+@pytest.mark.parametrize("mode", [*EXACT_MODES, "power", "krylov"])
+@pytest.mark.parametrize("shape", [(400, 60), (40, 600)])
+@pytest.mark.parametrize("unit", [1e-140, 1e-100, 1e100, 1e140])
+def test_units_change_neither_the_answer_nor_the_verdict(mode, shape, unit):
+    values = decaying(*shape, offset=1)
+    model = fit_pca(values * unit, 3, mode=mode)
+    np.testing.assert_allclose(model.explained_variance / unit**2, svd(values)[0][:3], rtol=1e-6)
+    assert model.converged and 0 < model.eigen_residuals.max() < 1e-3
+
+
+def test_a_column_too_small_to_square_does_no_harm_beside_larger_ones():
+    values = decaying(50, 3) * [1, 1, 1e-200]
+    assert_exact(fit_pca(values, 2).explained_variance, values)
+
+
+@pytest.mark.usefixtures("_small_jobs_in_single")
+def test_a_rare_tiny_float32_value_does_not_pass_for_a_constant_column():
+    values = decaying(50_000, 3, dtype=np.float32) * np.float32([1, 1, 0])
+    values[12_345, 2] = 1e-30
+    assert fit_pca(values, 1, standardize=True).total_variance == pytest.approx(3)
+
+
 def test_two_float32_rows_far_from_the_origin():
     model = fit_pca(np.array([[10001, 10000], [10000, 10001]], np.float32), 1)
     np.testing.assert_allclose(model.explained_variance, [1], rtol=1e-14)
@@ -120,6 +142,9 @@ def test_variance_keeps_the_fewest_components_that_reach_it(mode):
         (np.ones((1, 3)), {"n_components": 1}, "only one row"),
         (np.eye(3), {"n_components": 4}, "at most 3 components"),
         (np.eye(3) * 1e200, {"n_components": 1}, "overflow"),
+        (np.eye(3) * 1e-160, {"n_components": 1}, "underflow"),
+        (np.eye(3) * 1e-200, {"n_components": 1}, "underflow"),
+        (np.eye(3) * [1, 1, 1e-200], {"n_components": 1, "standardize": True}, "underflow"),
         (np.eye(3), {}, "not neither"),
         (np.eye(3), {"variance": 90}, "at most 1"),
         (np.eye(3), {"variance": np.nan}, "above 0"),

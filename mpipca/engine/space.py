@@ -13,6 +13,7 @@ from mpipca.models.preparation import Preparation
 TOO_LARGE = (
     "The values are too large: their squares overflow float64. Rescale them, or store fill values as NaN."
 )
+SMALLEST = 1e-145  # squares of smaller deviations lose digits to underflow
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Space:
                 scale = np.where(variances > 0, np.sqrt(variances), 1)
         weights = preparation.feature_weights
         factor = np.ones_like(mean) if weights is None else preparation.kept(weights)
+        sizes = np.maximum(np.abs(moments["sums"]) / n, np.sqrt(variances))
+        _require_normal_squares(sizes if standardize else (sizes * factor).max(keepdims=True))
         return cls(n, offset, mean, variances, scale, factor if scale is None else factor / scale)
 
     @property
@@ -53,7 +56,7 @@ class Space:
         return (self.variances + self.offset**2) * self.factor**2
 
     def require_finite(self) -> None:
-        require(np.isfinite(self.variances).all() and np.isfinite(self.total_variance), TOO_LARGE)
+        require(np.isfinite(self.variances).all() and np.isfinite(self.total_variance * self.n), TOO_LARGE)
 
     def covariance(self, cross_products: Array) -> Array:
         """Turn a Scatter's products into the covariance, in place."""
@@ -71,3 +74,10 @@ class Space:
             names = listing([*map(preparation.label, constant[:8]), *constant[8:]])
             note(f"Constant columns are left unscaled (scale 1): {names}.")
         return replace(preparation, scale=preparation.expanded(self.scale))
+
+
+def _require_normal_squares(sizes: Array) -> None:
+    require(
+        not ((sizes > 0) & (sizes < SMALLEST)).any(),
+        f"The values vary by less than {SMALLEST:g}: their squares underflow float64. Rescale them.",
+    )

@@ -8,7 +8,7 @@ import numpy as np
 from mpipca.arrays import DOUBLE, Array, State
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import Job, Plan
-from mpipca.engine.space import TOO_LARGE, Space
+from mpipca.engine.space import SMALLEST, TOO_LARGE, Space
 from mpipca.engine.summaries import Moments
 from mpipca.engine.survey import survey
 from mpipca.errors import require, warn
@@ -34,13 +34,15 @@ def plan(job: Job, options: KMeansOptions) -> Plan:
 def fit(data: Dataset, options: KMeansOptions, init: Array | None) -> KMeansModel:
     """`init` holds starting centres in the input's units, over the selected features."""
     _require_rows(data.job.n_rows, options)
-    is_centred = _is_centred(survey(data), data.frame.shift)
+    sizes = np.abs(survey(data))
+    is_centred, looks_tiny = _is_centred(sizes, data.frame.shift), 0 < sizes.max() < SMALLEST
+    del sizes
     _require_rows(data.n_samples, options)
     frame, preparation, journal = data.frame, data.preparation, data.journal
     data.job = replace(data.job, dtype=frame.dtype)
     data.follow(plan(data.job, options))
     mean = frame.shift
-    if options.standardize or preparation.feature_weights is not None:
+    if options.standardize or preparation.feature_weights is not None or looks_tiny:
         data.frame = replace(frame, dtype=DOUBLE)
         moments = journal.remember("moments", lambda: data.reduce(Moments(data.job)).state)
         space = Space.of(moments, data.frame, preparation, centre=True, standardize=options.standardize)
@@ -76,9 +78,9 @@ def fit(data: Dataset, options: KMeansOptions, init: Array | None) -> KMeansMode
     )
 
 
-def _is_centred(sample: Array, shift: Array) -> bool:
+def _is_centred(sizes: Array, shift: Array) -> bool:
     """Whether each column's shift is within the median size of its shifted values."""
-    return bool((2 * (np.abs(sample) >= np.abs(shift)).sum(axis=0) >= len(sample)).all())
+    return bool((2 * (sizes >= np.abs(shift)).sum(axis=0) >= len(sizes)).all())
 
 
 def _measure(data: Dataset, clustering: Clustering, mean: Array, reorder: bool) -> State:

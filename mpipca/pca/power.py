@@ -6,7 +6,7 @@ from time import perf_counter
 import numpy as np
 
 from mpipca import rng
-from mpipca.arrays import Array, State
+from mpipca.arrays import Array, State, lengths
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import CACHED_BYTES_PER_SECOND, Job, Plan
 from mpipca.engine.space import Space
@@ -60,7 +60,7 @@ class Iteration:
         value = vector @ deflated
         values = np.append(values, value)
         self._counts[-1] += 1
-        is_settled = settled(np.linalg.norm(deflated - value * vector), value, values.max(), options.tol)
+        is_settled = settled(lengths(deflated - value * vector), value, values.max(), options.tol)
         if is_settled or self._counts[-1] >= options.max_iter or steps_left <= 1:
             self._found, self._images = np.vstack([found, vector]), np.vstack([self._images, images])
             if count_wanted(np.sort(values)[::-1], space, options) or steps_left <= 0:

@@ -102,7 +102,7 @@ def cost(job: Job, options: PCAOptions) -> Plan:
 def _singular_pairs(sketch: Array, weights: Array, space: Space, options: PCAOptions) -> Spectrum:
     centred = (sketch - np.outer(weights, space.offset)) * space.factor
     _, singular, vectors = np.linalg.svd(centred, full_matrices=False)
-    values = singular**2 / (len(sketch) * (space.n - 1))
+    values = (singular / np.sqrt(len(sketch) * (space.n - 1))) ** 2
     require(values[0] > 0, "The sketch of these few rows happens to be zero. Use --mode regular.")
     spectrum = Spectrum("randomized", space, values, vectors, np.full(len(values), np.nan))
     return spectrum.first(options.n_components or 0)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array
+from mpipca.arrays import DOUBLE, Array, lengths
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import FLOPS, Job, Plan
 from mpipca.engine.space import Space
@@ -69,6 +69,6 @@ def leading_eigenpairs(cross_products: Array, space: Space, options: PCAOptions)
         np.fill_diagonal(matrix, diagonal)  # LAPACK left the other triangle alone
         images = linalg.blas.dsymm(1, matrix, columns[:, -k:], lower=False)
     values, columns = values[-k:], columns[:, -k:]
-    residuals = np.linalg.norm(images - columns * values, axis=0)
+    residuals = lengths((images - columns * values).T)
     vectors = np.ascontiguousarray(columns.T[::-1])
     return Spectrum("regular", space, values[::-1], vectors, residuals[::-1], from_gram=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, SINGLE, Array, DType, State
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.space import Space
+from mpipca.engine.space import SMALLEST, Space
 from mpipca.kernels.blocks import Frame
 from mpipca.options import PCAOptions
 from mpipca.pca.spectrum import Spectrum, require_variation
@@ -32,13 +32,15 @@ def checked_space(data: Dataset, moments: State, options: PCAOptions) -> Space:
         Space.of, moments, frame, data.preparation, options.subtract_mean, options.standardize
     )
     if frame.dtype == SINGLE:
-        varied = space.variances[space.variances > 0]
+        varied = np.where(space.variances > 0, space.variances, space.offset**2)  # squares may underflow
+        varied = varied[varied > 0]
         if not np.isfinite(space.variances).all() or not varied.size or varied.min() < 1e-28:
             raise Reframe(replace(frame, dtype=DOUBLE))
     require_variation(space)
     # A sample from one part of a sorted file can put the shift far from the mean.
-    better = np.where(np.abs(space.offset) > _FAR_SHIFT * np.sqrt(space.variances), space.mean, frame.shift)
-    better = better.astype(frame.dtype).astype(DOUBLE)
+    # Where the variance has underflowed, every shift would look far, for ever.
+    is_far = np.abs(space.offset) > np.maximum(_FAR_SHIFT * np.sqrt(space.variances), SMALLEST)
+    better = np.where(is_far, space.mean, frame.shift).astype(frame.dtype).astype(DOUBLE)
     if (better != frame.shift).any():
         raise Reframe(replace(frame, shift=better))
     return space

@@ -35,9 +35,9 @@ def solve(data: Dataset, rows: Array, space: Space, options: PCAOptions) -> Spec
     values, mixes = leading
     rough = summed(lambda: np.pad(mixes @ own, [(0, 0), (share.start, d - share.stop)]))
     vectors = data.on_root(_orthonormal, rough)
-    scores = summed(lambda: vectors[:, share] @ own.T)
-    squares = summed(lambda: np.square(scores @ own - values[:, None] * vectors[:, share]).sum(axis=1))
-    return Spectrum("tsqr", space, values, vectors, np.sqrt(squares), floor=QR_FLOOR)
+    scores = summed(lambda: vectors[:, share] @ own.T) / values[:, None]
+    squares = summed(lambda: np.square(scores @ own - vectors[:, share]).sum(axis=1))
+    return Spectrum("tsqr", space, values, vectors, values * np.sqrt(squares), floor=QR_FLOOR)
 
 
 def _upper_gram(rows: Array) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpipca.arrays import Array
+from mpipca.arrays import Array, lengths
 from mpipca.pca.spectrum import COVARIANCE_FLOOR
 
 _INDEPENDENT = 1e-7  # what must be left of a unit vector, once the others are projected out
@@ -58,7 +58,7 @@ class Subspace:
     def ritz(self, values: Array, mixes: Array) -> Ritz:
         vectors, residuals = mixes @ self.basis, mixes @ self.images
         residuals -= values[:, None] * vectors
-        return Ritz(values, vectors, residuals, np.sqrt(np.vecdot(residuals, residuals)))
+        return Ritz(values, vectors, residuals, lengths(residuals))
 
     def shrink(self, mixes: Array) -> None:
         vectors, images, self.size = mixes @ self.basis, mixes @ self.images, 0
@@ -75,8 +75,8 @@ def orthonormal(candidates: Array, bases: list[Array], count: int, random: "np.r
 
 
 def _independent(rows: Array, bases: list[Array]) -> Array:
-    lengths = np.sqrt(np.vecdot(rows, rows))
-    rows = rows[lengths > 0] / lengths[lengths > 0, None]
+    sizes = lengths(rows)
+    rows = rows[sizes > 0] / sizes[sizes > 0, None]
     for least in (_INDEPENDENT, 0.5):  # the second round repairs what cancelled in the first
         for basis in bases:
             rows -= (rows @ basis.T) @ basis

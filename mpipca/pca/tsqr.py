@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array, State
+from mpipca.arrays import DOUBLE, Array, State, lengths
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import FLOPS, Demand, Job, Plan
 from mpipca.engine.space import Space
@@ -125,4 +125,4 @@ def _singular_pairs(rows: Array, space: Space, options: PCAOptions) -> Spectrum:
     del reflectors
     images = (vectors @ rows.T) @ rows
     images -= values[:, None] * vectors
-    return Spectrum("tsqr", space, values, vectors, np.sqrt(np.vecdot(images, images)), floor=QR_FLOOR)
+    return Spectrum("tsqr", space, values, vectors, lengths(images), floor=QR_FLOOR)
