@@ -25,6 +25,8 @@ from mpipca.sources.base import Source
 from mpipca.sources.memory import MemorySource
 from mpipca.storage.rows import RowWriter
 
+_WORTH_PRIMING = 2**21  # values on a rank; priming BLAS takes a few milliseconds
+
 T = TypeVar("T")
 S = TypeVar("S", bound=Summary)
 
@@ -248,6 +250,8 @@ class Dataset:
                 stamp.check()
 
     def _block(self, rows: Rows, worker: sweep.Worker) -> Block:
+        if self.job.slab_rows * self.job.n_features >= _WORTH_PRIMING:
+            worker.scratch.prime_blas(self.frame.dtype)
         block = make_block(rows.values, rows.numbers, self.frame, worker.scratch, self._weights_of(rows))
         if not self.is_checked and rows.values.dtype.kind == "f" and not np.isfinite(block.column_sums).all():
             self._reader.require_finite(rows)

@@ -22,6 +22,17 @@ class Scratch:
 
     def __init__(self) -> None:
         self._buffers: dict[str, Array] = {}
+        self._primed: set[DType] = set()
+
+    def prime_blas(self, dtype: DType) -> None:
+        """Touch BLAS's own buffers, once.
+
+        OpenBLAS's AVX2 kernels prefetch past what a thin product has packed. While those pages are
+        unmapped, such products can run at half their speed or less.
+        """
+        if dtype not in self._primed:
+            self._primed.add(dtype)
+            np.ones((144, 640), dtype) @ np.ones((640, 640), dtype)
 
     @cached_property
     def inner(self) -> "Scratch":
