@@ -35,7 +35,8 @@ def fit(data: Dataset, options: KMeansOptions, init: Array | None) -> KMeansMode
     """`init` holds starting centres in the input's units, over the selected features."""
     _require_rows(data.job.n_rows, options)
     sizes = np.abs(survey(data))
-    is_centred, looks_tiny = _is_centred(sizes, data.frame.shift), 0 < sizes.max() < SMALLEST
+    is_centred = _is_centred(sizes, data.frame.shift)
+    looks_tiny = 0 < sizes.max() < SMALLEST  # only the moments of all rows can justify a refusal
     del sizes
     _require_rows(data.n_samples, options)
     frame, preparation, journal = data.frame, data.preparation, data.journal

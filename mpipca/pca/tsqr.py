@@ -87,7 +87,6 @@ def solve(data: Dataset, options: PCAOptions) -> Spectrum:
 
 def cost(job: Job, options: PCAOptions) -> Plan:
     d, height = job.n_features, min(job.n_rows, job.n_features + 1)
-    k = options.n_components or height
     if job.n_rows <= d:  # the rows' Gram matrix usually serves; each value is also moved several times
         shared = job.slab_rows * d * (height + 6 * (options.n_components or height // 4))
         serial = 8 * height**3 + 400 * d * height
@@ -101,7 +100,7 @@ def cost(job: Job, options: PCAOptions) -> Plan:
         seconds=(shared / job.threads + serial / job.threads**0.5) / FLOPS[DOUBLE],
         message=8 * height * (d + 1),
         columns=min(d, height),
-        reserved=8 * (height * (d + 7 * height) + 3 * d * k),
+        reserved=8 * (height * (d + 7 * height) + 3 * d * (options.n_components or height)),
     )
 
 
