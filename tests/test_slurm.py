@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import shutil
 import subprocess
 import time
@@ -10,7 +11,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from jobs import ROOT, TIMEOUT, cli, finish, start
+from jobs import ROOT, TIMEOUT, cli, finish, program, start
 from matrices import blobs, write
 
 from mpipca import load_model
@@ -97,6 +98,17 @@ def test_a_launch_without_the_mpi_plugin_is_refused(rows):
     done = finish(start("srun --mpi=none -N2 -n2 mpipca pca x.h5 -k 2 -o model.h5".split()), status=None)
     assert done.returncode and not Path("model.h5").exists()
     assert "srun --mpi=pmi2" in done.stderr or "OPAL ERROR" in done.stderr  # Open MPI objects by itself
+
+
+def test_ranks_meet_whatever_their_heap_holds(rows):
+    """MPICH's UCX layer sends SLURM the bytes that follow its address, and too few zeros break the line."""
+    write("x.h5", rows)
+    litter = "kept = [bytearray(b'Z') * 2000 for _ in range(20_000)][::2]"
+    srun = ["srun", "-K", "-N2", "-n4", f"--mpi={os.environ.get('SLURM_MPI_TYPE', 'pmi2')}"]
+    fit = "pca x.h5 -k 10 -o model.h5 --json -".split()
+    record = json.loads(ask(*srun, *program(f"import mpipca.cli.pca\n{litter}"), *fit))
+    assert (record["nodes"], record["ranks"]) == (2, 4)
+    np.testing.assert_allclose(record["explained_variance"], variances(rows), 1e-10)
 
 
 def test_a_strong_study():

@@ -1,6 +1,7 @@
 """Joining the job that a launcher started, and leaving it."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -26,6 +27,7 @@ def world() -> Any:
     variable = next((name for name in _SIZE_VARIABLES if os.environ.get(name, "").isdigit()), None)
     expected = int(os.environ[variable]) if variable else 1
     try:
+        _start_under_srun()
         from mpi4py import MPI
     except (ImportError, RuntimeError):
         if variable and expected == 1:
@@ -76,8 +78,28 @@ def library_version() -> str | None:
     if "mpi4py.MPI" not in sys.modules and not launched():
         mpi4py.rc.initialize = False
     try:
+        _start_under_srun()
         from mpi4py import MPI
     except (ImportError, RuntimeError):
         return None
     name, version = MPI.get_vendor()
     return f"{name} {'.'.join(map(str, version))}"
+
+
+def _start_under_srun() -> None:
+    """Start MPI under SLURM's pmi2 plugin, on a network layer that can finish starting there.
+
+    MPICH 5's UCX layer pads its address with whatever follows it in the heap. Now and then that makes
+    a line longer than the 1024 bytes that the plugin reads, and the job dies. OFI sends the address alone.
+    """
+    if "PMI_JOBID" not in os.environ or "mpi4py.MPI" in sys.modules:
+        return
+    import mpi4py
+
+    mpi4py.rc(initialize=False, finalize=True)
+    from mpi4py import MPI
+
+    if re.search(r"MPICH Version:\s+5\..*MPICH Device:[^\n]*ofi", MPI.Get_library_version(), re.DOTALL):
+        os.environ.setdefault("MPICH_CH4_NETMOD", "ofi")  # the user's MPIR_CVAR_CH4_NETMOD outranks this name
+    if not MPI.Is_initialized():
+        MPI.Init_thread()
