@@ -26,16 +26,13 @@ def world() -> Any:
         return None
     variable = next((name for name in _SIZE_VARIABLES if os.environ.get(name, "").isdigit()), None)
     expected = int(os.environ[variable]) if variable else 1
-    try:
-        _start_under_srun()
-        from mpi4py import MPI
-    except (ImportError, RuntimeError):
+    if (MPI := _load_mpi()) is None:
         if variable and expected == 1:
             return None
         raise InputError(
             "A launcher started this job, but no MPI library was found. Load your site's MPI module, "
             "or install one from mpipca's source folder: pip install '.[mpich]'"
-        ) from None
+        )
     running = MPI.Is_initialized() and not MPI.Is_finalized()
     if expected > 1 and (not running or MPI.COMM_WORLD.size == 1):
         raise InputError(
@@ -77,13 +74,21 @@ def library_version() -> str | None:
 
     if "mpi4py.MPI" not in sys.modules and not launched():
         mpi4py.rc.initialize = False
-    try:
-        _start_under_srun()
-        from mpi4py import MPI
-    except (ImportError, RuntimeError):
+    if (MPI := _load_mpi()) is None:
         return None
     name, version = MPI.get_vendor()
     return f"{name} {'.'.join(map(str, version))}"
+
+
+def _load_mpi() -> Any:
+    """mpi4py's MPI module, or None where there is no MPI library."""
+    try:
+        if "PMI_JOBID" in os.environ and "mpi4py.MPI" not in sys.modules:
+            _start_under_srun()
+        from mpi4py import MPI
+    except (ImportError, RuntimeError):
+        return None
+    return MPI
 
 
 def _start_under_srun() -> None:
@@ -92,8 +97,6 @@ def _start_under_srun() -> None:
     MPICH 5's UCX layer pads its address with whatever follows it in the heap. Now and then that makes
     a line longer than the 1024 bytes that the plugin reads, and the job dies. OFI sends the address alone.
     """
-    if "PMI_JOBID" not in os.environ or "mpi4py.MPI" in sys.modules:
-        return
     import mpi4py
 
     mpi4py.rc(initialize=False, finalize=True)
