@@ -41,7 +41,7 @@ def merged_in_any_order(random, summary, values):
 
 def test_summaries_merge_in_any_order(random, monkeypatch):
     monkeypatch.setattr(products, "GRAM_TILE", 4)
-    n, d = random.integers(1, 300), int(random.integers(1, 14))
+    n, d = random.integers(1, 300), int(random.integers(1, 48))
     values, job = random.standard_normal((n, d)), Job(n, d, 1, 1, 2**30, 8 * d)
     gram = merged_in_any_order(random, Scatter(job), values).state["products"]
     products.mirror(gram)

@@ -15,6 +15,7 @@ DENSE_GRAM_DENSITY = 0.03
 SHORT_BLOCK = 128  # rows; tiles of more long rows fall out of the cache
 _UNPACKED_SIZE = 10**6
 _FEW_LABELS = 24
+_LOCKED_SIZE = 500  # np.matmul holds the GIL for results up to this size, and np.dot never does
 
 
 class Scratch:
@@ -50,6 +51,9 @@ class Scratch:
 
 def add_gram(rows: Array, total: Array, scratch: Scratch) -> None:
     """Add rowsᵀ·rows to the tiles of `total` on and above its diagonal; `mirror` fills the rest."""
+    if total.size <= _LOCKED_SIZE:
+        total += np.dot(rows.T, rows)
+        return
     tiles = spans(0, rows.shape[1], GRAM_TILE)
     for number, left in enumerate(tiles):
         for right in tiles[number:]:
