@@ -51,7 +51,7 @@ class Scratch:
 
 def add_gram(rows: Array, total: Array, scratch: Scratch) -> None:
     """Add rowsᵀ·rows to the tiles of `total` on and above its diagonal; `mirror` fills the rest."""
-    if total.size <= _LOCKED_SIZE:
+    if total.size <= _LOCKED_SIZE and rows.flags.c_contiguous:  # np.dot would copy a strided view
         total += np.dot(rows.T, rows)
         return
     tiles = spans(0, rows.shape[1], GRAM_TILE)
