@@ -24,6 +24,9 @@ MISSING = ("error", "drop-rows", "mean")
 PRECISIONS = ("auto", "double")
 PROGRESS = ("auto", "bar", "log", "none")
 
+MOST_STORED = 2**63 - 1  # files hold whole numbers in 64 bits
+_MOST_THREADS = 4096
+
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
@@ -33,20 +36,22 @@ def flag(name: str) -> str:
 class Options:
     """Checks shared by the groups of options. An option left as None passes them all."""
 
-    def _whole(self, least: int, *names: str) -> None:
+    def _whole(self, least: int, *names: str, most: int = MOST_STORED) -> None:
         for name, value in self._given(names):
             require(
                 isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least,
                 f"{flag(name)} must be a whole number of at least {least}, not {value!r}.",
             )
+            require(value <= most, f"{flag(name)} is too large. Give at most {most:,}.")
 
     def _positive(self, *names: str, or_zero: bool = False) -> None:
         for name, value in self._given(names):
-            number = float(value) if isinstance(value, Real) else math.nan
+            number = float(value) if isinstance(value, int | float) and abs(value) < 1e308 else math.nan
             require(
                 math.isfinite(number) and (number >= 0 if or_zero else number > 0),
                 f"{flag(name)} must be a number {'of at least' if or_zero else 'above'} 0, not {value!r}.",
             )
+            object.__setattr__(self, name, number)
 
     def _one_of(self, choices: Sequence[str], *names: str) -> None:
         for name, value in self._given(names):
@@ -86,12 +91,11 @@ class RunOptions(Options):
     progress: str = "none"
 
     def __post_init__(self) -> None:
-        self._whole(1, "threads")
+        self._whole(1, "threads", most=_MOST_THREADS)
         self._whole(0, "seed")
         self._one_of(PRECISIONS, "precision")
         self._one_of(PROGRESS, "progress")
         self._positive("checkpoint_every", or_zero=True)
-        require(self.seed < 2**63, "--seed must be below 2^63.")
         require(
             self.checkpoint or self.checkpoint_every is None, "--checkpoint-every needs --checkpoint FILE."
         )
@@ -175,7 +179,17 @@ Kind = TypeVar("Kind", bound=Options)
 
 def pick(kind: type[Kind], keywords: Mapping[str, Any]) -> Kind:
     """The options of one kind among the keywords. None stands for the default."""
-    return kind(**{f.name: keywords[f.name] for f in fields(kind) if keywords.get(f.name) is not None})
+    given = {field.name: plain(keywords.get(field.name)) for field in fields(kind)}
+    return kind(**{name: value for name, value in given.items() if value is not None})
+
+
+def plain(value: Any) -> Any:
+    """Any kind of number as Python's own: NumPy's overflow, and no file holds a Fraction."""
+    if getattr(value, "shape", None) == ():
+        value = value.item()
+    if isinstance(value, Integral):
+        return value if isinstance(value, bool) else int(value)
+    return float(value) if isinstance(value, Real) else value
 
 
 def reject_unknown(keywords: Mapping[str, Any], *kinds: type[Options]) -> None:

@@ -6,13 +6,15 @@ from mpipca.errors import InputError
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 _PREFIXES = "KMGTP"
+_ANY_SIZE = 2**60  # more than any machine has, and still a 64-bit number
 
 
 def parse_size(size: str | int) -> int:
     match = re.fullmatch(rf"(\d+\.?\d*|\.\d+) ?(?:([{_PREFIXES}])I?)?B?", str(size).strip().upper())
     if not match or not float(match[1]):
         raise InputError(f"{size!r} is not a size. Write it like 512M or 2G.")
-    return int(float(match[1]) * 1024 ** (_PREFIXES.index(match[2]) + 1 if match[2] else 0))
+    power = _PREFIXES.index(match[2]) + 1 if match[2] else 0
+    return int(min(float(match[1]) * 1024**power, _ANY_SIZE))
 
 
 def format_size(size: float) -> str:

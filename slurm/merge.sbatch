@@ -4,6 +4,8 @@
 #SBATCH --time=00:10:00
 #SBATCH --ntasks=1
 #SBATCH --cpus-per-task=4
+#SBATCH --threads-per-core=1
+#SBATCH --mem-per-cpu=1G
 set -euo pipefail
 
 # Load mpipca's environment here. One process needs no MPI.

@@ -8,10 +8,14 @@
 #SBATCH --signal=USR1@180
 #SBATCH --requeue
 #SBATCH --open-mode=append
+#SBATCH --threads-per-core=1
+#SBATCH --mem-per-cpu=1G
 set -uo pipefail
 
 # Load your site's MPI module and mpipca's environment here.
-export SLURM_MPI_TYPE=${SLURM_MPI_TYPE:-pmi2} # pmix for Open MPI
+if scontrol show config | grep -E '^MpiDefault *= *(none|.null.)' >/dev/null; then # the site chose no plugin
+  export SLURM_MPI_TYPE=${SLURM_MPI_TYPE:-pmi2} # pmix for Open MPI
+fi
 
 # After a hard kill, MPICH can trip over the shared memory of the earlier step with the same number.
 if ((${SLURM_RESTART_COUNT:-0})); then srun true; fi

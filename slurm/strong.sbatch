@@ -5,10 +5,11 @@
 #SBATCH --time=01:00:00
 #SBATCH --nodes=2
 #SBATCH --exclusive
+#SBATCH --mem=0
 set -euo pipefail
 
 # Load your site's MPI module and mpipca's environment here.
 
 # No srun: the study launches every point itself. Later flags override earlier ones.
 mpipca scale strong --ranks 1,2,4 --threads 1,2 --rows 1000000 --features 512 \
-  --cores-per-node "$SLURM_CPUS_ON_NODE" -o strong "$@" -- pca -k 10 --mode regular
+  -o strong "$@" -- pca -k 10 --mode regular

@@ -6,10 +6,14 @@
 #SBATCH --time=00:30:00
 #SBATCH --nodes=1
 #SBATCH --ntasks=2
+#SBATCH --threads-per-core=1
+#SBATCH --mem-per-cpu=1G
 set -euo pipefail
 
 # Load your site's MPI module and mpipca's environment here.
-export SLURM_MPI_TYPE=${SLURM_MPI_TYPE:-pmi2} # pmix for Open MPI
+if scontrol show config | grep -E '^MpiDefault *= *(none|.null.)' >/dev/null; then # the site chose no plugin
+  export SLURM_MPI_TYPE=${SLURM_MPI_TYPE:-pmi2} # pmix for Open MPI
+fi
 
 if ((SLURM_ARRAY_TASK_MAX < $# && SLURM_ARRAY_TASK_ID == SLURM_ARRAY_TASK_MAX)); then
   echo "--array ends at $SLURM_ARRAY_TASK_MAX, but there are $# inputs. Give --array=1-$#." >&2

@@ -14,7 +14,7 @@ MPIRUN = shlex.split(os.environ.get("MPIPCA_TEST_MPIRUN", "mpirun"))
 TIMEOUT = 120
 # A `patch` that stops the job, as a signal would, after so many saves.
 STOP_AFTER = """
-from mpipca.cli.job import STOP
+from mpipca.cli.signals import STOP
 from mpipca.engine.journal import Journal
 save, saves = Journal.save, []
 def counting(self, *arguments):

@@ -7,7 +7,7 @@ import pytest
 from jobs import MPIRUN, cli, finish, refusal, start
 from matrices import blobs, write
 
-from mpipca.parallel.resources import usable_cores
+from mpipca.parallel.limits import usable_cpus
 
 pytestmark = pytest.mark.mpi
 SMALL = "--rows 20000 --features 16 --repeats 1 -o study"
@@ -19,7 +19,7 @@ def results(folder="study"):
 
 
 def test_a_strong_study_from_launch_to_report():
-    crowded = len(usable_cores()) + 1
+    crowded = len(usable_cpus()) + 1
     study = f"scale strong --ranks 1,2 --threads 1,{crowded} {SMALL} --repeats {{}} -- pca -k 3"
     cli(study.format(1))
     first = {path: path.read_text() for path in Path("study/runs").iterdir()}

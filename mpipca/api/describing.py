@@ -11,7 +11,8 @@ from mpipca.api.session import Session
 from mpipca.errors import listing
 from mpipca.options import PathLike, ReadOptions
 from mpipca.parallel.launcher import library_version
-from mpipca.parallel.resources import blas_libraries, usable_cores
+from mpipca.parallel.limits import cores_of, usable_cpus
+from mpipca.parallel.resources import blas_libraries
 from mpipca.storage import documents, hdf5
 from mpipca.units import format_size
 from mpipca.version import __version__
@@ -29,7 +30,7 @@ def machine() -> dict[str, Any]:
         "MPI": library_version() or "none found; jobs run as one process",
         "BLAS": listing(blas) or "unknown",
         "processor": _processor(),
-        "cores": len(usable_cores()),
+        "cores": len(cores_of(usable_cpus())),
         "memory": format_size(psutil.virtual_memory().total),
         "system": platform.platform(),
         "Python": platform.python_version(),

@@ -21,7 +21,12 @@ def open_journal(session: Session, data: Dataset, command: str, options: dict[st
     parts = [(_array_name(part), start, stop) for part, start, stop in source.pieces(0, source.n_rows)]
     identity = {
         "command": command,
-        "data": _digest([parts, [(stamp.size, stamp.modified) for stamp in source.stamps]]),
+        "data": _digest(
+            [parts, [(stamp.size, stamp.modified) for stamp in source.stamps if not stamp.is_external]]
+        ),
+        "external_data": _digest(
+            [(stamp.size, stamp.modified) for stamp in source.stamps if stamp.is_external]
+        ),
         "n_rows": source.n_rows,
         "columns": _digest(preparation.feature_index),
         "feature_weights": _digest(preparation.feature_weights),
@@ -41,7 +46,9 @@ def origins(source: Source) -> list[dict[str, Any]]:
     return [
         {
             "name": part.name,
-            "fingerprint": _digest([_array_name(part), [_contents(stamp.path) for stamp in part.stamps]]),
+            "fingerprint": _digest(
+                [_array_name(part), [_contents(stamp.path) for stamp in part.stamps if not stamp.is_external]]
+            ),
             "rows": [start, stop],
         }
         for part, start, stop in source.pieces(0, source.n_rows)

@@ -3,15 +3,15 @@
 from typing import Any, cast
 
 from mpipca.api import fitting
-from mpipca.api.sagemaker import with_hyperparameters
 from mpipca.api.session import session
 from mpipca.errors import require
 from mpipca.models.kmeans import KMeansModel
 from mpipca.models.loading import load_model
 from mpipca.models.pca import PCAModel
-from mpipca.options import KMeansOptions, PCAOptions, ReadOptions, RunOptions, pick, reject_unknown
+from mpipca.options import KMeansOptions, PCAOptions, ReadOptions, RunOptions, pick, plain, reject_unknown
 from mpipca.parallel.group import Group
 from mpipca.parallel.launcher import join
+from mpipca.sagemaker import with_hyperparameters
 from mpipca.storage.atomic import write_text
 from mpipca.storage.documents import to_json
 
@@ -58,6 +58,7 @@ def _fit(
 ) -> object:
     with join(comm) as group:
         with group.together():
+            keywords = {name: plain(value) for name, value in keywords.items()}
             keywords = with_hyperparameters(algorithm, keywords)
             output, record = keywords.pop("output", None), keywords.pop("json", None)
             feature_dim = keywords.pop("feature_dim", None)
@@ -75,12 +76,12 @@ def _fit(
 
 def _require_same_on_all_ranks(group: Group, keywords: dict[str, Any], left_out: list[bool]) -> None:
     """Ranks that disagree would wait for each other in different places."""
-    plain = {
+    comparable = {
         name: value if isinstance(value, str | int | float) else None for name, value in keywords.items()
     }
-    first_ranks = group.broadcast((plain, left_out))
+    first_ranks = group.broadcast((comparable, left_out))
     with group.together():
         require(
-            (plain, left_out) == first_ranks,
+            (comparable, left_out) == first_ranks,
             f"Rank {group.rank} has other options than rank 0. Give all ranks the same.",
         )

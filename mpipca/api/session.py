@@ -74,13 +74,16 @@ def session(
     outputs: Sequence[PathLike | None] = (),
     stop: Event | None = None,
     reads: Sequence[PathLike | None] = (),
+    is_dry: bool = False,
 ) -> Iterator[Session]:
     resources = allot(group, options.threads, options.memory)
     outputs = [*outputs, options.checkpoint]
     group.on_root(check_outputs, outputs, list(filter(None, reads)))
     # Every node must see converted inputs, and an output's folder is known to be shared and writable.
     folders = [os.path.dirname(os.path.abspath(path)) for path in outputs if path]
-    workspace = Workspace(folders[0] if folders else "." if resources.nodes > 1 else None, resources.memory)
+    workspace = Workspace(
+        folders[0] if folders else "." if resources.nodes > 1 else None, resources.memory, is_dry
+    )
     journal = Journal(group, options.checkpoint, options.checkpoint_every, stop)
     current = Session(group, options, resources, workspace, journal, outputs)
     try:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from mpipca.options import MISSING, PRECISIONS, PROGRESS
+from mpipca.options import MISSING, MOST_STORED, PRECISIONS, PROGRESS
 
 Decorator = Callable[[Any], Any]
 
@@ -36,7 +36,10 @@ first_components = click.option(
     "-k", "--n-components", "k", type=click.IntRange(1), metavar="N", help="Use only the first N components."
 )
 block_rows = click.option(
-    "--mini-batch-size", type=click.IntRange(1), metavar="N", help="Rows per block. [default: fits the cache]"
+    "--mini-batch-size",
+    type=click.IntRange(1, MOST_STORED),
+    metavar="N",
+    help="Rows per block. [default: fits the cache]",
 )
 dry_run = switch("--dry-run", help="Print the plan and read no rows.")
 standardize = switch("--standardize", help="Divide each column by its standard deviation.")
@@ -111,5 +114,7 @@ fitting = together(
     checkpointing,
     dry_run,
     click.option("--shape", metavar="NxD", help="With --dry-run: plan for a float32 matrix, without a file."),
-    click.option("--ranks", type=click.IntRange(1), metavar="P", help="With --dry-run: plan for P ranks."),
+    click.option(
+        "--ranks", type=click.IntRange(1, 2**31), metavar="P", help="With --dry-run: plan for P ranks."
+    ),
 )

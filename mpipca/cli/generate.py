@@ -6,7 +6,7 @@ import click
 from mpipca.cli import flags
 from mpipca.cli.job import job, report_written
 
-_COUNT, _SIZE = click.IntRange(1), click.FloatRange(0, 1e30)
+_COUNT, _SIZE = click.IntRange(1, 2**48), click.FloatRange(0, 1e30)
 
 
 @click.command()

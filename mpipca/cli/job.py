@@ -6,9 +6,9 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from threading import Event
 from typing import TYPE_CHECKING, Any
 
+from mpipca.cli.signals import STOP
 from mpipca.errors import InputError, require
 from mpipca.options import KMeansOptions, PCAOptions, ReadOptions, RunOptions, pick
 from mpipca.units import count, format_size
@@ -16,8 +16,6 @@ from mpipca.units import count, format_size
 if TYPE_CHECKING:
     from mpipca.api.session import Session
     from mpipca.parallel.group import Group
-
-STOP = Event()  # set by a signal
 
 
 def load_numpy_quietly() -> None:
@@ -80,7 +78,7 @@ def run_fit(
     require(is_dry or flags["output"], "Give -o, the file for the model.")
     with ranks() as group:
         from mpipca.api import fitting
-        from mpipca.api.sagemaker import with_hyperparameters
+        from mpipca.sagemaker import with_hyperparameters
 
         given = group.on_root(with_hyperparameters, command, flags)
         options, read = pick(kind, given), pick(ReadOptions, given)
@@ -129,7 +127,14 @@ def _session(group: "Group", flags: dict[str, Any]) -> Any:
 
     outputs = [flags.get("output"), None if flags.get("json") == "-" else flags.get("json")]
     require("" not in outputs, "An output's name is empty. Is a shell variable unset?")
-    return session(group, pick(RunOptions, flags), outputs, STOP, reads=[flags.get("hyperparameters")])
+    return session(
+        group,
+        pick(RunOptions, flags),
+        outputs,
+        STOP,
+        reads=[flags.get("hyperparameters")],
+        is_dry=bool(flags.get("dry_run")),
+    )
 
 
 def _shape(text: str | None) -> tuple[int, int] | None:

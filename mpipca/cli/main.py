@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import click
 
-from mpipca.cli.job import STOP
+from mpipca.cli import signals
 from mpipca.errors import InputError, MpipcaWarning, PeerError, Stopped
 from mpipca.version import __version__
 
@@ -42,9 +42,8 @@ def program() -> None:
 
 def main() -> NoReturn:
     gc.disable()  # collecting during the imports is a tenth of a short job
-    if any(argument.startswith("--checkpoint") for argument in sys.argv):
-        for number in (signal.SIGUSR1, signal.SIGTERM):
-            signal.signal(number, lambda *_: STOP.set())
+    if sys.argv[1:2] != ["scale"]:  # a study holds no temporary files, and must live to end its launcher
+        signals.install(has_checkpoint=any(word.startswith("--checkpoint") for word in sys.argv))
     _route_messages()
     try:
         sys.exit(program.main(prog_name="mpipca", standalone_mode=False))

@@ -174,12 +174,15 @@ def rebuild(folder: Path) -> None:
 def _start(kind: str, given: dict[str, Any]) -> None:
     _require_alone()
     from mpipca.cli.scale_design import design
+    from mpipca.parallel.limits import number_in
     from mpipca.scaling import batch, report, runner
 
     folder, for_slurm = Path(os.path.abspath(given["output"])), given["slurm"] or given["submit"]
     site = batch.Site(given["partition"], given["account"], given["time"], given["sbatch"], given["setup"])
     if for_slurm:
         given["cores_per_node"] = given["cores_per_node"] or batch.cores_per_node(site.partition)
+    elif "SLURM_JOB_ID" in os.environ and given["launcher"] is None and not given["cores_per_node"]:
+        given["cores_per_node"] = min(batch.cores_per_node(None), number_in("SLURM_CPUS_ON_NODE") or 2**31)
     study = design(kind, given)
     study.save(folder)
     if for_slurm:
@@ -196,9 +199,9 @@ def _start(kind: str, given: dict[str, Any]) -> None:
 
 def _require_alone() -> None:
     load_numpy_quietly()
-    from mpipca.parallel.launcher import launched
+    from mpipca.parallel.launcher import is_alone
 
-    require(not launched(), "A study launches its own jobs. Start mpipca scale without mpirun or srun.")
+    require(is_alone(), "A study launches its own jobs. Start mpipca scale without mpirun or srun.")
 
 
 def _show(folder: Path, rows: list["Row"]) -> None:

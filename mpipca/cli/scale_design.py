@@ -6,11 +6,11 @@ import subprocess
 from dataclasses import fields, replace
 from typing import Any
 
-from mpipca.api.sagemaker import with_hyperparameters
 from mpipca.cli.kmeans import kmeans
 from mpipca.cli.pca import pca
 from mpipca.errors import require
 from mpipca.options import ReadOptions, flag
+from mpipca.sagemaker import with_hyperparameters
 from mpipca.scaling.launchers import MPIPCA, launch_words
 from mpipca.scaling.study import Study
 
@@ -63,7 +63,7 @@ def design(kind: str, given: dict[str, Any]) -> Study:
             f"A node has no room for {threads[-1]} threads. Ask for fewer.",
         )
     if study.launcher is not None or not (given["slurm"] or given["submit"]):
-        launch_words(study.launcher, replace(study.points[-1], ranks=ranks[-1]))
+        launch_words(study, replace(study.points[-1], ranks=ranks[-1]))
     return study
 
 

@@ -14,15 +14,16 @@ _MOST_LINES = 12
 
 
 def pca_table(model: "PCAModel") -> str:
-    shares = model.explained_variance_ratio
-    lines = [
-        f"{number:>9}  {variance:>14.8g}  {share:>7.2%}  {total:>10.2%}"
-        for number, (variance, share, total) in enumerate(
-            zip(model.explained_variance, shares, accumulate(shares), strict=True), 1
-        )
-    ]
-    header = f"{'component':>9}  {'variance':>14}  {'share':>7}  {'cumulative':>10}"
-    return "\n".join([_title("PCA", model), "", header, *_shortened(lines)])
+    header, title = f"{'component':>9}  {'variance':>14}", _title("PCA", model)
+    lines = [f"{number:>9}  {variance:>14.8g}" for number, variance in enumerate(model.explained_variance, 1)]
+    if model._is_estimate:
+        title += ": an estimate that runs high; --mode krylov measures variances and their shares"
+    else:
+        shares = model.explained_variance_ratio
+        header, title = f"{header}  {'share':>7}  {'cumulative':>10}", title + _remarks(model)
+        cells = zip(lines, shares, accumulate(shares), strict=True)
+        lines = [f"{line}  {share:>7.2%}  {total:>10.2%}" for line, share, total in cells]
+    return "\n".join([title, "", header, *_shortened(lines)])
 
 
 def kmeans_table(model: "KMeansModel") -> str:
@@ -31,17 +32,18 @@ def kmeans_table(model: "KMeansModel") -> str:
     header = f"{'cluster':>9}  {'rows':>14}  {'share':>7}"
     msd = model.inertia / model.n_samples
     loss = f"inertia {model.inertia:.10g}, msd {msd:.10g}, {count(model.n_iter, 'iteration')}"
-    return "\n".join([_title("k-means", model), "", header, *_shortened(lines), "", loss])
+    return "\n".join([_title("k-means", model) + _remarks(model), "", header, *_shortened(lines), "", loss])
 
 
 def _title(name: str, model: "Model") -> str:
-    reason, features = model.record.get("reason"), " x ".join(f"{size:,}" for size in model.feature_shape)
-    title = f"{name} of {model.n_samples:,} rows of {features} features, mode {model.mode}"
-    if model.mode == "randomized":
-        return f"{title}: an estimate; --mode krylov measures its residuals"
-    if model.mode == "power" and model.record:
-        title += f", {count(model.record['n_iter'], 'iteration')}"
-    return title + (f" (auto: {reason})" if reason else "") + ("" if model.converged else ", NOT converged")
+    features = " x ".join(f"{size:,}" for size in model.feature_shape)
+    return f"{name} of {model.n_samples:,} rows of {features} features, mode {model.mode}"
+
+
+def _remarks(model: "Model") -> str:
+    reason, iterations = model.record.get("reason"), model.record.get("n_iter", 0)
+    remarks = f", {count(iterations, 'iteration')}" if model.kind == "pca" and iterations > 1 else ""
+    return remarks + (f" (auto: {reason})" if reason else "") + ("" if model.converged else ", NOT converged")
 
 
 def _shortened(lines: list[str]) -> list[str]:

@@ -18,7 +18,7 @@ from mpipca.arrays import Span, State
 from mpipca.errors import InputError, NewerFormat, Stopped, note, require
 from mpipca.options import PathLike
 from mpipca.parallel.group import Group
-from mpipca.storage import atomic, documents
+from mpipca.storage import documents
 from mpipca.storage.documents import Document
 
 DEFAULT_INTERVAL = 300.0
@@ -117,7 +117,6 @@ class Journal:
     def remove(self) -> None:
         if self.path is not None and self._group.is_root:
             Path(self.path).unlink(missing_ok=True)
-            atomic.remove_leftovers(self.path)
 
     def _move_to(self, name: str) -> None:
         self._place, self._passes_since = name, 0

@@ -93,7 +93,7 @@ def rounds(
             ballot = [sum(worker.rows_left for worker in workers), failure is not None, *wishes()]
             rows_left, failures, save, stop = group.sum(np.array(ballot, np.int64)).tolist()
             if failures:
-                group.share(failure)
+                group.raise_on_all(failure)
             yield Vote(rows_left, bool(save), bool(stop))
     for phase in group.clock.seconds:
         group.clock.seconds[phase] += sum(worker.clock.seconds[phase] for worker in workers) / len(workers)

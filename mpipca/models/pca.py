@@ -49,6 +49,11 @@ class PCAModel(Model):
     def _k(self) -> int:
         return len(self.components)
 
+    @property
+    def _is_estimate(self) -> bool:
+        """A sketch measures no residuals. Its variances run high, so they are no shares of the total."""
+        return bool(np.isnan(self.eigen_residuals).all())
+
     def _first(self, k: int) -> "PCAModel":
         require(
             1 <= k <= self._k,

@@ -38,6 +38,9 @@ class Group:
     def max(self, array: Array) -> Array:
         return self._allreduce(array, "MAX")
 
+    def any(self, flag: bool) -> bool:
+        return bool(self.max(np.array([int(flag)]))[0])
+
     def broadcast(self, value: T, root: int = 0) -> T:
         """Root's value on every rank. The arrays in it travel as buffers, in bounded pieces."""
         if self.size == 1:
@@ -68,7 +71,7 @@ class Group:
                 except Exception as error:  # the ranks above still wait for a message
                     failure = error
             step *= 2
-        self.share(failure)
+        self.raise_on_all(failure)
         return value
 
     def on_node(self, value: T) -> list[T]:
@@ -86,7 +89,7 @@ class Group:
         """The sum of `rows` over the lower ranks."""
         return 0 if self.size == 1 else self._comm.exscan(rows) or 0
 
-    def share(self, error: Exception | None) -> None:
+    def raise_on_all(self, error: Exception | None) -> None:
         """If any rank has an error, raise on all of them: the lowest rank's, or their own crash."""
         lowest = self.size - int(self.max(np.array([0 if error is None else self.size - self.rank]))[0])
         if lowest == self.size:
@@ -104,7 +107,7 @@ class Group:
             yield
         except Exception as error:
             failure = error
-        self.share(failure)
+        self.raise_on_all(failure)
 
     def on_root(self, function: Callable[..., T], *arguments: Any) -> T:
         """Call a function on rank 0 and give every rank its result or its error."""

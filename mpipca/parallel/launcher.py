@@ -11,30 +11,35 @@ from typing import Any
 from mpipca.errors import InputError
 from mpipca.parallel.group import Group
 
-# The innermost launcher comes first. SLURM_NTASKS is absent: a plain command in a batch script has it too.
-_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
-_LAUNCHER_PREFIXES = ("PMI_", "PMIX_RANK", "PALS_", "ALPS_APP", "MV2_COMM_WORLD", *_SIZE_VARIABLES)
+# Launchers that tell the job's size, innermost first: mpirun may run inside a SLURM step.
+_SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "PMI_SIZE")
+# Others tell only the rank. Users export settings with the same prefixes, so only whole names count.
+_RANK_VARIABLES = ("PMI_RANK", "PMI_ID", "PMIX_RANK", "PALS_RANKID", "ALPS_APP_PE")
+_STEP_SIZE = "SLURM_STEP_NUM_TASKS"  # not SLURM_NTASKS, which a plain command in a batch script has too
 
 
-def launched() -> bool:
-    return any(name.startswith(_LAUNCHER_PREFIXES) for name in os.environ)
+def is_alone() -> bool:
+    """Whether no launcher started other ranks beside this process."""
+    if _is_in_srun_shell():
+        return True
+    variable, size = _declared_size()
+    is_from_slurm = os.environ.get("PMIX_NAMESPACE", "").startswith("slurm.")
+    has_rank = any(name in os.environ for name in _RANK_VARIABLES) and not is_from_slurm
+    return size == 1 and (variable in _SIZE_VARIABLES or not has_rank)
 
 
 def world() -> Any:
     """COMM_WORLD, or None for a process on its own, which then never loads MPI."""
-    if "mpi4py.MPI" not in sys.modules and not launched():
+    if "mpi4py.MPI" not in sys.modules and is_alone():
         return None
-    variable = next((name for name in _SIZE_VARIABLES if os.environ.get(name, "").isdigit()), None)
-    expected = int(os.environ[variable]) if variable else 1
+    variable, expected = _declared_size()
     if (MPI := _load_mpi()) is None:
-        if variable and expected == 1:
-            return None
         raise InputError(
             "A launcher started this job, but no MPI library was found. Load your site's MPI module, "
             "or install one from mpipca's source folder: pip install '.[mpich]'"
         )
     running = MPI.Is_initialized() and not MPI.Is_finalized()
-    if expected > 1 and (not running or MPI.COMM_WORLD.size == 1):
+    if expected > 1 and not is_alone() and (not running or MPI.COMM_WORLD.size == 1):
         raise InputError(
             f"The launcher started {expected} ranks ({variable}), but each is alone in its MPI world, "
             f"so the launcher does not match the MPI library ({MPI.get_vendor()[0]}). Use that library's "
@@ -72,7 +77,7 @@ def library_version() -> str | None:
     """The MPI library that a job would use, found without starting it."""
     import mpi4py
 
-    if "mpi4py.MPI" not in sys.modules and not launched():
+    if "mpi4py.MPI" not in sys.modules and is_alone():
         mpi4py.rc.initialize = False
     if (MPI := _load_mpi()) is None:
         return None
@@ -80,10 +85,27 @@ def library_version() -> str | None:
     return f"{name} {'.'.join(map(str, version))}"
 
 
+def _declared_size() -> tuple[str | None, int]:
+    for name in (*_SIZE_VARIABLES, _STEP_SIZE):
+        if os.environ.get(name, "").isdigit():
+            return name, int(os.environ[name])
+    return None, 1
+
+
+def _is_in_srun_shell() -> bool:
+    """In `srun -n 4 --pty bash`, a typed command inherits the step's size, but runs on one task only."""
+    task = os.environ.get("SLURM_TASK_PID")
+    has_own_mpirun = "MPI_LOCALNRANKS" in os.environ or "OMPI_COMM_WORLD_SIZE" in os.environ
+    if "SLURM_PTY_PORT" not in os.environ or task == str(os.getpid()) or has_own_mpirun:
+        return False
+    # A step that is started from that shell inherits the port too, but its tasks have no terminal.
+    return task is None or os.path.realpath(f"/proc/{task}/fd/0").startswith("/dev/pts/")
+
+
 def _load_mpi() -> Any:
     """mpi4py's MPI module, or None where there is no MPI library."""
     try:
-        if "PMI_JOBID" in os.environ and "mpi4py.MPI" not in sys.modules:
+        if "PMI_JOBID" in os.environ and "mpi4py.MPI" not in sys.modules and not is_alone():
             _start_under_srun()
         from mpi4py import MPI
     except (ImportError, RuntimeError):

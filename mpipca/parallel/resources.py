@@ -1,23 +1,24 @@
-"""Each rank's share of its node's cores and memory."""
+"""Each rank's part of its node's cores and memory."""
 
 import os
 import sys
 from collections import Counter
+from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from mpipca.errors import warn
+from mpipca.parallel import limits
 from mpipca.parallel.group import Group
-from mpipca.units import MIB, count, parse_size
+from mpipca.units import count, parse_size
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")
-_MEMORY_SHARE = 0.6  # the rest is for Python, MPI and the page cache
+_MEMORY_FRACTION = 0.6  # the rest is for Python, MPI and the page cache
 
 
 @dataclass(frozen=True)
@@ -32,43 +33,37 @@ class Resources:
 
 
 def allot(group: Group, threads: int | None, memory: str | int | None) -> Resources:
-    cores = usable_cores()
-    neighbours = group.on_node(cores)
-    users = Counter(core for mask in neighbours for core in mask)
-    share = sum(1 / users[core] for core in cores)
-    share = min(share, _cpu_quota() / len(neighbours), _number("SLURM_CPUS_PER_TASK") or share)
-    asked = threads or next(filter(None, map(_number, _THREAD_VARIABLES)), None)
-    room = int(_MEMORY_SHARE * _node_memory(len(neighbours)) / len(neighbours))
-    wishes = [asked or max(1, int(share + 1e-9)), parse_size(memory) if memory else room, room]
+    cpus = limits.usable_cpus()
+    cores = limits.cores_of(cpus)
+    nodes_cpus, nodes_cores = zip(*group.on_node((cpus, cores)), strict=True)
+    ranks_on_node = len(nodes_cpus)
+    granted = min(limits.cpu_quota() / ranks_on_node, limits.number_in("SLURM_CPUS_PER_TASK") or np.inf)
+    own_cpus = min(granted, _own_part(cpus, nodes_cpus))
+    own_cores = min(granted, _own_part(cores, nodes_cores))
+
+    asked = threads or next(filter(None, map(limits.number_in, _THREAD_VARIABLES)), None)
+    room = int(_MEMORY_FRACTION * limits.memory_per_rank(ranks_on_node))
+    wishes = [asked or max(1, int(own_cores)), parse_size(memory) if memory else room, room]
     threads, budget, room = (-group.max(-np.array(wishes))).tolist()
 
-    crowded = threads > share + 1e-9
-    # Under SLURM the job's cores are the ones it is bound to, and the rest are other people's.
-    allowed = _number("SLURM_CPUS_ON_NODE") or len(_launcher_cores())
-    idle = not asked and len(users) < allowed and len(neighbours) * threads < allowed
-    nodes, any_crowded = group.sum(np.array([1 / len(neighbours), crowded]))
-    if any_crowded:
+    nodes, crowded_ranks = group.sum(np.array([1 / ranks_on_node, threads > own_cpus]))
+    used, allowed = len(frozenset().union(*nodes_cores)), _allowed_cores(len(cpus) // len(cores))
+    if crowded_ranks:
         warn(
             f"Cores are oversubscribed: {count(group.size, 'rank')} x {count(threads, 'thread')}, "
-            f"but a rank's share is {share:.2g} of a core. Use fewer ranks or --threads"
-            + (", or lift the binding with mpirun --bind-to none." if len(users) < allowed else ".")
+            f"but a rank's share is {own_cpus:.2g} of a core. Use fewer ranks or --threads"
+            + (", or lift the binding with mpirun --bind-to none." if used < allowed else ".")
         )
-    elif idle:
+    elif not asked and max(used, ranks_on_node * threads) < allowed:
         warn(
-            f"The launcher bound the ranks to {len(users)} of this node's {allowed} cores, and the rest "
+            f"The launcher bound the ranks to {used} of this node's {allowed} cores, and the rest "
             "are idle. Start more ranks, or use mpirun --bind-to none or srun --cpus-per-task."
         )
-    return Resources(threads, budget, round(nodes), bool(any_crowded), room)
-
-
-def usable_cores(pid: int = 0) -> frozenset[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return frozenset(os.sched_getaffinity(pid))
-    return frozenset(range(os.cpu_count() or 1))
+    return Resources(threads, budget, round(nodes), bool(crowded_ranks), room)
 
 
 def blas_threads(threads: int) -> AbstractContextManager[Any]:
-    """Set the BLAS thread count for a while, and put the caller's setting back."""
+    """Set the BLAS thread count for a while. Under OpenMP and MKL, that reaches the calling thread only."""
     return _controller("scipy.linalg" in sys.modules).limit(limits=threads, user_api="blas")
 
 
@@ -82,40 +77,17 @@ def _controller(scipy_is_loaded: bool) -> Any:
     return ThreadpoolController()
 
 
-def _launcher_cores() -> frozenset[int]:
+def _own_part(own: frozenset[Hashable], of_all_ranks: Sequence[frozenset[Hashable]]) -> float:
+    """Each processor is divided evenly among the ranks that may use it."""
+    users = Counter(processor for usable in of_all_ranks for processor in usable)
+    return round(sum(1 / users[processor] for processor in own), 6)
+
+
+def _allowed_cores(cpus_per_core: int) -> int:
+    """Under SLURM the job's cores are the ones it is bound to, and the rest are other people's."""
+    if cpus := limits.number_in("SLURM_CPUS_ON_NODE"):
+        return cpus // cpus_per_core
     try:
-        return usable_cores(os.getppid())
+        return len(limits.cores_of(limits.usable_cpus(os.getppid())))
     except OSError:
-        return usable_cores()
-
-
-def _number(variable: str) -> int:
-    text = os.environ.get(variable, "").partition(",")[0].strip()
-    return int(text) if text.isdigit() else 0
-
-
-def _node_memory(ranks: int) -> int:
-    cpus = _number("SLURM_CPUS_ON_NODE") or ranks
-    limits = [
-        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
-        _number("SLURM_MEM_PER_NODE") * MIB,
-        _number("SLURM_MEM_PER_CPU") * MIB * cpus,
-        *(int(words[0]) for words in _cgroup_limits("memory.max", "memory.limit_in_bytes")),
-    ]
-    return min(filter(None, limits))
-
-
-def _cpu_quota() -> float:
-    return min((int(quota) / int(period) for quota, period in _cgroup_limits("cpu.max")), default=np.inf)
-
-
-def _cgroup_limits(*names: str) -> list[list[str]]:
-    """The words of each numeric limit on this process's control groups and their ancestors."""
-    listing, limits = Path("/proc/self/cgroup"), []
-    for line in listing.read_text().splitlines() if listing.exists() else []:
-        _, controller, path = line.split(":", 2)
-        own = Path(path.lstrip("/"))
-        for folder in (own, *own.parents) if controller in ("", "memory") else ():
-            files = [Path("/sys/fs/cgroup", controller, folder, name) for name in names]
-            limits += [file.read_text().split() for file in files if os.access(file, os.R_OK)]
-    return [words for words in limits if words and words[0].isdigit()]
+        return 0

@@ -25,7 +25,10 @@ def draw(model: PCAModel | KMeansModel, count: int | None, path: PathLike) -> No
     per_row, height, usual = _FORMS[form]
     if isinstance(model, PCAModel):
         vectors, heading = model.components[: count or usual], "Loadings"
-        titles = [f"PC{i + 1} ({share:.1%})" for i, share in enumerate(model.explained_variance_ratio)]
+        shares = [
+            "estimate" if model._is_estimate else f"{one:.1%}" for one in model.explained_variance_ratio
+        ]
+        titles = [f"PC{number} ({share})" for number, share in enumerate(shares, 1)]
     else:
         largest = np.argsort(-model.cluster_sizes, kind="stable")[: count or usual]
         vectors = model.cluster_centers[largest]
@@ -71,7 +74,7 @@ def draw(model: PCAModel | KMeansModel, count: int | None, path: PathLike) -> No
 
 
 def _variances(figure: Any, model: PCAModel) -> None:
-    scree, cumulative = figure.subplots(1, 2)
+    scree, *others = figure.subplots(1, 1 if model._is_estimate else 2, squeeze=False)[0]
     shares = model.explained_variance_ratio
     numbers, marker = np.arange(1, len(shares) + 1), "o" if len(shares) <= 40 else None
     scree.plot(numbers, model.explained_variance, marker=marker, markersize=4, color=style.BLUE)
@@ -79,11 +82,12 @@ def _variances(figure: Any, model: PCAModel) -> None:
         scree.set_yscale("log")
     else:
         scree.set_ylim(bottom=0)
-    scree.set(title="Scree", ylabel="variance")
-    cumulative.plot(numbers, shares.cumsum(), marker=marker, markersize=4, color=style.BLUE)
-    cumulative.set(title=f"Cumulative variance: {shares.sum():.1%}", ylim=(0, max(1.03, shares.sum())))
-    cumulative.yaxis.set_major_formatter(PercentFormatter(1))
-    for axes in (scree, cumulative):
+    scree.set(title="Scree", ylabel="variance, overestimated" if model._is_estimate else "variance")
+    for cumulative in others:
+        cumulative.plot(numbers, shares.cumsum(), marker=marker, markersize=4, color=style.BLUE)
+        cumulative.set(title=f"Cumulative variance: {shares.sum():.1%}", ylim=(0, 1.03))
+        cumulative.yaxis.set_major_formatter(PercentFormatter(1))
+    for axes in (scree, *others):
         axes.set_xlabel("component")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axes.grid(alpha=0.3)

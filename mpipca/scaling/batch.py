@@ -13,6 +13,8 @@ from mpipca.scaling.launchers import MPIPCA, output_of
 from mpipca.scaling.study import Study
 from mpipca.storage.atomic import write_errors, write_text
 
+_WHOLE_NODES = ("--exclusive", "--mem=0")  # --exclusive alone does not grant a node's memory
+
 
 @dataclass(frozen=True)
 class Site:
@@ -40,11 +42,12 @@ class Site:
 
 
 def cores_per_node(partition: str | None) -> int:
-    counts = re.findall(
-        r"\d+", output_of("sinfo", "-h", "-o", "%c", *(["-p", partition] if partition else []))
-    )
-    require(counts, "sinfo did not tell how many cores a node has. Give --cores-per-node.")
-    return min(map(int, counts))
+    """Of the smallest node. SLURM's own count of CPUs includes hardware threads."""
+    nodes = os.environ.get("SLURM_JOB_NODELIST")
+    among = ["-p", partition] if partition else ["-n", nodes] if nodes else []
+    layouts = re.findall(r"(\d+):(\d+):\d+", output_of("sinfo", "-h", "--exact", "-o", "%z", *among))
+    require(layouts, "sinfo did not tell how many cores a node has. Give --cores-per-node.")
+    return min(int(sockets) * int(cores) for sockets, cores in layouts)
 
 
 def write_scripts(study: Study, folder: Path, site: Site) -> Path:
@@ -54,6 +57,8 @@ def write_scripts(study: Study, folder: Path, site: Site) -> Path:
         scripts.mkdir(exist_ok=True)
 
     def write(name: str, own: list[str], *words: str) -> None:
+        if any(line.startswith("--mem") for line in directives):  # SLURM refuses two kinds of limit
+            own = [line for line in own if not line.startswith("--mem")]
         header = [f"--job-name=mpipca-{name}", f"--output={name}-%j.out", *own, *directives]
         lines = [
             "#!/bin/bash -l" if setup else "#!/bin/bash",
@@ -71,12 +76,12 @@ def write_scripts(study: Study, folder: Path, site: Site) -> Path:
     submit += ['send() { sbatch --parsable --kill-on-invalid-dep=yes "$@" | cut -d";" -f1; }']
     wait_for_data = ""
     if not study.input:
-        write("data", ["--nodes=1", "--exclusive"], "run", str(folder), "--data-only")
+        write("data", ["--nodes=1", *_WHOLE_NODES], "run", str(folder), "--data-only")
         submit.append("data=$(send data.sbatch)")
         wait_for_data = '--dependency="afterok:$data" '
     for nodes in sorted({point.nodes for point in study.points}):
         write(
-            f"nodes-{nodes}", [f"--nodes={nodes}", "--exclusive"], "run", str(folder), "--nodes", str(nodes)
+            f"nodes-{nodes}", [f"--nodes={nodes}", *_WHOLE_NODES], "run", str(folder), "--nodes", str(nodes)
         )
         submit.append(f"runs+=:$(send {wait_for_data}nodes-{nodes}.sbatch)")
     write("report", ["--nodes=1", "--ntasks=1"], "report", str(folder))

@@ -10,18 +10,17 @@ from functools import cache
 
 from mpipca.errors import InputError, require
 from mpipca.parallel.launcher import library_version
-from mpipca.parallel.resources import usable_cores
-from mpipca.scaling.study import Point
+from mpipca.parallel.limits import cores_of, usable_cpus
+from mpipca.scaling.study import Point, Study
 
 MPIPCA = [sys.executable, "-m", "mpipca"]
 
 
-def launch_words(template: str | None, point: Point) -> list[str]:
+def launch_words(study: Study, point: Point) -> list[str]:
+    template = _default(study, point) if study.launcher is None else study.launcher
     values = {"ranks": point.ranks, "threads": point.threads, "nodes": point.nodes}
     try:
-        words = [
-            word.format(**values) for word in shlex.split(_default(point) if template is None else template)
-        ]
+        words = [word.format(**values) for word in shlex.split(template)]
     except (KeyError, IndexError, ValueError, AttributeError) as error:
         raise InputError(
             f"--launcher cannot be filled in ({error!r}). It may use {{ranks}}, {{threads}} and {{nodes}}."
@@ -37,19 +36,22 @@ def output_of(*command: str) -> str:
         return ""
 
 
-def _default(point: Point) -> str:
+def _default(study: Study, point: Point) -> str:
     library = library_version() or ""
     is_open_mpi = library.startswith("Open MPI")
     if "SLURM_JOB_ID" in os.environ:
         plugin = "" if _site_chooses_plugin() else " --mpi=pmix" if is_open_mpi else " --mpi=pmi2"
-        return f"srun -K{plugin} --ntasks={{ranks}} --cpus-per-task={{threads}} --cpu-bind=cores"
+        # Left alone, srun would spread a small point over all nodes, and count hardware threads as cores.
+        nodes = " --nodes={nodes}" if study.cores_per_node else ""
+        size = "--ntasks={ranks} --cpus-per-task={threads}"
+        return f"srun -K{plugin}{nodes} {size} --threads-per-core=1 --cpu-bind=cores"
     if not library:
         require(
             point.ranks == 1, "Several ranks need MPI. Load your site's module, or: pip install '.[mpich]'"
         )
         return ""
     # The launchers bind by the machine's cores, which are not all ours inside a narrower mask.
-    binds = point.cores <= _physical_cores() and len(usable_cores()) == os.cpu_count()
+    binds = point.cores <= len(cores_of(usable_cpus())) and len(usable_cpus()) == os.cpu_count()
     if is_open_mpi:
         binding = "--map-by slot:PE={threads} --bind-to core" if binds else "--oversubscribe --bind-to none"
     else:
@@ -71,9 +73,3 @@ def _mpirun(is_open_mpi: bool) -> str:
 def _site_chooses_plugin() -> bool:
     default = re.search(r"MpiDefault\s*=\s*(\S+)", output_of("scontrol", "show", "config"))
     return "SLURM_MPI_TYPE" in os.environ or bool(default and default[1] not in ("none", "(null)"))
-
-
-def _physical_cores() -> int:
-    import psutil
-
-    return psutil.cpu_count(logical=False) or 1

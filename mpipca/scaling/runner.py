@@ -10,7 +10,7 @@ from typing import Any
 
 from mpipca.api.describing import machine
 from mpipca.errors import InputError, note, warn
-from mpipca.parallel.resources import usable_cores
+from mpipca.parallel.limits import usable_cpus
 from mpipca.scaling import checks
 from mpipca.scaling.launchers import MPIPCA, launch_words
 from mpipca.scaling.study import Point, Study, read_json, run_path, write_json
@@ -25,7 +25,7 @@ def make_data(study: Study, folder: Path) -> None:
         note(f"Generating {path}")
         with write_errors(path):
             path.parent.mkdir(parents=True, exist_ok=True)
-        ranks = min(max(study.ranks), study.cores_per_node or len(usable_cores()))
+        ranks = min(max(study.ranks), study.cores_per_node or len(usable_cpus()))
         words = ["generate", str(path), "--rows", str(study.most_rows), "--features", str(features)]
         words += ["--kind", "blobs", "--clusters", str(study.k)] if study.fit[0] == "kmeans" else []
         outcome = _launch(replace(study, timeout=None), Point(ranks, 1, 0, 0, 1), words)
@@ -97,7 +97,7 @@ def _fit(study: Study, folder: Path, point: Point, layout: Point) -> dict[str, A
 
 def _launch(study: Study, layout: Point, words: list[str]) -> dict[str, Any]:
     command = [
-        *launch_words(study.launcher, layout),
+        *launch_words(study, layout),
         *MPIPCA,
         *words,
         "--threads",

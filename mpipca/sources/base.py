@@ -22,11 +22,12 @@ class Stamp:
     path: str
     size: int
     modified: int
+    is_external: bool = False  # raw values that an HDF5 file points to
 
     @classmethod
-    def of(cls, path: PathLike) -> "Stamp":
+    def of(cls, path: PathLike, is_external: bool = False) -> "Stamp":
         status = os.stat(path)
-        return cls(os.path.abspath(path), status.st_size, status.st_mtime_ns)
+        return cls(os.path.abspath(path), status.st_size, status.st_mtime_ns, is_external)
 
     def check(self) -> None:
         require(
@@ -34,7 +35,7 @@ class Stamp:
             f"{self.path} is gone, or this node cannot see it. Inputs must be on a shared file system.",
         )
         require(
-            Stamp.of(self.path) == self,
+            Stamp.of(self.path, self.is_external) == self,
             f"{self.path} changed while the job was reading it. Run again when nothing writes to it.",
         )
 

@@ -1,21 +1,40 @@
 """CSV and TSV tables, parsed once on rank 0 into a binary copy that all ranks read."""
 
+import json
+from bisect import bisect_right
+from dataclasses import dataclass
 from functools import cache
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 from mpipca.arrays import DOUBLE, Array
 from mpipca.errors import InputError, import_extra, require, warn
-from mpipca.sources.base import Request, RowNames, Source, Stamp, require_table
+from mpipca.sources.base import Request, Source, Stamp, require_table
 from mpipca.sources.dense import DenseSource
 from mpipca.sources.stores import RawStore
-from mpipca.storage import hdf5
 from mpipca.storage.atomic import write_errors
 
 _HEAD_ROWS = 200
+
+
+@dataclass(frozen=True)
+class SpilledNames:
+    """Names in a file with a line of JSON for each batch."""
+
+    path: Path
+    starts: list[tuple[int, int]]  # each batch's first row, and its offset in the file
+
+    def read(self, start: int, stop: int) -> list[str]:
+        first, offset = self.starts[bisect_right(self.starts, start, key=lambda pair: pair[0]) - 1]
+        names: list[str] = []
+        with self.path.open("rb") as file:
+            file.seek(offset)
+            while first + len(names) < stop:
+                names += json.loads(file.readline())
+        return names[start - first : stop - first]
 
 
 class TableSource(DenseSource):
@@ -72,9 +91,9 @@ def open_delimited(request: Request) -> Source:
     naming = 0 if has_index else next(unique, None)
 
     tallies, n = [cells.ColumnTally() for _ in first], 0
-    matrix, labels = request.workspace.new_file(".bin"), request.workspace.new_file(".h5")
-    with write_errors(matrix), matrix.open("wb") as out, hdf5.create(labels) as file:
-        row_names = file.create_dataset("names", (0,), h5py.string_dtype(), maxshape=(None,))
+    batch_starts: list[tuple[int, int]] = []
+    matrix, labels = request.workspace.new_file(".bin"), request.workspace.new_file(".jsonl")
+    with write_errors(matrix), matrix.open("wb") as out, labels.open("wb") as names_file:
         for columns in chain([[column[skipped:] for column in first]], batches):
             block = np.empty((len(columns[0]), len(columns)))
             for number, (column, tally) in enumerate(zip(columns, tallies, strict=True)):
@@ -83,12 +102,12 @@ def open_delimited(request: Request) -> Source:
             out.write(np.ascontiguousarray(block[:, :width]).data)
             n += len(block)
             if naming is not None:
-                row_names.resize((n,))
-                row_names[n - len(block) :] = columns[naming].fill_null("").to_pylist()
+                batch_starts.append((n - len(block), names_file.tell()))
+                names_file.write(json.dumps(columns[naming].fill_null("").to_pylist()).encode() + b"\n")
 
     source = TableSource(request, RawStore(Stamp.of(matrix), 0, (n, width), DOUBLE), records, skipped)
     source.feature_names = names and [name or f"column {number}" for number, name in enumerate(names[:width])]
-    source.names_of_rows = None if naming is None else RowNames(str(labels), "names")
+    source.names_of_rows = None if naming is None else SpilledNames(labels, batch_starts)
     _judge_columns(source, tallies, has_index)
     return source
 

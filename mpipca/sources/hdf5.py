@@ -31,6 +31,8 @@ def open_hdf5(file: Any, request: Request) -> Source:
 
         return open_records(dataset, request)
     check_numeric(label, dataset.dtype)
+    if kind:
+        hdf5.require_whole(dataset)
     packing = Packing.declared(dataset.attrs, dataset.dtype)
     source = DenseSource(label, open_store(dataset), request.sample_axis, packing=packing)
     if kind and name == _MATRIX_OF_KIND.get(kind) and source.sample_axis == 0:

@@ -1,6 +1,5 @@
 """An HDF5 dataset as a store, checked for the holes that HDF5 would silently fill with zeros."""
 
-import math
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -35,14 +34,16 @@ class HDF5Store(Store):
         self._open: Any = None
         self.shape, self.dtype = dataset.shape, dataset.dtype
         self._chunks, self._needs_plugins = (1,) * dataset.ndim, False
-        files, filters = {self._path}, set()
+        files, filters, external = {self._path}, set(), set()
         for stored in _stored_datasets(dataset, depth=0):
             _warn_of_holes(stored)
             files.add(os.path.abspath(stored.file.filename))
             filters |= self._filters(stored)
+            external |= _external_files(stored)
             if stored.chunks and stored.ndim == dataset.ndim:
                 self._chunks = tuple(map(max, self._chunks, stored.chunks))
         self.stamps = tuple(Stamp.of(path) for path in sorted(files))
+        self.stamps += tuple(Stamp.of(path, is_external=True) for path in sorted(external))
         kind = (
             "virtual" if dataset.is_virtual else f"chunks of {dataset.chunks}" if dataset.chunks else "plain"
         )
@@ -109,6 +110,21 @@ def _stored_datasets(dataset: Any, depth: int) -> Iterator[Any]:
             yield from _stored_datasets(file[name], depth + 1)
 
 
+def _external_files(dataset: Any) -> set[str]:
+    """Where HDF5 looks for a dataset's raw files. It reads zeros past the end of a short one."""
+    owner, paths, needed = dataset.file.filename, set(), dataset.nbytes
+    prefix = os.fsdecode(dataset.id.get_access_plist().get_efile_prefix())
+    for name, offset, size in dataset.external or ():
+        path, size = os.path.join(prefix, name), min(size, needed)
+        require(
+            not size or (os.path.exists(path) and os.path.getsize(path) >= offset + size),
+            f"{owner} keeps its values in {path}, which is missing or too short. Restore that file.",
+        )
+        paths |= {path} if size else set()
+        needed -= size
+    return paths
+
+
 def _is_unlimited(space: Any) -> bool:
     if space.get_select_type() != h5py.h5s.SEL_HYPERSLABS or not space.is_regular_hyperslab():
         return False
@@ -133,15 +149,7 @@ def _find_virtual_source(owner: str, name: str) -> str:
 
 
 def _warn_of_holes(dataset: Any) -> None:
-    if dataset.chunks:
-        expected = math.prod(
-            -(-size // chunk) for size, chunk in zip(dataset.shape, dataset.chunks, strict=True)
-        )
-        absent = expected - dataset.id.get_num_chunks()
-        what = f"{absent:,} of the {expected:,} chunks of {dataset.name} were" if absent > 0 else None
-    else:
-        what = f"{dataset.name} was" if dataset.size and not dataset.id.get_storage_size() else None
-    if what:
+    if what := hdf5.unwritten_part(dataset):
         warn(
             f"{dataset.file.filename}: {what} never written; those values read as {dataset.fillvalue}. "
             "Check that the program that made the file finished."

@@ -69,7 +69,7 @@ def open_matlab_legacy(request: Request) -> Source:
     def spilled(values: Any) -> Store:
         copy = request.workspace.new_file(".bin")
         with write_errors(copy):
-            values.tofile(copy)
+            copy.write_bytes(np.ascontiguousarray(values).data)
         return RawStore(Stamp.of(copy), 0, values.shape, values.dtype)
 
     label = f"{path}:{name}"

@@ -50,7 +50,7 @@ class RawStore(Store):
         self._stamp, self._offset = stamp, offset
         self._file: _Descriptor | None = None
         self.shape, self.dtype, self.stamps, self.layout = shape, dtype, (stamp,), "contiguous"
-        if offset + math.prod(shape) * dtype.itemsize > stamp.size:
+        if offset + math.prod(shape) * dtype.itemsize > stamp.size and stamp.path != os.devnull:
             raise hdf5.truncated(stamp.path)
 
     def chunk(self, axis: int) -> int:

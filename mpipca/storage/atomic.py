@@ -1,13 +1,13 @@
 """Writing a file under a temporary name, so that a reader sees the old one or the whole new one."""
 
-import glob
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from mpipca.errors import InputError, require
 from mpipca.options import PathLike
+from mpipca.storage import temporary
 
 
 def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike] = ()) -> None:
@@ -23,47 +23,38 @@ def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike]
         role = taken.get(_identity(path))
         require(role is None, f"{output} is also {role} of this job. Choose another name for the output.")
         taken[_identity(path)] = "another output"
-        with write_errors(output):
-            probe = temporary_name(path)
-            probe.touch()
-            probe.unlink(missing_ok=True)
+        with write_errors(output), temporary.folder_in(path.parent):
+            pass
 
 
-def temporary_name(path: PathLike) -> Path:
+@contextmanager
+def draft_of(path: PathLike) -> Iterator[Path]:
+    """A name to write to, on the same file system as `path`. What is left under it is deleted."""
+    with ExitStack() as stack:
+        with write_errors(path):
+            folder = stack.enter_context(temporary.folder_in(Path(os.path.realpath(path)).parent))
+        yield folder / "draft"
+
+
+def publish(draft: Path, path: PathLike) -> None:
     target = Path(os.path.realpath(path))
-    return target.with_name(f"{_prefix(target)}{os.urandom(4).hex()}.partial")
-
-
-def remove_leftovers(path: PathLike) -> None:
-    """Delete the temporary files of killed jobs that wrote to this path."""
-    target = Path(os.path.realpath(path))
-    for leftover in target.parent.glob(f"{glob.escape(_prefix(target))}{'?' * 8}.partial"):
-        with suppress(OSError):
-            leftover.unlink()
-
-
-def publish(temporary: Path, path: PathLike) -> None:
-    with temporary.open("rb") as file:
-        os.fsync(file.fileno())
-    temporary.replace(os.path.realpath(path))
-    remove_leftovers(path)
+    _sync(draft)
+    draft.replace(target)
+    with suppress(OSError):  # not every file system can; the file is whole either way
+        _sync(target.parent)
 
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Gives the name to write to. It becomes `path` if the block ends well, and is deleted if not."""
-    temporary = temporary_name(path)
-    try:
-        with write_errors(path):
-            yield temporary
-            publish(temporary, path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    with draft_of(path) as draft, write_errors(path):
+        yield draft
+        publish(draft, path)
 
 
 def write_text(path: PathLike, text: str) -> None:
-    with replacing(path) as temporary:
-        temporary.write_text(text, encoding="utf-8")
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
 
 
 @contextmanager
@@ -78,8 +69,12 @@ def write_errors(path: PathLike) -> Iterator[None]:
         ) from None
 
 
-def _prefix(target: Path) -> str:
-    return f".{target.name[:200]}."
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _identity(path: Path) -> object:

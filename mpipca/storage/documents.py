@@ -79,6 +79,7 @@ def load(path: PathLike, *kinds: str, only: tuple[str, ...] = ("",)) -> Document
 
         def read(name: str, item: Any) -> None:
             if isinstance(item, h5py.Dataset) and name.startswith(only):
+                hdf5.require_whole(item)
                 is_text = h5py.check_string_dtype(item.dtype)
                 document.arrays[name] = np.array(item.asstr()[()], object).tolist() if is_text else item[...]
 

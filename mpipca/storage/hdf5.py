@@ -2,7 +2,10 @@
 
 import fcntl
 import io
+import math
 import os
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -48,13 +51,45 @@ class _PatientFile(io.FileIO):
 
 @contextmanager
 def create(path: PathLike) -> Iterator[Any]:
-    with _PatientFile(path, "w+") as handle:
+    with _signals_deferred(), _PatientFile(path, "w+") as handle:
         try:
             with h5py.File(handle, "w") as file:
                 yield file
         finally:
             if handle.error is not None:
                 raise handle.error
+
+
+@contextmanager
+def _signals_deferred() -> Iterator[None]:
+    """HDF5 swallows what a handler raises inside one of its writes, and goes on with a hole in the file."""
+    runs_handlers = threading.current_thread() is threading.main_thread()
+    handlers = {number: signal.getsignal(number) for number in signal.valid_signals() if runs_handlers}
+    handlers = {number: handler for number, handler in handlers.items() if callable(handler)}
+    received: list[int] = []
+    try:
+        for number in handlers:
+            signal.signal(number, lambda number, _: received.append(number))
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for caught in received:
+            signal.raise_signal(caught)
+
+
+def unwritten_part(dataset: Any) -> str | None:
+    """Words for the holes of a dataset, which HDF5 would silently fill."""
+    if not dataset.chunks:
+        return f"{dataset.name} was" if dataset.size and not dataset.id.get_storage_size() else None
+    chunks = math.prod(-(-size // chunk) for size, chunk in zip(dataset.shape, dataset.chunks, strict=True))
+    absent = chunks - dataset.id.get_num_chunks()
+    return f"{absent:,} of the {chunks:,} chunks of {dataset.name} were" if absent > 0 else None
+
+
+def require_whole(dataset: Any) -> None:
+    if part := unwritten_part(dataset):
+        raise InputError(f"{dataset.file.filename} is damaged: {part} never written. Make it again.")
 
 
 @contextmanager

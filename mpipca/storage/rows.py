@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -77,7 +77,7 @@ class RowWriter:
                         self._put(offset, values)
             except Exception as error:  # the other ranks are still sending
                 failure = error
-        self._group.share(failure)
+        self._group.raise_on_all(failure)
 
     def _put(self, offset: int, values: Array) -> None:
         assert self.descriptor is not None
@@ -98,37 +98,32 @@ def writing_rows(
     publish: Callable[[Path, PathLike], None] = atomic.publish,
 ) -> Iterator[RowWriter]:
     """Collective. On rank 0, `describe` adds all else to the open file and `publish` puts it in place."""
-    temporary = group.broadcast(atomic.temporary_name(path))
+    with ExitStack() as stack:
 
-    def allocate() -> dict[str, int]:
-        with atomic.write_errors(path), hdf5.create(temporary) as file:
-            describe(file)
-            return {name: _allocate(file, name, n_rows, column) for name, column in columns.items()}
+        def allocate() -> tuple[Path, dict[str, int]]:
+            draft = stack.enter_context(atomic.draft_of(path))
+            with atomic.write_errors(path), hdf5.create(draft) as file:
+                describe(file)
+                offsets = {name: _allocate(file, name, n_rows, column) for name, column in columns.items()}
+            return draft, offsets
 
-    def finish() -> None:
-        with atomic.write_errors(path):
-            publish(temporary, path)
-
-    writer = None
-    try:
         with group.clock.phase("write"):
-            writer = RowWriter(group, path, columns, group.on_root(allocate))
-            unsafe = group.size > 1 and not (os.access(temporary, os.W_OK) and _is_coherent(temporary))
-            writer.funnelled = bool(group.max(np.array([int(unsafe)]))[0])
+            draft, offsets = group.on_root(allocate)
+            writer = RowWriter(group, path, columns, offsets)
+            is_unsafe = group.size > 1 and not (os.access(draft, os.W_OK) and _is_coherent(draft))
+            writer.funnelled = group.any(is_unsafe)
             with group.together(), atomic.write_errors(path):
                 if group.is_root or not writer.funnelled:
-                    writer.descriptor = os.open(temporary, os.O_WRONLY)
+                    writer.descriptor = os.open(draft, os.O_WRONLY)
+                    stack.callback(os.close, writer.descriptor)
         yield writer
         with group.clock.phase("write"):
             with group.together(), atomic.write_errors(path):
                 if writer.descriptor is not None:
                     os.fsync(writer.descriptor)
-            group.on_root(finish)
-    finally:
-        if writer is not None and writer.descriptor is not None:
-            os.close(writer.descriptor)
-        if group.is_root:
-            temporary.unlink(missing_ok=True)
+            with group.together(), atomic.write_errors(path):
+                if group.is_root:
+                    publish(draft, path)
 
 
 def _allocate(file: Any, name: str, n_rows: int, column: Column) -> int:

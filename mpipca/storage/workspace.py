@@ -1,27 +1,29 @@
 """A temporary folder for inputs that must be converted once before they can be read by rows."""
 
-import shutil
+import os
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 from mpipca.options import PathLike
+from mpipca.storage import temporary
 from mpipca.storage.atomic import write_errors
 
 
-class Workspace:
-    def __init__(self, parent: PathLike | None, memory: int) -> None:
-        self.memory = memory
-        self._parent = parent
+class Workspace(ExitStack):
+    def __init__(self, parent: PathLike | None, memory: int, is_dry: bool = False) -> None:
+        """A dry one throws away what is written to it: a plan needs only an input's shape."""
+        super().__init__()
+        self.memory, self._parent, self._is_dry = memory, parent, is_dry
         self._folder: Path | None = None
         self._files = 0
 
     def new_file(self, suffix: str) -> Path:
+        if self._is_dry:
+            return Path(os.devnull)
         if self._folder is None:
-            with write_errors(f"a temporary copy in {self._parent or tempfile.gettempdir()}"):
-                self._folder = Path(tempfile.mkdtemp(prefix=".mpipca-", dir=self._parent)).absolute()
+            parent = self._parent or tempfile.gettempdir()
+            with write_errors(f"a temporary copy in {parent}"):
+                self._folder = self.enter_context(temporary.folder_in(parent))
         self._files += 1
         return self._folder / f"{self._files}{suffix}"
-
-    def close(self) -> None:
-        if self._folder is not None:
-            shutil.rmtree(self._folder, ignore_errors=True)

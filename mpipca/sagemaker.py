@@ -26,7 +26,11 @@ def _metrics(text: str) -> None:
 
 
 _Names = dict[str, tuple[str, Callable[[str], Any]]]
-_SHARED: _Names = {"feature_dim": ("feature_dim", int), "mini_batch_size": ("mini_batch_size", int)}
+_SHARED: _Names = {
+    "feature_dim": ("feature_dim", int),
+    "mini_batch_size": ("mini_batch_size", int),
+    "force_dense": ("force_dense", lambda text: None),  # SageMaker's SDK adds it; it changes no result
+}
 _NAMES: dict[str, _Names] = {
     "pca": {
         **_SHARED,
@@ -39,7 +43,6 @@ _NAMES: dict[str, _Names] = {
         **_SHARED,
         "k": ("n_clusters", int),
         "eval_metrics": ("eval_metrics", _metrics),
-        "force_dense": ("force_dense", lambda text: None),  # SageMaker's SDK adds it; it changes no result
         **{name: (name, str) for name in ("init_method", "local_lloyd_init_method")},
         **{name: (name, int) for name in ("epochs", "half_life_time_size", "local_lloyd_max_iter")},
         **{name: (name, _count_or_auto) for name in ("extra_center_factor", "local_lloyd_num_trials")},
