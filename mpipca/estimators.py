@@ -1,16 +1,16 @@
 """scikit-learn estimators, with its names for parameters and attributes and no numerics of their own."""
 
 import copy
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 
 from mpipca.api.inputs import as_paths
-from mpipca.api.public import fit_kmeans, fit_pca
-from mpipca.arrays import Array
+from mpipca.api.public import KMeansModel, PCAModel, fit_kmeans, fit_pca
+from mpipca.arrays import DOUBLE, Array
 from mpipca.errors import InputError, import_extra, require
-from mpipca.models.base import Model
 from mpipca.parallel.launcher import join
 
 import_extra("sklearn", "sklearn", "mpipca.estimators")
@@ -29,12 +29,13 @@ __all__ = ["PCA", "KMeans"]
 # scikit-learn's randomized solver is accurate, so its counterpart here is krylov.
 _SVD_SOLVERS = {"full": "tsqr", "covariance_eigh": "regular", "arpack": "krylov", "randomized": "krylov"}
 _FLOATS = [np.float64, np.float32]
+_RANDOM_STARTS = 10  # what scikit-learn's n_init="auto" makes of init="random"
 
 
 class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     comm: Any
     random_state: Any
-    model_: Any
+    _model: Any
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -67,7 +68,7 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             options = {name: getattr(self, name) for name in ("comm", "threads", "memory", "precision")}
             return X, rows, options | {"seed": group.broadcast(int(seed))}
 
-    def _keep(self, model: Model, is_file: bool) -> None:
+    def _keep(self, model: Any, is_file: bool) -> None:
         self.model_ = model
         if is_file:
             self.n_features_in_ = model._preparation.n_selected
@@ -82,7 +83,7 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             "Only fit takes a path, since results for a whole file may not fit in memory. "
             "Save estimator.model_ and run mpipca transform.",
         )
-        has_gaps = self.model_._preparation.feature_mask is not None
+        has_gaps = self._model._preparation.feature_mask is not None
         finite = "allow-nan" if has_gaps else True
         return validate_data(
             self,
@@ -132,15 +133,31 @@ class PCA(_Estimator):
         mode = self.mode or _SVD_SOLVERS.get(self.svd_solver, self.svd_solver)
         model = fit_pca(X, mode=mode, whiten=self.whiten, tol=self.tol or None, **options)
         self._keep(model, is_file=not rows)
-        self.components_, self.mean_ = model.components, model.mean
+        return self
+
+    @property
+    def model_(self) -> PCAModel:
+        """As in scikit-learn, it follows attributes that were assigned after the fit."""
+        k = len(self.components_)
+        model = self._model._first(min(k, self._model._k))
+        return replace(
+            model,
+            components=np.asarray(self.components_, DOUBLE),
+            mean=np.asarray(self.mean_, DOUBLE),
+            explained_variance=np.asarray(self.explained_variance_, DOUBLE)[:k],
+            whiten=bool(self.whiten),
+        )
+
+    @model_.setter
+    def model_(self, model: PCAModel) -> None:
+        self._model, self.components_, self.mean_ = model, model.components, model.mean
         self.explained_variance_, self.singular_values_ = model.explained_variance, model.singular_values
         self.explained_variance_ratio_, self.n_samples_ = model.explained_variance_ratio, model.n_samples
         self.n_components_ = self._n_features_out = len(model.components)
-        left_out = min(model.n_samples, self.n_features_in_) - self.n_components_
+        left_out = min(model.n_samples, len(model.mean)) - self.n_components_
         self.noise_variance_ = (
             max(0, model.total_variance - model.explained_variance.sum()) / left_out if left_out else 0.0
         )
-        return self
 
     def transform(self, X: Any) -> Array:
         X = self._rows(X)
@@ -185,12 +202,13 @@ class KMeans(ClusterMixin, _Estimator):  # type: ignore[misc]
         X, rows, options = self._begin_fit(X, least_rows=1 if self.n_clusters == 1 else 2)
         has_centres = not isinstance(self.init, str)
         is_lloyd = self.algorithm == "elkan" or (has_centres and self.algorithm == "auto")
+        usual_starts = _RANDOM_STARTS if not has_centres and self.init == "random" else 1
         model = fit_kmeans(
             X,
             self.n_clusters,
             sample_weight=sample_weight,
             mode="lloyd" if is_lloyd else self.algorithm,
-            restarts=1 if self.n_init == "auto" else self.n_init,
+            restarts=usual_starts if self.n_init == "auto" else self.n_init,
             max_iter=self.max_iter,
             tol=self.tol,
             progress="log" if self.verbose else "none",
@@ -198,13 +216,21 @@ class KMeans(ClusterMixin, _Estimator):  # type: ignore[misc]
             **options,
         )
         self._keep(model, is_file=not rows)
-        self.cluster_centers_ = model.cluster_centers
-        self.inertia_, self.n_iter_ = model.inertia, model.n_iter
-        self._n_features_out = self.n_clusters
         self.__dict__.pop("labels_", None)
         if rows:
             self.labels_ = model.transform(X).astype(np.int32)
         return self
+
+    @property
+    def model_(self) -> KMeansModel:
+        """As in scikit-learn, it follows centres that were assigned after the fit."""
+        return replace(self._model, cluster_centers=np.asarray(self.cluster_centers_, DOUBLE))
+
+    @model_.setter
+    def model_(self, model: KMeansModel) -> None:
+        self._model, self.cluster_centers_ = model, model.cluster_centers
+        self.inertia_, self.n_iter_ = model.inertia, model.n_iter
+        self._n_features_out = len(model.cluster_centers)
 
     def predict(self, X: Any) -> Array:
         X = self._rows(X)
