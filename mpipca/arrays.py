@@ -1,5 +1,7 @@
-"""Names for the array types that every layer passes around, and two helpers."""
+"""Names for the array types that every layer passes around, and a few helpers."""
 
+import json
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,8 +23,24 @@ def spans(start: int, stop: int, step: int) -> list[slice]:
     return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
 
 
-def lengths(rows: Array) -> Array:
+def norms(rows: Array) -> Array:
     """Euclidean lengths along the last axis. Plain squares of residuals underflow for data below 1e-77."""
     largest = np.maximum(rows.max(axis=-1), -rows.min(axis=-1))
     scaled = rows / np.where(largest > 0, largest, 1)[..., None]
     return largest * np.sqrt(np.vecdot(scaled, scaled))
+
+
+def under(prefix: str, entries: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{prefix}/{name}": value for name, value in entries.items()}
+
+
+def within(prefix: str, entries: Mapping[str, Any]) -> dict[str, Any]:
+    start = f"{prefix}/"
+    return {name.removeprefix(start): value for name, value in entries.items() if name.startswith(start)}
+
+
+def to_json(value: object, indent: int | None = None) -> str:
+    """JSON with NumPy values as numbers and lists, and anything else as text."""
+    return json.dumps(
+        value, indent=indent, default=lambda item: item.tolist() if hasattr(item, "tolist") else str(item)
+    )

@@ -19,6 +19,10 @@ class Clock:
     def total(self) -> float:
         return perf_counter() - self._started
 
+    def add(self, name: str, seconds: float) -> None:
+        if not self._running:
+            self.seconds[name] += seconds
+
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
         if self._running:

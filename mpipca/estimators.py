@@ -71,7 +71,7 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     def _keep(self, model: Any, is_file: bool) -> None:
         self.model_ = model
         if is_file:
-            self.n_features_in_ = model._preparation.n_selected
+            self.n_features_in_ = model._preparation.features.count
             self.__dict__.pop("feature_names_in_", None)
             if model.feature_names:
                 self.feature_names_in_ = np.array(model.feature_names, object)
@@ -83,7 +83,7 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             "Only fit takes a path, since results for a whole file may not fit in memory. "
             "Save estimator.model_ and run mpipca transform.",
         )
-        has_gaps = self._model._preparation.feature_mask is not None
+        has_gaps = self._model._preparation.mask.feature_mask is not None
         finite = "allow-nan" if has_gaps else True
         return validate_data(
             self,

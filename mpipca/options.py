@@ -136,6 +136,10 @@ class PCAOptions(Options):
             "Give -k, or use --mode krylov.",
         )
 
+    @property
+    def block_rows(self) -> int | None:
+        return self.mini_batch_size
+
 
 @dataclass(frozen=True)
 class KMeansOptions(Options):
@@ -168,6 +172,11 @@ class KMeansOptions(Options):
         self._positive("tol", "local_lloyd_tol", or_zero=True)
         self._one_of(KMEANS_MODES, "mode")
         self._one_of(INIT_METHODS, "init_method", "local_lloyd_init_method")
+
+    @property
+    def block_rows(self) -> int | None:
+        """In mode minibatch the option is the algorithm's batch, not the engine's block."""
+        return None if self.mode == "minibatch" else self.mini_batch_size
 
     @property
     def k(self) -> int:

@@ -14,10 +14,11 @@ class Progress:
         self._silent_until = perf_counter() + (_QUIET_SECONDS if style == "auto" else 0)
         self._style = style
         self._bar: Any = None
+        self.is_started = False
 
     def start(self, label: str, rows: int, done: int, row_bytes: float) -> None:
         self._label, self._rows, self._row_bytes = label, rows, row_bytes
-        self._done_before, self._started = done, perf_counter()
+        self._done_before, self._started, self.is_started = done, perf_counter(), True
 
     def update(self, done: int) -> None:
         now = perf_counter()
@@ -39,6 +40,7 @@ class Progress:
             )
 
     def finish(self) -> None:
+        self.is_started = False
         if self._bar is not None:
             self._bar.close()
             self._bar = None

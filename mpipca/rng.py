@@ -20,7 +20,7 @@ def uniform(seed: int, purpose: str, rows: Array, draw: int = 0) -> Array:
     return ((bits >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
-def spread(seed: int, purpose: str, n: int, size: int, draw: int = 0) -> Array:
+def stratified(seed: int, purpose: str, n: int, size: int, draw: int = 0) -> Array:
     """Distinct numbers below n in rising order, one from each of `size` equal strata."""
     if size >= n:
         return np.arange(n)

@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from jobs import ROOT, finish, start
 
+os.environ["SCIPY_ARRAY_API"] = "1"  # or scikit-learn skips one of its estimator checks
+
 
 @pytest.fixture(autouse=True)
 def _in_empty_folder(tmp_path, monkeypatch):
@@ -32,7 +34,7 @@ def fashion(tmp_path_factory):
 @pytest.fixture
 def _small_jobs_in_single(monkeypatch):
     """Use float32 products as a large job would."""
-    monkeypatch.setattr("mpipca.engine.plan._LARGE_VALUES", 0)
+    monkeypatch.setattr("mpipca.engine.precision._LARGE_VALUES", 0)
 
 
 def pytest_addoption(parser):

@@ -16,7 +16,7 @@ import xarray as xr
 from jobs import ROOT, STOP_AFTER, cli
 from matrices import blobs
 
-from mpipca.storage.documents import FORMAT_VERSION
+from mpipca.storage.migrations import FORMAT_VERSION
 
 FINISHED = [
     "pca rows.npy -k 2 -o pca.h5",
@@ -36,7 +36,7 @@ STOPPED = {
     "power": ("pca -k 2 --mode power", 2),
     "tsqr": ("pca -k 2 --mode tsqr", 2),
     "randomized": ("pca -k 2 --mode randomized", 1),
-    "krylov": ("pca -k 2 --mode krylov --extra-components 1", 6),
+    "krylov": ("pca -k 2 --mode krylov --extra-components 1", 3),
     "auto": ("kmeans -k 3", 7),
     "lloyd": ("kmeans -k 3 --mode lloyd", 15),
     "minibatch": ("kmeans -k 3 --mode minibatch --epochs 2", 1),

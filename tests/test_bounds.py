@@ -8,9 +8,9 @@ from scipy import sparse
 from sklearn.cluster import KMeans
 
 from mpipca import fit_kmeans
-from mpipca.kernels.blocks import Frame, make_block
+from mpipca.kernels.blocks import Centering, make_block
 from mpipca.kernels.nearest import Nearest
-from mpipca.kmeans.labels import Assignment, Labels
+from mpipca.kmeans.bounds import Assignment, RowBounds
 
 pytestmark = pytest.mark.filterwarnings("ignore:k-means has not converged")
 
@@ -32,9 +32,11 @@ def test_labels_follow_centres_that_creep_and_jump(seed, dtype, form, offset, se
     random, n, k = np.random.default_rng(seed), 2000, [48, 70, 130, 260][seed]
     values = (blobs(n, 6, k, seed, spread=4)[0] + offset).astype(dtype)
     centres, previous = values[:: n // k][:k].astype(float), None
-    labels, frame = Labels([(0, n)], dtype), Frame(np.zeros(6), dtype)
+    labels, centering = RowBounds((0, n), dtype), Centering(np.zeros(6), dtype)
     for _ in range(15):
-        found = Assignment(centres, dtype, labels, previous).of(make_block(form(values), range(n), frame))[1]
+        found = Assignment(centres, dtype, labels, previous).of(
+            make_block(form(values), range(n), centering)
+        )[1]
         np.testing.assert_array_equal(found, assign(values, centres)[0])
         previous, centres = centres, centres + random.normal(0, 0.02, centres.shape)
         centres[random.integers(k, size=3)] = values[random.integers(n, size=3)] + 0.1
@@ -47,9 +49,9 @@ def test_rows_nearer_to_a_border_than_float32_can_tell(searched):
     values = np.vstack([centres + 0.5, *[centres + 100] * 3]).astype(single)
     centres = np.vstack([centres, centres[::8] + 103.5])
     values, centres = values - 1050, centres - 1050
-    labels = Labels([(0, len(values))], single)
+    labels = RowBounds((0, len(values)), single)
     for _ in range(10):
-        block = make_block(values, range(len(values)), Frame(np.zeros(1), single))
+        block = make_block(values, range(len(values)), Centering(np.zeros(1), single))
         found = Assignment(centres, single, labels, previous).of(block)[1]
         np.testing.assert_array_equal(found, assign(values, centres)[0])
         previous, centres = centres, centres + random.normal(0, 1e-7, centres.shape)

@@ -15,7 +15,7 @@ from make_stored import STOPPED, checkpointed
 from matrices import assert_exact, assign, blobs, inertia_of_classes, prepared, read, svd
 
 from mpipca import fit_pca, load_model
-from mpipca.storage.documents import FORMAT_VERSION
+from mpipca.storage.migrations import FORMAT_VERSION
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1), ids="v{}".format)

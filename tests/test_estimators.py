@@ -76,3 +76,29 @@ def test_pipelines_searches_and_frames():
 def test_only_fit_takes_a_path():
     with pytest.raises(InputError, match="mpipca transform"):
         KMeans(2).fit(write("x.h5", VALUES)).predict("x.h5")
+
+
+def test_n_init_auto_is_ten_random_starts():
+    rows = np.random.default_rng(0).uniform(-10, 10, (12, 4)).repeat(50, axis=0)
+    rows += np.random.default_rng(1).normal(size=rows.shape)
+    auto, one, ten = (
+        KMeans(12, init="random", n_init=n, algorithm="lloyd").fit(rows) for n in ("auto", 1, 10)
+    )
+    assert auto.inertia_ == ten.inertia_ < one.inertia_
+
+
+def test_assigned_attributes_are_used_as_by_scikit_learn():
+    from sklearn import cluster, decomposition
+
+    rows = np.random.default_rng(0).normal(size=(60, 5)) * [5, 4, 3, 2, 1]
+    fits = PCA(3, whiten=True).fit(rows), decomposition.PCA(3, whiten=True).fit(rows)
+    for fit in fits:
+        fit.components_, fit.mean_, fit.explained_variance_ = np.eye(2, 5), rows[0], np.array([4.0, 9])
+    np.testing.assert_allclose(fits[0].transform(rows), fits[1].transform(rows), atol=1e-12)
+    np.testing.assert_allclose(*(fit.inverse_transform(rows[:, :2]) for fit in fits))
+    np.testing.assert_array_equal(fits[0].model_.components, np.eye(2, 5))
+    fits = KMeans(3).fit(rows), cluster.KMeans(3).fit(rows)
+    for fit in fits:
+        fit.cluster_centers_ = rows[:3].copy()
+    np.testing.assert_array_equal(fits[0].predict(rows), fits[1].predict(rows))
+    assert fits[0].score(rows) == pytest.approx(fits[1].score(rows))

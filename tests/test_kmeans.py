@@ -36,7 +36,7 @@ def test_sizes_and_inertia_are_exact_for_the_saved_centres(mode, dtype, offset):
 @pytest.mark.parametrize("memory", [None, "without labels"])
 def test_lloyd_gives_scikit_learns_centres(max_iter, tol, memory, monkeypatch):
     if memory:
-        monkeypatch.setattr("mpipca.kmeans.steps.label_bytes", lambda job: 0)
+        monkeypatch.setattr("mpipca.kmeans.steps.label_bytes", lambda workload: 0)
     random = np.random.default_rng(1)
     values, weights = random.standard_normal((5000, 6)), random.random(5000)
     theirs = KMeans(12, init=values[:12], max_iter=max_iter, tol=tol).fit(values, sample_weight=weights)

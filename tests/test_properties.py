@@ -7,11 +7,11 @@ from scipy import sparse
 
 from mpipca import fit_pca, rng
 from mpipca.arrays import DOUBLE, SINGLE
-from mpipca.engine import partition
-from mpipca.engine.plan import Job
+from mpipca.engine import partition, sweep
+from mpipca.engine.plan import Workload
 from mpipca.engine.summaries import Moments, Scatter
 from mpipca.kernels import products
-from mpipca.kernels.blocks import Frame, make_block
+from mpipca.kernels.blocks import Centering, make_block
 from mpipca.kernels.nearest import Nearest
 from mpipca.kmeans.summaries import TopRows
 from mpipca.options import PCAOptions
@@ -28,11 +28,11 @@ def random(request):
 
 
 def merged_in_any_order(random, summary, values):
-    frame, parts = Frame(np.zeros(values.shape[1])), []
+    centering, parts = Centering(np.zeros(values.shape[1])), []
     for rows in np.split(np.arange(len(values)), np.sort(random.integers(len(values), size=6))):
         parts.append(summary.sibling())
         if rows.size:
-            parts[-1].absorb(make_block(values[rows], rows, frame))
+            parts[-1].absorb(make_block(values[rows], rows, centering))
     while len(parts) > 1:
         other = parts.pop(random.integers(len(parts)))
         parts[random.integers(len(parts))].merge(other.state)
@@ -42,17 +42,17 @@ def merged_in_any_order(random, summary, values):
 def test_summaries_merge_in_any_order(random, monkeypatch):
     monkeypatch.setattr(products, "GRAM_TILE", 4)
     n, d = random.integers(1, 300), int(random.integers(1, 48))
-    values, job = random.standard_normal((n, d)), Job(n, d, 1, 1, 2**30, 8 * d)
-    gram = merged_in_any_order(random, Scatter(job), values).state["products"]
+    values, workload = random.standard_normal((n, d)), Workload(n, d, 1, 1, 2**30, 8 * d)
+    gram = merged_in_any_order(random, Scatter(workload), values).state["products"]
     products.mirror(gram)
-    factor = merged_in_any_order(random, Triangle(job), values).state["factor"][1:]
+    factor = merged_in_any_order(random, Triangle(workload), values).state["factor"][1:]
     np.testing.assert_allclose(gram, values.T @ values, atol=1e-11)
     np.testing.assert_allclose(factor @ factor.T, values.T @ values, atol=1e-11)
     np.testing.assert_allclose(
-        merged_in_any_order(random, Moments(job), values).state["sums"], values.sum(axis=0), atol=1e-12
+        merged_in_any_order(random, Moments(workload), values).state["sums"], values.sum(axis=0), atol=1e-12
     )
     keys, size = 1 + np.abs(values[:, 0]).round(1), int(random.integers(1, 20))
-    top = merged_in_any_order(random, TopRows(job, size, lambda block: (keys[block.rows],) * 2), values)
+    top = merged_in_any_order(random, TopRows(workload, size, lambda block: (keys[block.rows],) * 2), values)
     np.testing.assert_array_equal(top.best()["rows"], np.argsort(-keys, kind="stable")[:size])
 
 
@@ -75,14 +75,18 @@ def test_every_row_is_dealt_exactly_once(random):
 
 
 @pytest.mark.filterwarnings("ignore::mpipca.MpipcaWarning")
-def test_types_layouts_files_and_threads(random):
-    n, d = int(random.integers(20, 4000)), int(random.integers(2, 40))
+def test_types_layouts_files_and_threads(random, monkeypatch):
+    monkeypatch.setattr("mpipca.engine.plan._WINDOW_BYTES", 1)  # or one window would hold all the rows
+    workers, rounds = [], sweep.rounds
+    monkeypatch.setattr(sweep, "rounds", lambda *given: workers.append(len(given[1])) or rounds(*given))
+    threads = int(random.integers(1, 4))
+    n, d = int(random.integers(200, 4000)), int(random.integers(2, 40))
     values = (decaying(n, d, offset=random.choice([0, 5])) * 1000).astype(
         random.choice(["f4", ">f8", "i2", "i8"])
     )
     paths = []
     for number, part in enumerate(np.array_split(values, random.integers(1, 4))):
-        chunks = tuple(int(random.integers(1, size + 1)) for size in part.shape)
+        chunks = int(random.integers(1, n // 12)), int(random.integers(1, d + 1))
         paths.append(
             write(
                 f"{number}.h5",
@@ -97,9 +101,10 @@ def test_types_layouts_files_and_threads(random):
         mode=str(random.choice(["regular", "tsqr"])),
         subtract_mean=how["centre"],
         standardize=how["standardize"],
-        mini_batch_size=int(random.integers(1, 500)),
-        threads=int(random.integers(1, 4)),
+        mini_batch_size=int(random.integers(1, n // 12)),
+        threads=threads,
     )
+    assert workers[-1] == threads
     assert_exact(model.explained_variance, values, **how)
 
 
@@ -111,7 +116,7 @@ def test_the_nearest_centre_is_exact_with_ties_and_any_guess(random, dtype, form
         random.integers(3, size=(700, d)) + random.choice([0, 4096]) * random.integers(2, size=(700, 1))
     ).astype(dtype)
     centres = values[random.integers(700, size=k)] + random.choice([0, 0.5, 1e-3], (k, 1))
-    block = make_block(form(values), range(700), Frame(np.zeros(d), dtype))
+    block = make_block(form(values), range(700), Centering(np.zeros(d), dtype))
     labels, squares = assign(values, centres)
     for guess in (None, random.integers(k, size=700)):
         found, distances = Nearest(centres, dtype).locate(block, guess, precise=True)
@@ -142,11 +147,11 @@ def test_rows_move_between_labelled_sums(random, k):
 def test_plans_fit_and_no_rank_needs_more_with_more_ranks(random):
     n, d = int(10 ** random.uniform(4, 10)), int(10 ** random.uniform(1.5, 5))
     plans = [
-        pca.plan(Job(n, d, ranks, 1, 2**31, 4 * d, SINGLE), PCAOptions(10, mode="krylov"))
+        pca.cost(Workload(n, d, ranks, 1, 2**31, 4 * d, SINGLE), PCAOptions(10, mode="krylov"))
         for ranks in (1, 100, 10_000)
     ]
     assert 2**31 >= plans[0].memory >= plans[1].memory >= plans[2].memory
-    assert pca.plan(Job(n, d, 4, 1, 2**31, 4 * d, SINGLE), PCAOptions(10)).mode in (
+    assert pca.cost(Workload(n, d, 4, 1, 2**31, 4 * d, SINGLE), PCAOptions(10)).mode in (
         "regular",
         "krylov",
         "tsqr",
@@ -161,7 +166,7 @@ def test_random_numbers_belong_to_rows(random):
         abs(draws.mean() - 0.5) < 0.01
         and abs(np.corrcoef(draws, rng.uniform(seed + 1, "test", rows))[0, 1]) < 0.04
     )
-    spread = rng.spread(seed, "test", 2**40, 1000)
+    spread = rng.stratified(seed, "test", 2**40, 1000)
     assert (np.diff(spread) > 0).all() and 0.999 * 2**40 < spread[-1] < 2**40
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import h5py
 
 from mpipca.api.inputs import open_dataset
-from mpipca.api.session import Session
+from mpipca.engine.runtime import Runtime
 from mpipca.errors import listing
 from mpipca.options import PathLike, ReadOptions
 from mpipca.parallel.launcher import library_version
@@ -39,27 +39,31 @@ def machine() -> dict[str, Any]:
     }
 
 
-def data_file(session: Session, paths: list[PathLike], read: ReadOptions) -> dict[str, Any]:
+def data_file(runtime: Runtime, paths: list[PathLike], read: ReadOptions) -> dict[str, Any]:
     """Collective: what would be read, and how."""
-    data = open_dataset(session, paths, read, shape_only=True)
-    source, preparation = data.source, data.preparation
+    data = open_dataset(runtime, paths, read, shape_only=True)
+    source, selected = data.source, data.preparation.features
+    features, (row_names, coordinate) = (
+        source.features,
+        (source.row_labels.names, source.row_labels.coordinate),
+    )
     facts = {
         "input": source.name,
         "n_samples": source.n_rows,
-        "n_features": preparation.n_selected,
-        "feature_shape": preparation.feature_shape,
+        "n_features": selected.count,
+        "feature_shape": selected.shape,
         "stored as": source.layout,
-        "size": f"{format_size(data.job.row_bytes * source.n_rows)} as {source.dtype.name}",
+        "size": f"{format_size(data.workload.row_bytes * source.n_rows)} as {source.dtype.name}",
         "read": "directly"
         if source.is_cheap
         else f"decoded in runs of {source.chunk_rows:,} rows, and kept if memory allows",
-        "rows along": source.row_coordinate and source.row_coordinate.name,
-        "grid": source.grid and listing(source.grid.dimensions),
-        "units": source.grid and source.grid.attributes.get("units"),
-        "features": preparation.feature_names and listing(preparation.feature_names),
-        "left out": source.feature_names and listing(source.feature_names[i] for i in source.text_columns),
-        "masks": listing(source.column_masks or ()),
-        "row names": source.has_row_names and listing([*source.row_names(0, min(3, source.n_rows)), "..."]),
+        "rows along": coordinate and coordinate.name,
+        "grid": features.grid and listing(features.grid.dimensions),
+        "units": features.grid and features.grid.attributes.get("units"),
+        "features": selected.names and listing(selected.names),
+        "left out": features.listed(features.text_columns),
+        "masks": listing(features.masks),
+        "row names": row_names and listing([*row_names.read(0, min(3, source.n_rows)), "..."]),
     }
     return {name: value for name, value in facts.items() if value}
 

@@ -1,26 +1,22 @@
-"""Test data with a known answer. Every value depends on the seed and its row alone."""
+"""Test data with a known answer."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from mpipca import rng
-from mpipca.api.inputs import dataset_of
 from mpipca.api.outputs import write_rows
-from mpipca.api.session import Session
-from mpipca.arrays import Array, Matrix
+from mpipca.arrays import Array
+from mpipca.engine.dataset import Dataset
+from mpipca.engine.runtime import Runtime
 from mpipca.errors import require
-from mpipca.models.preparation import Preparation
 from mpipca.options import PathLike
 from mpipca.parallel.resources import blas_threads
-from mpipca.sources.base import Source
+from mpipca.preparation.pipeline import Preparation
+from mpipca.sources.generated import Generated
 from mpipca.storage.documents import Document
 from mpipca.storage.rows import Column
-
-_TILE_VALUES = 2**20
 
 
 @dataclass(frozen=True)
@@ -37,31 +33,16 @@ class Recipe:
     spread: float = 10
 
 
-class Generated(Source):
-    def __init__(
-        self, recipe: Recipe, tile: Callable[["np.random.Generator", int], Array], seed: int
-    ) -> None:
-        self.name, self.layout, self.is_cheap = "generated data", "generated", True
-        self.n_rows, self.feature_shape, self.dtype = recipe.rows, (recipe.features,), np.dtype(recipe.dtype)
-        self.chunk_rows = min(recipe.rows, max(1, _TILE_VALUES // recipe.features))
-        self._tile = lru_cache(2)(lambda number: tile(rng.stream(seed, "rows", number), self.chunk_rows))
-
-    def read(self, start: int, stop: int) -> Matrix:
-        size = self.chunk_rows
-        tiles = range(start // size, (stop - 1) // size + 1)
-        return np.concatenate([self._tile(t)[max(0, start - t * size) : stop - t * size] for t in tiles])
-
-
-def generate(session: Session, recipe: Recipe, output: PathLike) -> dict[str, Any]:
-    seed, d, dtype = session.options.seed, recipe.features, np.dtype(recipe.dtype)
+def generate(runtime: Runtime, recipe: Recipe, output: PathLike) -> dict[str, Any]:
+    seed, d, dtype = runtime.options.seed, recipe.features, np.dtype(recipe.dtype)
     factors = min(recipe.rank, d) if recipe.kind == "spectrum" else recipe.clusters
     require(
-        32 * factors * d <= session.resources.memory,
+        32 * factors * d <= runtime.resources.memory,
         f"The recipe's {factors:,} x {d:,} numbers do not fit in memory. "
         "Lower --rank or --clusters, or raise --memory.",
     )
     noise = (0.01 if recipe.kind == "spectrum" else 1) if recipe.noise is None else recipe.noise
-    truth = session.group.on_root(
+    truth = runtime.group.on_root(
         _spectrum if recipe.kind == "spectrum" else _blobs, recipe, factors, noise, seed
     )
     if recipe.kind == "spectrum":
@@ -79,13 +60,15 @@ def generate(session: Session, recipe: Recipe, output: PathLike) -> dict[str, An
             values += truth["cluster_centers"][random.integers(factors, size=rows)]
         return values
 
-    data = dataset_of(session, Generated(recipe, tile, seed), Preparation(d, (d,)))
+    source = Generated((recipe.rows, d), dtype, tile, seed)
+    data = replace(Dataset.of(runtime, source, Preparation.none_for(source)), allows_gaps=True)
     attributes = {name: value for name, value in vars(recipe).items() if name != "kind"}
     attributes |= {"generator": recipe.kind, "noise": noise, "seed": seed}
     header = Document("data", attributes, {f"truth/{name}": array for name, array in truth.items()})
-    data.is_checked = True
-    write_rows(session, data, output, header, {"X": Column((d,), dtype)}, lambda block: {"X": block.values})
-    return session.record("generate", data)
+    shape = write_rows(
+        runtime, data, output, header, {"X": Column((d,), dtype)}, lambda block: {"X": block.values}
+    )
+    return runtime.record("generate", **shape)
 
 
 def _spectrum(recipe: Recipe, rank: int, noise: float, seed: int) -> dict[str, Array]:

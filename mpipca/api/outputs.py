@@ -8,9 +8,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-from mpipca.api.session import Session
 from mpipca.arrays import State, spans
 from mpipca.engine.dataset import Dataset
+from mpipca.engine.runtime import Runtime
 from mpipca.engine.survey import report_gaps
 from mpipca.errors import import_extra
 from mpipca.kernels.blocks import Block
@@ -21,54 +21,57 @@ from mpipca.storage.rows import BACKLOG_BYTES, Column, writing_rows
 from mpipca.units import MIB
 
 _NAMES_AT_ONCE = 2**16
+_BLOCK_BYTES = 4 * MIB  # of results
+_BLOCK_COPIES = 4
 
 
 def write_rows(
-    session: Session,
+    runtime: Runtime,
     data: Dataset,
     output: PathLike,
     header: Document,
     columns: Mapping[str, Column],
     function: Callable[[Block], State],
-) -> None:
-    """Collective: one pass. Other formats than HDF5 are copied from it by rank 0."""
-    source, job = data.source, data.job
+    held: int = 0,
+) -> dict[str, int]:
+    """Collective: one pass, beside `held` bytes. Other formats than HDF5 are copied from it by rank 0."""
+    source, labels = data.source, data.source.row_labels
     export = exports.BY_SUFFIX.get(Path(output).suffix.lower())
     if export is exports.to_netcdf:
-        session.group.on_root(lambda: import_extra("netCDF4", "netcdf", f"Writing {output}").__name__)
-    header.arrays |= source.row_coordinate.stored("row_coordinate") if source.row_coordinate else {}
+        runtime.group.on_root(lambda: import_extra("netCDF4", "netcdf", f"Writing {output}").__name__)
+    header.arrays |= labels.coordinate.stored("row_coordinate") if labels.coordinate else {}
 
     def describe(file: Any) -> None:
         header.write_into(file)
-        if source.has_row_names:
+        if labels.names:
             names = file.create_dataset("row_names", (source.n_rows,), h5py.string_dtype())
             for part in spans(0, source.n_rows, _NAMES_AT_ONCE):
-                names[part] = source.row_names(part.start, part.stop)
+                names[part] = labels.names.read(part.start, part.stop)
 
-    def publish(temporary: Path, path: PathLike) -> None:
+    def publish(draft: Path, path: PathLike) -> None:
         if export is None:
-            return atomic.publish(temporary, path)
+            return atomic.publish(draft, path)
         with atomic.replacing(path) as copy:
-            return export(temporary, list(columns), copy)
+            return export(draft, list(columns), copy)
 
     row_bytes = sum(column.row_bytes for column in columns.values())
-    block_rows = max(1, min(job.rows_in(MIB), 4 * MIB // row_bytes))
-    use_plan(data, reserved=2 * BACKLOG_BYTES + 4 * block_rows * row_bytes * job.threads)
-    with writing_rows(session.group, output, source.n_rows, columns, describe, publish) as writer:
+    block_rows = max(1, min(data.workload.rows_in(MIB), _BLOCK_BYTES // row_bytes))
+    buffers = 2 * BACKLOG_BYTES + _BLOCK_COPIES * block_rows * row_bytes * data.workload.threads
+    data = planned(data, held + min(buffers, data.workload.memory // 2))
+    with writing_rows(runtime.group, output, source.n_rows, columns, describe, publish) as writer:
         data.map(function, writer, block_rows)
-        count_gaps(data)
+        count_gaps(runtime, data)
+    return {"n_samples": data.n_samples, "n_features": data.preparation.features.count}
 
 
-def use_plan(data: Dataset, reserved: int) -> None:
-    plan = data.job.scan(per_row=16, reserved=min(reserved, data.job.memory // 2))
-    data.job.require_fit(plan)
-    data.follow(plan)
+def planned(data: Dataset, reserved: int) -> Dataset:
+    return data.planned(lambda workload: workload.scan(per_row=16, reserved=reserved))
 
 
-def count_gaps(data: Dataset) -> None:
-    gaps, dropped = data.group.sum(np.array([data.gaps, data.dropped])).tolist()
+def count_gaps(runtime: Runtime, data: Dataset) -> None:
+    gaps, dropped = runtime.group.sum(np.array([runtime.tally.gaps, runtime.tally.dropped_rows])).tolist()
     if gaps:
-        report_gaps(data.preparation.missing, gaps, dropped)
+        report_gaps(data.preparation.gaps.missing, gaps, dropped)
 
 
 def absolute(paths: list[PathLike]) -> list[str]:

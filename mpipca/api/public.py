@@ -3,7 +3,8 @@
 from typing import Any, cast
 
 from mpipca.api import fitting
-from mpipca.api.session import session
+from mpipca.arrays import to_json
+from mpipca.engine.runtime import running
 from mpipca.errors import require
 from mpipca.models.kmeans import KMeansModel
 from mpipca.models.loading import load_model
@@ -13,7 +14,6 @@ from mpipca.parallel.group import Group
 from mpipca.parallel.launcher import join
 from mpipca.sagemaker import with_hyperparameters
 from mpipca.storage.atomic import write_text
-from mpipca.storage.documents import to_json
 
 __all__ = ["KMeansModel", "PCAModel", "fit_kmeans", "fit_pca", "load_model"]
 
@@ -23,6 +23,7 @@ def fit_pca(
     n_components: int | None = None,
     *,
     variance: float | None = None,
+    sample_weight: Any = None,
     comm: Any = None,
     **options: Any,
 ) -> PCAModel:
@@ -31,19 +32,17 @@ def fit_pca(
     `inputs` is a path or a list of paths, the same on all ranks; or this rank's own rows, as an
     array, a sparse matrix or a data frame. `comm` defaults to all the ranks that the launcher
     started. `options` are the flags of `mpipca pca`, with underscores: `mode="krylov"`.
+    `sample_weight` gives each of this rank's rows in memory a weight, which counts as so many copies.
     Bad input raises `InputError` on all ranks.
     """
     keywords = {"n_components": n_components, "variance": variance, **options}
-    return cast(PCAModel, _fit("pca", PCAOptions, inputs, comm, keywords, None))
+    return cast(PCAModel, _fit("pca", PCAOptions, inputs, comm, keywords, sample_weight))
 
 
 def fit_kmeans(
     inputs: Any, n_clusters: int | None = None, *, sample_weight: Any = None, comm: Any = None, **options: Any
 ) -> KMeansModel:
-    """Fit k-means, with arguments as for `fit_pca` and the flags of `mpipca kmeans`.
-
-    `sample_weight` gives each of this rank's rows in memory a weight.
-    """
+    """Fit k-means, with arguments as for `fit_pca` and the flags of `mpipca kmeans`."""
     keywords = {"n_clusters": n_clusters, **options}
     return cast(KMeansModel, _fit("kmeans", KMeansOptions, inputs, comm, keywords, sample_weight))
 
@@ -65,7 +64,7 @@ def _fit(
             reject_unknown(keywords, kind, ReadOptions, RunOptions)
             options, read, run = pick(kind, keywords), pick(ReadOptions, keywords), pick(RunOptions, keywords)
         _require_same_on_all_ranks(group, keywords, [weights is None, not output, not record])
-        with session(group, run, [output, record]) as current:
+        with running(group, run, [output, record]) as current:
             model = fitting.fit(
                 current, inputs, read, options, output=output, feature_dim=feature_dim, sample_weight=weights
             )

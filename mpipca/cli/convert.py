@@ -21,8 +21,8 @@ def convert(inputs: tuple[str, ...], **given: Any) -> None:
     Example:
       mpirun -n 4 mpipca convert part*.csv.gz -o data.h5
     """
-    with job(given) as session:
+    with job(given) as runtime:
         from mpipca.api import applying
 
-        record = applying.convert(session, list(inputs), pick(ReadOptions, given), given["output"])
-        report_written(session, given, record, "a matrix")
+        record = applying.convert(runtime, list(inputs), pick(ReadOptions, given), given["output"])
+        report_written(runtime, given, record, "a matrix")

@@ -21,13 +21,13 @@ def evaluate(model: str, inputs: tuple[str, ...], k: int | None, **given: Any) -
     Example:
       mpirun -n 4 mpipca evaluate model.h5 test.h5
     """
-    with job(given) as session:
+    with job(given) as runtime:
         from mpipca.api import applying
 
-        record = applying.evaluate(session, model, list(inputs), pick(ReadOptions, given), k)
+        record = applying.evaluate(runtime, model, list(inputs), pick(ReadOptions, given), k)
         results = [
             (name, f"{record[name]:.10g}")
             for name in ("reconstruction_error", "msd", "ssd")
             if name in record
         ]
-        report(session.group, given, record, f"{table(results)}\n\n{timing(record)}")
+        report(runtime.group, given, record, f"{table(results)}\n\n{timing(record)}")

@@ -39,10 +39,10 @@ def generate(**given: Any) -> None:
     Example:
       mpirun -n 4 mpipca generate data.h5 --rows 1000000 --features 512
     """
-    with job(given) as session:
+    with job(given) as runtime:
         from mpipca.api import generating
 
         recipe = generating.Recipe(
             **{f.name: given[f.name] for f in fields(generating.Recipe) if given[f.name] is not None}
         )
-        report_written(session, given, generating.generate(session, recipe, given["output"]), "test data")
+        report_written(runtime, given, generating.generate(runtime, recipe, given["output"]), "test data")

@@ -21,15 +21,15 @@ def info(files: tuple[str, ...], **given: Any) -> None:
     Example:
       mpipca info data.h5
     """
-    with job(given) as session:
+    with job(given) as runtime:
         from mpipca.api import describing
         from mpipca.models.loading import load_model
         from mpipca.models.pca import PCAModel
         from mpipca.storage.atomic import check_outputs
         from mpipca.storage.documents import kind_of
 
-        group, resources, heading = session.group, session.resources, ""
-        group.on_root(check_outputs, session.outputs, files)
+        group, resources, heading = runtime.group, runtime.resources, ""
+        group.on_root(check_outputs, runtime.outputs, files)
         kind = group.on_root(kind_of, files[0]) if len(files) == 1 else None
         if not files:
             facts = describing.machine()
@@ -38,7 +38,7 @@ def info(files: tuple[str, ...], **given: Any) -> None:
                 f"{count(resources.nodes, 'node')}, {format_size(resources.memory)} a rank"
             )
         elif kind in (None, "data") or given["dataset"]:
-            facts = describing.data_file(session, list(files), pick(ReadOptions, given))
+            facts = describing.data_file(runtime, list(files), pick(ReadOptions, given))
         else:
             facts = group.on_root(describing.stored_file, files[0], kind)
             if kind in ("pca", "kmeans"):

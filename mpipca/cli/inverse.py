@@ -21,8 +21,8 @@ def inverse(model: str, scores: str, k: int | None, **given: Any) -> None:
     Example:
       mpirun -n 4 mpipca inverse model.h5 scores.h5 -o back.h5
     """
-    with job(given) as session:
+    with job(given) as runtime:
         from mpipca.api import applying
 
-        record = applying.inverse(session, model, scores, pick(ReadOptions, given), k, given["output"])
-        report_written(session, given, record, "the reconstruction")
+        record = applying.inverse(runtime, model, scores, pick(ReadOptions, given), k, given["output"])
+        report_written(runtime, given, record, "the reconstruction")

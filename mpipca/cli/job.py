@@ -14,7 +14,7 @@ from mpipca.options import KMeansOptions, PCAOptions, ReadOptions, RunOptions, p
 from mpipca.units import count, format_size
 
 if TYPE_CHECKING:
-    from mpipca.api.session import Session
+    from mpipca.engine.runtime import Runtime
     from mpipca.parallel.group import Group
 
 
@@ -30,7 +30,7 @@ def load_numpy_quietly() -> None:
 @contextmanager
 def ranks() -> Iterator["Group"]:
     load_numpy_quietly()
-    import mpipca.api.session  # noqa: F401  (before the clock starts: loading is part of the launch)
+    import mpipca.engine.runtime  # noqa: F401  (before the clock starts: loading is part of the launch)
     from mpipca.parallel.launcher import join
 
     gc.freeze()
@@ -40,15 +40,15 @@ def ranks() -> Iterator["Group"]:
 
 
 @contextmanager
-def job(flags: dict[str, Any]) -> Iterator["Session"]:
-    with ranks() as group, _session(group, flags) as session:
-        yield session
+def job(flags: dict[str, Any]) -> Iterator["Runtime"]:
+    with ranks() as group, _running(group, flags) as runtime:
+        yield runtime
 
 
 def report(group: "Group", flags: dict[str, Any], record: dict[str, Any], text: str) -> None:
     """Collective: the record goes where --json says, and the text to standard output if that is free."""
+    from mpipca.arrays import to_json
     from mpipca.storage.atomic import write_text
-    from mpipca.storage.documents import to_json
 
     target = flags.get("json")
     if target and target != "-":
@@ -58,9 +58,9 @@ def report(group: "Group", flags: dict[str, Any], record: dict[str, Any], text: 
         print(to_json(record, indent=2) if target == "-" else text, flush=True)
 
 
-def report_written(session: "Session", flags: dict[str, Any], record: dict[str, Any], what: str) -> None:
+def report_written(runtime: "Runtime", flags: dict[str, Any], record: dict[str, Any], what: str) -> None:
     text = f"Wrote {what} of {count(record['n_samples'], 'row')} to {flags['output']}.\n{timing(record)}"
-    report(session.group, flags, record, text)
+    report(runtime.group, flags, record, text)
 
 
 def run_fit(
@@ -82,14 +82,14 @@ def run_fit(
 
         given = group.on_root(with_hyperparameters, command, flags)
         options, read = pick(kind, given), pick(ReadOptions, given)
-        with _session(group, flags) as session:
+        with _running(group, flags) as runtime:
             if is_dry:
                 plan = fitting.plan_fit(
-                    session, inputs, read, options, _shape(flags["shape"]), flags["ranks"]
+                    runtime, inputs, read, options, _shape(flags["shape"]), flags["ranks"]
                 )
                 return report(group, flags, plan, describe_plan(plan))
             model = fitting.fit(
-                session, inputs, read, options, output=flags["output"], feature_dim=given.get("feature_dim")
+                runtime, inputs, read, options, output=flags["output"], feature_dim=given.get("feature_dim")
             )
             return report(group, flags, model.record, f"{describe(model)}\n\n{timing(model.record)}")
 
@@ -122,12 +122,13 @@ def table(rows: Sequence[tuple[str, str]]) -> str:
     return "\n".join(f"{name:<{width}}  {value}" for name, value in rows)
 
 
-def _session(group: "Group", flags: dict[str, Any]) -> Any:
-    from mpipca.api.session import session
+def _running(group: "Group", flags: dict[str, Any]) -> Any:
+
+    from mpipca.engine.runtime import running
 
     outputs = [flags.get("output"), None if flags.get("json") == "-" else flags.get("json")]
     require("" not in outputs, "An output's name is empty. Is a shell variable unset?")
-    return session(
+    return running(
         group,
         pick(RunOptions, flags),
         outputs,

@@ -25,9 +25,9 @@ def plot(file: str, more: str | None, assignments: str | None, k: int | None, ou
       mpipca plot scores.h5 --assignments clusters.h5 -o scores.pdf
     """
     require(Path(output).suffix.lower() in (".png", ".svg", ".pdf"), f"Name {output} .png, .svg or .pdf.")
-    with job({"output": output}) as session:
-        session.group.on_root(_draw, file, assignments or more, k, output)
-        if session.group.is_root:
+    with job({"output": output}) as runtime:
+        runtime.group.on_root(_draw, file, assignments or more, k, output)
+        if runtime.group.is_root:
             print(f"Wrote {output}.")
 
 

@@ -24,13 +24,13 @@ def summarize(inputs: tuple[str, ...], mini_batch_size: int | None, **given: Any
       mpirun -n 4 mpipca summarize 2024.h5 -o 2024.summary.h5
       mpipca pca *.summary.h5 -k 10 -o model.h5
     """
-    with job(given) as session:
+    with job(given) as runtime:
         from mpipca.api import summarizing
 
         read = pick(ReadOptions, given)
         if given["dry_run"]:
-            plan = summarizing.plan_summary(session, inputs, read, mini_batch_size)
-            report(session.group, given, plan, describe_plan(plan))
+            plan = summarizing.plan_summary(runtime, inputs, read, mini_batch_size)
+            report(runtime.group, given, plan, describe_plan(plan))
         else:
-            record = summarizing.summarize(session, inputs, read, mini_batch_size, given["output"])
-            report_written(session, given, record, "the summary")
+            record = summarizing.summarize(runtime, inputs, read, mini_batch_size, given["output"])
+            report_written(runtime, given, record, "the summary")

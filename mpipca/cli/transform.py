@@ -24,10 +24,10 @@ def transform(model: str, inputs: tuple[str, ...], k: int | None, **given: Any) 
     Example:
       mpirun -n 4 mpipca transform model.h5 data.h5 -o scores.h5
     """
-    with job(given) as session:
+    with job(given) as runtime:
         from mpipca.api import applying
 
         record = applying.transform(
-            session, model, list(inputs), pick(ReadOptions, given), k, given["output"]
+            runtime, model, list(inputs), pick(ReadOptions, given), k, given["output"]
         )
-        report_written(session, given, record, "the results")
+        report_written(runtime, given, record, "the results")

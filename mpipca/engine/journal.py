@@ -1,7 +1,7 @@
 """Checkpoints: the solver's recorded states, and the finished rows of the pass in hand.
 
-A resumed job runs the same code from the top. Solvers `recall` a state before they compute it, and
-`record` it afterwards; a pass that was cut short finds its merged partial summary under its label.
+A resumed job runs the same code from the top. The dataset recalls a state before it is computed, and
+records it afterwards; a pass that was cut short finds its merged partial summary under its label.
 """
 
 import json
@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from mpipca.arrays import Span, State
+from mpipca.arrays import Span, State, to_json, under, within
 from mpipca.errors import InputError, NewerFormat, Stopped, note, require
 from mpipca.options import PathLike
 from mpipca.parallel.group import Group
@@ -47,7 +47,7 @@ class Journal:
 
     def open(self, identity: dict[str, Any]) -> None:
         """Collective: take up the checkpoint, if there is one. `identity` names the data and the options."""
-        self._identity = json.loads(documents.to_json(identity))
+        self._identity = json.loads(to_json(identity))
         if self.path is not None:
             names, self.passes, self.resumed_rows = self._group.on_root(self._load, self.path)
             self._states = {name: self._states.get(name, {}) for name in names}
@@ -59,13 +59,13 @@ class Journal:
         self._move_to(name)
         return self._group.broadcast(self._states[name])
 
-    def keep(self, name: str, state: State) -> None:
+    def keep(self, name: str, state: Callable[[], State]) -> None:
         """Add a state to the next checkpoint. It is rank 0's, kept by reference until it is replaced."""
         if self.path is not None:
-            self._states[name] = state if self._group.is_root else {}
+            self._states[name] = state() if self._group.is_root else {}
             self._move_to(name)
 
-    def record(self, name: str, state: State) -> None:
+    def record(self, name: str, state: Callable[[], State]) -> None:
         """Collective: keep a state from which the job can go on, and save it if that is due."""
         if self.path is None:
             return
@@ -73,13 +73,6 @@ class Journal:
         save, stop = self._group.max(np.array(self.wishes(), int))
         if save or stop:
             self.save(bool(stop))
-
-    def remember(self, name: str, compute: Callable[[], State]) -> State:
-        state = self.recall(name)
-        if state is None:
-            state = compute()
-            self.record(name, state)
-        return state
 
     def forget(self, prefix: str) -> None:
         for name in [name for name in self._states if name.startswith(prefix)]:
@@ -97,9 +90,13 @@ class Journal:
             return label, [], None
         partial, self._partial = self._partial, None
         done, state = [], None
-        if partial is not None and partial.attributes["pass"] == label:
+        if (
+            partial is not None
+            and len(partial.arrays["finished_rows"])
+            and label.endswith(partial.attributes["pass"])
+        ):
             done = [tuple(span) for span in partial.arrays["finished_rows"].tolist()]
-            state = documents.within("summary", partial.arrays)
+            state = within("summary", partial.arrays)
         return label, self._group.broadcast(done), state
 
     def save(
@@ -109,8 +106,8 @@ class Journal:
         started = perf_counter()
         with self._group.clock.phase("write"):
             self._group.on_root(self._write, label, done or [], summary or {})
-        spent = perf_counter() - started
-        self._due = perf_counter() + max(self.interval, spent * _WORK_PER_SAVE * (self._every is None))
+        least_work = (perf_counter() - started) * _WORK_PER_SAVE if self._every is None else 0
+        self._due = perf_counter() + max(self.interval, least_work)
         if stop:
             raise Stopped(f"Stopped at a checkpoint in {self.path}. The same command goes on from there.")
 
@@ -124,16 +121,16 @@ class Journal:
     def _write(self, label: str, done: list[Span], summary: State) -> None:
         assert self.path is not None
         arrays: dict[str, Any] = {
-            "job": documents.to_json(self._identity),
+            "job": to_json(self._identity),
             "state_names": list(self._states),
         }
         arrays |= {
             "finished_rows": np.reshape(np.array(done, np.int64), (-1, 2)),
-            **documents.under("summary", summary),
+            **under("summary", summary),
         }
         attributes = {"pass": label, "passes": self.passes}
         for name, state in self._states.items():
-            arrays |= documents.under(f"states/{name}", state)
+            arrays |= under(f"states/{name}", state)
         Document("checkpoint", attributes, arrays).save(self.path, checksums=True)
 
     def _load(self, path: PathLike) -> tuple[list[str], int, int]:
@@ -150,10 +147,12 @@ class Journal:
             ) from None
         for name, value in json.loads(saved.arrays["job"]).items():
             now = self._identity.get(name)
-            change = "other data" if name == "data" else f"{name} = {value!r}, and this job has {now!r}"
+            change = (
+                "other data" if name.endswith("data") else f"{name} = {value!r}, and this job has {now!r}"
+            )
             require(now == value, f"The checkpoint {path} was made with {change}. {cure}")
         names = saved.arrays["state_names"]
-        self._states = {name: documents.within(f"states/{name}", saved.arrays) for name in names}
+        self._states = {name: within(f"states/{name}", saved.arrays) for name in names}
         partial = {
             name: array for name, array in saved.arrays.items() if name.startswith(("summary/", "finished"))
         }

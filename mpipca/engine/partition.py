@@ -1,11 +1,13 @@
-"""Dealing rows to ranks, and cutting a rank's share into windows that respect the file's chunks."""
+"""Dealing rows to ranks, and cutting a rank's slab into windows that respect the file's chunks."""
 
 from mpipca.arrays import Span
 from mpipca.sources.base import Source
 
+_FEW_VALUES = 2**16  # a window is not cut below this
+
 
 def deal(source: Source, pending: list[Span], rank: int, ranks: int) -> list[Span]:
-    """One rank's contiguous share of the pending rows."""
+    """One rank's contiguous part of the pending rows."""
     total = sum(stop - start for start, stop in pending)
 
     def edge(number: int) -> int:
@@ -20,15 +22,20 @@ def deal(source: Source, pending: list[Span], rank: int, ranks: int) -> list[Spa
         return source.n_rows
 
     low, high = edge(rank), edge(rank + 1)
-    shares = ((max(start, low), min(stop, high)) for start, stop in pending)
-    return [(start, stop) for start, stop in shares if start < stop]
+    parts = ((max(start, low), min(stop, high)) for start, stop in pending)
+    return [(start, stop) for start, stop in parts if start < stop]
 
 
-def windows(source: Source, share: list[Span], rows: int) -> list[Span]:
+def windows(source: Source, slab: list[Span], rows: int) -> list[Span]:
+    """Of at most so many rows and, where sparse rows are uneven, at most their usual number of values."""
     cuts = []
-    for start, stop in share:
+    for start, stop in slab:
         while start < stop:
             end = min(start + rows, stop)
+            if source.density is not None:
+                end = source.stop_within(
+                    start, end, max(_FEW_VALUES, int(rows * source.density * source.features.count))
+                )
             if end < stop and source.chunk_start(end) > start:
                 end = source.chunk_start(end)
             cuts.append((start, end))

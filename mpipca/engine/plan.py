@@ -1,13 +1,14 @@
 """The memory plan and the cost model: pure functions of a job's shape and resources."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from mpipca.arrays import DOUBLE, SINGLE, DType
-from mpipca.errors import require
-from mpipca.units import MIB, format_size
+from mpipca.errors import InputError
+from mpipca.units import MIB, format_size, parse_size
 
 # Rates of one core. Only their ratios decide anything; docs/scaling.md checks them against runs.
 FLOPS = {SINGLE: 100e9, DOUBLE: 50e9}
@@ -17,10 +18,12 @@ SLOW_BYTES_PER_SECOND = 0.4e9  # from a disk, or through a decompressor
 NETWORK_BYTES_PER_SECOND = 2e9
 NETWORK_LATENCY = 20e-6
 
+CACHED_BLOCK_BYTES = MIB // 2  # with its shifted copy, such a block stays in a core's own cache
 _WINDOW_BYTES = 8 * MIB
+_DECODING_COPIES = 3  # of a window: as stored, decoded and prepared
 _SPARSE_VALUE_BYTES = 32  # a value, its index, and the copies that shifting makes
 _THREAD_COPY_BYTES = 64 * MIB  # a larger summary is shared by BLAS threads, not copied for each thread
-_LARGE_VALUES = 2**24
+_COLUMN_BYTES = 64  # for each feature: its shift, factor and moments, and their temporaries
 
 
 @dataclass(frozen=True)
@@ -40,19 +43,21 @@ class Plan:
     seconds: float
     message: int
     memory: int  # per rank, without the cache
-    window_rows: int
+    window_rows: int  # that are read at once
     workers: int  # threads over blocks; with one, the threads are BLAS's
+    worker_bytes: int  # for each one's summary
     cache: int
-    flops: float  # of one pass over all rows
-    reason: str = ""
+    reason: str = ""  # for choosing the mode
+    smaller_mode: str = ""  # to suggest if this one does not fit
+    caveat: str = ""
 
-    def summary(self, job: "Job") -> dict[str, Any]:
+    def summary(self, workload: "Workload") -> dict[str, Any]:
         return {
-            "n_samples": job.n_rows,
-            "n_features": job.n_features,
-            "ranks": job.ranks,
-            "threads": job.threads,
-            "precision": job.dtype.name,
+            "n_samples": workload.n_rows,
+            "n_features": workload.n_features,
+            "ranks": workload.ranks,
+            "threads": workload.threads,
+            "precision": workload.dtype.name,
             "mode": self.mode,
             "reason": self.reason,
             "passes": self.passes,
@@ -63,7 +68,9 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Job:
+class Workload:
+    """The shape of the data, and the resources for it."""
+
     n_rows: int
     n_features: int
     ranks: int
@@ -75,11 +82,22 @@ class Job:
     chunk_rows: int = 1
     needs_decoding: bool = False
     page_cache: float = np.inf
-    block_rows: int | None = None
+    block_rows: int | None = None  # if the user set them
 
     @property
     def slab_rows(self) -> int:
-        return -(-self.n_rows // self.ranks)
+        return self.per_rank(self.n_rows)
+
+    @property
+    def values_per_row(self) -> float:
+        return self.n_features * (1 if self.density is None else self.density)
+
+    @property
+    def merge_levels(self) -> float:
+        return float(np.log2(self.ranks))
+
+    def per_rank(self, rows: int) -> int:
+        return -(-rows // self.ranks)
 
     def rows_in(self, size: int, least: int = 16) -> int:
         """Rows per block for blocks of about this many bytes; sparse blocks are whole windows."""
@@ -88,94 +106,78 @@ class Job:
         fitting = max(least, size // (self.n_features * self.dtype.itemsize))
         return 1 << (fitting.bit_length() - 1)
 
-    def product_seconds(self, columns: float, dtype: DType | None = None) -> float:
+    def product_seconds(self, columns: float) -> float:
         """The time to multiply every row by this many columns."""
-        flops = 2 * self.slab_rows * self.n_features * columns / self.threads
-        return (
-            flops / FLOPS[dtype or self.dtype]
-            if self.density is None
-            else flops * self.density / SPARSE_FLOPS
-        )
+        rate = FLOPS[self.dtype] if self.density is None else SPARSE_FLOPS
+        return 2 * self.slab_rows * self.values_per_row * columns / self.threads / rate
 
     def plan(
-        self,
-        mode: str,
-        demand: Demand,
-        *,
-        passes: int,
-        seconds: float,
-        message: int,
-        columns: float,
-        reserved: int = 0,
+        self, mode: str, demand: Demand, *, passes: int, seconds: float, message: int, reserved: int = 0
     ) -> Plan:
-        """Fit a solver's passes into memory.
-
-        Each pass multiplies the rows by about `columns` columns; `reserved` is held besides the passes.
-        """
-        slab, spare = self.slab_rows, self.memory - reserved
-        wanted = min(slab, self.block_rows or demand.rows)
-        read_bytes = max(8, self.row_bytes) * (3 if self.needs_decoding else 1)
-        value_bytes = DOUBLE.itemsize if self.density is None else self.density * _SPARSE_VALUE_BYTES
-        block_bytes = self.n_features * value_bytes + demand.per_row
-
-        def size(window: int) -> float:
-            return demand.held + window * read_bytes + min(window, wanted) * block_bytes
-
-        window = max(wanted, int(_WINDOW_BYTES / max(8, self.row_bytes)) // wanted * wanted)
-        window = min(-(-window // self.chunk_rows) * self.chunk_rows, max(slab, self.chunk_rows))
-        shares = demand.held <= _THREAD_COPY_BYTES or self.density is not None
-        fitting = int(min(spare / size(window), slab / window))
-        # With fewer workers than threads, dense jobs would leave cores idle that BLAS can use.
-        usable = fitting >= self.threads or self.density is not None
-        workers = max(1, min(self.threads, fitting)) if shares and usable else 1
-        least = wanted if self.block_rows else min(wanted, demand.least_rows)
-        while window > least and size(window) > spare:
-            smaller = max(least, window * 3 // 4)
-            window = smaller - smaller % self.chunk_rows or (
-                self.chunk_rows if window > self.chunk_rows else smaller
-            )
-        memory = reserved + int(workers * size(window)) + 1
-
-        slab_bytes = slab * self.row_bytes
-        cache = (
-            int(min(slab_bytes + window * self.row_bytes, max(0, self.memory - memory)))
-            if self.needs_decoding and passes > 1
-            else 0
-        )
-        is_slow = self.needs_decoding or slab_bytes > self.page_cache
-        slow_bytes = is_slow * (passes * slab_bytes - (passes - 1) * min(cache, slab_bytes))
-        seconds += slow_bytes / SLOW_BYTES_PER_SECOND
-        seconds += passes * (
-            slab_bytes / CACHED_BYTES_PER_SECOND / self.threads + self.allreduce_seconds(message)
-        )
-        return Plan(mode, passes, seconds, message, memory, window, workers, cache, self.flops(columns))
-
-    def flops(self, columns: float) -> float:
-        return 2 * self.n_rows * self.n_features * (self.density or 1) * columns
-
-    def allreduce_seconds(self, message: int) -> float:
-        transfer = 2 * message * (1 - 1 / self.ranks) / NETWORK_BYTES_PER_SECOND
-        return transfer + 2 * np.log2(self.ranks) * NETWORK_LATENCY
+        """Fit a solver's passes into memory. `reserved` is held besides the passes."""
+        window, workers, size = self._windows(demand, self.memory - reserved)
+        memory, slab_bytes = reserved + int(workers * size) + 1, self.slab_rows * self.row_bytes
+        cache = 0
+        if self.needs_decoding and passes > 1:
+            cache = int(min(slab_bytes + window * self.row_bytes, max(0, self.memory - memory)))
+        if self.needs_decoding or slab_bytes > self.page_cache:
+            read_again = (passes - 1) * max(0, slab_bytes - cache)
+            seconds += (slab_bytes + read_again) / SLOW_BYTES_PER_SECOND
+        seconds += passes * slab_bytes / CACHED_BYTES_PER_SECOND / self.threads
+        seconds += passes * self._allreduce_seconds(message)
+        return Plan(mode, passes, seconds, message, memory, window, workers, demand.held, cache)
 
     def scan(self, per_row: int = 0, reserved: int = 0) -> Plan:
         """The plan of one light pass."""
-        demand = Demand(self.rows_in(MIB // 2), 24 * self.n_features, per_row, least_rows=1)
-        return self.plan("scan", demand, passes=1, seconds=0, message=0, columns=0, reserved=reserved)
+        demand = Demand(
+            self.rows_in(CACHED_BLOCK_BYTES), _COLUMN_BYTES * self.n_features, per_row, least_rows=1
+        )
+        return self.plan("scan", demand, passes=1, seconds=0, message=0, reserved=reserved)
 
     def fits(self, plan: Plan) -> bool:
         return plan.memory <= self.memory + 1
 
-    def require_fit(self, plan: Plan, advice: str = "") -> None:
-        needed = format_size(plan.memory)
-        require(
-            self.fits(plan),
+    def fitted(self, cost: Callable[["Workload"], Plan]) -> Plan:
+        """The plan, or a refusal that names enough memory."""
+        plan = cost(self)
+        if self.fits(plan):
+            return plan
+        enough, larger = self, plan
+        while not enough.fits(larger):  # a plan spends a fraction of any further memory
+            enough = replace(self, memory=parse_size(format_size(larger.memory)))
+            if enough.memory < larger.memory:
+                break
+            larger = cost(enough)
+        needed = format_size(max(plan.memory, enough.memory))
+        raise InputError(
             f"This job needs {needed} of memory per rank, and has {format_size(self.memory)}. "
-            f"Give --memory {needed} or more, with fewer ranks per node if need be{advice}.",
+            f"Give --memory {needed} or more, with fewer ranks per node if need be"
+            + (f", or use --mode {plan.smaller_mode}." if plan.smaller_mode else ".")
         )
 
+    def _windows(self, demand: Demand, room: int) -> tuple[int, int, float]:
+        """The rows of a window, the number of workers, and the bytes that each of them needs."""
+        block, chunk = min(self.slab_rows, self.block_rows or demand.rows), self.chunk_rows
+        row_bytes = max(DOUBLE.itemsize, self.row_bytes)
+        read_bytes = row_bytes * (_DECODING_COPIES if self.needs_decoding else 1)
+        value_bytes = DOUBLE.itemsize if self.density is None else _SPARSE_VALUE_BYTES
+        block_bytes = self.values_per_row * value_bytes + demand.per_row
 
-def product_type(stored: DType, values: float, precision: str) -> DType:
-    """float32 only in large jobs, and only if it holds the stored values exactly."""
-    return (
-        SINGLE if precision == "auto" and values >= _LARGE_VALUES and np.can_cast(stored, SINGLE) else DOUBLE
-    )
+        def size(window: int) -> float:
+            return demand.held + window * read_bytes + min(window, block) * block_bytes
+
+        window = max(1, int(_WINDOW_BYTES / row_bytes) // block) * block
+        window = min(-(-window // chunk) * chunk, max(self.slab_rows, chunk))
+        fitting = int(min(room / size(window), self.slab_rows / window))
+        # With fewer workers than threads, dense jobs would leave cores idle that BLAS can use.
+        suits_blas = self.density is None and (fitting < self.threads or demand.held > _THREAD_COPY_BYTES)
+        workers = 1 if suits_blas else max(1, min(self.threads, fitting))
+        least = block if self.block_rows else min(block, demand.least_rows)
+        while window > least and size(window) > room:
+            smaller = max(least, window * 3 // 4)
+            window = max(chunk, smaller - smaller % chunk) if window > chunk else smaller
+        return window, workers, size(window)
+
+    def _allreduce_seconds(self, message: int) -> float:
+        transfer = 2 * message * (1 - 1 / self.ranks) / NETWORK_BYTES_PER_SECOND
+        return transfer + 2 * self.merge_levels * NETWORK_LATENCY

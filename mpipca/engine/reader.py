@@ -1,100 +1,88 @@
-"""Prepared rows of a source: by windows for a pass, or picked for a sample."""
+"""Prepared rows of a source, block by block: all those of a window, or some chosen ones."""
 
 import threading
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from mpipca.arrays import Array, Matrix, Span
-from mpipca.errors import InputError
-from mpipca.models.preparation import BadValue, Preparation, first_non_finite
+from mpipca.arrays import Array, Matrix, Span, spans
+from mpipca.engine import partition
+from mpipca.preparation.pipeline import Preparation
+from mpipca.preparation.rows import Rows
 from mpipca.sources.base import Source
 from mpipca.sources.stack import join_rows
 
-_SKIP_BYTES = 2**16  # reading past this much costs about as much as a new read
+_SKIP_VALUES = 2**14  # reading past this many costs about as much as a new read
 
-
-@dataclass(frozen=True)
-class Rows:
-    """Prepared rows and their numbers in the whole input."""
-
-    values: Matrix
-    numbers: range | Array
-    gaps: int = 0
-
-    def between(self, start: int, stop: int) -> "Rows":
-        if isinstance(self.numbers, range):
-            first, last = start - self.numbers.start, stop - self.numbers.start
-        else:
-            first, last = np.searchsorted(self.numbers, [start, stop]).tolist()
-        if last - first == len(self.numbers):
-            return self
-        return Rows(self.values[first:last], self.numbers[first:last])
-
-    def among(self, wanted: Array) -> "Rows":
-        if isinstance(self.numbers, range):
-            return Rows(self.values[wanted - self.numbers.start], wanted)
-        places = np.flatnonzero(np.isin(self.numbers, wanted))
-        return Rows(self.values[places], self.numbers[places])
+Blocks = Iterator[tuple[Span, Rows]]  # each with the rows of the input that it accounts for
 
 
 class Reader:
-    def __init__(self, source: Source, preparation: Preparation, fitting: bool, cache_bytes: int) -> None:
-        self._source, self._preparation, self._fitting = source, preparation, fitting
-        self.reads_blocks = source.is_cheap and not cache_bytes  # straight into the processor's cache
+    def __init__(self, source: Source, preparation: Preparation) -> None:
+        self.source, self.preparation = source, preparation
+        self.is_checked = False  # whether a whole pass has found every value finite
         self._cache: dict[Span, Rows] = {}
-        self._room, self._lock = cache_bytes, threading.Lock()
+        self._capacity = self._room = 0
+        self._lock = threading.Lock()
 
-    def window(self, span: Span) -> Rows:
+    def reserve(self, cache_bytes: int) -> None:
+        """Start a cache of this size. The old one goes, since a new plan may have other windows."""
+        self._cache, self._capacity, self._room = {}, cache_bytes, cache_bytes
+
+    def windows(self, slab: list[Span], rows: int) -> list[Span]:
+        return partition.windows(self.source, slab, rows)
+
+    def blocks(self, window: Span, block_rows: int) -> Blocks:
+        reads_blocks = self.source.is_cheap and not self._capacity  # straight into the processor's cache
+        whole = None if reads_blocks else self._window(window)
+        for part in spans(*window, block_rows):
+            span = part.start, part.stop
+            if whole is None:
+                yield span, self._window(span)
+            else:  # the first block counts the window's gaps
+                yield span, replace(whole.between(*span), gaps=whole.gaps if span[0] == window[0] else 0)
+
+    def chosen(self, window: Span, wanted: Array, block_rows: int) -> Blocks:
+        """The wanted rows rise, and lie in the window."""
+        rows = self._pick(window, wanted)
+        for part in spans(0, len(rows), block_rows):
+            yield (window[0], window[0]), rows.part(part)
+
+    def _window(self, span: Span) -> Rows:
         if span in self._cache:
             return self._cache[span]
-        rows = self._prepared(self._source.read(*span), range(*span))
-        values = rows.values
-        size = values.nbytes if isinstance(values, np.ndarray) else values.data.nbytes + values.indices.nbytes
+        rows = self.preparation.apply(Rows(self.source.read(*span), range(*span)), self.source)
         with self._lock:  # passes are cyclic, so keeping the first windows beats evicting the oldest
-            keep = 0 < size <= self._room
-            self._room -= size * keep
-        if keep:
-            self._cache[span] = rows
+            if 0 < rows.nbytes <= self._room:
+                self._room -= rows.nbytes
+                self._cache[span] = rows
         return rows
 
-    def pick(self, wanted: Array, windows: list[Span], row_bytes: float) -> Rows | None:
-        """Those of the wanted rows (in rising order) that lie in the windows."""
-        found = []
-        cuts = np.searchsorted(wanted, np.reshape(windows, (-1, 2))).tolist()
-        for span, (first, last) in zip(windows, cuts, strict=True):
-            here = wanted[first:last]
-            if not here.size:
-                continue
-            apart = np.diff(here) > max(self._source.chunk_rows, _SKIP_BYTES / row_bytes)
-            runs = np.split(here, np.flatnonzero(apart) + 1)
-            decoded = sum(run[-1] - run[0] + self._source.chunk_rows for run in runs)
-            if span in self._cache or (self._room and 2 * decoded > span[1] - span[0]):
-                found.append(self.window(span).among(here))
-            else:
-                found.append(self._prepared(join_rows([self._read_run(run) for run in runs]), here))
-        if not found:
-            return None
-        return Rows(
-            join_rows([rows.values for rows in found]), np.concatenate([rows.numbers for rows in found])
-        )
-
-    def require_finite(self, rows: Rows) -> None:
-        if found := first_non_finite(rows.values):
-            row, column, problem = found
-            place = self._source.position(
-                int(rows.numbers[row]), self._preparation.input_column_of_kept(column)
-            )
-            raise InputError(f"{place} {problem}")
+    def _pick(self, window: Span, wanted: Array) -> Rows:
+        source = self.source
+        skipped_rows = _SKIP_VALUES / (source.features.count * (source.density or 1))
+        runs = np.split(wanted, 1 + np.flatnonzero(np.diff(wanted) > max(source.chunk_rows, skipped_rows)))
+        decoded = sum(run[-1] - run[0] + source.chunk_rows for run in runs)
+        if window in self._cache or (self._room and 2 * decoded > window[1] - window[0]):
+            return self._window(window).among(wanted)
+        return self.preparation.apply(Rows(join_rows([self._read_run(run) for run in runs]), wanted), source)
 
     def _read_run(self, rows: Array) -> Matrix:
-        raw = self._source.read(int(rows[0]), int(rows[-1]) + 1)
+        raw = self.source.read(int(rows[0]), int(rows[-1]) + 1)
         return raw if raw.shape[0] == len(rows) else raw[rows - rows[0]]
 
-    def _prepared(self, raw: Matrix, numbers: range | Array) -> Rows:
-        try:
-            values, complete, gaps = self._preparation.apply(raw, self._fitting)
-        except BadValue as bad:
-            row = 0 if bad.row is None else int(numbers[bad.row])
-            raise InputError(f"{self._source.position(row, bad.column)} {bad.problem}") from None
-        return Rows(values, numbers if complete is None else np.asarray(numbers)[complete], gaps)
+
+class Prefetched(Reader):
+    """Offers only some rows, which were read and checked before."""
+
+    def __init__(self, reader: Reader, rows: Rows | None) -> None:
+        super().__init__(reader.source, reader.preparation)
+        self._rows, self.is_checked = rows, True
+
+    def windows(self, slab: list[Span], rows: int) -> list[Span]:
+        return [] if self._rows is None else slab
+
+    def _pick(self, window: Span, wanted: Array) -> Rows:
+        assert self._rows is not None
+        return self._rows.among(wanted)

@@ -3,33 +3,41 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Self
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 
-from mpipca.arrays import Array, State
-from mpipca.engine.plan import Demand, Job
+from mpipca.arrays import Array, DType, State
+from mpipca.engine.plan import CACHED_BLOCK_BYTES, Demand, Workload
 from mpipca.kernels import products
 from mpipca.kernels.blocks import Block
 from mpipca.parallel.group import Group
 from mpipca.units import MIB
 
+T = TypeVar("T")
+
 
 class Summary(ABC):
-    """A sum over rows. All ranks show their blocks in one frame, so their states simply add."""
+    """A sum over rows. All blocks have one shift, so their states simply add."""
 
     state: State
     block_rows: int
+    columns: float = 0  # that each row is multiplied by, for the count of flops
 
     @abstractmethod
     def absorb(self, block: Block) -> None: ...
+
+    @property
+    def nbytes(self) -> int:
+        """What a sibling would take."""
+        return sum(array.nbytes for array in self.state.values())
 
     def merge(self, other: State) -> None:
         for name, array in self.state.items():
             array += other[name]
 
     def combine(self, group: Group) -> None:
-        """Collective: merge the ranks' states. The result is whole on rank 0 at least."""
+        """Collective: merge the ranks' states."""
         for array in self.state.values():
             group.sum(array)
 
@@ -47,6 +55,8 @@ class Summary(ABC):
 class TreeSummary(Summary):
     """A summary whose merge is no sum, and so runs pairwise up a tree."""
 
+    is_needed_everywhere = True  # or else only inside `Dataset.once`
+
     @abstractmethod
     def merge(self, other: State) -> None: ...
 
@@ -56,60 +66,105 @@ class TreeSummary(Summary):
             return self.state
 
         group.fold(self.state, merged)
+        if self.is_needed_everywhere:
+            self.state = group.broadcast(self.state)
 
 
-class Moments(Summary):
-    """The row count, and each column's sum and sum of squares."""
+class Weighed(Summary):
+    """How many rows weigh something, and their total weight. Every sum over rows is weighted."""
 
-    def __init__(self, job: Job) -> None:
-        d = job.n_features
-        self.state = {"count": np.zeros(1), "sums": np.zeros(d), "squares": np.zeros(d)}
-        self.block_rows = job.rows_in(MIB // 2)
+    def __init__(self, workload: Workload, **shapes: int | tuple[int, int]) -> None:
+        self.state = {name: np.zeros(shape) for name, shape in ({"count": 1, "weight": 1} | shapes).items()}
+        self.block_rows = workload.rows_in(CACHED_BLOCK_BYTES)
 
     def absorb(self, block: Block) -> None:
-        self.state["count"] += len(block)
+        weights = block.weights
+        self.state["count"] += len(block) if weights is None else np.count_nonzero(weights)
+        self.state["weight"] += len(block) if weights is None else weights.sum()
+
+
+class Moments(Weighed):
+    """Each column's sum and sum of squares."""
+
+    def __init__(self, workload: Workload, **shapes: int | tuple[int, int]) -> None:
+        super().__init__(workload, sums=workload.n_features, squares=workload.n_features, **shapes)
+
+    def absorb(self, block: Block) -> None:
+        super().absorb(block)
         self.state["sums"] += block.column_sums
         self.state["squares"] += block.column_squares()
 
 
-class Scatter(Summary):
-    """The row count, the column sums and the d x d cross-products."""
+class Scatter(Weighed):
+    """The column sums and the d x d cross-products."""
 
-    def __init__(self, job: Job) -> None:
-        d = job.n_features
-        self.state = {"count": np.zeros(1), "sums": np.zeros(d), "products": np.zeros((d, d))}
-        self.block_rows = self.demand(job).rows
+    def __init__(self, workload: Workload) -> None:
+        d = workload.n_features
+        super().__init__(workload, sums=d, products=(d, d))
+        self.block_rows, self.columns = self.demand(workload).rows, d / 2
 
     @staticmethod
-    def demand(job: Job) -> Demand:
-        d = job.n_features
+    def demand(workload: Workload) -> Demand:
+        d = workload.n_features
         # Each block pays for its calls, and d² to reach the float64 total, so it may outgrow the cache.
         least = min(2**14, 2**19 // d) if d < 128 else min(4096, max(1024, 2**24 // d))
-        rows = job.rows_in(MIB // 2, least)
-        return Demand(rows, 8 * (d * d + (min(d, products.GRAM_TILE) + 16) ** 2), least_rows=128)
+        held = 8 * d * d + products.gram_scratch_bytes(d)
+        return Demand(workload.rows_in(CACHED_BLOCK_BYTES, least), held, least_rows=128)
 
     def absorb(self, block: Block) -> None:
-        self.state["count"] += len(block)
+        super().absorb(block)
         self.state["sums"] += block.column_sums
         block.add_gram(self.state["products"])
 
     def moments(self) -> State:
-        state = self.state
-        return {
-            "count": state["count"],
-            "sums": state["sums"],
-            "squares": state["products"].diagonal().copy(),
-        }
+        squares = self.state["products"].diagonal().copy()
+        return {name: self.state[name] for name in ("count", "weight", "sums")} | {"squares": squares}
 
 
-class Total(Summary):
+class Total(Weighed):
     """The sum of some number over the rows."""
 
-    def __init__(self, job: Job, of_rows: Callable[[Block], Array]) -> None:
+    def __init__(self, workload: Workload, of_rows: Callable[[Block], Array]) -> None:
+        super().__init__(workload, total=1)
         self._of_rows = of_rows
-        self.state = {"count": np.zeros(1), "total": np.zeros(1)}
-        self.block_rows = job.rows_in(MIB // 2)
 
     def absorb(self, block: Block) -> None:
-        self.state["count"] += len(block)
-        self.state["total"] += self._of_rows(block).sum()
+        super().absorb(block)
+        self.state["total"] += self._of_rows(block) @ block.row_weights
+
+
+class Disjoint(Summary):
+    """Each row has a place of its own, so all threads fill one summary."""
+
+    nbytes = 0
+
+    def sibling(self) -> Self:
+        return self
+
+
+class Gathered(Disjoint):
+    """Some rows, dense."""
+
+    def __init__(self, workload: Workload, rows: Array, dtype: DType) -> None:
+        self._rows, d = rows, workload.n_features
+        self.state = {"values": np.zeros((len(rows), d), dtype), "is_present": np.zeros(len(rows), np.int64)}
+        self.block_rows = max(1, 4 * MIB // (d * dtype.itemsize))  # also where rows are sparse
+
+    def absorb(self, block: Block) -> None:
+        places = self._rows.searchsorted(block.rows)
+        self.state["values"][places], self.state["is_present"][places] = block.dense(), 1
+
+
+class Collected(Disjoint, Generic[T]):
+    """A value for each block, in the order of the rows. Each rank keeps its own."""
+
+    def __init__(self, workload: Workload, function: Callable[[Block], T]) -> None:
+        self._function, self._by_row = function, dict[int, T]()
+        self.state, self.block_rows = {}, workload.rows_in(4 * MIB)
+
+    def absorb(self, block: Block) -> None:
+        self._by_row[int(block.rows[0])] = self._function(block)
+
+    @property
+    def parts(self) -> list[T]:
+        return [self._by_row[row] for row in sorted(self._by_row)]

@@ -1,73 +1,80 @@
 """A first look at the data: the columns to mask, the gaps, and the shift that all ranks will use."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, SINGLE, Array, State
+from mpipca.arrays import DOUBLE, Array, spans
+from mpipca.engine import precision
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.plan import Job
+from mpipca.engine.plan import CACHED_BLOCK_BYTES, Plan, Workload
 from mpipca.engine.summaries import Summary
 from mpipca.errors import note, require
-from mpipca.kernels.blocks import Block, Frame
-from mpipca.units import MIB, count
+from mpipca.kernels.blocks import Block, Centering
+from mpipca.preparation.steps import GuessedMask, Mask, MendGaps
+from mpipca.units import count
 
+# A released checkpoint holds sums about the shift, but not the shift. These three must keep giving it.
 _SAMPLE_VALUES = 2**19
+_SAMPLE_ROWS = 15, 1024
 _MEDIAN_ROWS = 127
-_SAFE_IN_SINGLE = 1e-12, 1e12  # squares of such values, and their sums, neither overflow nor underflow
 
 
 class Census(Summary):
-    """Each column's gaps and sum, and how many rows have each number of gaps."""
+    """Each column's gaps, the weight and the sum of its values, and the rows with each number of gaps."""
 
-    def __init__(self, job: Job) -> None:
-        d = job.n_features
-        self.state = {
-            "gaps": np.zeros(d, np.int64),
-            "sums": np.zeros(d),
-            "rows_by_gaps": np.zeros(d + 1, np.int64),
-        }
-        self.block_rows = job.rows_in(MIB // 2)
+    def __init__(self, workload: Workload) -> None:
+        d = workload.n_features
+        self.state = {name: np.zeros(d) for name in ("present", "sums")}
+        self.state |= {"gaps": np.zeros(d, np.int64), "rows_by_gaps": np.zeros(d + 1, np.int64)}
+        self.block_rows = workload.rows_in(CACHED_BLOCK_BYTES)
 
     def absorb(self, block: Block) -> None:
-        rows, columns, sums = block.gaps()
-        self.state["gaps"] += np.bincount(columns, minlength=len(sums))
+        (rows, columns, sums), weights = block.gaps(), block.row_weights
+        gaps_by_row, d = np.bincount(rows, minlength=len(block)), len(sums)
+        self.state["gaps"] += np.bincount(columns, minlength=d)
+        self.state["present"] += weights.sum() - np.bincount(columns, weights[rows], d)
         self.state["sums"] += sums
-        self.state["rows_by_gaps"] += np.bincount(
-            np.bincount(rows, minlength=len(block)), minlength=len(sums) + 1
-        )
+        self.state["rows_by_gaps"] += np.bincount(gaps_by_row, minlength=d + 1)
 
 
-def survey(data: Dataset) -> Array:
-    """Settle the data's preparation and frame. Returns the sample that it used, in that frame.
+def survey(data: Dataset, cost: Callable[[Workload], Plan] = Workload.scan) -> tuple[Dataset, Array]:
+    """The data with its preparation settled and its rows centred; and the sample, centred likewise.
 
     The shift is each column's median in a sample: a stored value, so a constant column becomes
     exactly zero and a sparse one stays sparse; and within about a standard deviation of the mean,
-    so sums of shifted products do not cancel.
+    so sums of shifted products do not cancel. `cost` is that of the work to follow.
     """
-    wanted, dtype = data.preparation, data.job.dtype
-    data.prepare(replace(wanted, missing="error"))
-    data.is_checked = True  # gaps are expected here
-    size = int(np.clip(_SAMPLE_VALUES // data.job.n_features, 15, 1024))
-    sample, _ = data.take(data.sample_rows(size, "survey", run=max(1, size // _MEDIAN_ROWS)))
+    if not data.workload.fits(_cost(data.workload)):
+        data.workload.fitted(
+            lambda workload: max(_cost(workload), cost(workload), key=lambda plan: plan.memory)
+        )
+    missing, dtype = data.preparation.gaps.missing, data.centering.dtype
+    raw = data.prepared(replace(data.preparation, gaps=MendGaps()), allows_gaps=True)
+    size = int(np.clip(_SAMPLE_VALUES // raw.workload.n_features, *_SAMPLE_ROWS))
+    sample = raw.take(raw.sample_rows(size, "survey", run=max(1, size // _MEDIAN_ROWS)))
     unseen = np.asarray(np.isnan(sample).all(axis=0))
-    mask, shift, fill = unseen, _medians(sample), None
-    if wanted.missing != "error" or mask.all():
-        data.frame = Frame(shift)
-        mask, means = _count_gaps(data, wanted.missing)
+    mask, shift, fill, dropped = unseen, _medians(sample), None, 0
+    if missing != "error" or mask.all():
+        mask, means, dropped = _count_gaps(raw.centred(Centering(shift)), missing)
         shift = np.where(unseen, np.nan_to_num(means, posinf=0, neginf=0), shift)
-        fill = np.where(np.isfinite(means), means, shift) if wanted.missing == "mean" else None
+        fill = np.where(np.isfinite(means), means, shift) if missing == "mean" else None
     if masked := int(mask.sum()):
-        verb = "is" if masked == 1 else "are"
-        note(f"Left out {count(masked, 'column')} that {verb} missing in every row.")
-    data.prepare(replace(wanted, feature_mask=mask if mask.any() else None, fill_values=fill))
+        note(
+            f"Left out {count(masked, 'column')} that {'is' if masked == 1 else 'are'} missing in every row."
+        )
+        shift, sample = shift[~mask], sample[:, ~mask]
+    learned = replace(
+        data.preparation, mask=GuessedMask(mask) if masked else Mask(), gaps=MendGaps(missing, fill)
+    )
 
-    shift = shift[~mask].astype(dtype).astype(DOUBLE)
-    sample = np.nan_to_num(sample[:, ~mask] - shift, copy=False, posinf=0, neginf=0)
-    sizes = np.append(np.abs(sample).max(axis=0), np.abs(shift))
-    is_safe = ((sizes == 0) | ((_SAFE_IN_SINGLE[0] < sizes) & (sizes < _SAFE_IN_SINGLE[1]))).all()
-    data.frame = Frame(shift, SINGLE if dtype == SINGLE and is_safe else DOUBLE)
-    return sample
+    shift = shift.astype(dtype).astype(DOUBLE)
+    sample -= shift
+    sample[~np.isfinite(sample)] = 0
+    sizes = np.concatenate([np.maximum(sample.max(axis=0), -sample.min(axis=0)), np.abs(shift)])
+    centering = Centering(shift, precision.for_sizes(dtype, sizes))
+    return replace(data.prepared(learned), centering=centering, dropped_rows=dropped), sample
 
 
 def report_gaps(missing: str, gaps: int, dropped: int) -> None:
@@ -77,27 +84,32 @@ def report_gaps(missing: str, gaps: int, dropped: int) -> None:
         note(f"Dropped {count(dropped, 'row')} with {count(gaps, 'missing value')}.")
 
 
+def _cost(workload: Workload) -> Plan:
+    """The sample and one copy of it. Only that of long rows is large enough to count."""
+    rows = min(workload.n_rows, _SAMPLE_ROWS[0])
+    return workload.scan(reserved=2 * DOUBLE.itemsize * rows * workload.n_features)
+
+
 def _medians(sample: Array) -> Array:
     rows = sample[:: max(1, len(sample) // _MEDIAN_ROWS)] if np.isfinite(sample).all() else sample
-    middle = np.maximum(0, (~np.isnan(rows)).sum(axis=0) - 1) // 2
-    medians = np.sort(rows.T, axis=1)[np.arange(rows.shape[1]), middle]  # NaN sorts last
+    medians = np.empty(rows.shape[1])
+    for part in spans(0, len(medians), _SAMPLE_VALUES // len(rows)):
+        columns = np.sort(rows[:, part].T, axis=1)  # NaN sorts last
+        middle = np.maximum(0, (~np.isnan(columns)).sum(axis=1) - 1) // 2
+        medians[part] = columns[np.arange(len(columns)), middle]
     return np.nan_to_num(medians, posinf=0, neginf=0)
 
 
-def _count_gaps(data: Dataset, missing: str) -> tuple[Array, Array]:
-    """The mask and the column means."""
-
-    def take_census() -> State:
-        return data.reduce(Census(data.job)).state
-
-    census, n = data.journal.remember("census", take_census), data.source.n_rows
+def _count_gaps(data: Dataset, missing: str) -> tuple[Array, Array, int]:
+    """The mask, the column means, and how many rows will be dropped."""
+    census = data.remember("census", lambda: data.reduce(Census(data.workload)).state)
+    name, n = data.source.name, data.source.n_rows
     mask = census["gaps"] == n
-    require(not mask.all(), f"Every value of {data.source.name} is missing. Choose another array or region.")
-    complete = int(census["rows_by_gaps"][mask.sum()])
-    if missing == "drop-rows":
-        require(
-            complete, f"Every row of {data.source.name} has a gap. Use --missing mean, or --drop-columns."
-        )
-        data.n_samples = complete
-    report_gaps(missing, int(census["gaps"][~mask].sum()), n - complete)
-    return mask, np.where(mask, np.nan, data.frame.shift + census["sums"] / np.maximum(1, n - census["gaps"]))
+    require(not mask.all(), f"Every value of {name} is missing. Choose another array or region.")
+    incomplete = n - int(census["rows_by_gaps"][mask.sum()])
+    dropped = incomplete if missing == "drop-rows" else 0
+    require(dropped < n, f"Every row of {name} has a gap. Use --missing mean, or --drop-columns.")
+    report_gaps(missing, int(census["gaps"][~mask].sum()), dropped)
+    with np.errstate(all="ignore"):
+        means = data.centering.shift + census["sums"] / census["present"]
+    return mask, np.where(mask, np.nan, means), dropped

@@ -5,18 +5,19 @@ Threads rest during a vote, so what they have absorbed always matches the rows t
 """
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import wait
 from dataclasses import dataclass
 from time import perf_counter
 
 import numpy as np
 
-from mpipca.arrays import Span, spans
+from mpipca.arrays import Span
 from mpipca.clock import Clock
-from mpipca.engine.reader import Reader, Rows
+from mpipca.engine.reader import Blocks
+from mpipca.engine.runtime import Runtime
 from mpipca.kernels.products import Scratch
-from mpipca.parallel.group import Group
 from mpipca.parallel.resources import blas_threads
+from mpipca.preparation.rows import Rows
 
 ROUND_SECONDS = 0.5
 
@@ -27,13 +28,13 @@ class Worker:
     """One thread's windows, buffers and clock."""
 
     def __init__(
-        self, reader: Reader, windows: list[Span], block_rows: int, consume: Consumer, scratch: Scratch
+        self, windows: list[Span], read: Callable[[Span], Blocks], consume: Consumer, scratch: Scratch
     ) -> None:
         self.scratch, self.clock = scratch, Clock()
         self.done: list[Span] = []
         self.rows_left = sum(stop - start for start, stop in windows)
-        self.gaps = self.dropped = 0
-        self._steps = self._run(reader, windows, block_rows, consume)
+        self.gaps = self.dropped_rows = 0
+        self._steps = self._run(windows, read, consume)
 
     def work(self, deadline: float, must_pause: Callable[[], bool]) -> None:
         with np.errstate(all="ignore"):  # what is not finite is found and named afterwards
@@ -41,26 +42,27 @@ class Worker:
                 if perf_counter() >= deadline or must_pause():
                     return
 
-    def _run(self, reader: Reader, windows: list[Span], block_rows: int, consume: Consumer) -> Iterator[None]:
+    def help(self, deadline: float, must_pause: Callable[[], bool]) -> None:
+        with blas_threads(1):  # some libraries keep this limit for each thread
+            self.work(deadline, must_pause)
+
+    def _run(self, windows: list[Span], read: Callable[[Span], Blocks], consume: Consumer) -> Iterator[None]:
         seconds = self.clock.seconds
         for first, last in windows:
             self.done.append((first, first))
-            rows = None
-            for part in spans(first, last, block_rows):
-                span, began = (part.start, part.stop), perf_counter()
-                if rows is None or reader.reads_blocks:
-                    start, stop = span if reader.reads_blocks else (first, last)
-                    rows = None  # so that its memory is used again
-                    rows = reader.window((start, stop))
-                    self.gaps += rows.gaps
-                    self.dropped += stop - start - len(rows.numbers)
-                read, writing = perf_counter(), seconds["write"]
-                consume(span, rows.between(*span), self)
-                seconds["read"] += read - began
-                seconds["compute"] += perf_counter() - read - (seconds["write"] - writing)
-                self.done[-1] = first, part.stop
-                self.rows_left -= part.stop - part.start
+            rows_after, began = self.rows_left - (last - first), perf_counter()
+            for (start, stop), rows in read((first, last)):
+                arrived, writing = perf_counter(), seconds["write"]
+                consume((start, stop), rows, self)
+                seconds["read"] += arrived - began
+                seconds["compute"] += perf_counter() - arrived - (seconds["write"] - writing)
+                self.gaps += rows.gaps
+                self.dropped_rows += stop - start - len(rows)
+                self.done[-1], self.rows_left = (first, stop), rows_after + last - stop
+                del rows  # so that the next block takes its memory, which is in the cache
                 yield
+                began = perf_counter()
+            self.rows_left = rows_after
 
 
 @dataclass(frozen=True)
@@ -70,30 +72,24 @@ class Vote:
     stop: bool
 
 
-def rounds(
-    group: Group,
-    workers: list[Worker],
-    threads: int,
-    seconds: float,
-    wishes: Callable[[], tuple[bool, bool]],
-    must_pause: Callable[[], bool],
-) -> Iterator[Vote]:
+def rounds(runtime: Runtime, workers: list[Worker], must_pause: Callable[[], bool] = bool) -> Iterator[Vote]:
     """Collective: run the workers to their end, and yield after each vote."""
-    with ThreadPoolExecutor(len(workers)) as pool, blas_threads(1 if len(workers) > 1 else threads):
-        rows_left = 1
+    group, journal, rows_left = runtime.group, runtime.journal, 1
+    with blas_threads(1 if len(workers) > 1 else runtime.resources.threads):
         while rows_left:
-            deadline, failure = perf_counter() + seconds, None
-            helpers = [pool.submit(worker.work, deadline, must_pause) for worker in workers[1:]]
+            deadline, failure = perf_counter() + min(ROUND_SECONDS, journal.interval), None
+            helpers = [runtime.helpers.submit(worker.help, deadline, must_pause) for worker in workers[1:]]
             try:
                 workers[0].work(deadline, must_pause)
                 for helper in helpers:
                     helper.result()
             except Exception as error:
                 failure = error
-            ballot = [sum(worker.rows_left for worker in workers), failure is not None, *wishes()]
+                wait(helpers)
+            ballot = [sum(worker.rows_left for worker in workers), failure is not None, *journal.wishes()]
             rows_left, failures, save, stop = group.sum(np.array(ballot, np.int64)).tolist()
             if failures:
                 group.raise_on_all(failure)
             yield Vote(rows_left, bool(save), bool(stop))
     for phase in group.clock.seconds:
-        group.clock.seconds[phase] += sum(worker.clock.seconds[phase] for worker in workers) / len(workers)
+        group.clock.add(phase, sum(worker.clock.seconds[phase] for worker in workers) / len(workers))

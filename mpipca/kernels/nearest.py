@@ -12,7 +12,7 @@ _FEW_CENTRES = 48  # NumPy's argmin is slow on shorter rows
 
 
 class Nearest:
-    """Finds what float64 differences would, whatever the frame's type. The lowest index wins a tie."""
+    """Finds what float64 differences would, whatever the centering's type. The lowest index wins a tie."""
 
     def __init__(self, centres: Array, dtype: DType) -> None:
         self.centres, self._dtype = centres, dtype
@@ -41,7 +41,7 @@ class Nearest:
     def own_distances(self, block: Block, labels: Array) -> tuple[Array, Array]:
         """Rough squared distances from the labelled centres, and a ceiling over each true distance."""
         distances = block.dot_by_label(self._weights_by_centre, labels)
-        distances += self._lengths[0, labels] + block.row_norms
+        distances += self._lengths[0, labels] + block.squared_norms
         return distances.astype(DOUBLE), np.sqrt(np.abs(distances) + self._error(block, distances))
 
     def floors(self, block: Block, but: Array) -> Array:
@@ -57,8 +57,8 @@ class Nearest:
         """The Euclidean distance of each row from every centre."""
         squares = np.empty((len(block), len(self.centres)))
         for part in spans(0, len(block), self._tile_rows):
-            squares[part] = self._scores(block, part) + block.row_norms[part, None]
-        rows, centres = np.nonzero(squares < 1e8 * self._rounding * block.row_norms[:, None])
+            squares[part] = self._scores(block, part) + block.squared_norms[part, None]
+        rows, centres = np.nonzero(squares < 1e8 * self._rounding * block.squared_norms[:, None])
         squares[rows, centres] = self._of_pairs(block, rows, centres)  # where the expansion has cancelled
         return np.sqrt(squares)
 
@@ -66,7 +66,7 @@ class Nearest:
         """Labels, squared distances and the second-best scores, which are -inf where there was doubt."""
         is_few = len(self.centres) < _FEW_CENTRES
         labels, best, runner_up = self._two_best_of_few(block) if is_few else self._two_best(block, guess)
-        distances = best + block.row_norms
+        distances = best + block.squared_norms
         error = self._error(block, distances)
         sure = runner_up - best > error  # false as well where a product overflowed
         if precise:
@@ -83,11 +83,11 @@ class Nearest:
         return labels, distances, runner_up
 
     def _error(self, block: Block, distances: Array) -> Array:
-        return self._rounding * (4 * block.row_norms + np.abs(distances))
+        return self._rounding * (4 * block.squared_norms + np.abs(distances))
 
     def _floors(self, block: Block, scores: Array) -> Array:
         with np.errstate(invalid="ignore"):  # an overflow, or a lone centre, gives a floor of 0
-            distances = scores + block.row_norms
+            distances = scores + block.squared_norms
             return np.sqrt(np.fmax(distances - self._error(block, distances), 0))
 
     def _of_pairs(self, block: Block, rows: Array, centres: Array) -> Array:

@@ -13,7 +13,10 @@ GRAM_TILE = 2048
 # Above this share of stored values, BLAS on the dense rows beats a sparse Gram product.
 DENSE_GRAM_DENSITY = 0.03
 SHORT_BLOCK = 128  # rows; tiles of more long rows fall out of the cache
+# A float32 sum of equal terms drifts by up to a quarter of a rounding for each, so float64 takes over.
+SINGLE_SUM_ROWS = 256
 _UNPACKED_SIZE = 10**6
+_GRAM_PADDING = 16
 _FEW_LABELS = 24
 _LOCKED_SIZE = 500  # np.matmul holds the GIL for results up to this size, and np.dot never does
 
@@ -59,8 +62,12 @@ def add_gram(rows: Array, total: Array, scratch: Scratch) -> None:
         for right in tiles[number:]:
             height, width = total[left, right].shape
             # NumPy mirrors SYRK's triangle by columns, which thrashes the cache at power-of-two widths.
-            tile = scratch.get("gram", (height, width + 16), rows.dtype)[:, :width]
+            tile = scratch.get("gram", (height, width + _GRAM_PADDING), rows.dtype)[:, :width]
             total[left, right] += np.matmul(rows[:, left].T, rows[:, right], out=tile)
+
+
+def gram_scratch_bytes(width: int) -> int:
+    return 8 * (min(width, GRAM_TILE) + _GRAM_PADDING) ** 2
 
 
 def mirror(matrix: Array) -> None:

@@ -9,28 +9,33 @@ from mpipca.arrays import DOUBLE, Array, DType, Matrix, spans
 from mpipca.kernels import products
 from mpipca.kernels.blocks import Block
 
+_CANCELLED = 1e-4  # a difference this much smaller than its terms is computed again from dense rows
+
 
 class SparseBlock(Block):
     """The shift is a median, so it is zero in all but the columns that are mostly stored anyway."""
 
     @cached_property
     def _placed(self) -> Matrix:
-        return self._place(self.frame.dtype)
+        return self._place(self.centering.dtype)
 
     def _place(self, dtype: DType) -> Matrix:
-        frame, rows = self.frame, self.values.astype(dtype, copy=False)
-        if frame.shift.any():
+        centering, rows = self.centering, self.values.astype(dtype, copy=False)
+        if centering.shift.any():
             everywhere = sparse.csr_array(np.ones((len(self), 1), dtype))
-            rows = rows - everywhere @ sparse.csr_array(frame.shift[None].astype(dtype))
-        if frame.factor is not None:
-            rows = _with_data(rows, rows.data * frame.factor.astype(dtype)[rows.indices])
+            rows = rows - everywhere @ sparse.csr_array(centering.shift[None].astype(dtype))
+        if centering.factor is not None:
+            rows = _with_data(rows, rows.data * centering.factor.astype(dtype)[rows.indices])
         return rows
 
     def dense(self) -> Array:
         return self._placed.toarray()
 
+    def uncentred(self) -> Array:
+        return self.values.toarray()
+
     def exact(self, which: Array | slice) -> Array:
-        return self.frame.place(self.values[which].toarray())
+        return self.centering.apply(self.values[which].toarray())
 
     @cached_property
     def column_sums(self) -> Array:
@@ -40,7 +45,7 @@ class SparseBlock(Block):
         return self._by_column(np.square(self._placed.data, dtype=DOUBLE))
 
     @cached_property
-    def row_norms(self) -> Array:
+    def squared_norms(self) -> Array:
         return _with_data(self._placed, np.square(self._placed.data)).sum(axis=1)
 
     def gaps(self) -> tuple[Array, Array, Array]:
@@ -50,6 +55,8 @@ class SparseBlock(Block):
 
     def add_gram(self, total: Array) -> None:
         rows, width = self._placed, len(total)
+        if self.weights is not None:
+            rows = _with_data(rows, rows.data * self.root_weights.repeat(np.diff(rows.indptr)))
         if rows.nnz > products.DENSE_GRAM_DENSITY * len(self) * width:
             for part in spans(0, len(self), max(256, 2**20 // width)):
                 products.add_gram(rows[part].toarray(), total, self.scratch)
@@ -65,10 +72,22 @@ class SparseBlock(Block):
     def transposed_times(self, thin: Array, which: slice = slice(None)) -> Array:
         return self._part(which).T @ thin
 
+    def add_gram_times(self, thin: Array, total: Array) -> None:
+        rows = self._placed.astype(DOUBLE, copy=False)  # these sums are too long for float32
+        total += rows.T @ (self.times(thin) * self.row_weights[:, None])
+
+    def reconstruction_errors(self, offset: Array, basis: Array) -> Array:
+        sizes = self.squared_norms + offset @ offset
+        scores = self.times(basis) - offset @ basis
+        errors = sizes - 2 * (self._placed @ offset) - np.vecdot(scores, scores)
+        cancelled = np.flatnonzero(errors < _CANCELLED * sizes)
+        errors[cancelled] = Block.reconstruction_errors(self.subset(cancelled), offset, basis)
+        return errors
+
     def dot_by_label(self, vectors: Array, labels: Array) -> Array:
         rows = self._placed.tocoo()
         dots = np.bincount(rows.row, rows.data * vectors[labels[rows.row], rows.col], len(self))
-        return dots.astype(self.frame.dtype)
+        return dots.astype(self.centering.dtype)
 
     def add_by_label(self, sums: Array, labels: Array, leaving: Array | None = None) -> None:
         rows = self._place(DOUBLE).tocoo()
@@ -81,7 +100,7 @@ class SparseBlock(Block):
         rows = self._place(DOUBLE).tocoo()
         met, lengths = centres[labels[rows.row], rows.col], np.vecdot(centres, centres)[labels]
         distances = lengths + np.bincount(rows.row, (rows.data - met) ** 2 - met**2, len(self))
-        cancelled = np.flatnonzero(distances < 1e-4 * lengths)
+        cancelled = np.flatnonzero(distances < _CANCELLED * lengths)
         distances[cancelled] = Block.distances_to(self.subset(cancelled), centres, labels[cancelled])
         return distances
 
@@ -89,6 +108,7 @@ class SparseBlock(Block):
         return self._placed if which.indices(len(self))[:2] == (0, len(self)) else self._placed[which]
 
     def _by_column(self, data: Array) -> Array:
+        data = data if self.weights is None else data * self.weights.repeat(np.diff(self._placed.indptr))
         return np.bincount(self._placed.indices, data, self._placed.shape[1])
 
 

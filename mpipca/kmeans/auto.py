@@ -4,11 +4,12 @@ import numpy as np
 
 from mpipca.arrays import Array
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.plan import Job, Plan
+from mpipca.engine.plan import Plan, Workload
 from mpipca.kmeans import lloyd, sample, swaps
-from mpipca.kmeans.steps import Clustering, Lloyd
+from mpipca.kmeans.steps import Clustering, run
 from mpipca.options import KMeansOptions
 
+STEP_LIMIT = "--max-iter"
 _ROWS_PER_CLUSTER = 128
 _CHEAP_PASS = 5e7  # multiplications; below this, Lloyd runs to its fixed point
 _SEARCH_WORK = 2e10
@@ -17,42 +18,40 @@ _MOST_ATTEMPTS = 6
 
 
 def solve(data: Dataset, options: KMeansOptions, start: Array | None, seed: int) -> Clustering:
-    job = data.job
+    workload = data.workload
     if start is None:
         start = lloyd.remembered_start(data, lambda: _search(data, options, seed))
-    tol = 0 if job.n_rows * options.k * (job.n_features + 16) < _CHEAP_PASS else options.tol
-    return Lloyd(data, start).run(
-        options.max_iter, lambda step: step.gain <= tol * step.inertia, overshoot=True
-    )
+    tol = 0 if workload.n_rows * options.k * (workload.n_features + 16) < _CHEAP_PASS else options.tol
+    return run(data, start, options.max_iter, lambda step: step.gain <= tol * step.inertia, overshoot=True)
 
 
-def cost(job: Job, options: KMeansOptions) -> Plan:
+def cost(workload: Workload, options: KMeansOptions) -> Plan:
     return lloyd.plan_passes(
-        job, "auto", options.k, 6, sample.memory(job, options.k, _sample_size(job, options.k))
+        workload, "auto", options.k, 6, sample.memory(workload, options.k, _sample_size(workload, options.k))
     )
 
 
-def _sample_size(job: Job, k: int) -> int:
+def _sample_size(workload: Workload, k: int) -> int:
     size = max(2**15, _ROWS_PER_CLUSTER * k)
-    size = job.n_rows if job.n_rows <= 2 * size else size
-    while size > 4 * k and sample.memory(job, k, size) > job.memory // 2:
+    size = workload.n_rows if workload.n_rows <= 2 * size else size
+    while size > 4 * k and sample.memory(workload, k, size) > workload.memory // 2:
         size //= 2
     return size
 
 
 def _search(data: Dataset, options: KMeansOptions, seed: int) -> Array:
     k = options.k
-    drawn = sample.draw(data, k, _sample_size(data.job, k), seed)
-    small = drawn.data.job
+    drawn = sample.draw(data, k, _sample_size(data.workload, k), seed)
+    small = drawn.data.workload
     step_work = small.n_rows * k * (small.n_features + 16)
     # At least what a couple of full passes cost, and more where steps are cheap.
-    steps = int(min(1000, max(40, 2 * data.job.n_rows / small.n_rows, _SEARCH_WORK / step_work)))
+    steps = int(min(1000, max(40, 2 * data.workload.n_rows / small.n_rows, _SEARCH_WORK / step_work)))
 
     def attempt(number: int) -> tuple[Array, float]:
         seeds = drawn.seeds(k, options.init_method or "kmeans++", number)
         places, copies = np.unique(seeds, return_inverse=True)
-        return swaps.improve(drawn.data, drawn.data.take(places)[0][copies], steps)
+        return swaps.improve(drawn.data, drawn.data.take(places)[copies], steps)
 
     attempts = int(np.clip(_RESTART_WORK // step_work, 1, _MOST_ATTEMPTS))
     centres, _ = max(map(attempt, range(attempts)), key=lambda found: found[1])
-    return centres if drawn.basis is None else data.on_root(np.matmul, centres, drawn.basis.T)
+    return centres if drawn.basis is None else data.once(np.matmul, centres, drawn.basis.T)

@@ -1,69 +1,65 @@
 """From a dataset to a k-means model, through any solver: each is a `solve` and a pure `cost`."""
 
-from dataclasses import replace
-from types import ModuleType
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, State
-from mpipca.engine.dataset import Dataset
-from mpipca.engine.plan import Job, Plan
-from mpipca.engine.space import SMALLEST, TOO_LARGE, Space
+from mpipca.engine.dataset import Dataset, Iteration
+from mpipca.engine.plan import Plan, Workload
+from mpipca.engine.statistics import SMALLEST, TOO_LARGE, Statistics
 from mpipca.engine.summaries import Moments
 from mpipca.engine.survey import survey
 from mpipca.errors import require, warn
 from mpipca.kmeans import auto, lloyd, minibatch
-from mpipca.kmeans.labels import Assignment
-from mpipca.kmeans.steps import Clustering
+from mpipca.kmeans.bounds import Assignment
+from mpipca.kmeans.steps import Clustering, Solver
 from mpipca.kmeans.summaries import Tally
 from mpipca.models.kmeans import KMeansModel
 from mpipca.options import KMeansOptions
+from mpipca.preparation.pipeline import Preparation
 from mpipca.units import count
 
-SOLVERS: dict[str, ModuleType] = {"auto": auto, "minibatch": minibatch, "lloyd": lloyd}
+SOLVERS: dict[str, Solver] = {"auto": auto, "minibatch": minibatch, "lloyd": lloyd}
 _RESTART_STRIDE = 0x9E3779B97F4A7C15  # keeps one seed's restarts apart from the next seeds
+_ORDERING_DIGITS = 7
 
 
-def plan(job: Job, options: KMeansOptions) -> Plan:
-    _require_rows(job.n_rows, options)
-    chosen: Plan = SOLVERS[options.mode].cost(job, options)
-    job.require_fit(chosen)
-    return chosen
+@dataclass
+class Restarts(Iteration):
+    best: State
+    is_done: bool
+    stores_its_end = True
+
+    def stored(self) -> State:
+        return self.best
+
+
+def cost(workload: Workload, options: KMeansOptions) -> Plan:
+    _require_rows(workload.n_rows, options)
+    return SOLVERS[options.mode].cost(workload, options)
 
 
 def fit(data: Dataset, options: KMeansOptions, init: Array | None) -> KMeansModel:
     """`init` holds starting centres in the input's units, over the selected features."""
-    _require_rows(data.job.n_rows, options)
-    sizes = np.abs(survey(data))
-    is_centred = _is_centred(sizes, data.frame.shift)
-    looks_tiny = 0 < sizes.max() < SMALLEST  # only the moments of all rows can justify a refusal
-    del sizes
-    _require_rows(data.n_samples, options)
-    frame, preparation, journal = data.frame, data.preparation, data.journal
-    data.job = replace(data.job, dtype=frame.dtype)
-    data.follow(plan(data.job, options))
-    mean = frame.shift
-    if options.standardize or preparation.feature_weights is not None or looks_tiny:
-        data.frame = replace(frame, dtype=DOUBLE)
-        moments = journal.remember("moments", lambda: data.reduce(Moments(data.job)).state)
-        space = Space.of(moments, data.frame, preparation, centre=True, standardize=options.standardize)
-        space.require_finite()
-        preparation, mean = space.completes(preparation), space.mean
-    elif is_centred:  # as scores are; without a shift, a pass need not copy the rows
-        frame = replace(frame, shift=np.zeros_like(mean))
-    data.frame = frame = replace(frame, factor=preparation.factor)
-    start = None if init is None else frame.place(preparation.kept(init))
+    data, preparation, mean = _scaled(data, options)
+    start = None if init is None else data.centering.apply(preparation.mask.kept(init))
     require(start is None or np.isfinite(start).all(), "--init holds a value that is not finite. Mend it.")
 
-    best = journal.recall("best") or {"restarts": np.array(0)}
-    for restart in range(int(best["restarts"]), options.restarts if init is None else 1):
-        seed = (data.seed + restart * _RESTART_STRIDE) % 2**63
-        found = _measure(data, SOLVERS[options.mode].solve(data, options, start, seed), mean, init is None)
-        is_better = data.group.broadcast(not restart or found["inertia"][0] < best["inertia"][0])
-        best = (found if is_better else best) | {"restarts": np.array(restart + 1)}
-        journal.forget("kmeans/")
-        journal.record("best", best)
+    def at(best: State | None) -> Restarts:
+        best = best or {"restarts": np.array(0)}
+        return Restarts(best, int(best["restarts"]) >= (options.restarts if init is None else 1))
 
+    def step(restarts: Restarts) -> Restarts:
+        best, number = restarts.best, int(restarts.best["restarts"])
+        seed = (data.seed + number * _RESTART_STRIDE) % 2**63
+        found = _measure(data, SOLVERS[options.mode].solve(data, options, start, seed), mean, init is None)
+        data.forget("kmeans/")
+        is_better = data.agreed(not number or found["inertia"][0] < best["inertia"][0])
+        return at((found if is_better else best) | {"restarts": np.array(number + 1)})
+
+    best = data.iterate("best", at, step).best
     require(np.isfinite(best["inertia"][0]), TOO_LARGE)
     _comment(best, options)
     return KMeansModel(
@@ -71,12 +67,31 @@ def fit(data: Dataset, options: KMeansOptions, init: Array | None) -> KMeansMode
         n_samples=data.n_samples,
         mode=options.mode,
         converged=bool(best["converged"]),
-        cluster_centers=preparation.expanded(best["centres"]),
+        cluster_centers=preparation.mask.expanded(best["centres"]),
         cluster_sizes=best["sizes"],
-        origin=preparation.expanded(frame.shift),
+        origin=preparation.mask.expanded(data.centering.shift),
         inertia=float(best["inertia"][0]),
         n_iter=int(best["n_iter"]),
     )
+
+
+def _scaled(data: Dataset, options: KMeansOptions) -> tuple[Dataset, Preparation, Array]:
+    """The data as it is clustered; the model's preparation; and a point for columns that weigh nothing."""
+    _require_rows(data.workload.n_rows, options)
+    data, sample = survey(data, partial(cost, options=options))
+    _require_rows(data.n_samples, options)
+    data, sizes = data.planned(partial(cost, options=options)), np.abs(sample, out=sample)
+    preparation, shift, mean = data.preparation, data.centering.shift, data.centering.shift
+    looks_tiny = 0 < sizes.max() < SMALLEST  # only the moments of all rows can justify a refusal
+    if options.standardize or preparation.factor is not None or looks_tiny:
+        exact = data.in_precision(DOUBLE)
+        moments = data.remember("moments", lambda: exact.reduce(Moments(data.workload)).state)
+        statistics = Statistics.of(moments, exact.centering, preparation, True, options.standardize)
+        statistics.require_finite()
+        preparation, mean = statistics.taught(preparation), statistics.mean
+    elif _is_centred(sizes, shift):  # as scores are; without a shift, a pass need not copy the rows
+        shift = np.zeros_like(shift)
+    return data.centred(replace(data.centering, shift=shift, factor=preparation.factor)), preparation, mean
 
 
 def _is_centred(sizes: Array, shift: Array) -> bool:
@@ -86,18 +101,18 @@ def _is_centred(sizes: Array, shift: Array) -> bool:
 
 def _measure(data: Dataset, clustering: Clustering, mean: Array, reorder: bool) -> State:
     """Sizes and inertia of the centres exactly as they will be saved and used."""
-    frame, placed = data.frame, data.group.broadcast(clustering.centres)
+    centering, placed = data.centering, data.agreed(clustering.centres)
     labels, previous = clustering.labels, clustering.labelled_with
     if reorder:  # by coordinates, rounded so that the order of summation cannot swap two clusters
-        spread = np.abs(placed).max(axis=0)
-        order = np.lexsort(np.round(placed / np.where(spread > 0, spread, 1), 7).T[::-1])
+        sizes = np.abs(placed).max(axis=0)
+        order = np.lexsort(np.round(placed / np.where(sizes > 0, sizes, 1), _ORDERING_DIGITS).T[::-1])
         placed, previous = placed[order], None if previous is None else previous[order]
         if labels:
             labels.renumber(np.argsort(order))
-    factor = np.ones_like(mean) if frame.factor is None else frame.factor
-    centres = np.where(factor != 0, frame.shift + placed / np.where(factor != 0, factor, 1), mean)
+    factor = np.ones_like(mean) if centering.factor is None else centering.factor
+    centres = np.where(factor != 0, centering.shift + placed / np.where(factor != 0, factor, 1), mean)
     tally = data.reduce(
-        Tally(data.job, Assignment(frame.place(centres), frame.dtype, labels, previous))
+        Tally(data.workload, Assignment(centering.apply(centres), centering.dtype, labels, previous))
     ).state
     return tally | {
         "centres": centres,
@@ -113,7 +128,7 @@ def _comment(result: State, options: KMeansOptions) -> None:
             "could be filled. The data may have too few distinct rows; consider a smaller -k."
         )
     if not result["converged"]:
-        limit = "--local-lloyd-max-iter" if options.mode == "minibatch" else "--max-iter"
+        limit = SOLVERS[options.mode].STEP_LIMIT
         warn(f"k-means has not converged: its centres were still moving. Raise {limit} to go on.")
 
 

@@ -6,50 +6,53 @@ import numpy as np
 
 from mpipca.arrays import Array
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.plan import Job, Plan
-from mpipca.engine.space import Space
+from mpipca.engine.plan import Plan, Workload
+from mpipca.engine.statistics import Statistics
 from mpipca.engine.summaries import Moments
 from mpipca.kmeans import sample, summaries
-from mpipca.kmeans.labels import label_bytes
-from mpipca.kmeans.steps import Clustering, Lloyd
+from mpipca.kmeans.bounds import label_bytes
+from mpipca.kmeans.steps import Clustering, run
 from mpipca.options import KMeansOptions
 
+STEP_LIMIT = "--max-iter"
 _LIKELY_STEPS = 50
+_CENTRE_COPIES = 10  # the centres, their sums and moves, and what the kernels make of them
 
 
 def solve(data: Dataset, options: KMeansOptions, start: Array | None, seed: int) -> Clustering:
     least_shift = options.tol * mean_variance(data) if options.tol else 0
     if start is None:
         start = remembered_start(data, lambda: _seeds(data, options, seed))
-    return Lloyd(data, start).run(options.max_iter, lambda progress: progress.shift <= least_shift)
+    return run(data, start, options.max_iter, lambda progress: progress.shift <= least_shift)
 
 
-def cost(job: Job, options: KMeansOptions) -> Plan:
-    sampling = sample.memory(job, options.k, sample.seeding_size(options.k))
-    return plan_passes(job, "lloyd", options.k, 3 + min(options.max_iter, _LIKELY_STEPS), sampling)
+def cost(workload: Workload, options: KMeansOptions) -> Plan:
+    sampling = sample.memory(workload, options.k, sample.seeding_size(options.k))
+    return plan_passes(workload, "lloyd", options.k, 3 + min(options.max_iter, _LIKELY_STEPS), sampling)
 
 
-def plan_passes(job: Job, mode: str, k: int, passes: int, reserved: int) -> Plan:
-    return job.plan(
+def plan_passes(workload: Workload, mode: str, k: int, passes: int, reserved: int) -> Plan:
+    return workload.plan(
         mode,
-        summaries.demand(job, k),
+        summaries.demand(workload, k),
         passes=passes,
-        seconds=passes * job.product_seconds(k),
-        message=8 * k * (job.n_features + 2),
-        columns=k,
-        reserved=reserved + label_bytes(job) + 80 * k * job.n_features,
+        seconds=passes * workload.product_seconds(k),
+        message=8 * k * (workload.n_features + 2),
+        reserved=reserved + label_bytes(workload) + _CENTRE_COPIES * 8 * k * workload.n_features,
     )
 
 
 def remembered_start(data: Dataset, find: Callable[[], Array]) -> Array:
-    return data.journal.remember("kmeans/start", lambda: {"centres": find()})["centres"]
+    return data.remember("kmeans/start", lambda: {"centres": find()})["centres"]
 
 
 def mean_variance(data: Dataset) -> float:
-    """Of the columns as the frame shows them, with divisor n."""
-    moments = data.journal.remember("spread", lambda: data.reduce(Moments(data.job)).state)
-    space = Space.of(moments, data.frame, data.preparation, centre=True, standardize=False)
-    return float(np.nan_to_num(space.variances.mean(), posinf=0)) * (space.n - 1) / space.n
+    """Of the columns as blocks show them, with divisor n."""
+    moments = data.remember("spread", lambda: data.reduce(Moments(data.workload)).state)
+    statistics = Statistics.of(moments, data.centering, data.preparation, centre=True, standardize=False)
+    return (
+        float(np.nan_to_num(statistics.variances.mean(), posinf=0)) * statistics.divisor / statistics.weight
+    )
 
 
 def _seeds(data: Dataset, options: KMeansOptions, seed: int) -> Array:
@@ -57,4 +60,4 @@ def _seeds(data: Dataset, options: KMeansOptions, seed: int) -> Array:
     rows, copies = np.unique(
         drawn.rows[drawn.seeds(options.k, options.init_method or "kmeans++")], return_inverse=True
     )
-    return data.take(rows)[0][copies]
+    return data.take(rows)[copies]

@@ -11,18 +11,20 @@ import numpy as np
 from mpipca import rng
 from mpipca.arrays import Array
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.plan import Job
-from mpipca.engine.space import TOO_LARGE
+from mpipca.engine.plan import Workload
+from mpipca.engine.statistics import TOO_LARGE
+from mpipca.engine.summaries import Disjoint, Summary
 from mpipca.errors import require
 from mpipca.kernels.blocks import Block
 from mpipca.kernels.nearest import Nearest
 from mpipca.kmeans import seeding
-from mpipca.kmeans.summaries import TopRows, demand, weights_of
-from mpipca.parallel.resources import blas_threads
+from mpipca.kmeans.summaries import TopRows, demand
 
 _ROUGH_CENTRES = 16
 _PILOT_VALUES = 2**19
 _POWER_STEPS = 2
+_TRIALS = 16  # at most, of greedy seeding
+_PRIORITY_BYTES = 200  # for each row of the sample, while the rows of highest priority are kept and merged
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,14 @@ class Sample:
     basis: Array | None  # (d, p), if the rows are projected
     seed_places: Array  # a smaller sample within this one, for seeding
     seed_weights: Array
+    seed: int
 
     def seeds(self, k: int, method: str, attempt: int = 0) -> Array:
         """The places of k rows to start from."""
-        rows, _ = self.data.take(self.seed_places)
-        random = rng.stream(self.data.seed, "seeds", attempt)
+        rows = self.data.take(self.seed_places)
+        random = rng.stream(self.seed, "seeds", attempt)
         return self.seed_places[
-            self.data.on_root(seeding.choose, rows, self.seed_weights, k, method, random, True)
+            self.data.once(seeding.choose, rows, self.seed_weights, k, method, random, True)
         ]
 
 
@@ -46,22 +49,22 @@ def seeding_size(k: int) -> int:
     return max(4096, min(16 * k, 2**15), 2 * k)
 
 
-def width(job: Job, k: int) -> int:
+def width(workload: Workload, k: int) -> int:
     projected = int(np.clip(k, 64, 256))
-    return projected if job.n_features > 2 * projected else job.n_features
+    return projected if workload.n_features > 2 * projected else workload.n_features
 
 
-def memory(job: Job, k: int, size: int) -> int:
-    p, size = width(job, k), min(size, job.n_rows)
-    seeds = 24 * min(seeding_size(k), size) * (p + 16)
-    return (
-        16 * (size // job.ranks + 1) * p + 200 * size + seeds + 48 * p * job.n_features * (p < job.n_features)
-    )
+def memory(workload: Workload, k: int, size: int) -> int:
+    p, size = width(workload, k), min(size, workload.n_rows)
+    held = 2 * 8 * workload.per_rank(size) * p  # in pieces, and joined
+    seeds = 3 * 8 * min(seeding_size(k), size) * (p + _TRIALS)
+    projection = 6 * 8 * p * workload.n_features if p < workload.n_features else 0
+    return held + _PRIORITY_BYTES * size + seeds + projection
 
 
 def draw(data: Dataset, k: int, size: int, seed: int) -> Sample:
     size = min(size, data.n_samples)
-    top = data.journal.remember("kmeans/sample", lambda: _prioritize(data, k, size + 1, seed))
+    top = data.remember("kmeans/sample", lambda: _prioritize(data, k, size + 1, seed))
 
     def first(count: int) -> tuple[Array, Array]:
         """The rows of highest priority, rising, and how each one's weight grows to stand for the rest."""
@@ -70,33 +73,69 @@ def draw(data: Dataset, k: int, size: int, seed: int) -> Sample:
         return top["rows"][order], np.maximum(1, threshold / top["notes"][order])
 
     (rows, growth), (seed_rows, seed_growth) = first(size), first(min(size, seeding_size(k)))
-    p, dtype = width(data.job, k), data.frame.dtype
-    basis = _leading_directions(data, seed_rows, seed_growth, p, seed) if p < data.job.n_features else None
-    values, own_weights = [np.empty((0, p), dtype)], np.zeros(len(rows))
-    with data.group.clock.phase("compute"), blas_threads(data.job.threads):
-        for block in data.gather_in_parts(rows, _part_rows(data)):
-            values.append((block.dense() if basis is None else block.times(basis)).copy())
-            own_weights[np.searchsorted(rows, block.rows)] = weights_of(block)
-    held = Dataset.holding(
-        data.group, np.concatenate(values), (own_weights * growth)[own_weights > 0], data.job, seed
+    p = width(data.workload, k)
+    basis = (
+        _leading_directions(data, seed_rows, seed_growth, p, seed) if p < data.workload.n_features else None
     )
-    places = np.searchsorted(rows, seed_rows)
-    return Sample(held, rows, basis, places, data.group.sum(own_weights[places]) * seed_growth)
+
+    def reweighted(block: Block) -> tuple[Array, Array]:
+        values = block.dense() if basis is None else block.times(basis)
+        return values.copy(), block.row_weights * growth[rows.searchsorted(block.rows)]
+
+    seed_weights = (
+        data.reduce(_Weights(data.workload, seed_rows), seed_rows).state["weights"]
+        if data.source.is_weighted
+        else 1
+    )
+    return Sample(
+        data.derived(rows, p, reweighted),
+        rows,
+        basis,
+        rows.searchsorted(seed_rows),
+        seed_weights * seed_growth,
+        seed,
+    )
+
+
+class _Weights(Disjoint):
+    def __init__(self, workload: Workload, rows: Array) -> None:
+        self._rows, self.state, self.block_rows = (
+            rows,
+            {"weights": np.zeros(len(rows))},
+            demand(workload, 1).rows,
+        )
+
+    def absorb(self, block: Block) -> None:
+        self.state["weights"][self._rows.searchsorted(block.rows)] = block.row_weights
+
+
+class _Image(Summary):
+    """Xᵀ(XQ) for rows whose weights have grown."""
+
+    def __init__(self, workload: Workload, thin: Array, rows: Array, growth: Array) -> None:
+        self._thin, self._rows, self._growth = thin, rows, growth / growth.max()
+        self.state, self.block_rows = {"image": np.zeros(thin.shape)}, 2 * demand(workload, 1).rows
+
+    def absorb(self, block: Block) -> None:
+        weights = block.row_weights * self._growth[self._rows.searchsorted(block.rows)]
+        self.state["image"] += block.transposed_times(
+            block.times(self._thin) * weights[:, None].astype(self._thin.dtype)
+        )
 
 
 def _prioritize(data: Dataset, k: int, size: int, seed: int) -> dict[str, Array]:
-    job = data.job
-    pilot, _ = data.take(
-        data.sample_rows(int(np.clip(_PILOT_VALUES // job.n_features, 32, 512)), "pilot", run=4)
+    workload = data.workload
+    pilot = data.take(
+        data.sample_rows(int(np.clip(_PILOT_VALUES // workload.n_features, 32, 512)), "pilot", run=4)
     )
-    centres, typical = data.on_root(_rough_centres, pilot, min(k, _ROUGH_CENTRES), seed)
-    nearest = Nearest(centres, job.dtype)
+    centres, typical = data.once(_rough_centres, pilot, min(k, _ROUGH_CENTRES), seed)
+    nearest = Nearest(centres, workload.dtype)
 
     def priority(block: Block) -> tuple[Array, Array]:
-        importance = weights_of(block) * (typical + nearest.locate(block, precise=True)[1])
+        importance = block.row_weights * (typical + nearest.locate(block, precise=True)[1])
         return importance / rng.uniform(seed, "priority", block.rows), importance
 
-    top = data.group.broadcast(data.reduce(TopRows(job, size, priority)).best())
+    top = data.reduce(TopRows(workload, size, priority)).best()
     require(len(top["keys"]) and np.isfinite(top["keys"][0]), TOO_LARGE)
     return top
 
@@ -112,19 +151,9 @@ def _rough_centres(pilot: Array, count: int, seed: int) -> tuple[Array, float]:
 
 def _leading_directions(data: Dataset, rows: Array, growth: Array, count: int, seed: int) -> Array:
     """Orthonormal columns near the sample's leading directions, by subspace iteration from a random start."""
-    dtype = data.frame.dtype
-    basis = rng.stream(seed, "directions").standard_normal((data.job.n_features, count)).astype(dtype)
+    dtype = data.centering.dtype
+    basis = rng.stream(seed, "directions").standard_normal((data.workload.n_features, count)).astype(dtype)
     for _ in range(_POWER_STEPS):
-        image = np.zeros(basis.shape)
-        with data.group.clock.phase("compute"), blas_threads(data.job.threads), np.errstate(all="ignore"):
-            for block in data.gather_in_parts(rows, _part_rows(data)):
-                weights = growth[np.searchsorted(rows, block.rows)] * weights_of(block) / growth.max()
-                image += block.transposed_times(block.times(basis) * weights[:, None].astype(dtype))
-        basis = data.on_root(
-            lambda columns: np.linalg.qr(columns).Q.astype(dtype, order="C"), data.group.sum(image)
-        )
+        image = data.reduce(_Image(data.workload, basis, rows, growth), rows).state["image"]
+        basis = data.once(lambda columns: np.linalg.qr(columns).Q.astype(dtype, order="C"), image)
     return basis
-
-
-def _part_rows(data: Dataset) -> int:
-    return min(data.plan.window_rows, 2 * demand(data.job, 1).rows)

@@ -30,15 +30,15 @@ def _kmeans_plus_plus(
     rows: Array, weights: Array, k: int, random: "np.random.Generator", trials: int
 ) -> Array:
     """Draw each centre by its squared distance from those so far; of several draws, keep the most useful."""
-    lengths = np.vecdot(rows, rows)
-    columns = np.vstack([rows.T, np.ones(len(rows)), lengths])
+    squares = np.vecdot(rows, rows)
+    columns = np.vstack([rows.T, np.ones(len(rows)), squares])
     chosen, closest, odds = np.empty(k, np.intp), np.full(len(rows), np.inf), weights
     for number in range(k):
         totals = np.cumsum(odds)
         totals = totals if 0 < totals[-1] < np.inf else np.cumsum(weights)
         draws = np.searchsorted(totals, random.random(trials if number else 1) * totals[-1], side="right")
         draws = np.minimum(draws, len(rows) - 1)
-        distances = np.column_stack([-2 * rows[draws], lengths[draws], np.ones(len(draws))]) @ columns
+        distances = np.column_stack([-2 * rows[draws], squares[draws], np.ones(len(draws))]) @ columns
         np.minimum(distances, closest, out=distances)
         best = (distances @ weights).argmin()
         chosen[number], closest = draws[best], np.maximum(distances[best], 0)

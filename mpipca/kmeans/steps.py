@@ -2,29 +2,44 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol, Self
 
 import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, State
-from mpipca.engine.dataset import Dataset
+from mpipca.engine.dataset import Dataset, Iteration
+from mpipca.engine.plan import Plan, Workload
 from mpipca.kernels.blocks import Block
 from mpipca.kernels.nearest import Nearest
-from mpipca.kmeans.labels import Labels, label_bytes
-from mpipca.kmeans.summaries import ClusterSums, TopRows, weights_of
+from mpipca.kmeans.bounds import RowBounds, label_bytes
+from mpipca.kmeans.summaries import ClusterSums, TopRows
+from mpipca.options import KMeansOptions
 
 _TOTALS = ("sums", "weights", "counts")
+_OVERSHOOT = 1.9  # any stride below 2 still descends
+_SAME_DIRECTION = 0.2  # the least cosine between two moves
 _ROUNDING = 64 * float(np.finfo(DOUBLE).eps)
 
 
 @dataclass(frozen=True)
 class Clustering:
-    """What every solver returns: centres in the dataset's frame."""
+    """What every solver returns: centres among the rows as blocks show them."""
 
     centres: Array
     n_iter: int
     converged: bool
-    labels: Labels | None = None
+    labels: RowBounds | None = None
     labelled_with: Array | None = None  # the centres of the last pass
+
+
+class Solver(Protocol):
+    """Each mode is a module with these names."""
+
+    STEP_LIMIT: str  # the flag to raise if it has not converged
+
+    def solve(self, data: Dataset, options: KMeansOptions, start: Array | None, seed: int) -> Clustering: ...
+
+    def cost(self, workload: Workload, options: KMeansOptions) -> Plan: ...
 
 
 @dataclass(frozen=True)
@@ -37,53 +52,75 @@ class Progress:
     reseeded: bool
 
 
-class Lloyd:
-    """Collective. `totals` describe the last assignment, whatever `centres` are set to afterwards."""
+class Lloyd(Iteration):
+    """`totals` describe the last assignment, whatever `centres` are set to afterwards."""
 
-    def __init__(self, data: Dataset, centres: Array) -> None:
-        self.data, self.centres, self.n_iter = data, centres, 0
-        self.totals: State = {}
-        self._previous: Array | None = None
-        self._last_move = np.zeros_like(centres)
-        self._labels = Labels(data.share, data.job.dtype) if label_bytes(data.job) else None
+    stores_its_end = True
 
-    def state(self) -> State:
-        state = {"centres": self.centres, "n_iter": np.array(self.n_iter), "last_move": self._last_move}
-        return state | ({} if self._previous is None else {"previous": self._previous} | self.totals)
-
-    def restore(self, state: State) -> None:
-        self.centres, self._last_move = state["centres"], state["last_move"]
-        self.n_iter = int(state["n_iter"])
-        self._previous = state.get("previous")
+    def __init__(self, data: Dataset, centres: Array, saved: State | None = None) -> None:
+        state = saved or {}
+        self.data, self.centres = data, state.get("centres", centres)
+        self.n_iter, self.converged = int(state.get("n_iter", 0)), bool(state.get("converged"))
         self.totals = {name: state[name] for name in _TOTALS if name in state}
+        self._previous = state.get("previous")
+        self._last_move = state.get("last_move", np.zeros_like(centres))
+        self._inertia = state.get("inertia")  # of an assignment whose move is still to come
+        self._labels = RowBounds(data.slab, data.workload.dtype) if label_bytes(data.workload) else None
+
+    def stored(self) -> State:
+        state = {"centres": self.centres, "last_move": self._last_move, "previous": self._previous}
+        state |= {
+            "n_iter": np.array(self.n_iter),
+            "converged": np.array(self.converged),
+            "inertia": self._inertia,
+        }
+        return {name: value for name, value in (state | self.totals).items() if value is not None}
 
     def step(self, overshoot: bool = False) -> Progress:
-        """With `overshoot`, a centre that keeps its direction goes 1.9 times as far, which still descends."""
-        data, centres = self.data, self.centres
-        change = data.journal.recall("kmeans/change")
-        change = change or data.reduce(ClusterSums(data.job, centres, self._labels, self._previous)).state
+        self.assign()
+        return self.move(overshoot)
+
+    def assign(self) -> None:
+        """One pass, unless the last one still awaits its move."""
+        if self._inertia is not None:
+            return
+        data = self.data
+        change = data.reduce(ClusterSums(data.workload, self.centres, self._labels, self._previous)).state
         base = dict.fromkeys(_TOTALS, 0) if self._previous is None else self.totals
         self.totals = {name: base[name] + change[name] for name in _TOTALS}
-        self._previous = centres if self._labels else None
-        totals, reseeded = self.totals, False
-        if not totals["counts"].all():
-            data.journal.keep("kmeans/change", change)  # a second pass follows within this step
-            totals, reseeded = self._with_far_rows(totals)
-            data.journal.forget("kmeans/change")
-        filled = totals["counts"] > 0
+        self._previous, self._inertia = self.centres if self._labels else None, change["rough_inertia"]
+
+    def move(self, overshoot: bool) -> Progress:
+        """With `overshoot`, a centre that keeps its direction goes further than its mean."""
+        assert self._inertia is not None
+        totals, reseeded = (self.totals, False) if self.totals["counts"].all() else self._with_far_rows()
+        centres, filled = self.centres, totals["counts"] > 0
         move = np.zeros_like(centres)
         move[filled] = totals["sums"][filled] / totals["weights"][filled, None] - centres[filled]
         move[np.abs(move) <= _ROUNDING * np.abs(centres)] = 0  # so that equal rows keep their exact centre
-        lengths = np.square(move).sum(axis=1)
-        stride = np.ones(len(centres))
+        squares, strides = np.vecdot(move, move), np.ones(len(centres))
         if overshoot:
-            norms = np.sqrt(lengths * np.square(self._last_move).sum(axis=1))
-            stride += 0.9 * ((move * self._last_move).sum(axis=1) > 0.2 * norms)
-        self.centres, self._last_move = centres + stride[:, None] * move, move
+            sizes = np.sqrt(squares * np.vecdot(self._last_move, self._last_move))
+            strides[np.vecdot(move, self._last_move) > _SAME_DIRECTION * sizes] = _OVERSHOOT
+        progress = Progress(squares.sum(), squares @ totals["weights"], self._inertia[0], reseeded)
+        self.centres, self._last_move, self._inertia = centres + strides[:, None] * move, move, None
         self.n_iter += 1
-        return Progress(
-            lengths.sum(), (lengths * totals["weights"]).sum(), change["rough_inertia"][0], reseeded
-        )
+        return progress
+
+    def advanced(self, max_iter: int, is_close: Callable[[Progress], bool], overshoot: bool) -> Self:
+        """A step; or half of one where an empty cluster calls for a second pass, so that each is saved."""
+        before, was_assigned = self.centres, self._inertia is not None
+        self.assign()
+        if was_assigned or self.totals["counts"].all():
+            progress = self.move(overshoot)
+            self.converged = is_close(progress) and not progress.reseeded
+            self.is_done = self.converged or self.n_iter >= max_iter
+            if self.is_done:
+                self.centres = before + self._last_move
+        return self
+
+    def clustering(self) -> Clustering:
+        return Clustering(self.centres, self.n_iter, self.converged, self._labels, self._previous)
 
     def means(self) -> Array:
         """The centres of the last assignment, without any overshoot."""
@@ -101,40 +138,44 @@ class Lloyd:
             self._labels.floors[:], self._previous = 0, centres
         self.centres, self._last_move = centres, np.zeros_like(centres)
 
-    def run(self, max_iter: int, is_close: Callable[[Progress], bool], overshoot: bool = False) -> Clustering:
-        """Step until `is_close`, at most until `max_iter` steps are made in all."""
-        journal, converged = self.data.journal, False
-        if saved := journal.recall("kmeans/lloyd"):
-            self.restore(saved)
-            converged = bool(saved["converged"])
-        while not converged and self.n_iter < max_iter:
-            before = self.centres
-            progress = self.step(overshoot)
-            is_still = is_close(progress) and not progress.reseeded
-            converged = bool(self.data.group.max(np.array([int(is_still)]))[0])
-            if converged or self.n_iter == max_iter:
-                self.centres = before + self._last_move
-            journal.record("kmeans/lloyd", self.state() | {"converged": np.array(converged)})
-        return Clustering(self.centres, self.n_iter, converged, self._labels, self._previous)
-
-    def _with_far_rows(self, totals: State) -> tuple[State, bool]:
-        """Hand each empty cluster one of the rows that are farthest from their centres."""
-        data, nearest = self.data, Nearest(self.centres, self.data.job.dtype)
+    def _with_far_rows(self) -> tuple[State, bool]:
+        """The totals, after each empty cluster has got one of the rows farthest from their centres."""
+        totals = {name: array.copy() for name, array in self.totals.items()}
+        data, nearest = self.data, Nearest(self.centres, self.data.workload.dtype)
         empty = np.flatnonzero(totals["counts"] == 0)
 
         def distances(block: Block) -> tuple[Array, Array]:
-            weights = weights_of(block)
+            weights = block.row_weights
             return block.distances_to(nearest.centres, nearest.labels(block)) * (weights > 0), weights
 
-        far = data.group.broadcast(data.reduce(TopRows(data.job, len(empty), distances)).best())
+        far = data.reduce(TopRows(data.workload, len(empty), distances)).best()
         rising = np.sort(far["rows"])
-        rows = data.take(rising)[0][np.searchsorted(rising, far["rows"])]
-        totals, reseeded = {name: array.copy() for name, array in totals.items()}, False
+        rows = data.take(rising)[np.searchsorted(rising, far["rows"])]
+        reseeded = False
         for cluster, row, distance, weight in zip(empty, rows, far["keys"], far["notes"], strict=False):
             donor = np.square(self.centres - row).sum(axis=1).argmin()
             if distance > _ROUNDING**2 * (row @ row) and totals["counts"][donor] > 1:
-                for name, share in zip(_TOTALS, (weight * row, weight, 1), strict=True):
-                    totals[name][donor] -= share
-                    totals[name][cluster] = share
+                for name, part in zip(_TOTALS, (weight * row, weight, 1), strict=True):
+                    totals[name][donor] -= part
+                    totals[name][cluster] = part
                 reseeded = True
         return totals, reseeded
+
+
+def run(
+    data: Dataset,
+    centres: Array,
+    max_iter: int,
+    is_close: Callable[[Progress], bool],
+    overshoot: bool = False,
+) -> Clustering:
+    """Step until `is_close`, at most until `max_iter` steps are made in all."""
+
+    def start(saved: State | None) -> Lloyd:
+        lloyd = Lloyd(data, centres, saved)
+        lloyd.is_done = lloyd.converged or lloyd.n_iter >= max_iter
+        return lloyd
+
+    return data.iterate(
+        "kmeans/lloyd", start, lambda lloyd: lloyd.advanced(max_iter, is_close, overshoot)
+    ).clustering()

@@ -5,20 +5,18 @@ from collections.abc import Callable
 import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, State
-from mpipca.engine.plan import Demand, Job
+from mpipca.engine.plan import Demand, Workload
 from mpipca.engine.summaries import Summary, TreeSummary
 from mpipca.kernels.blocks import Block
 from mpipca.kernels.nearest import Nearest
-from mpipca.kmeans.labels import Assignment, Labels
+from mpipca.kmeans.bounds import Assignment, RowBounds
 from mpipca.units import MIB
 
 
-def demand(job: Job, k: int) -> Demand:
-    return Demand(min(job.rows_in(2 * MIB, 64), 2**14), 8 * k * (job.n_features + 100) + 4 * MIB, per_row=128)
-
-
-def weights_of(block: Block) -> Array:
-    return np.ones(len(block)) if block.weights is None else block.weights
+def demand(workload: Workload, k: int) -> Demand:
+    return Demand(
+        min(workload.rows_in(2 * MIB, 64), 2**14), 8 * k * (workload.n_features + 100) + 4 * MIB, per_row=128
+    )
 
 
 class ClusterSums(Summary):
@@ -29,27 +27,31 @@ class ClusterSums(Summary):
     """
 
     def __init__(
-        self, job: Job, centres: Array, labels: Labels | None = None, previous: Array | None = None
+        self,
+        workload: Workload,
+        centres: Array,
+        labels: RowBounds | None = None,
+        previous: Array | None = None,
     ) -> None:
         k = len(centres)
-        self._assignment, self._previous = Assignment(centres, job.dtype, labels, previous), previous
+        self._assignment, self._previous = Assignment(centres, workload.dtype, labels, previous), previous
         self.state = {
             "sums": np.zeros(centres.shape),
             "weights": np.zeros(k),
             "counts": np.zeros(k, np.int64),  # of rows that weigh something; unlike weights, free of rounding
             "rough_inertia": np.zeros(1),
         }
-        self.block_rows = demand(job, k).rows
+        self.block_rows, self.columns = demand(workload, k).rows, k
 
     def absorb(self, block: Block) -> None:
         old, new, distances = self._assignment.of(block)
-        self.state["rough_inertia"] += weights_of(block) @ np.maximum(distances, 0)
+        self.state["rough_inertia"] += block.row_weights @ np.maximum(distances, 0)
         if self._previous is None:
             block.add_by_label(self.state["sums"], new)
             self._count(block, new, 1)
             return
         if old is None:
-            old = Nearest(self._previous, block.frame.dtype).labels(block)
+            old = Nearest(self._previous, block.centering.dtype).labels(block)
         if (moved := np.flatnonzero(new != old)).size:
             movers = block.subset(moved)
             movers.add_by_label(self.state["sums"], new[moved], leaving=old[moved])
@@ -57,7 +59,7 @@ class ClusterSums(Summary):
             self._count(movers, old[moved], -1)
 
     def _count(self, block: Block, labels: Array, sign: int) -> None:
-        k, weights = len(self.state["counts"]), weights_of(block)
+        k, weights = len(self.state["counts"]), block.row_weights
         self.state["weights"] += sign * np.bincount(labels, weights, k)
         self.state["counts"] += sign * np.bincount(labels[weights > 0], minlength=k)
 
@@ -65,21 +67,21 @@ class ClusterSums(Summary):
 class Tally(Summary):
     """The exact sizes and inertia of a clustering."""
 
-    def __init__(self, job: Job, assignment: Assignment) -> None:
+    def __init__(self, workload: Workload, assignment: Assignment) -> None:
         self._assignment, k = assignment, len(assignment.centres)
         self.state = {"sizes": np.zeros(k, np.int64), "inertia": np.zeros(1)}
-        self.block_rows = demand(job, k).rows
+        self.block_rows, self.columns = demand(workload, k).rows, k
 
     def absorb(self, block: Block) -> None:
         _, labels, _ = self._assignment.of(block)
         self.state["sizes"] += np.bincount(labels, minlength=len(self.state["sizes"]))
-        self.state["inertia"] += weights_of(block) @ block.distances_to(self._assignment.centres, labels)
+        self.state["inertia"] += block.row_weights @ block.distances_to(self._assignment.centres, labels)
 
 
 class TopRows(TreeSummary):
     """The rows with the largest positive keys, each with a note. Of equal keys, the first rows win."""
 
-    def __init__(self, job: Job, size: int, rate: Callable[[Block], tuple[Array, Array]]) -> None:
+    def __init__(self, workload: Workload, size: int, rate: Callable[[Block], tuple[Array, Array]]) -> None:
         self._size, self._rate = size, rate
         self.state = {
             "keys": np.zeros(2 * size),  # the spare half lets entries gather between selections
@@ -88,7 +90,7 @@ class TopRows(TreeSummary):
             "filled": np.zeros(1, np.int64),
             "least": np.zeros(1),
         }
-        self.block_rows = demand(job, 1).rows
+        self.block_rows = demand(workload, 1).rows
 
     def absorb(self, block: Block) -> None:
         self._offer(*self._rate(block), block.rows)

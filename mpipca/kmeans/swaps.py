@@ -9,31 +9,34 @@ import numpy as np
 from mpipca import rng
 from mpipca.arrays import Array, State, spans
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.plan import Job
+from mpipca.engine.plan import Workload
 from mpipca.engine.summaries import TreeSummary
 from mpipca.kernels.blocks import Block
 from mpipca.kernels.nearest import Nearest
 from mpipca.kmeans.steps import Lloyd
-from mpipca.kmeans.summaries import demand, weights_of
+from mpipca.kmeans.summaries import demand
 
 _SETTLING_STEPS = 4
 _SETTLED = 2e-5  # a step's gain, as a share of the inertia
 _WORTH_REPEATING = 3e-4
 _LAST_CHANCES = 3
+_LUCK = 0.3
+_OUTLYING = 16  # times a cluster's usual squared distance
+_NUDGE = 0.05
 
 
 class Errors(TreeSummary):
     """Each cluster's inertia, and one of its rows, drawn by its share of that."""
 
-    def __init__(self, job: Job, centres: Array, seed: int, draw: int) -> None:
+    def __init__(self, workload: Workload, centres: Array, seed: int, draw: int) -> None:
         k = len(centres)
-        self._nearest, self._seed, self._draw = Nearest(centres, job.dtype), seed, draw
+        self._nearest, self._seed, self._draw = Nearest(centres, workload.dtype), seed, draw
         self.state = {"inertia": np.zeros(k), "keys": np.zeros(k), "rows": np.zeros(k, np.int64)}
-        self.block_rows = demand(job, k).rows
+        self.block_rows = demand(workload, k).rows
 
     def absorb(self, block: Block) -> None:
         labels, distances = self._nearest.locate(block, precise=True)
-        errors, best = distances * weights_of(block), self.state["keys"]
+        errors, best = distances * block.row_weights, self.state["keys"]
         self.state["inertia"] += np.bincount(labels, errors, len(best))
         keys = errors / -np.log(rng.uniform(self._seed, "split", block.rows, self._draw))
         np.maximum.at(best, labels, keys)
@@ -48,35 +51,37 @@ class Errors(TreeSummary):
 
 
 def improve(data: Dataset, centres: Array, most_steps: int) -> tuple[Array, float]:
-    """Collective: the best centres found within about `most_steps` passes, and their `_spread`."""
+    """The best centres found within about `most_steps` passes, and their `_explained`."""
     lloyd, k = Lloyd(data, centres), len(centres)
     inertia = _settle(lloyd)
-    best, best_spread = lloyd.means(), _spread(lloyd)
+    best, most_explained = lloyd.means(), _explained(lloyd)
     breadth, chances, rounds = max(2, k // 4), _LAST_CHANCES, 0
     while k > 1 and inertia > 0 and chances and lloyd.n_iter + rounds < most_steps:
         rounds += 1
         grown = _split(lloyd, best, breadth, rounds)
         lloyd.regroup(grown, np.arange(k))
         _settle(lloyd)
-        lloyd.regroup(*data.on_root(_merged, lloyd.means(), lloyd.totals["weights"], k))
+        lloyd.regroup(*data.once(_merged, lloyd.means(), lloyd.totals["weights"], k))
         inertia = _settle(lloyd)
-        gain = data.group.broadcast(_spread(lloyd) - best_spread)
+        gain = data.agreed(_explained(lloyd) - most_explained)
         if gain > 0:
-            best, best_spread = lloyd.means(), best_spread + gain
+            best, most_explained = lloyd.means(), most_explained + gain
         if gain <= _WORTH_REPEATING * inertia:
-            breadth, chances = max(2, breadth // 2), chances - (breadth == 2)
-    return best, data.group.broadcast(best_spread)
+            if breadth == 2:
+                chances -= 1
+            breadth = max(2, breadth // 2)
+    return best, data.agreed(most_explained)
 
 
 def _settle(lloyd: Lloyd) -> float:
     for _ in range(_SETTLING_STEPS):
-        progress = lloyd.data.group.broadcast(lloyd.step(overshoot=True))
+        progress = lloyd.data.agreed(lloyd.step(overshoot=True))
         if progress.gain <= _SETTLED * progress.inertia:
             break
     return progress.inertia
 
 
-def _spread(lloyd: Lloyd) -> float:
+def _explained(lloyd: Lloyd) -> float:
     """The inertia of the last assignment is a constant less this."""
     return float(np.square(lloyd.means()).sum(axis=1) @ lloyd.totals["weights"])
 
@@ -84,15 +89,15 @@ def _spread(lloyd: Lloyd) -> float:
 def _split(lloyd: Lloyd, centres: Array, count: int, draw: int) -> Array:
     """The centres, and one more in each of the worst clusters."""
     data = lloyd.data
-    errors = data.group.broadcast(data.reduce(Errors(data.job, centres, data.seed, draw)).state)
+    errors = data.reduce(Errors(data.workload, centres, data.seed, draw)).state
     # Chance keeps a failed round from being repeated.
-    luck = 1 + 0.3 * rng.uniform(data.seed, "luck", np.arange(len(centres)), draw)
+    luck = 1 + _LUCK * rng.uniform(data.seed, "luck", np.arange(len(centres)), draw)
     worst = np.argsort(-errors["inertia"] * luck)[: min(count, np.count_nonzero(errors["keys"]))]
     worst = worst[np.argsort(errors["rows"][worst])]
-    away = data.take(errors["rows"][worst])[0] - centres[worst]
+    away = data.take(errors["rows"][worst]) - centres[worst]
     usual = errors["inertia"][worst] / np.maximum(lloyd.totals["weights"][worst], 1e-300)
     # An outlier gets the new centre to itself. Any other row only aims a cut through the middle.
-    reach = np.where(np.square(away).sum(axis=1) > 16 * usual, 1, 0.05)
+    reach = np.where(np.square(away).sum(axis=1) > _OUTLYING * usual, 1, _NUDGE)
     return np.vstack([centres, centres[worst] + reach[:, None] * away])
 
 
@@ -116,9 +121,9 @@ def _merged(centres: Array, weights: Array, k: int) -> tuple[Array, Array]:
 
 def _cheapest_partners(centres: Array, weights: Array) -> tuple[Array, Array]:
     partners, costs = np.empty(len(centres), np.intp), np.empty(len(centres))
-    lengths = np.vecdot(centres, centres)
+    squares = np.vecdot(centres, centres)
     for part in spans(0, len(centres), 2**16 // len(centres)):
-        ward = lengths[part, None] + lengths - 2 * centres[part] @ centres.T
+        ward = squares[part, None] + squares - 2 * centres[part] @ centres.T
         ward /= 1 / weights[part, None] + 1 / weights
         np.fill_diagonal(ward[:, part], np.inf)
         partners[part], costs[part] = ward.argmin(axis=1), ward.min(axis=1)

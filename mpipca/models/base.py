@@ -7,12 +7,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array, DType, Matrix, spans
-from mpipca.errors import InputError
-from mpipca.kernels.blocks import Block, Frame, make_block
+from mpipca.arrays import DOUBLE, Array, DType, spans
+from mpipca.kernels.blocks import Block, Centering, make_block
 from mpipca.kernels.products import Scratch
-from mpipca.models.preparation import BadValue, Preparation, first_non_finite
 from mpipca.options import PathLike
+from mpipca.preparation.pipeline import Preparation
+from mpipca.preparation.rows import Rows
 from mpipca.sources.memory import MemorySource
 from mpipca.storage.documents import Document
 
@@ -35,44 +35,46 @@ class Model(ABC):
 
     @property
     def feature_shape(self) -> tuple[int, ...]:
-        return self._preparation.feature_shape
+        return self._preparation.features.shape
 
     @property
     def feature_names(self) -> list[str] | None:
-        return self._preparation.feature_names
+        return self._preparation.features.names
 
     @property
     def feature_index(self) -> Array | None:
-        return self._preparation.feature_index
+        return self._preparation.select.feature_index
 
     @property
     def feature_weights(self) -> Array | None:
-        return self._preparation.feature_weights
+        return self._preparation.scaling.feature_weights
 
     @property
     def scale(self) -> Array | None:
-        return self._preparation.scale
+        return self._preparation.scaling.scale
 
     def save(self, path: PathLike) -> None:
         """Write the model atomically. This is no collective: one rank is enough, and more do no harm."""
-        document = Document(self.kind, dict(self._options))
-        for name in self._stored_fields():
-            value = getattr(self, name)
-            (document.arrays if isinstance(value, np.ndarray | list) else document.attributes)[name] = value
-        self._preparation.store_in(document).save(path)
+        own = {name: getattr(self, name) for name in self._stored_fields()}
+        Document(self.kind, dict(self._options)).add(own | self._preparation.stored()).save(path)
 
     def __repr__(self) -> str:
         return (
-            f"<{type(self).__name__}: k={self._k}, {self._preparation.n_selected} features, "
+            f"<{type(self).__name__}: k={self._k}, {self._preparation.features.count} features, "
             f"fitted on {self.n_samples} rows by {self.mode}>"
         )
+
+    def _results(self) -> dict[str, Any]:
+        """For the run record."""
+        shape = {"n_samples": self.n_samples, "n_features": self._preparation.features.count}
+        return {"mode": self.mode, "converged": self.converged, **shape}
 
     @property
     @abstractmethod
     def _k(self) -> int: ...
 
     @abstractmethod
-    def _frame(self, dtype: DType, sparse: bool) -> Frame: ...
+    def _centering(self, dtype: DType, is_sparse: bool) -> Centering: ...
 
     @classmethod
     def _restore(cls, document: Document) -> Self:
@@ -85,30 +87,20 @@ class Model(ABC):
     def _stored_fields(cls) -> list[str]:
         return [item.name for item in fields(cls) if item.name not in _NOT_STORED_AS_IS]
 
-    def _on_rows(self, rows: Any, make: Callable[[Frame], Callable[[Block], Array]], blank: Array) -> Array:
+    def _on_rows(
+        self, rows: Any, make: Callable[[Centering], Callable[[Block], Array]], blank: Array
+    ) -> Array:
         """Apply `make`'s function to the caller's rows, by blocks. Dropped rows get `blank`."""
         source = MemorySource(rows, self._preparation.sample_axis)
         preparation = self._preparation.bound_to(source)
-        frame = self._frame(DOUBLE, source.density is not None)
-        function, scratch = make(frame), Scratch()
+        centering = self._centering(DOUBLE, source.density is not None)
+        function, scratch = make(centering), Scratch()
         results = np.full((source.n_rows, *blank.shape), blank)
-        block_rows = max(16, int(2**18 / (1 + source.n_features * (source.density or 1))))
+        block_rows = max(16, int(2**18 / (1 + source.features.count * (source.density or 1))))
         for part in spans(0, source.n_rows, block_rows):
-            try:
-                values, complete = _prepared(preparation, source.read(part.start, part.stop))
-            except BadValue as bad:
-                raise InputError(
-                    f"{source.position(part.start + (bad.row or 0), bad.column)} {bad.problem}"
-                ) from None
-            numbers = np.arange(part.start, part.stop)[complete]
-            if numbers.size:
-                results[numbers] = function(make_block(values, numbers, frame, scratch))
+            rows = Rows(source.read(part.start, part.stop), np.arange(part.start, part.stop))
+            rows = preparation.apply(rows, source)
+            preparation.require_finite(rows, source)
+            if len(rows):
+                results[rows.numbers] = function(make_block(rows.values, rows.numbers, centering, scratch))
         return results
-
-
-def _prepared(preparation: Preparation, rows: Matrix) -> tuple[Matrix, Array]:
-    values, complete, _ = preparation.apply(rows, fitting=False)
-    complete = np.arange(rows.shape[0]) if complete is None else complete
-    if found := first_non_finite(values):
-        raise BadValue(complete[found[0]], preparation.input_column_of_kept(found[1]), found[2])
-    return values, complete

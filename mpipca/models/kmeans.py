@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mpipca.arrays import Array, DType
-from mpipca.kernels.blocks import Block, Frame
+from mpipca.kernels.blocks import Block, Centering
 from mpipca.kernels.nearest import Nearest
 from mpipca.models.base import Model
 
@@ -24,23 +24,29 @@ class KMeansModel(Model):
 
     def transform(self, rows: Any) -> Array:
         """The closest cluster of each row in memory, or -1 for a dropped row."""
-        return self._on_rows(rows, lambda frame: self._nearest(frame).labels, np.array(-1))
+        return self._on_rows(rows, lambda centering: self._nearest(centering).labels, np.array(-1))
 
     def distances(self, rows: Any) -> Array:
         """The Euclidean distance (n, k) of each row from every centre, in the prepared space."""
-        return self._on_rows(rows, lambda frame: self._nearest(frame).distances, np.full(self._k, np.nan))
+        return self._on_rows(
+            rows, lambda centering: self._nearest(centering).distances, np.full(self._k, np.nan)
+        )
 
     @property
     def _k(self) -> int:
         return len(self.cluster_centers)
 
-    def _frame(self, dtype: DType, sparse: bool) -> Frame:
-        origin = self._preparation.kept(self.origin)
-        return Frame(origin.astype(dtype).astype(origin.dtype), dtype, self._preparation.factor)
+    def _results(self) -> dict[str, Any]:
+        sums = {"inertia": self.inertia, "ssd": self.inertia, "msd": self.inertia / self.n_samples}
+        return super()._results() | {"n_iter": self.n_iter, "n_clusters": self._k, **sums}
 
-    def _squared_errors(self, frame: Frame) -> Callable[[Block], Array]:
-        nearest = self._nearest(frame)
+    def _centering(self, dtype: DType, is_sparse: bool) -> Centering:
+        origin = self._preparation.mask.kept(self.origin)
+        return Centering(origin.astype(dtype).astype(origin.dtype), dtype, self._preparation.factor)
+
+    def _squared_errors(self, centering: Centering) -> Callable[[Block], Array]:
+        nearest = self._nearest(centering)
         return lambda block: block.distances_to(nearest.centres, nearest.labels(block))
 
-    def _nearest(self, frame: Frame) -> Nearest:
-        return Nearest(frame.place(self._preparation.kept(self.cluster_centers)), frame.dtype)
+    def _nearest(self, centering: Centering) -> Nearest:
+        return Nearest(centering.apply(self._preparation.mask.kept(self.cluster_centers)), centering.dtype)

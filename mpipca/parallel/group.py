@@ -41,6 +41,10 @@ class Group:
     def any(self, flag: bool) -> bool:
         return bool(self.max(np.array([int(flag)]))[0])
 
+    def roots(self, flag: bool) -> bool:
+        """Rank 0's flag, in one small collective."""
+        return self.any(flag and self.is_root)
+
     def broadcast(self, value: T, root: int = 0) -> T:
         """Root's value on every rank. The arrays in it travel as buffers, in bounded pieces."""
         if self.size == 1:

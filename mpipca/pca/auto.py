@@ -1,36 +1,37 @@
 """The default mode: the solver that the cost model finds fastest among those that fit."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.plan import Job, Plan
+from mpipca.engine.plan import Plan, Workload
 from mpipca.errors import note
 from mpipca.options import PCAOptions
 from mpipca.pca import krylov, regular, tsqr
-from mpipca.pca.spectrum import Spectrum
+from mpipca.pca.spectrum import Solver, Spectrum
 from mpipca.units import format_size
 
 _SMALL_SECONDS = 0.5
 _WORTHWHILE = 1.3  # an iteration's speed depends on the spectrum, so it must promise this much
-_SOLVERS = {"krylov": krylov, "regular": regular, "tsqr": tsqr}
+_SOLVERS: dict[str, Solver] = {"krylov": krylov, "regular": regular, "tsqr": tsqr}
 _CHOICES = tuple(_SOLVERS)  # stored in checkpoints by position
 
 
-class TooSlow(Exception):
+class _TooSlow(Exception):
     pass
 
 
-def cost(job: Job, options: PCAOptions) -> Plan:
-    exact, iterative = _exact(job, options), krylov.cost(job, options)
-    if not job.fits(exact):
+def cost(workload: Workload, options: PCAOptions) -> Plan:
+    exact, iterative = _exact(workload, options), krylov.cost(workload, options)
+    if not workload.fits(exact):
         reason = f"an exact mode needs {format_size(exact.memory)} a rank"
-        return replace(min(iterative, exact, key=lambda plan: plan.memory), reason=reason)
+        return replace(min(iterative, exact, key=lambda plan: plan.memory), reason=reason, smaller_mode="")
     if exact.seconds < _SMALL_SECONDS:
         return replace(exact, reason="the job is small, so it is solved exactly")
-    if job.fits(iterative) and iterative.seconds * _WORTHWHILE < exact.seconds and not options.max_passes:
-        gain = exact.seconds / iterative.seconds
+    gain = exact.seconds / iterative.seconds
+    if workload.fits(iterative) and gain > _WORTHWHILE and not options.max_passes:
         return replace(
             iterative, reason=f"a few thin passes should be {gain:.1f} times as fast as {exact.mode}"
         )
@@ -38,40 +39,35 @@ def cost(job: Job, options: PCAOptions) -> Plan:
 
 
 def solve(data: Dataset, options: PCAOptions) -> Spectrum:
-    # A resumed job keeps its solver, whatever its ranks would choose.
-    choice = data.journal.remember("choice", lambda: {"mode": np.array(_CHOICES.index(data.plan.mode))})
-    mode = _CHOICES[int(choice["mode"])]
+    # A resumed job keeps its solver, whatever its resources would choose.
+    choice = data.remember("choice", lambda: {"mode": np.array(_CHOICES.index(data.plan.mode))})
+    mode, reason = _CHOICES[int(choice["mode"])], data.plan.reason
     if mode != data.plan.mode:
-        _switch(data, _SOLVERS[mode].cost(data.job, options), "as in the checkpoint")
-    if mode != "krylov":
-        return _SOLVERS[mode].solve(data, options)
+        data, reason = data.planned(partial(_SOLVERS[mode].cost, options=options)), "as in the checkpoint"
+    if _SOLVERS[mode] is not krylov:
+        return replace(_SOLVERS[mode].solve(data, options), reason=reason)
 
-    exact, per_pass = _exact(data.job, options), data.plan.seconds / data.plan.passes
+    exact = _exact(data.workload, options)
+    exact_passes = exact.seconds / (data.plan.seconds / data.plan.passes)
 
     def review(made: int, to_go: float) -> None:
-        is_slow = (made + to_go) * per_pass > exact.seconds and to_go > 2
-        if data.job.fits(exact) and (
-            is_slow or made * per_pass > 2 * exact.seconds or made + 1 >= krylov.DEFAULT_PASSES
-        ):
-            raise TooSlow
+        is_slow = made + to_go > exact_passes and to_go > 2
+        has_run_out = made > 2 * exact_passes or made + 1 >= krylov.DEFAULT_PASSES
+        if data.workload.fits(exact) and (is_slow or has_run_out):
+            raise _TooSlow
 
     try:
-        return krylov.solve(data, options, review)
-    except TooSlow:
+        return replace(krylov.solve(data, options, review), reason=reason)
+    except _TooSlow:
         note(f"krylov converges slowly on this spectrum; switching to {exact.mode}.")
-    _switch(data, exact, "krylov converged too slowly")
-    data.journal.forget("pca/")
-    data.journal.record("choice", {"mode": np.array(_CHOICES.index(exact.mode))})
-    return _SOLVERS[exact.mode].solve(data, options)
+    data.forget("pca/")
+    data.keep("choice", {"mode": np.array(_CHOICES.index(exact.mode))})
+    spectrum = _SOLVERS[exact.mode].solve(data.planned(lambda _: exact), options)
+    return replace(spectrum, reason="krylov converged too slowly")
 
 
-def _exact(job: Job, options: PCAOptions) -> Plan:
-    plans = [regular.cost(job, options)]
-    if job.n_rows <= job.n_features:
-        plans.append(tsqr.cost(job, options))
-    return min(plans, key=lambda plan: (0, plan.seconds) if job.fits(plan) else (1, plan.memory))
-
-
-def _switch(data: Dataset, plan: Plan, reason: str) -> None:
-    data.job.require_fit(plan)
-    data.follow(replace(plan, reason=reason))
+def _exact(workload: Workload, options: PCAOptions) -> Plan:
+    plans = [regular.cost(workload, options)]
+    if workload.n_rows <= workload.n_features:
+        plans.append(tsqr.cost(workload, options))
+    return min(plans, key=lambda plan: (0, plan.seconds) if workload.fits(plan) else (1, plan.memory))

@@ -1,26 +1,26 @@
-"""From a dataset to a PCA model, through any solver: each is a `solve` and a pure `cost`."""
+"""From a dataset to a PCA model, through any solver."""
 
 from dataclasses import replace
-from types import ModuleType
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, SINGLE, Array, DType
+from mpipca.arrays import DOUBLE, SINGLE, Array
+from mpipca.engine import precision
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.plan import Job, Plan
-from mpipca.engine.space import Space
+from mpipca.engine.plan import Plan, Workload
 from mpipca.engine.survey import survey
 from mpipca.errors import note, require
-from mpipca.kernels.blocks import Frame
+from mpipca.kernels.blocks import Centering
 from mpipca.models.pca import PCAModel
-from mpipca.models.preparation import Preparation
 from mpipca.options import PCAOptions
 from mpipca.pca import auto, krylov, power, randomized, regular, rounding, tsqr
-from mpipca.pca.rounding import Reframe
-from mpipca.pca.spectrum import Spectrum, require_variation, to_model
+from mpipca.pca.rounding import SolveAgain
+from mpipca.pca.spectrum import Solver, Spectrum, to_model
 from mpipca.units import count
 
-SOLVERS: dict[str, ModuleType] = {
+SOLVERS: dict[str, Solver] = {
     "auto": auto,
     "regular": regular,
     "randomized": randomized,
@@ -30,11 +30,9 @@ SOLVERS: dict[str, ModuleType] = {
 }
 
 
-def plan(job: Job, options: PCAOptions) -> Plan:
-    require_size(job.n_rows, job.n_features, options)
-    chosen: Plan = SOLVERS[options.mode].cost(job, options)
-    job.require_fit(chosen, ", or use --mode krylov" if options.mode in ("regular", "tsqr") else "")
-    return chosen
+def cost(workload: Workload, options: PCAOptions) -> Plan:
+    require_size(workload.n_rows, workload.n_features, options)
+    return SOLVERS[options.mode].cost(workload, options)
 
 
 def require_size(n: int, d: int, options: PCAOptions) -> None:
@@ -46,66 +44,49 @@ def require_size(n: int, d: int, options: PCAOptions) -> None:
     )
 
 
-def fit(data: Dataset, options: PCAOptions) -> tuple[PCAModel, int]:
-    """The model, and the number of iterations."""
-    require_size(data.job.n_rows, data.job.n_features, options)
-    sample = survey(data)
-    require_size(data.n_samples, data.job.n_features, options)
-    frame = data.frame
-    if not options.subtract_mean:
-        sample, frame = sample + frame.shift, replace(frame, shift=np.zeros_like(frame.shift))
-    if frame.dtype == SINGLE and not data.on_root(rounding.single_looks_enough, sample, options):
-        frame = replace(frame, dtype=DOUBLE)
-    if saved := data.journal.recall("frame"):
-        frame = Frame(saved["shift"], SINGLE if saved["is_single"] else DOUBLE)
-
-    sample += data.frame.shift * options.subtract_mean
-    spectrum = None
-    while spectrum is None:
+def fit(data: Dataset, options: PCAOptions) -> tuple[PCAModel, dict[str, Any]]:
+    """The model, and what the run record says of the work."""
+    require_size(data.workload.n_rows, data.workload.n_features, options)
+    data, sample = _surveyed(data, options)
+    require_size(data.n_samples, data.workload.n_features, options)
+    while True:
         try:
-            spectrum = _attempt(data, options, frame, sample)
-        except Reframe as better:
-            if better.frame.dtype != frame.dtype:
-                note("float32 products would cost these variances digits; computing again in float64.")
-            frame = better.frame
-            data.journal.forget("pca/")
-            data.journal.record("frame", {"shift": frame.shift, "is_single": np.array(frame.dtype == SINGLE)})
+            spectrum = _attempt(data.planned(partial(cost, options=options)), options, sample)
+            break
+        except SolveAgain as again:
+            better = again.centering
+        if better.dtype != data.centering.dtype:
+            note("float32 products would cost these variances digits; computing again in float64.")
+        data = data.centred(better)
+        data.forget("pca/")
+        data.keep("frame", {"shift": better.shift, "is_single": np.array(better.dtype == SINGLE)})
     stored = data.preparation.dtype(data.source.dtype)
-    return to_model(spectrum, options, data.preparation, stored), spectrum.n_iter
+    model = to_model(spectrum, options, data.preparation, stored, data.n_samples)
+    return model, {"n_iter": spectrum.n_iter, "reason": spectrum.reason}
 
 
-def _attempt(data: Dataset, options: PCAOptions, frame: Frame, sample: Array) -> Spectrum:
-    data.frame, data.job = frame, replace(data.job, dtype=frame.dtype)
-    data.follow(plan(data.job, options))
-    found: Spectrum = SOLVERS[options.mode].solve(data, options)
-    spectrum = data.on_root(
-        rounding.allow_for_rounding, found, sample - frame.shift, data.frame.dtype, options.tol
-    )
-    if spectrum is None:
-        raise Reframe(replace(frame, dtype=DOUBLE))
-    return spectrum
+def _surveyed(data: Dataset, options: PCAOptions) -> tuple[Dataset, Array]:
+    """With the centering for the first attempt; and some columns of a sample, to try the precision on."""
+    data, sample = survey(data, partial(cost, options=options))
+    shift, dtype = data.centering.shift, data.centering.dtype
+    step = precision.trial_step(len(shift))
+    trial = sample[:, ::step] + shift[::step]
+    if not options.subtract_mean:
+        sample += shift
+        shift = np.zeros_like(shift)
+    if options.variance == 1 or data.source.is_weighted:
+        dtype = DOUBLE
+    wishes = options.n_components or 1, options.tol, options.subtract_mean, options.standardize
+    dtype = data.once(precision.for_sample, dtype, sample, *wishes)
+    if saved := data.recall("frame"):
+        shift, dtype = saved["shift"], SINGLE if saved["is_single"] else DOUBLE
+    return data.centred(Centering(shift, dtype)), trial
 
 
-def require_room_for_scatter(job: Job, options: PCAOptions) -> None:
-    require(
-        options.mode in ("auto", "regular", "power"),
-        f"--mode {options.mode} needs the rows themselves. Summaries take regular or power.",
-    )
-    require_size(job.n_rows, job.n_features, options)
-    d = job.n_features
-    job.require_fit(job.scan(reserved=16 * d * d + regular.eigen_bytes(d, options)))
-
-
-def from_scatter(
-    scatter: Array, space: Space, options: PCAOptions, preparation: Preparation, stored: DType, seed: int
-) -> tuple[PCAModel, int]:
-    """On one rank: the model of a float64 scatter matrix that is already summed."""
-    require_variation(space)
-    if options.mode == "power":
-        iteration, matrix = power.Iteration(options, len(scatter), seed, None), space.covariance(scatter)
-        while (found := iteration.advance(iteration.block @ matrix, space)) is None:
-            pass
-    else:
-        found = regular.leading_eigenpairs(scatter, space, options)
-    spectrum = rounding.allow_for_rounding(found, np.empty(0), DOUBLE, options.tol) or found
-    return to_model(spectrum, options, preparation, stored), spectrum.n_iter
+def _attempt(data: Dataset, options: PCAOptions, trial: Array) -> Spectrum:
+    spectrum, shift = SOLVERS[options.mode].solve(data, options), data.centering.shift
+    dtype = DOUBLE if spectrum.is_direct else data.centering.dtype
+    trial = trial - shift[:: precision.trial_step(len(shift))]
+    residuals, suffices = data.once(rounding.with_rounding, spectrum, dtype, trial, options.tol)
+    rounding.require_single_suffices(data, suffices)
+    return replace(spectrum, residuals=residuals)

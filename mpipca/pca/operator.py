@@ -2,69 +2,69 @@
 
 import numpy as np
 
-from mpipca.arrays import Array, State
+from mpipca.arrays import Array
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.plan import Demand, Job
-from mpipca.engine.space import Space
+from mpipca.engine.plan import CACHED_BLOCK_BYTES, Demand, Workload
+from mpipca.engine.statistics import Statistics
 from mpipca.engine.summaries import Moments
 from mpipca.kernels.blocks import Block
 from mpipca.kernels.products import SHORT_BLOCK
 from mpipca.options import PCAOptions
-from mpipca.pca.rounding import checked_space
-from mpipca.units import MIB
+from mpipca.pca.rounding import checked_statistics
+
+_COPIES = 3  # of the vectors: the sum, the multiplier, and a block's own product
 
 
 class Product(Moments):
-    """(XQ)ᵀX, with the moments too if they are still unknown."""
+    """Xᵀ(XQ), with the moments too if they are still unknown."""
 
-    def __init__(self, job: Job, columns: Array, with_moments: bool) -> None:
-        super().__init__(job)
-        self._columns, self._with_moments = columns, with_moments
-        self.state = (self.state if with_moments else {}) | {"product": np.zeros(columns.T.shape)}
-        self.block_rows = demand(job, columns.shape[1]).rows
+    def __init__(self, workload: Workload, thin: Array, with_moments: bool) -> None:
+        super().__init__(workload, product=thin.shape)
+        self._thin, self._with_moments = thin, with_moments
+        self.state = self.state if with_moments else {"product": self.state["product"]}
+        self.block_rows, self.columns = demand(workload, thin.shape[1]).rows, 2 * thin.shape[1]
 
     def absorb(self, block: Block) -> None:
         if self._with_moments:
             super().absorb(block)
-        self.state["product"] += block.transposed_times(block.times(self._columns)).T
+        block.add_gram_times(self._thin, self.state["product"])
 
 
-def demand(job: Job, width: int) -> Demand:
-    rows = job.rows_in(MIB // 2, least=max(SHORT_BLOCK, min(1024, 2**19 // job.n_features)))
-    return Demand(rows, 24 * job.n_features * (width + 1), per_row=8 * width)
+def demand(workload: Workload, width: int) -> Demand:
+    d = workload.n_features
+    rows = workload.rows_in(CACHED_BLOCK_BYTES, least=max(SHORT_BLOCK, min(1024, CACHED_BLOCK_BYTES // d)))
+    return Demand(rows, _COPIES * 8 * d * (width + 1), per_row=8 * width)
 
 
 class Covariance:
-    """Collective. The first product also finds the space, unless the scale is needed before it."""
+    """The first product also finds the statistics, unless the scale is needed before it."""
 
     def __init__(self, data: Dataset, options: PCAOptions) -> None:
         self._data, self._options = data, options
-        self.space: Space | None = None
         if options.standardize:
-            moments = data.journal.remember("pca/moments", lambda: data.reduce(Moments(data.job)).state)
+            moments = data.remember("pca/moments", lambda: data.reduce(Moments(data.workload)).state)
         else:
-            moments = data.journal.recall("pca/moments") or {}
-        if moments:
-            self.space = checked_space(data, moments, options)
+            moments = data.recall("pca/moments") or {}
+        self._statistics = checked_statistics(data, moments, options) if moments else None
+        factor = self._statistics.factor if self._statistics else data.preparation.factor
+        self.factor = np.ones(data.workload.n_features) if factor is None else factor
 
     @property
-    def factor(self) -> Array:
-        if self.space:
-            return self.space.factor
-        weights = self._data.preparation.factor
-        return np.ones(self._data.job.n_features) if weights is None else weights
+    def statistics(self) -> Statistics:
+        assert self._statistics is not None, "no product has been made"
+        return self._statistics
 
     def times(self, vectors: Array) -> Array:
         """C times each row of `vectors`."""
         data, scaled = self._data, vectors * self.factor
-        columns = np.ascontiguousarray(scaled.T, data.frame.dtype)
-        state = data.reduce(Product(data.job, columns, self.space is None)).state
-        images = state.pop("product")
-        space = self.space or self._learn(state)
-        centring = np.outer(space.n * (scaled @ space.offset), space.offset)
-        return np.subtract(images, centring, out=centring) * (space.factor / (space.n - 1))
-
-    def _learn(self, moments: State) -> Space:
-        self.space = checked_space(self._data, moments, self._options)
-        self._data.journal.keep("pca/moments", moments)
-        return self.space
+        thin = np.ascontiguousarray(scaled.T, data.centering.dtype)
+        state = data.reduce(Product(data.workload, thin, self._statistics is None)).state
+        product = state.pop("product")
+        if self._statistics is None:
+            self._statistics = checked_statistics(data, state, self._options)
+            data.keep("pca/moments", state)
+        known = self._statistics
+        images = np.outer(-known.weight * (scaled @ known.offset), known.offset)
+        images += product.T
+        images *= known.factor / known.divisor
+        return images

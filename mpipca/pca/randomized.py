@@ -8,28 +8,31 @@ import numpy as np
 from mpipca import rng
 from mpipca.arrays import Array, DType
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.plan import Demand, Job, Plan
-from mpipca.engine.space import Space
+from mpipca.engine.plan import Demand, Plan, Workload
+from mpipca.engine.statistics import Statistics
 from mpipca.engine.summaries import Moments
 from mpipca.errors import require
-from mpipca.kernels.blocks import Block, DenseBlock
+from mpipca.kernels.blocks import Block
 from mpipca.options import PCAOptions
-from mpipca.pca.rounding import checked_space
+from mpipca.pca.rounding import checked_statistics
 from mpipca.pca.spectrum import Spectrum
 from mpipca.units import MIB
 
 _RADIX = 32
+_ESTIMATE = (
+    "Mode randomized gives an estimate: its variances run high and its components are rough. "
+    "--mode krylov gives results with measured residuals."
+)
 
 
 class Sketch(Moments):
     """H has one piece for each fixed tile of global rows, so ranks and blocks do not change it."""
 
-    def __init__(self, job: Job, options: PCAOptions, seed: int) -> None:
-        super().__init__(job)
+    def __init__(self, workload: Workload, options: PCAOptions, seed: int) -> None:
         self._height, self._seed, self._kind = _height(options), seed, options.sketch
+        super().__init__(workload, sketch=(self._height, workload.n_features), weights=self._height)
         self._tile = _tile_rows(self._height)
-        self.state |= {"sketch": np.zeros((self._height, job.n_features)), "weights": np.zeros(self._height)}
-        self.block_rows = _demand(job, options).rows
+        self.block_rows, self.columns = _demand(workload, options).rows, self._height
 
     def absorb(self, block: Block) -> None:
         super().absorb(block)
@@ -44,13 +47,15 @@ class Sketch(Moments):
                 continue
             flips = random.integers(2, size=self._tile)
             chosen = random.choice(self._tile, self._height, replace=False)
-            if isinstance(block, DenseBlock) and len(own) > self._tile // 4:
+            if block.suits_transforms and len(own) > self._tile // 4:
                 self._transform(block, part, own, flips, chosen)
             else:  # sparse rows would fill in, and a few rows do not repay a whole transform
                 self._multiply(block, part, (np.bitwise_count(own[:, None] & chosen) + flips[own, None]) & 1)
 
     def _multiply(self, block: Block, part: slice, negative: Array) -> None:
-        signs = 1 - 2 * negative.astype(block.frame.dtype)
+        signs = 1 - 2 * negative.astype(block.centering.dtype)
+        if block.weights is not None:
+            signs *= block.root_weights[part, None]
         self.state["sketch"] += block.transposed_times(signs, part).T
         self.state["weights"] += np.ones(len(signs), signs.dtype) @ signs
 
@@ -60,9 +65,9 @@ class Sketch(Moments):
         The Hadamard matrix of a tile is the Kronecker product of two small ones. The first is one
         product; of the second, only the chosen rows are computed.
         """
-        rows, dtype, inner = block.dense()[part], block.frame.dtype, self._tile // _RADIX
+        rows, dtype, inner = block.dense()[part], block.centering.dtype, self._tile // _RADIX
         padded = block.scratch.get("tile", (self._tile, rows.shape[1] + 1), dtype)
-        signs = (1 - 2 * flips[places]).astype(dtype)
+        signs = ((1 - 2 * flips[places]) * block.root_weights[part]).astype(dtype)
         if len(places) == self._tile:
             np.multiply(rows, signs[:, None], out=padded[:, :-1])
         else:
@@ -81,30 +86,31 @@ class Sketch(Moments):
 
 
 def solve(data: Dataset, options: PCAOptions) -> Spectrum:
-    state = data.reduce(Sketch(data.job, options, data.seed)).state
-    space = checked_space(data, state, options)
-    return data.on_root(_singular_pairs, state["sketch"], state["weights"], space, options)
+    state = data.reduce(Sketch(data.workload, options, data.seed)).state
+    statistics = checked_statistics(data, state, options)
+    return data.once(_singular_pairs, state["sketch"], state["weights"], statistics, options)
 
 
-def cost(job: Job, options: PCAOptions) -> Plan:
-    d, height = job.n_features, _height(options)
-    return job.plan(
+def cost(workload: Workload, options: PCAOptions) -> Plan:
+    d, height = workload.n_features, _height(options)
+    return workload.plan(
         "randomized",
-        _demand(job, options),
+        _demand(workload, options),
         passes=1,
-        seconds=job.product_seconds(height),
+        seconds=workload.product_seconds(height),
         message=8 * (height + 2) * (d + 1),
-        columns=height,
         reserved=8 * (4 * height * d + 5 * min(height, d) ** 2),
     )
 
 
-def _singular_pairs(sketch: Array, weights: Array, space: Space, options: PCAOptions) -> Spectrum:
-    centred = (sketch - np.outer(weights, space.offset)) * space.factor
+def _singular_pairs(sketch: Array, weights: Array, statistics: Statistics, options: PCAOptions) -> Spectrum:
+    centred = (sketch - np.outer(weights, statistics.offset)) * statistics.factor
     _, singular, vectors = np.linalg.svd(centred, full_matrices=False)
-    values = (singular / np.sqrt(len(sketch) * (space.n - 1))) ** 2
+    values = (singular / np.sqrt(len(sketch) * statistics.divisor)) ** 2
     require(values[0] > 0, "The sketch of these few rows happens to be zero. Use --mode regular.")
-    spectrum = Spectrum("randomized", space, values, vectors, np.full(len(values), np.nan))
+    spectrum = Spectrum(
+        "randomized", statistics, values, vectors, np.full(len(values), np.nan), doubt=_ESTIMATE
+    )
     return spectrum.first(options.n_components or 0)
 
 
@@ -117,13 +123,13 @@ def _tile_rows(height: int) -> int:
     return max(1024, 1 << (height - 1).bit_length())
 
 
-def _demand(job: Job, options: PCAOptions) -> Demand:
-    d, height = job.n_features, _height(options)
+def _demand(workload: Workload, options: PCAOptions) -> Demand:
+    d, height = workload.n_features, _height(options)
     tile = _tile_rows(height)
     held = 16 * height * (d + tile)
-    if options.sketch == "fjlt" and job.density is None:
-        return Demand(job.rows_in(4 * MIB, tile), held, per_row=64 * d)
-    return Demand(job.rows_in(2 * MIB, 256), held)
+    if options.sketch == "fjlt" and workload.density is None:
+        return Demand(workload.rows_in(4 * MIB, tile), held, per_row=64 * d)
+    return Demand(workload.rows_in(2 * MIB, 256), held)
 
 
 @cache

@@ -5,10 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpipca.arrays import Array, lengths
+from mpipca.arrays import Array, norms, spans
 from mpipca.pca.spectrum import COVARIANCE_FLOOR
 
 _INDEPENDENT = 1e-7  # what must be left of a unit vector, once the others are projected out
+_MOSTLY_NEW = 0.5
+_SETTLED = 0.85  # of the tolerance; the rest is left for rounding
+_APART = 1e-6  # keeps a ceiling from meeting a Ritz value below it
+_PIECE_VALUES = 2**18
 
 
 @dataclass(frozen=True)
@@ -25,8 +29,8 @@ class Ritz:
 
 
 def settled(residuals: ArrayLike, values: Array, largest: float, tol: float) -> Array:
-    """A little of the tolerance is left for rounding, and no iteration gets below the floor."""
-    return np.less_equal(residuals, np.maximum(0.85 * tol * values, COVARIANCE_FLOOR / 4 * largest))
+    """No iteration gets below the floor."""
+    return np.less_equal(residuals, np.maximum(_SETTLED * tol * values, COVARIANCE_FLOOR / 4 * largest))
 
 
 class Subspace:
@@ -50,18 +54,58 @@ class Subspace:
         self._basis[new], self._images[new], self.size = vectors, images, new.stop
         self._projected[new, : self.size] = images @ self.basis.T
 
-    def eigenpairs(self) -> tuple[Array, Array]:
-        """Ritz values, and as rows the combinations of the basis that give their vectors."""
-        values, mixes = np.linalg.eigh(self._projected[: self.size, : self.size], UPLO="L")
+    def absorb(self, vectors: Array, images: Array) -> None:
+        """Extend by any vectors' new parts. Small ones are left out, as they would magnify rounding."""
+        sizes = np.maximum(norms(vectors), np.finfo(float).tiny)[:, None]
+        known = vectors @ self.basis.T
+        vectors, images = (vectors - known @ self.basis) / sizes, (images - known @ self.images) / sizes
+        squares, mixes = np.linalg.eigh(vectors @ vectors.T)
+        is_new = squares > _MOSTLY_NEW**2
+        mixes = (mixes[:, is_new] / np.sqrt(squares[is_new])).T
+        self.extend(mixes @ vectors, mixes @ images)
+
+    def rounding(self, ritz: Ritz, k: int) -> float:
+        """Without rounding, residuals would be orthogonal to the subspace. Relative, for the first k."""
+        return float(np.max(norms(ritz.residuals[:k] @ self.basis.T) / np.abs(ritz.values[:k])))
+
+    def upper_bounds(self, excluded: int, ceilings: list[float], largest: float) -> list[Array]:
+        """For each ceiling on C outside the first rows of the basis: bounds on C's leading eigenvalues.
+
+        In a basis that goes on with the residuals, C is known but for its last diagonal block. The
+        ceiling caps that block, as in Gauss-Radau quadrature, and no eigenvalue falls when it grows.
+        """
+        known = np.tril(self._projected[: self.size, : self.size]) / largest
+        known += np.tril(known, -1).T
+        gram = np.zeros_like(known)
+        for part in spans(0, self.basis.shape[1], _PIECE_VALUES // self.size):
+            residuals = self.images[:, part] / largest - known @ self.basis[:, part]
+            gram += residuals @ residuals.T
+        squares, axes = np.linalg.eigh(gram)
+        coupling = (axes * np.sqrt(np.maximum(0, squares))).T
+        later, later_axes = np.linalg.eigh(known[excluded:, excluded:])
+        through_later = coupling[:, excluded:] @ later_axes
+        bounds = []
+        for ceiling in ceilings:
+            ceiling = max(ceiling / largest, later.max(initial=0) * (1 + _APART)) + COVARIANCE_FLOOR / 8
+            capped = ceiling * np.eye(self.size) - (through_later / (ceiling - later)) @ through_later.T
+            whole = np.block([[known, coupling.T], [coupling, capped]])
+            bounds.append(largest * np.linalg.eigvalsh(whole)[::-1])
+        return bounds
+
+    def eigenpairs(self, first: int = 0) -> tuple[Array, Array]:
+        """Ritz values of the basis from this row on, and as rows the mixes that give their vectors."""
+        values, mixes = np.linalg.eigh(self._projected[first : self.size, first : self.size], UPLO="L")
         return values[::-1], np.ascontiguousarray(mixes.T[::-1])
 
     def ritz(self, values: Array, mixes: Array) -> Ritz:
         vectors, residuals = mixes @ self.basis, mixes @ self.images
         residuals -= values[:, None] * vectors
-        return Ritz(values, vectors, residuals, lengths(residuals))
+        return Ritz(values, vectors, residuals, norms(residuals))
 
-    def shrink(self, mixes: Array) -> None:
-        vectors, images, self.size = mixes @ self.basis, mixes @ self.images, 0
+    def shrink(self, size: int, first: int = 0) -> None:
+        """Keep the first rows as they are, and the leading Ritz vectors of the others."""
+        mixes = self.eigenpairs(first)[1][: size - first]
+        vectors, images, self.size = mixes @ self.basis[first:], mixes @ self.images[first:], first
         self.extend(vectors, images)
 
 
@@ -75,9 +119,9 @@ def orthonormal(candidates: Array, bases: list[Array], count: int, random: "np.r
 
 
 def _independent(rows: Array, bases: list[Array]) -> Array:
-    sizes = lengths(rows)
+    sizes = norms(rows)
     rows = rows[sizes > 0] / sizes[sizes > 0, None]
-    for least in (_INDEPENDENT, 0.5):  # the second round repairs what cancelled in the first
+    for least in (_INDEPENDENT, _MOSTLY_NEW):  # the second round repairs what cancelled in the first
         for basis in bases:
             rows -= (rows @ basis.T) @ basis
         squares, mixes = np.linalg.eigh(rows @ rows.T)

@@ -66,7 +66,7 @@ def draw(model: PCAModel | KMeansModel, count: int | None, path: PathLike) -> No
                 axes.plot(vector, color=style.BLUE, linewidth=0.8)
                 axes.set_xlabel("feature")
         if form in ("map", "image"):
-            grid = model._preparation.grid
+            grid = model._preparation.features.grid
             units = grid.attributes.get("units", "") if grid and isinstance(model, KMeansModel) else ""
             bottom.colorbar(shown, ax=panels.tolist(), shrink=0.8, pad=0.02, label=style.label(str(units)))
 
@@ -122,15 +122,15 @@ def _plane(model: Model) -> tuple[int, ...] | None:
 def _flattened(model: Model, vector: Array, reduce: Any) -> Array:
     """One picture: colour channels are averaged, and of other extra axes the first level is shown."""
     values = np.reshape(vector, _plane(model) or ())
-    if values.ndim == 3 and values.shape[2] in (3, 4) and not model._preparation.grid:
+    if values.ndim == 3 and values.shape[2] in (3, 4) and not model._preparation.features.grid:
         return reduce(values, axis=2)
     return values.reshape(-1, *values.shape[-2:])[0]
 
 
 def _degrees(model: Model) -> list[Array]:
-    grid = model._preparation.grid
-    spreads = [grid.spread(axis, model.feature_shape) for axis in ("longitude", "latitude")] if grid else []
-    planes = [_flattened(model, spread, np.mean) for spread in spreads if spread is not None]
+    grid = model._preparation.features.grid
+    angles = [grid.per_cell(axis, model.feature_shape) for axis in ("longitude", "latitude")] if grid else []
+    planes = [_flattened(model, angle, np.mean) for angle in angles if angle is not None]
     return (
         planes
         if len(planes) == 2 and all(np.isfinite(plane).all() and np.ptp(plane) for plane in planes)

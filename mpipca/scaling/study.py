@@ -6,10 +6,11 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from mpipca.arrays import to_json
 from mpipca.errors import InputError, require
 from mpipca.options import flag
 from mpipca.storage.atomic import write_errors, write_text
-from mpipca.storage.documents import FORMAT_VERSION, to_json
+from mpipca.storage.migrations import FORMAT_VERSION
 
 # Runs in one folder must be comparable. Points and repeats may be added.
 _FIXED = ("kind", "fit", "input", "rows", "rows_per_core", "launcher")

@@ -1,17 +1,18 @@
 """What every input looks like to the engine: a shape, and a way to read a range of rows."""
 
-import math
+import copy
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-from mpipca.arrays import Array, DType, Matrix
+from mpipca.arrays import Array, DType, Matrix, Span
 from mpipca.errors import InputError, listing, require
+from mpipca.labels.features import Features
+from mpipca.labels.rows import RowLabels
 from mpipca.options import PathLike
 from mpipca.storage import hdf5
-from mpipca.storage.grid import Coordinate, Grid
 from mpipca.storage.workspace import Workspace
 
 
@@ -51,12 +52,6 @@ class Request:
     usual_dataset: str | None = None  # taken if the file has it and no dataset is asked for
 
 
-class Names(Protocol):
-    """The names of rows, read only when an output needs them."""
-
-    def read(self, start: int, stop: int) -> list[str]: ...
-
-
 @dataclass(frozen=True)
 class RowNames:
     """Names in an HDF5 dataset."""
@@ -81,38 +76,33 @@ class Source(ABC):
     name: str
     layout: str  # in words, for `info`
     n_rows: int
-    feature_shape: tuple[int, ...]
     dtype: DType
+    features: Features
 
+    row_labels = RowLabels()
     stamps: tuple[Stamp, ...] = ()
     chunk_rows = 1  # rows that are decoded together
     is_cheap = False  # reading again costs no decoding, so there is nothing to cache
-    density: float | None = None  # the share of values stored, if the source is sparse
-    feature_names: list[str] | None = None
-    text_columns: Sequence[int] = ()
-    grid: Grid | None = None
-    row_coordinate: Coordinate | None = None
-    names_of_rows: Names | None = None
-    column_masks: dict[str, Array] | None = None  # boolean masks that the file holds, by name
-    faults: dict[int, str] | None = None  # unusable columns, with the message to give if one is selected
-
-    @property
-    def n_features(self) -> int:
-        return math.prod(self.feature_shape)
-
-    @property
-    def has_row_names(self) -> bool:
-        return any(part.names_of_rows for part, _, _ in self.pieces(0, self.n_rows))
+    density: float | None = None  # the fraction of values stored, if the source is sparse
+    own_rows: Span | None = None  # if each rank holds its own rows, and cannot read others
+    is_weighted = False
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Matrix:
         """These rows, flattened, with NaN for missing values. The result must not be written to."""
 
-    def row_names(self, start: int, stop: int) -> list[str]:
-        names = []
-        for part, first, last in self.pieces(start, stop):
-            names += part.names_of_rows.read(first, last) if part.names_of_rows else [""] * (last - first)
-        return names
+    def weights_of(self, rows: range | Array) -> Array | None:
+        return None
+
+    def labelled(self, rows: RowLabels, **of_features: Any) -> Self:
+        """The same values, with labels."""
+        other = copy.copy(self)
+        other.row_labels, other.features = rows, replace(self.features, **of_features)
+        return other
+
+    def stop_within(self, start: int, stop: int, values: int) -> int:
+        """Where sparse rows from `start` must stop, so as to store at most so many values."""
+        return stop
 
     def chunk_start(self, row: int) -> int:
         return row - row % self.chunk_rows
@@ -130,7 +120,7 @@ class Source(ABC):
 
     def position(self, row: int, column: int) -> str:
         [(part, own_row, _)] = self.pieces(row, row + 1)
-        label = f" ({self.feature_names[column]!r})" if self.feature_names else ""
+        label = f" ({self.features.names[column]!r})" if self.features.names else ""
         return f"{part.place_of(own_row)}, column {column}{label}"
 
     def place_of(self, row: int) -> str:
@@ -182,3 +172,8 @@ def require_table(request: Request) -> None:
         f"{request.path} is a table, whose samples are its rows. Leave out --sample-axis, "
         "or run mpipca convert first and give it for the copy.",
     )
+
+
+def rows_within(pointers: Array, values: int) -> int:
+    """How many of the first compressed rows store at most so many values; at least one."""
+    return max(1, int((pointers - pointers[0]).searchsorted(values, side="right")) - 1)

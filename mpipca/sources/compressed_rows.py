@@ -9,7 +9,8 @@ from scipy import sparse
 
 from mpipca.arrays import DOUBLE, SINGLE, Array, Matrix, spans
 from mpipca.errors import InputError, note, require
-from mpipca.sources.base import Source, Stamp, check_not_empty, check_numeric, checked_axis
+from mpipca.labels.features import Features
+from mpipca.sources.base import Source, Stamp, check_not_empty, check_numeric, checked_axis, rows_within
 from mpipca.sources.stores import RawStore, Store
 from mpipca.storage.atomic import write_errors
 from mpipca.storage.workspace import Workspace
@@ -33,7 +34,7 @@ class SparseSource(Source):
         if checked_axis(name, axis, shape):
             shape, by_rows = shape[::-1], not by_rows
         self.name, self._parts, self._by_rows = name, parts, by_rows
-        self.n_rows, self.feature_shape = shape[0], (shape[1],)
+        self.n_rows, self.features = shape[0], Features((shape[1],))
         self.dtype = SINGLE if np.can_cast(parts.data.dtype, SINGLE) else DOUBLE
         self.stamps = parts.data.stamps
         self.density = parts.data.shape[0] / (shape[0] * shape[1])
@@ -49,16 +50,19 @@ class SparseSource(Source):
         pointers = self._pointers(start, stop)
         first, last = int(pointers[0]), int(pointers[-1])
         data = self._parts.data.slab(first, last).astype(self.dtype, copy=False)
-        indices = self._indices(first, last, self.n_features)
-        index_type = np.int32 if max(last - first, self.n_features) < 2**31 else np.int64
+        indices = self._indices(first, last, self.features.count)
+        index_type = np.int32 if max(last - first, self.features.count) < 2**31 else np.int64
         rows = sparse.csr_array(
             (data, indices.astype(index_type, copy=False), (pointers - first).astype(index_type)),
-            shape=(stop - start, self.n_features),
+            shape=(stop - start, self.features.count),
         )
         if not rows.has_canonical_format:  # squares and logarithms need each cell once
             rows = rows.copy()
             rows.sum_duplicates()
         return rows
+
+    def stop_within(self, start: int, stop: int, values: int) -> int:
+        return start + rows_within(self._pointers(start, stop), values)
 
     def release(self) -> None:
         for store in vars(self._parts).values():
@@ -75,7 +79,7 @@ class SparseSource(Source):
 
     def _turned(self, workspace: Workspace) -> Compressed:
         """Sort the values by row, in as few bands of rows as memory allows; each band is one scan."""
-        columns = self._pointers(0, self.n_features)
+        columns = self._pointers(0, self.features.count)
         capacity = max(2**16, workspace.memory // _SORTING_BYTES)
         pieces = spans(int(columns[0]), int(columns[-1]), min(capacity // 4, 2**22))
         pointers = np.zeros(self.n_rows + 1, np.int64)
@@ -86,7 +90,7 @@ class SparseSource(Source):
             [0, *np.searchsorted(pointers, range(capacity, pointers[-1], capacity)), self.n_rows]
         )
         paths = [workspace.new_file(".bin") for _ in range(3)]
-        index_type = np.dtype(np.int32 if self.n_features < 2**31 else np.int64)
+        index_type = np.dtype(np.int32 if self.features.count < 2**31 else np.int64)
         with write_errors(paths[0]), paths[0].open("wb") as data_file, paths[1].open("wb") as index_file:
             for low, high in pairwise(edges if pieces else ()):
                 found = []

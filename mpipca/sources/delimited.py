@@ -12,6 +12,7 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, Array
 from mpipca.errors import InputError, import_extra, require, warn
+from mpipca.labels.rows import RowLabels
 from mpipca.sources.base import Request, Source, Stamp, require_table
 from mpipca.sources.dense import DenseSource
 from mpipca.sources.stores import RawStore
@@ -106,33 +107,36 @@ def open_delimited(request: Request) -> Source:
                 names_file.write(json.dumps(columns[naming].fill_null("").to_pylist()).encode() + b"\n")
 
     source = TableSource(request, RawStore(Stamp.of(matrix), 0, (n, width), DOUBLE), records, skipped)
-    source.feature_names = names and [name or f"column {number}" for number, name in enumerate(names[:width])]
-    source.names_of_rows = None if naming is None else SpilledNames(labels, batch_starts)
-    _judge_columns(source, tallies, has_index)
-    return source
+    names = names and [name or f"column {number}" for number, name in enumerate(names[:width])]
+    text_columns, faults = _judge_columns(source, names, tallies, has_index)
+    rows = RowLabels(None if naming is None else SpilledNames(labels, batch_starts))
+    return source.labelled(rows, names=names, text_columns=text_columns, faults=faults)
 
 
-def _judge_columns(source: TableSource, tallies: list[Any], has_index: bool) -> None:
-    width = source.n_features
+def _judge_columns(
+    source: TableSource, names: list[str] | None, tallies: list[Any], has_index: bool
+) -> tuple[list[int], dict[int, str]]:
+    """The columns of text, and what is wrong with any of the others."""
+    width = source.features.count
     for row, _ in sorted(tally.first["filled"] for tally in tallies[width:] if "filled" in tally.first):
         raise InputError(
             f"{source.name}, line {source.line_of(row)} has more cells than the table's {width} columns. "
             "Mend the line, or quote text that holds the separator."
         )
-    source.text_columns = [
+    text_columns = [
         number for number, tally in enumerate(tallies[:width]) if tally.is_text or (has_index and not number)
     ]
-    numeric = {number: tallies[number] for number in sorted(set(range(width)) - set(source.text_columns))}
+    numeric = {number: tallies[number] for number in sorted(set(range(width)) - set(text_columns))}
     commas_are_decimal = any("decimal comma" in tally.first for tally in numeric.values())
     faults = sorted(
         (fault, number) for number, tally in numeric.items() if (fault := tally.fault(commas_are_decimal))
     )
-    line_of = cache(source.line_of)
-    source.faults = {}
+    line_of, messages = cache(source.line_of), {}
     for rank, (((row, text), problem), number) in enumerate(faults):
-        name = f" ({source.feature_names[number]!r})" if source.feature_names else ""
+        name = f" ({names[number]!r})" if names else ""
         place = f"line {line_of(row)}" if rank < 8 else f"row {row} of the data"  # each line costs a scan
-        source.faults[number] = f"{source.name}, {place}, column {number}{name}: {text[:60]!r} {problem}."
+        messages[number] = f"{source.name}, {place}, column {number}{name}: {text[:60]!r} {problem}."
+    return text_columns, messages
 
 
 def _is_numbering(path: str, values: Array) -> bool:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from mpipca.arrays import Matrix
+from mpipca.labels.features import Features
 from mpipca.sources.base import Source, check_not_empty, check_numeric, checked_axis
 from mpipca.sources.packing import Packing
 from mpipca.sources.stores import Store
@@ -21,7 +22,7 @@ class DenseSource(Source):
         self._store, self._transposed, self._packing = store, transposed, packing
         self.name, self.stamps = name, store.stamps
         self.n_rows = shape[self.sample_axis]
-        self.feature_shape = shape[: self.sample_axis] + shape[self.sample_axis + 1 :] or (1,)
+        self.features = Features(shape[: self.sample_axis] + shape[self.sample_axis + 1 :] or (1,))
         self.dtype = packing.dtype if packing else store.dtype
         self.chunk_rows = min(self.n_rows, store.chunk(self._stored_axis))
         self.is_cheap = store.is_cheap(self._stored_axis) and not packing
@@ -31,7 +32,7 @@ class DenseSource(Source):
         slab = self._store.slab(start, stop, self._stored_axis)
         if self._transposed or self.sample_axis:
             slab = np.moveaxis(slab.T if self._transposed else slab, self.sample_axis, 0)
-        rows = slab.reshape(stop - start, self.n_features)
+        rows = slab.reshape(stop - start, self.features.count)
         return self._packing.unpack(rows) if self._packing else rows
 
     def release(self) -> None:

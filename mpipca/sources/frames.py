@@ -12,6 +12,8 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, SINGLE, Matrix
 from mpipca.errors import InputError, require
+from mpipca.labels.features import Features
+from mpipca.labels.rows import RowLabels
 from mpipca.sources.base import Request, RowNames, Source, check_not_empty, choose, require_table
 from mpipca.sources.hdf5_store import HDF5Store, open_store
 from mpipca.sources.stores import Store
@@ -34,19 +36,20 @@ class FrameSource(Source):
     def __init__(self, name: str, columns: list[str], groups: list[ColumnGroup], request: Request) -> None:
         require_table(request)
         require(groups, f"{name} has no numeric column. Check that it is the right table.")
-        self.name, self._groups, self.feature_names = name, groups, columns
+        self.name, self._groups = name, groups
         first = groups[0].store
-        self.n_rows, self.feature_shape = first.shape[0], (len(columns),)
+        self.n_rows = first.shape[0]
         check_not_empty(name, (self.n_rows, len(columns)))
         types = [
             (group.store.dtype[group.member] if group.member else group.store.dtype).base for group in groups
         ]
         self.dtype = SINGLE if all(np.can_cast(dtype, SINGLE) for dtype in types) else DOUBLE
         self.stamps, self.chunk_rows, self.layout = first.stamps, first.chunk(0), f"table, {first.layout}"
-        self.text_columns = sorted(set(range(len(columns))).difference(*(group.places for group in groups)))
+        others = sorted(set(range(len(columns))).difference(*(group.places for group in groups)))
+        self.features = Features((len(columns),), columns, text_columns=others)
 
     def read(self, start: int, stop: int) -> Matrix:
-        rows = np.full((stop - start, self.n_features), np.nan, self.dtype)
+        rows = np.full((stop - start, self.features.count), np.nan, self.dtype)
         slabs = {store: store.slab(start, stop) for store in {group.store for group in self._groups}}
         for group in self._groups:
             slab = slabs[group.store]
@@ -105,9 +108,7 @@ def open_pandas(frames: dict[str, Any], request: Request) -> Source:
                 groups.append(ColumnGroup(open_store(values), None, [places[column] for column in names]))
         if "axis1" in frame and text(frame["axis1"].attrs.get("kind")) == "string":
             row_names = RowNames.of(frame["axis1"])
-    source = FrameSource(label, columns[name], groups, request)
-    source.names_of_rows = row_names
-    return source
+    return FrameSource(label, columns[name], groups, request).labelled(RowLabels(row_names))
 
 
 def open_records(dataset: Any, request: Request) -> Source:

@@ -5,12 +5,13 @@ from typing import Any
 import h5py
 
 from mpipca.errors import InputError
+from mpipca.labels.grid import Coordinate, Grid
+from mpipca.labels.rows import RowLabels
 from mpipca.sources.base import Request, RowNames, Source, check_not_empty, check_numeric, choose
 from mpipca.sources.dense import DenseSource
 from mpipca.sources.hdf5_store import open_store
 from mpipca.sources.packing import Packing
 from mpipca.storage import documents, hdf5
-from mpipca.storage.grid import Coordinate, Grid
 
 _MATRIX_OF_KIND = {"scores": "scores", "reconstruction": "X", "data": "X"}
 
@@ -37,9 +38,9 @@ def open_hdf5(file: Any, request: Request) -> Source:
     source = DenseSource(label, open_store(dataset), request.sample_axis, packing=packing)
     if kind and name == _MATRIX_OF_KIND.get(kind) and source.sample_axis == 0:
         labels = documents.load(path, kind, only=("feature_names", "grid/", "row_coordinate/")).arrays
-        source.feature_names, source.grid = labels.get("feature_names"), Grid.restore(labels)
-        source.row_coordinate = Coordinate.restore("row_coordinate", labels)
-        source.names_of_rows = RowNames.of(file["row_names"]) if "row_names" in file else None
+        names = RowNames.of(file["row_names"]) if "row_names" in file else None
+        rows = RowLabels(names, Coordinate.restore("row_coordinate", labels))
+        return source.labelled(rows, names=labels.get("feature_names"), grid=Grid.restore(labels))
     return source
 
 

@@ -9,13 +9,14 @@ import numpy as np
 
 from mpipca.arrays import Array
 from mpipca.errors import InputError, import_extra, warn
+from mpipca.labels.grid import Coordinate, Grid
+from mpipca.labels.rows import RowLabels
 from mpipca.sources import packing
 from mpipca.sources.base import Request, Source, Stamp, check_numeric, choose
 from mpipca.sources.dense import DenseSource
 from mpipca.sources.packing import Packing
 from mpipca.sources.stores import Store, along
 from mpipca.storage import hdf5
-from mpipca.storage.grid import Coordinate, Grid
 
 _LIBRARY_LOCK = threading.Lock()  # the NetCDF library is not thread-safe
 _HELPER_ATTRIBUTES = (
@@ -73,13 +74,13 @@ def open_netcdf(request: Request) -> Source:
         wanted = dict.fromkeys([*variable.dimensions, *str(vars(variable).get("coordinates", "")).split()])
         found = [_coordinate(item) for key in wanted if (item := _visible(variable.group(), key)) is not None]
         coordinates = [coordinate for coordinate in found if coordinate and coordinate.dimensions]
-        if len(dimensions) == len(source.feature_shape):
-            spatial = tuple(c for c in coordinates if set(c.dimensions) <= set(dimensions))
-            source.grid = Grid(variable.name, _plain_attributes(variable), dimensions, spatial)
+        spatial = tuple(c for c in coordinates if set(c.dimensions) <= set(dimensions))
+        grid = Grid(variable.name, _plain_attributes(variable), dimensions, spatial)
         counted = Coordinate(row_dimension, (row_dimension,), np.arange(source.n_rows), {})
-        source.row_coordinate = next((c for c in coordinates if c.dimensions == (row_dimension,)), counted)
+        along_rows = next((c for c in coordinates if c.dimensions == (row_dimension,)), counted)
         _warn_if_time_is_a_feature(label, variable.dimensions, coordinates, row_dimension)
-    return source
+    has_grid = len(dimensions) == len(source.features.shape)
+    return source.labelled(RowLabels(coordinate=along_rows), grid=grid if has_grid else None)
 
 
 def convert_times(name: str, times: Coordinate, like: Coordinate) -> Array:

@@ -11,6 +11,8 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, SINGLE, Matrix
 from mpipca.errors import InputError, import_extra, require
+from mpipca.labels.features import Features
+from mpipca.labels.rows import RowLabels
 from mpipca.sources.base import Request, Source, Stamp, check_not_empty, require_table
 
 _BATCH_VALUES = 2**20
@@ -70,10 +72,10 @@ class ParquetSource(Source):
                 for test in (types.is_floating, types.is_integer, types.is_boolean, types.is_decimal)
             )
 
-        self.feature_names, self.feature_shape = [field.name for field in fields], (len(fields),)
         check_not_empty(self.name, (self.n_rows, len(fields)))
         self._places = [place for place, field in enumerate(fields) if is_number(field.type)]
-        self.text_columns = sorted(set(range(len(fields))) - set(self._places))
+        others = sorted(set(range(len(fields))) - set(self._places))
+        self.features = Features((len(fields),), [field.name for field in fields], text_columns=others)
         self._columns = Columns(path, [fields[place].name for place in self._places], edges)
         self.dtype = SINGLE if all(fields[place].type == float32() for place in self._places) else DOUBLE
         self.chunk_rows = int(np.diff(edges).max())
@@ -85,14 +87,14 @@ class ParquetSource(Source):
             column = Columns(path, [name], edges)
             first = column.read(0, min(self.n_rows, 10_000))
             if name in index or len(set(first)) == len(first):
-                self.names_of_rows = column
+                self.row_labels = RowLabels(column)
                 break
 
     def chunk_start(self, row: int) -> int:
         return self._columns.edges[bisect_right(self._columns.edges, row) - 1]
 
     def read(self, start: int, stop: int) -> Matrix:
-        rows, filled = np.full((stop - start, self.n_features), np.nan, self.dtype), 0
+        rows, filled = np.full((stop - start, self.features.count), np.nan, self.dtype), 0
         for batch in self._columns.batches(start, stop) if self._places else ():
             columns = [
                 column.cast(self.dtype.name, safe=False).to_numpy(zero_copy_only=False)

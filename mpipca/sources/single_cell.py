@@ -8,6 +8,7 @@ from typing import Any
 
 import h5py
 
+from mpipca.labels.rows import RowLabels
 from mpipca.sources.base import Request, RowNames, Source, choose
 from mpipca.sources.compressed_rows import Compressed, SparseSource
 from mpipca.sources.dense import DenseSource
@@ -31,16 +32,16 @@ def open_anndata(file: Any, request: Request) -> Source:
         source = SparseSource(label, _compressed(item), shapes[name], by_rows, request.sample_axis)
     genes = None if name.startswith("obsm/") else "raw/var" if name == "raw/X" else "var"
     rows, columns = ("obs", genes) if request.sample_axis % 2 == 0 else (genes, "obs")
-    if rows and (index := _index(file.get(rows))) is not None:
-        source.names_of_rows = RowNames.of(index)
-    if columns and (index := _index(file.get(columns))) is not None:
-        source.feature_names = texts(index[()])
-        source.column_masks = {
-            f"{columns}/{key}": column[()]
-            for key, column in file[columns].items()
-            if isinstance(column, h5py.Dataset) and column.dtype == bool
-        }
-    return source
+    row_index, column_index = (_index(file.get(frame)) if frame else None for frame in (rows, columns))
+    row_labels = RowLabels(None if row_index is None else RowNames.of(row_index))
+    if column_index is None:
+        return source.labelled(row_labels)
+    masks = {
+        f"{columns}/{key}": column[()]
+        for key, column in file[columns].items()
+        if isinstance(column, h5py.Dataset) and column.dtype == bool
+    }
+    return source.labelled(row_labels, names=texts(column_index[()]), masks=masks)
 
 
 def open_10x(file: Any, request: Request) -> Source:
@@ -57,11 +58,11 @@ def open_10x(file: Any, request: Request) -> Source:
     )
     cells, genes = group["barcodes"], group["features/name" if "features" in group else "gene_names"]
     rows, columns = (cells, genes) if request.sample_axis % 2 == 0 else (genes, cells)
-    source.names_of_rows, source.feature_names = RowNames.of(rows), texts(columns[()])
+    masks = {}
     if "features/feature_type" in group and columns is genes:
         kinds = group["features/feature_type"][()]
-        source.column_masks = {text(kind): kinds == kind for kind in set(kinds.tolist())}
-    return source
+        masks = {text(kind): kinds == kind for kind in set(kinds.tolist())}
+    return source.labelled(RowLabels(RowNames.of(rows)), names=texts(columns[()]), masks=masks)
 
 
 def _compressed(group: Any) -> Compressed:

@@ -2,16 +2,17 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 
 from mpipca.arrays import Matrix
-from mpipca.errors import InputError, listing, require, warn
+from mpipca.errors import listing, require
+from mpipca.labels.features import Features, align
+from mpipca.labels.grid import Coordinate
+from mpipca.labels.rows import RowLabels
 from mpipca.sources.base import Source
-from mpipca.storage.grid import Coordinate
 from mpipca.storage.workspace import Workspace
 
 _OPEN_FILES = 16
@@ -22,12 +23,14 @@ class Stack(Source):
         """Rows `start` to `stop` of the parts laid end to end."""
         first = parts[0]
         for part in parts[1:]:
-            if difference := feature_difference(first, part):
-                raise InputError(
-                    f"{part.name} does not match {first.name}: {difference}. "
-                    "Stacked inputs must have the same features."
-                )
-        self._parts, self._start = list(parts), start
+            refusal = f"{part.name} does not match {first.name}: {{difference}}."
+            align(
+                first.features,
+                part.features,
+                f"{refusal} Stacked inputs must have the same features.",
+                exactly=True,
+            )
+        self._parts = list(parts)
         self._edges = [edge - start for edge in accumulate((part.n_rows for part in parts), initial=0)]
         self._recent: dict[Source, None] = {}
         self.n_rows = self._edges[-1] if stop is None else stop - start
@@ -39,19 +42,12 @@ class Stack(Source):
         self.is_cheap = all(part.is_cheap for part in parts)
         if all(part.density is not None for part in parts):
             self.density = float(np.average([p.density or 0 for p in parts], weights=np.diff(self._edges)))
-        self.feature_shape, self.grid = first.feature_shape, first.grid
-        self.feature_names = next((part.feature_names for part in parts if part.feature_names), None)
-        self.column_masks = first.column_masks
-        self.text_columns = sorted({column for part in parts for column in part.text_columns})
-        self.faults = {
-            column: f"Column {column} holds text in some of the inputs and numbers in others. "
-            "Mend it, or leave it out with --drop-columns."
-            for column in self.text_columns
-            if any(column not in part.text_columns for part in parts)
-        } | {column: fault for part in reversed(parts) for column, fault in (part.faults or {}).items()}
-        self.text_columns = [column for column in self.text_columns if column not in self.faults]
-        if coordinate := _joined_coordinate(parts):
-            self.row_coordinate = replace(coordinate, values=coordinate.values[start:stop])
+        self.features = _joined_features([part.features for part in parts])
+        coordinate = _joined_coordinate(parts)
+        self.row_labels = RowLabels(
+            _StackedNames(self) if any(part.row_labels.names for part in parts) else None,
+            coordinate and replace(coordinate, values=coordinate.values[start:stop]),
+        )
 
     def pieces(self, start: int, stop: int) -> list[tuple[Source, int, int]]:
         edges = self._edges
@@ -63,6 +59,10 @@ class Stack(Source):
     def read(self, start: int, stop: int) -> Matrix:
         pieces = [self._read(part, first, last) for part, first, last in self.pieces(start, stop)]
         return join_rows(pieces)
+
+    def stop_within(self, start: int, stop: int, values: int) -> int:
+        part, first, last = self.pieces(start, stop)[0]
+        return start + part.stop_within(first, last, values) - first
 
     def chunk_start(self, row: int) -> int:
         [(part, own, _)] = self.pieces(row, row + 1)
@@ -97,29 +97,34 @@ def join_rows(pieces: Sequence[Matrix]) -> Matrix:
     return sparse.vstack(pieces, format="csr")
 
 
-def feature_difference(first: Any, other: Any) -> str | None:
-    """How the features of `other` differ from those of `first`; both are sources or preparations."""
-    shapes = first.feature_shape, other.feature_shape
-    if np.prod(shapes[0]) != np.prod(shapes[1]) or (min(map(len, shapes)) > 1 and shapes[0] != shapes[1]):
-        return "its rows have {1} features, not {0}".format(*(" x ".join(map(str, s)) for s in shapes))
-    if first.feature_names and other.feature_names:
-        for column, (mine, theirs) in enumerate(zip(first.feature_names, other.feature_names, strict=True)):
-            if mine != theirs:
-                return f"its column {column} is {theirs!r}, not {mine!r}"
-    if first.grid and other.grid:
-        units = [grid.attributes.get("units") for grid in (first.grid, other.grid)]
-        if all(units) and units[0] != units[1]:
-            warn(
-                f"The field is in {units[0]!r} in one file and in {units[1]!r} in another; "
-                "neither is converted."
-            )
-        return first.grid.difference(other.grid)
-    return None
+@dataclass(frozen=True)
+class _StackedNames:
+    stack: Stack
+
+    def read(self, start: int, stop: int) -> list[str]:
+        names = []
+        for part, first, last in self.stack.pieces(start, stop):
+            own = part.row_labels.names
+            names += own.read(first, last) if own else [""] * (last - first)
+        return names
+
+
+def _joined_features(parts: Sequence[Features]) -> Features:
+    text = [set(part.text_columns) for part in parts]
+    faults = {
+        column: f"Column {column} holds text in some of the inputs and numbers in others. "
+        "Mend it, or leave it out with --drop-columns."
+        for column in sorted(set.union(*text) - set.intersection(*text))
+    }
+    for part in reversed(parts):
+        faults |= part.faults
+    names = next((part.names for part in parts if part.names), None)
+    return replace(parts[0], names=names, text_columns=sorted(text[0] - set(faults)), faults=faults)
 
 
 def _joined_coordinate(parts: Sequence[Source]) -> Coordinate | None:
     """The parts' row coordinates end to end, with times in the first one's units."""
-    coordinates = [part.row_coordinate for part in parts if part.row_coordinate]
+    coordinates = [part.row_labels.coordinate for part in parts if part.row_labels.coordinate]
     if len(coordinates) < len(parts):
         return None
     first, pieces = coordinates[0], []

@@ -1,6 +1,5 @@
 """mpipca's own files: named arrays and attributes in plain, versioned HDF5."""
 
-import json
 import os
 import stat
 from collections.abc import Mapping
@@ -14,9 +13,8 @@ from mpipca.errors import InputError, NewerFormat
 from mpipca.options import PathLike
 from mpipca.storage import hdf5
 from mpipca.storage.atomic import replacing
+from mpipca.storage.migrations import FORMAT_VERSION, upgrade
 from mpipca.version import __version__
-
-FORMAT_VERSION = 1
 
 
 @dataclass
@@ -26,6 +24,13 @@ class Document:
     kind: str
     attributes: dict[str, Any] = field(default_factory=dict)
     arrays: dict[str, Any] = field(default_factory=dict)
+
+    def add(self, entries: Mapping[str, Any]) -> "Document":
+        """Arrays, lists and whatever lies in a group become datasets, and the rest attributes."""
+        for name, value in entries.items():
+            is_dataset = isinstance(value, np.ndarray | list) or "/" in name
+            (self.arrays if is_dataset else self.attributes)[name] = value
+        return self
 
     def save(self, path: PathLike, checksums: bool = False) -> None:
         with replacing(path) as temporary, hdf5.create(temporary) as file:
@@ -86,23 +91,8 @@ def load(path: PathLike, *kinds: str, only: tuple[str, ...] = ("",)) -> Document
         with hdf5.open_for_reading(path) as file:
             document.attributes = {name: _plain(value) for name, value in file.attrs.items()}
             file.visititems(read)
+        upgrade(kind, document.attributes, document.arrays)
         return document
-
-
-def under(prefix: str, entries: Mapping[str, Any]) -> dict[str, Any]:
-    return {f"{prefix}/{name}": value for name, value in entries.items()}
-
-
-def within(prefix: str, entries: Mapping[str, Any]) -> dict[str, Any]:
-    start = f"{prefix}/"
-    return {name.removeprefix(start): value for name, value in entries.items() if name.startswith(start)}
-
-
-def to_json(value: object, indent: int | None = None) -> str:
-    """JSON with NumPy values as numbers and lists, and anything else as text."""
-    return json.dumps(
-        value, indent=indent, default=lambda item: item.tolist() if hasattr(item, "tolist") else str(item)
-    )
 
 
 def _plain(value: Any) -> Any:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from mpipca.arrays import spans
+from mpipca.labels.grid import Coordinate, Grid
 from mpipca.storage import documents, hdf5
-from mpipca.storage.grid import Coordinate, Grid
 
 _PIECE_VALUES = 2**18
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

@@ -11,7 +11,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from mpipca.arrays import Array, DType, State
+from mpipca.arrays import Array, DType, Span, State
 from mpipca.options import PathLike
 from mpipca.parallel.group import Group
 from mpipca.storage import atomic, hdf5
@@ -52,9 +52,16 @@ class RowWriter:
     def is_full(self) -> bool:
         return sum(values.nbytes for _, values in self._backlog) >= BACKLOG_BYTES
 
-    def write(self, start: int, rows: State) -> None:
-        for name, values in rows.items():
-            column = self.columns[name]
+    def write(self, span: Span, numbers: range | Array, results: State) -> None:
+        """The results belong to the rows with these numbers. The span's other rows are left blank."""
+        start, stop = span
+        for name, column in self.columns.items():
+            if len(numbers) == stop - start:
+                values = results[name]
+            else:
+                values = np.full((stop - start, math.prod(column.shape)), column.blank, column.dtype)
+                if len(numbers):
+                    values[np.subtract(numbers, start)] = results[name].reshape(len(numbers), -1)
             offset = self._offsets[name] + start * column.row_bytes
             if self.descriptor is None:
                 self._backlog.append((offset, np.array(values, column.dtype, order="C")))

@@ -4,41 +4,36 @@ import hashlib
 import os
 from typing import Any
 
-from mpipca.api.session import Session
+from mpipca.arrays import to_json
 from mpipca.engine.dataset import Dataset
+from mpipca.engine.runtime import Runtime
 from mpipca.sources.base import Source
-from mpipca.storage.documents import to_json
 
 _PROBES, _PROBE_BYTES = 32, 2**15
 # A resumed job may change these: they alter how long it goes on or what is done with the result.
 _FREE_OPTIONS = ("whiten", "max_passes")
 
 
-def open_journal(session: Session, data: Dataset, command: str, options: dict[str, Any]) -> None:
-    if session.options.checkpoint is None:
+def open_journal(runtime: Runtime, data: Dataset, command: str, options: dict[str, Any]) -> None:
+    if runtime.options.checkpoint is None:
         return
-    source, preparation = data.source, data.preparation
+    source, stored = data.source, data.preparation.stored()
     parts = [(_array_name(part), start, stop) for part, start, stop in source.pieces(0, source.n_rows)]
+    files = [(stamp.size, stamp.modified) for stamp in source.stamps if not stamp.is_external]
+    external = [(stamp.size, stamp.modified) for stamp in source.stamps if stamp.is_external]
     identity = {
         "command": command,
-        "data": _digest(
-            [parts, [(stamp.size, stamp.modified) for stamp in source.stamps if not stamp.is_external]]
-        ),
-        "external_data": _digest(
-            [(stamp.size, stamp.modified) for stamp in source.stamps if stamp.is_external]
-        ),
+        "data": _digest([parts, files]),
+        "external_data": _digest(external),
         "n_rows": source.n_rows,
-        "columns": _digest(preparation.feature_index),
-        "feature_weights": _digest(preparation.feature_weights),
-        **{
-            name: getattr(preparation, name)
-            for name in ("sample_axis", "normalize_total", "log1p", "missing")
-        },
+        "columns": _digest(stored["feature_index"]),
+        "feature_weights": _digest(stored["feature_weights"]),
+        **{name: stored[name] for name in ("sample_axis", "normalize_total", "log1p", "missing")},
         **{name: value for name, value in options.items() if name not in _FREE_OPTIONS},
-        "seed": session.options.seed,
-        "precision": session.options.precision,
+        "seed": runtime.options.seed,
+        "precision": runtime.options.precision,
     }
-    session.journal.open(identity)
+    runtime.journal.open(identity)
 
 
 def origins(source: Source) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""What a rank remembers of its rows between steps, so that most need not meet every centre again.
+"""What is remembered of each row between steps, so that most need not meet every centre again.
 
 As in Hamerly's method, a row keeps a floor under its distance from all centres but its own, and stays
 put while its own is nearer than that. His floors sink by the longest move of any centre. Here the
@@ -8,31 +8,31 @@ few centres that moved most are measured afresh, and floors sink only by the lon
 import numpy as np
 
 from mpipca.arrays import Array, DType, Span
-from mpipca.engine.plan import Job
+from mpipca.engine.plan import Workload
 from mpipca.kernels.blocks import Block
 from mpipca.kernels.nearest import Nearest
 
 _LEAST_CENTRES = 48  # with fewer, meeting them all costs no more than the test
 _PROBE_ROWS = 96
-_WORTH_TESTING = 0.4  # the share of rows that must stay put
+_WORTH_TESTING = 0.4  # the fraction of rows that must stay put
 
 
-def label_bytes(job: Job) -> int:
+def label_bytes(workload: Workload) -> int:
     """0 if there is no room to remember labels."""
-    size = (4 + job.dtype.itemsize) * (job.slab_rows + job.chunk_rows)
-    return size if size <= job.memory // 3 else 0
+    size = (4 + workload.dtype.itemsize) * (workload.slab_rows + workload.chunk_rows)
+    return size if size <= workload.memory // 3 else 0
 
 
-class Labels:
-    """The last label of each of this rank's rows, -1 where it is not known, and its floor."""
+class RowBounds:
+    """The last label of each row of the slab, -1 where it is not known, and its floor."""
 
-    def __init__(self, share: list[Span], dtype: DType) -> None:
-        self._first, last = share[0] if share else (0, 0)
+    def __init__(self, slab: Span, dtype: DType) -> None:
+        self._first, last = slab
         self.values = np.full(last - self._first, -1, np.int32)
         self.floors = np.zeros(len(self.values), dtype)
 
     def places(self, block: Block) -> Array | slice | None:
-        """None for rows of another rank, as a resumed pass deals them."""
+        """None for rows outside the slab, which a resumed pass may deal."""
         first, last = int(block.rows[0]) - self._first, int(block.rows[-1]) - self._first
         if first < 0 or last >= len(self.values):
             return None
@@ -49,11 +49,11 @@ class Assignment:
     """One pass's labels, exactly as `Nearest` gives them. `labels` were made with the `previous` centres."""
 
     def __init__(
-        self, centres: Array, dtype: DType, labels: Labels | None = None, previous: Array | None = None
+        self, centres: Array, dtype: DType, labels: RowBounds | None = None, previous: Array | None = None
     ) -> None:
         self.centres, self._nearest, self._labels = centres, Nearest(centres, dtype), labels
         self._movers: Nearest | None = None
-        self._stayed = 0.0  # the share of rows in the last test
+        self._stayed = 0.0  # the fraction of rows in the last test
         if previous is not None and len(centres) >= _LEAST_CENTRES:
             moves = np.linalg.norm(centres - previous, axis=1)
             order, count = np.argsort(-moves), _mover_count(np.sort(moves)[::-1])

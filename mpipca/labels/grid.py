@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mpipca.arrays import Array
-from mpipca.storage.documents import to_json
+from mpipca.arrays import Array, to_json
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +45,7 @@ class Grid:
     dimensions: tuple[str, ...]  # of the features
     coordinates: tuple[Coordinate, ...]
 
-    def spread(self, axis: str, shape: tuple[int, ...]) -> Array | None:
+    def per_cell(self, axis: str, shape: tuple[int, ...]) -> Array | None:
         """The "latitude" or "longitude" of every cell, if the grid has it."""
         for coordinate in self.coordinates:
             if coordinate.measures(axis):

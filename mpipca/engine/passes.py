@@ -1,0 +1,159 @@
+"""The three kinds of pass: into a summary, over chosen rows, and into an output."""
+
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from mpipca.arrays import Array, Span, State
+from mpipca.engine import partition, sweep
+from mpipca.engine.plan import Plan, Workload
+from mpipca.engine.reader import Blocks, Reader
+from mpipca.engine.runtime import Runtime
+from mpipca.engine.summaries import Summary
+from mpipca.kernels.blocks import Block, Centering, make_block
+from mpipca.preparation.rows import Rows
+from mpipca.storage.rows import RowWriter
+
+_WORTH_PRIMING = 2**21  # values on a rank; priming BLAS takes a few milliseconds
+
+Choice = Callable[[int, int], Array]  # the rising numbers of the chosen rows within a range
+
+
+@dataclass(frozen=True)
+class Passes:
+    runtime: Runtime
+    reader: Reader
+    centering: Centering
+    workload: Workload
+    plan: Plan
+    slab: list[Span]
+    allows_gaps: bool
+
+    def reduce(self, summary: Summary) -> None:
+        """All rows, but for those that a checkpoint holds already."""
+        group, journal, source = self.runtime.group, self.runtime.journal, self.reader.source
+        label, done, saved = journal.begin_pass(f"{type(summary).__name__} in {self.centering.dtype}")
+        if saved is not None:
+            summary.merge(saved)
+        slab = self.slab
+        if done:
+            slab = partition.deal(source, partition.complement(done, source.n_rows), group.rank, group.size)
+        read = partial(self.reader.blocks, block_rows=self._block_rows(summary.block_rows))
+        workers, combine = self._absorbing(summary, slab, read, self.plan.workers)
+        with closing(self._counted(workers, done, summary.columns)) as votes:
+            for vote in votes:
+                if vote.save or vote.stop or not vote.rows_left:
+                    combine()
+                if (vote.save or vote.stop) and done != [(0, source.n_rows)]:
+                    own = partition.merged([span for worker in workers for span in worker.done])
+                    finished = group.fold(own, lambda low, high: partition.merged(low + high))
+                    journal.save(vote.stop, label, partition.merged(done + finished), summary.state)
+                    if vote.rows_left and not group.is_root:
+                        summary.clear()
+
+    def reduce_chosen(self, summary: Summary, choice: Choice) -> None:
+        """A sample is short, so it is not saved halfway."""
+
+        def read(window: Span) -> Blocks:
+            if len(wanted := choice(*window)):
+                yield from self.reader.chosen(window, wanted, self._block_rows(summary.block_rows))
+
+        has_room = summary.nbytes <= self.plan.worker_bytes
+        workers, combine = self._absorbing(summary, self.slab, read, self.plan.workers if has_room else 1)
+        for _ in sweep.rounds(self.runtime, workers):
+            pass
+        combine()
+
+    def map(self, function: Callable[[Block], State], writer: RowWriter, block_rows: int) -> None:
+        def write(span: Span, rows: Rows, worker: sweep.Worker) -> None:
+            results = function(self._block(rows, worker)) if len(rows) else {}
+            with worker.clock.phase("write"):
+                writer.write(span, rows.numbers, results)
+
+        read = partial(self.reader.blocks, block_rows=self._block_rows(block_rows))
+        parts = self._windows_by_thread(self.slab, self.plan.workers)
+        workers = [sweep.Worker(own, read, write, self.runtime.scratch[i]) for i, own in enumerate(parts)]
+        with closing(self._counted(workers, [], 0, lambda: writer.is_full)) as votes:
+            for _ in votes:
+                writer.drain()
+
+    def _absorbing(
+        self, summary: Summary, slab: list[Span], read: Callable[[Span], Blocks], threads: int
+    ) -> tuple[list[sweep.Worker], Callable[[], None]]:
+        """Workers with a summary each, and the collective that merges all into the given one."""
+        parts = self._windows_by_thread(slab, threads)
+        summaries = [summary, *(summary.sibling() for _ in parts[1:])]
+
+        def absorb(own: Summary, _: Span, rows: Rows, worker: sweep.Worker) -> None:
+            if len(rows):
+                own.absorb(self._block(rows, worker))
+
+        def combine() -> None:
+            with self.runtime.group.together():
+                for sibling in summaries[1:]:
+                    if sibling is not summary:
+                        summary.merge(sibling.state)
+                        sibling.clear()
+            summary.combine(self.runtime.group)
+
+        workers = [
+            sweep.Worker(windows, read, partial(absorb, summaries[number]), self.runtime.scratch[number])
+            for number, windows in enumerate(parts)
+        ]
+        return workers, combine
+
+    def _windows_by_thread(self, slab: list[Span], threads: int) -> list[list[Span]]:
+        with self.runtime.group.together():  # cutting sparse rows reads their pointers
+            windows = self.reader.windows(slab, self.plan.window_rows)
+        count = max(1, min(threads, len(windows)))
+        return [windows[len(windows) * i // count : len(windows) * (i + 1) // count] for i in range(count)]
+
+    def _counted(
+        self,
+        workers: list[sweep.Worker],
+        done: list[Span],
+        columns: float,
+        must_pause: Callable[[], bool] = bool,
+    ) -> Generator[sweep.Vote, None, None]:
+        """The votes of a whole pass, with its progress shown and its work tallied."""
+        runtime, n, row_bytes = self.runtime, self.workload.n_rows, self.workload.row_bytes
+        rows_done = sum(stop - start for start, stop in done)
+        runtime.progress.start(f"pass {runtime.journal.passes + 1}", n, rows_done, row_bytes)
+        try:
+            for vote in sweep.rounds(runtime, workers, must_pause):
+                if vote.save or vote.stop or not vote.rows_left:
+                    self._require_unchanged()
+                runtime.progress.update(n - vote.rows_left)
+                yield vote
+        finally:
+            runtime.progress.finish()
+        self.reader.is_checked |= not self.allows_gaps
+        runtime.journal.passes += 1
+        tally = runtime.tally
+        tally.flops += 2 * n * self.workload.values_per_row * columns
+        tally.precision, tally.bytes_per_pass = self.centering.dtype, int(n * row_bytes)
+        tally.gaps = sum(worker.gaps for worker in workers)
+        tally.dropped_rows = sum(worker.dropped_rows for worker in workers)
+
+    def _require_unchanged(self) -> None:
+        group = self.runtime.group
+        with group.together():
+            for stamp in self.reader.source.stamps[group.rank :: group.size]:
+                stamp.check()
+
+    def _block_rows(self, usual: int) -> int:
+        return self.workload.block_rows or usual
+
+    def _block(self, rows: Rows, worker: sweep.Worker) -> Block:
+        reader = self.reader
+        if self.workload.slab_rows * self.workload.n_features >= _WORTH_PRIMING:
+            worker.scratch.prime_blas(self.centering.dtype)
+        weights = reader.source.weights_of(rows.numbers)
+        block = make_block(rows.values, rows.numbers, self.centering, worker.scratch, weights)
+        must_check = not (reader.is_checked or self.allows_gaps) and rows.values.dtype.kind == "f"
+        if must_check and not np.isfinite(block.column_sums).all():
+            reader.preparation.require_finite(rows, reader.source)
+        return block

@@ -1,0 +1,121 @@
+"""What lasts for a whole job: its ranks, threads, buffers, checkpoint and tally of work."""
+
+import os
+import resource
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from threading import Event
+from typing import Any
+
+import numpy as np
+
+from mpipca.arrays import DOUBLE, DType
+from mpipca.clock import PHASES
+from mpipca.engine.journal import Journal
+from mpipca.kernels.products import Scratch
+from mpipca.options import PathLike, RunOptions
+from mpipca.parallel.group import Group
+from mpipca.parallel.resources import Resources, allot, blas_threads
+from mpipca.progress import Progress
+from mpipca.storage.atomic import check_outputs
+from mpipca.storage.workspace import Workspace
+
+
+def _disk_bytes() -> int:
+    return 512 * resource.getrusage(resource.RUSAGE_SELF).ru_inblock  # POSIX's unit
+
+
+@dataclass
+class Tally:
+    flops: float = 0  # of all ranks
+    precision: DType = DOUBLE  # of the last pass
+    bytes_per_pass: int = 0
+    gaps: int = 0  # that this rank mended in the last pass
+    dropped_rows: int = 0
+    earlier_disk_bytes: int = field(default_factory=_disk_bytes)
+
+
+@dataclass(frozen=True)
+class Runtime:
+    group: Group
+    options: RunOptions
+    resources: Resources
+    outputs: Sequence[PathLike | None]
+    workspace: Workspace
+    journal: Journal
+    progress: Progress
+    helpers: ThreadPoolExecutor
+    at_end: ExitStack
+    scratch: dict[int, Scratch] = field(default_factory=lambda: defaultdict(Scratch))  # by thread
+    tally: Tally = field(default_factory=Tally)
+
+    def aside(self, group: Group) -> "Runtime":
+        """For work on a solver's own small data, which is neither saved, shown nor counted."""
+        return replace(self, group=group, journal=Journal(group), progress=Progress("none"), tally=Tally())
+
+    def record(self, command: str, **results: Any) -> dict[str, Any]:
+        """Collective: the run record, with the slowest rank's time for each phase."""
+        group, resources, tally = self.group, self.resources, self.tally
+        seconds = group.clock.seconds
+        work = seconds["read"] + seconds["compute"]
+        own = [*seconds.values(), group.clock.total, work, _peak_bytes()]
+        *slowest, most_work, peak = group.max(np.array(own)).tolist()
+        all_work, disk_bytes = group.sum(np.array([work, _disk_bytes() - tally.earlier_disk_bytes])).tolist()
+        record = {
+            "command": command,
+            "mode": None,
+            "ranks": group.size,
+            "threads": resources.threads,
+            "nodes": resources.nodes,
+            "oversubscribed": resources.oversubscribed,
+            "precision": tally.precision.name,
+            "passes": self.journal.passes,
+            "n_iter": 0,
+            "converged": True,
+            "resumed_rows": self.journal.resumed_rows,
+            "bytes_per_pass": tally.bytes_per_pass,
+            "flops": tally.flops,
+            "disk_bytes": int(disk_bytes),
+            "peak_rss_bytes": int(peak),
+            "imbalance": most_work * group.size / all_work - 1 if all_work else 0.0,
+            "seconds": dict(zip((*PHASES, "total"), slowest, strict=True)),
+        }
+        return record | results
+
+
+@contextmanager
+def running(
+    group: Group,
+    options: RunOptions,
+    outputs: Sequence[PathLike | None] = (),
+    stop: Event | None = None,
+    reads: Sequence[PathLike | None] = (),
+    is_dry: bool = False,
+) -> Iterator[Runtime]:
+    resources = allot(group, options.threads, options.memory)
+    outputs = [*outputs, options.checkpoint]
+    group.on_root(check_outputs, outputs, list(filter(None, reads)))
+    # Every node must see converted inputs, and an output's folder is known to be shared and writable.
+    folders = [os.path.dirname(os.path.abspath(path)) for path in outputs if path]
+    folder = folders[0] if folders else "." if resources.nodes > 1 else None
+    with (
+        Workspace(folder, resources.memory, is_dry) as workspace,
+        ExitStack() as at_end,
+        blas_threads(resources.threads),
+        ThreadPoolExecutor(resources.threads) as helpers,
+    ):
+        journal = Journal(group, options.checkpoint, options.checkpoint_every, stop)
+        progress = Progress(options.progress if group.is_root else "none")
+        yield Runtime(group, options, resources, outputs, workspace, journal, progress, helpers, at_end)
+
+
+def _peak_bytes() -> int:
+    """Linux's getrusage would also count what the parent held when it started this process."""
+    if sys.platform == "linux":
+        with open("/proc/self/status") as status:
+            return next(1024 * int(line.split()[1]) for line in status if line.startswith(("VmHWM", "VmRSS")))
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

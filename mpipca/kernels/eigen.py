@@ -1,0 +1,64 @@
+"""The largest eigenpairs of a symmetric matrix, ties included, without a second matrix of its size."""
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from mpipca.arrays import Array, spans
+
+_NUMPY_SIZE = 1400  # up to here, NumPy finds all pairs in less time than SciPy takes to load
+_TIE = 1e-12  # of the largest eigenvalue: far more than two of LAPACK's methods differ by
+_BY_VALUE = 1  # dstebz's code for a range of values
+_PANEL = 64  # LAPACK's work space, in columns
+
+
+def working_bytes(size: int, k: int | None) -> int:
+    return 8 * size * (4 * size if size <= _NUMPY_SIZE else 4 * (k or size // 2) + _PANEL)
+
+
+def largest_pairs(matrix: Array, k: int | None) -> tuple[Array, Array]:
+    """At least k values, or all, in falling order; and their vectors as rows. The matrix is put back."""
+    if len(matrix) <= _NUMPY_SIZE:
+        values, columns = np.linalg.eigh(matrix)
+        return values[::-1], columns.T[::-1]
+    threads = max(
+        (item["num_threads"] for item in ThreadpoolController().select(user_api="blas").info()), default=1
+    )
+    from scipy import linalg
+
+    diagonal = matrix.diagonal().copy()
+    with ThreadpoolController().limit(limits=threads, user_api="blas"):  # SciPy brought a BLAS of its own
+        if k is None:
+            values, columns = linalg.eigh(matrix.T, overwrite_a=True, check_finite=False)
+        else:
+            values, columns = _by_bisection(matrix.T, k)
+    np.fill_diagonal(matrix, diagonal)  # LAPACK left the other triangle alone
+    for rows in spans(0, len(matrix), _PANEL):
+        matrix[rows, rows.stop :] = matrix[rows.stop :, rows].T
+        matrix[rows, rows] = np.tril(matrix[rows, rows]) + np.tril(matrix[rows, rows], -1).T
+    return values[::-1], columns.T[::-1]
+
+
+def _by_bisection(matrix: Array, k: int) -> tuple[Array, Array]:
+    """As dsyevr does for a subset. Asked by position it loses pairs that tie, so this asks by value."""
+    from scipy.linalg import lapack
+
+    d, first_row = len(matrix), matrix[0].copy()
+    packed, main, off, scalars, _ = lapack.dsytrd(matrix, lower=True, lwork=_PANEL * d, overwrite_a=True)
+    size = max(np.abs(main).max(), np.abs(off).max())
+    main, off = main / size, off / size
+    rough, _ = lapack.dsterf(main, off)
+    low, high = rough[-k] - _TIE * rough[-1], 2 * rough[-1]
+    found, values, blocks, splits, _ = lapack.dstebz(main, off, _BY_VALUE, low, high, 0, 0, 0, "B")
+    chosen = np.sort(np.argsort(values[:found])[-k:])
+    values, blocks[:k] = values[chosen], blocks[chosen]
+    vectors, failures = lapack.dstein(main, off, values, blocks, splits)
+    if len(values) < k or failures:
+        raise np.linalg.LinAlgError("LAPACK did not find the eigenvectors")
+    # The reflectors start in the second row. A view from there ends each column with a cell of the first.
+    packed[0] = 0
+    reflectors = packed.reshape(-1, order="F")[1 : 1 + d * (d - 1)].reshape(d, d - 1, order="F")
+    rest = np.vstack([vectors[1:], np.zeros(k)])
+    vectors[1:] = lapack.dormqr("L", "N", reflectors, scalars, rest, _PANEL * (k + 2 * _PANEL))[0][:-1]
+    packed[0] = first_row
+    order = np.argsort(values)
+    return size * values[order], vectors[:, order]

@@ -1,0 +1,1 @@
+"""What an input knows about its rows and its features, besides their values."""

@@ -1,0 +1,64 @@
+"""Choosing columns by the user's words."""
+
+import re
+
+import numpy as np
+
+from mpipca.arrays import Array
+from mpipca.errors import InputError, note, require, suggestion
+from mpipca.options import ColumnSpec
+from mpipca.sources.base import Source
+
+
+def select(source: Source, columns: ColumnSpec | None, drop: ColumnSpec | None) -> Array | None:
+    """Positions of the selected columns, in the order asked for; None if that is all of them."""
+    features = source.features
+    if columns is None and drop is None and not features.text_columns:
+        features.require_numbers(source.name, None)
+        return None
+    chosen = np.arange(source.features.count) if columns is None else _parse(source, columns, "--columns")
+    if drop is not None:
+        chosen = chosen[~np.isin(chosen, _parse(source, drop, "--drop-columns"))]
+    is_text = np.isin(chosen, features.text_columns)
+    if is_text.any():
+        note(f"Left out the columns that are not numbers: {features.listed(chosen[is_text])}.")
+    chosen = chosen[~is_text]
+    require(chosen.size, f"No numeric column of {source.name} is selected. mpipca info lists its columns.")
+    features.require_numbers(source.name, chosen)
+    return None if np.array_equal(chosen, np.arange(source.features.count)) else chosen
+
+
+def _parse(source: Source, spec: ColumnSpec, option: str) -> Array:
+    names: dict[str, list[int]] = {}
+    for place, name in enumerate(source.features.names or ()):
+        names.setdefault(name, []).append(place)
+    masks, width = source.features.masks, source.features.count
+    items = (
+        spec.split(",") if isinstance(spec, str) and spec not in names else np.ravel(np.array(spec, object))
+    )
+    if len(items) == width and all(isinstance(item, bool | np.bool_) for item in items):
+        return np.flatnonzero(np.array(items, bool))
+    places: list[int] = []
+    for item in items:
+        word = str(item) if item in names else str(item).strip()
+        numbers = re.fullmatch(r"(\d*):(\d*)|(\d+)", word)
+        if isinstance(item, str) and word in names:
+            places += names[word]
+        elif word in masks:
+            places += np.flatnonzero(masks[word]).tolist()
+        elif numbers:
+            start = int(numbers[3] or numbers[1] or 0)
+            stop = start + 1 if numbers[3] else int(numbers[2] or width)
+            require(
+                start < stop <= width,
+                f"{option} {word} is empty or out of bounds: the columns are 0:{width}.",
+            )
+            places += range(start, stop)
+        else:
+            hint = (
+                suggestion(word, [*names, *masks])
+                if names or masks
+                else "Give numbers from 0, or ranges a:b."
+            )
+            raise InputError(f"{option}: {source.name} has no column {word!r}. {hint}")
+    return np.array(list(dict.fromkeys(places)), np.int64)

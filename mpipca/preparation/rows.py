@@ -1,0 +1,103 @@
+"""Rows on their way through the preparation, dense or sparse alike."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mpipca.arrays import Array, Matrix
+from mpipca.sources.stack import join_rows
+
+GAP = (
+    "is missing (NaN). Use --missing drop-rows to leave such rows out, "
+    "or --missing mean to fill gaps with their column's mean."
+)
+
+
+class BadValue(Exception):
+    """A value that cannot be used: its row in the input, and its column among those at hand."""
+
+    def __init__(self, row: int, column: int, problem: str) -> None:
+        self.row, self.column, self.problem = row, column, problem
+
+
+@dataclass(frozen=True)
+class Rows:
+    values: Matrix
+    numbers: range | Array  # in the whole input, rising
+    gaps: int = 0  # missing values that were mended
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @classmethod
+    def joined(cls, parts: list["Rows"]) -> "Rows":
+        return cls(
+            join_rows([part.values for part in parts]), np.concatenate([part.numbers for part in parts])
+        )
+
+    @property
+    def stored(self) -> Array:
+        """The values that take up memory: of sparse rows, all but the zeros."""
+        return self.values if isinstance(self.values, np.ndarray) else self.values.data
+
+    @property
+    def nbytes(self) -> int:
+        return self.stored.nbytes + (0 if isinstance(self.values, np.ndarray) else self.values.indices.nbytes)
+
+    def with_stored(self, stored: Array) -> "Rows":
+        old = self.values
+        if isinstance(old, np.ndarray):
+            return replace(self, values=stored)
+        return replace(self, values=type(old)((stored, old.indices, old.indptr), shape=old.shape))
+
+    def by_row(self, values: Array) -> Array:
+        """Each stored value's entry in an array with one for each row."""
+        return (
+            values[:, None]
+            if isinstance(self.values, np.ndarray)
+            else values.repeat(np.diff(self.values.indptr))
+        )
+
+    def by_column(self, values: Array) -> Array:
+        return values if isinstance(self.values, np.ndarray) else values[self.values.indices]
+
+    def row_sums(self, stored: Array) -> Array:
+        return self.with_stored(stored).values.sum(axis=1)
+
+    def columns(self, index: Array) -> "Rows":
+        old = self.values
+        return replace(self, values=old.take(index, axis=1) if isinstance(old, np.ndarray) else old[:, index])
+
+    def part(self, places: slice) -> "Rows":
+        is_whole = places.stop - places.start == len(self)
+        return Rows(self.values if is_whole else self.values[places], self.numbers[places])
+
+    def between(self, start: int, stop: int) -> "Rows":
+        if isinstance(self.numbers, range):
+            return self.part(slice(start - self.numbers.start, stop - self.numbers.start))
+        return self.part(slice(*self.numbers.searchsorted([start, stop]).tolist()))
+
+    def among(self, wanted: Array) -> "Rows":
+        if isinstance(self.numbers, range):
+            return Rows(self.values[wanted - self.numbers.start], wanted)
+        places = self.numbers.searchsorted(wanted)
+        places = places[places < len(self)]
+        places = places[self.numbers[places] == wanted[: len(places)]]
+        return Rows(self.values[places], self.numbers[places])
+
+    def refuse(self, flags: Array, problem: str) -> None:
+        """Raise for the first stored value that is flagged, if any. `problem` may show it as {value}."""
+        if not flags.any():
+            return
+        cell = int(flags.argmax())
+        if isinstance(self.values, np.ndarray):
+            row, column = divmod(cell, self.values.shape[1])
+        else:
+            row, column = self.values.indptr.searchsorted(cell, side="right") - 1, self.values.indices[cell]
+        value = self.stored.flat[cell]
+        raise BadValue(
+            int(self.numbers[row]), int(column), GAP if np.isnan(value) else problem.format(value=value)
+        )
+
+    def require_finite(self) -> None:
+        self.refuse(~np.isfinite(self.stored), "is {value}. Mend it, or store NaN there and use --missing.")

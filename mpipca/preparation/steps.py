@@ -1,0 +1,128 @@
+"""The steps of a preparation. Each does nothing by default, and is stored under the names of its fields."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mpipca.arrays import DOUBLE, Array
+from mpipca.preparation.rows import GAP, BadValue, Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    def apply(self, rows: Rows) -> Rows:
+        return rows
+
+    def column_before(self, column: int) -> int:
+        return column
+
+
+@dataclass(frozen=True, eq=False)
+class Normalize(Step):
+    """Scales each row of counts to one sum."""
+
+    normalize_total: float | None = None
+
+    def apply(self, rows: Rows) -> Rows:
+        if not self.normalize_total:
+            return rows
+        counts = rows.stored
+        rows.refuse(
+            (counts < 0) | np.isinf(counts), "is negative or infinite, but --normalize-total is for counts."
+        )
+        sums = rows.row_sums(np.nan_to_num(counts.astype(DOUBLE)))
+        return rows.with_stored(counts * rows.by_row(self.normalize_total / np.where(sums > 0, sums, 1)))
+
+
+@dataclass(frozen=True, eq=False)
+class Select(Step):
+    feature_index: Array | None = None
+
+    def apply(self, rows: Rows) -> Rows:
+        return rows if self.feature_index is None else rows.columns(self.feature_index)
+
+    def column_before(self, column: int) -> int:
+        return column if self.feature_index is None else int(self.feature_index[column])
+
+
+@dataclass(frozen=True, eq=False)
+class Log(Step):
+    log1p: bool = False
+
+    def apply(self, rows: Rows) -> Rows:
+        if not self.log1p:
+            return rows
+        rows.refuse(
+            rows.stored <= -1, "is -1 or less, so --log1p cannot take it. Is the input already scaled?"
+        )
+        return rows.with_stored(np.log1p(rows.stored, dtype=DOUBLE))
+
+
+@dataclass(frozen=True, eq=False)
+class Mask(Step):
+    """Leaves out the columns that are missing in every row, such as land in a map of the sea."""
+
+    feature_mask: Array | None = None
+
+    def apply(self, rows: Rows) -> Rows:
+        return rows if self.feature_mask is None else rows.columns(np.flatnonzero(~self.feature_mask))
+
+    def column_before(self, column: int) -> int:
+        return column if self.feature_mask is None else int(np.flatnonzero(~self.feature_mask)[column])
+
+    def kept(self, values: Array) -> Array:
+        return values if self.feature_mask is None else values[..., ~self.feature_mask]
+
+    def expanded(self, values: Array) -> Array:
+        """The reverse of `kept`, with NaN in the masked columns."""
+        if self.feature_mask is None:
+            return values
+        full = np.full((*values.shape[:-1], len(self.feature_mask)), np.nan, values.dtype)
+        full[..., ~self.feature_mask] = values
+        return full
+
+
+@dataclass(frozen=True, eq=False)
+class GuessedMask(Mask):
+    """A mask that was learned from a sample with the first row in it, and so is checked on all rows."""
+
+    def apply(self, rows: Rows) -> Rows:
+        assert self.feature_mask is not None
+        masked = np.flatnonzero(self.feature_mask)
+        values = rows.columns(masked).values
+        has_value = ~np.isnan(values if isinstance(values, np.ndarray) else values.toarray()).all(axis=0)
+        if has_value.any():
+            raise BadValue(0, int(masked[has_value.argmax()]), GAP)
+        return super().apply(rows)
+
+
+@dataclass(frozen=True, eq=False)
+class MendGaps(Step):
+    """Drops the rows that have gaps, or fills the gaps with the column means that it learned."""
+
+    missing: str = "error"
+    fill_values: Array | None = None
+
+    def apply(self, rows: Rows) -> Rows:
+        if self.missing == "error" or not (gaps := np.isnan(rows.stored)).any():
+            return rows
+        if self.missing == "drop-rows":
+            complete = np.flatnonzero(rows.row_sums(gaps) == 0)
+            return Rows(rows.values[complete], np.asarray(rows.numbers)[complete], int(gaps.sum()))
+        assert self.fill_values is not None
+        fill = rows.by_column(self.fill_values)
+        return replace(rows.with_stored(np.where(gaps, fill, rows.stored)), gaps=int(gaps.sum()))
+
+
+@dataclass(frozen=True, eq=False)
+class Scale(Step):
+    """Standardizes and weights the columns. It leaves the rows alone: products apply its `factor`."""
+
+    scale: Array | None = None
+    feature_weights: Array | None = None
+
+    @property
+    def factor(self) -> Array | None:
+        if self.scale is None:
+            return self.feature_weights
+        return (1 if self.feature_weights is None else self.feature_weights) / self.scale

@@ -1,0 +1,32 @@
+"""Rows that are computed on demand. Every value depends on the seed and its row alone."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+
+from mpipca import rng
+from mpipca.arrays import Array, DType, Matrix
+from mpipca.labels.features import Features
+from mpipca.sources.base import Source
+
+_TILE_VALUES = 2**20
+
+
+class Generated(Source):
+    def __init__(
+        self,
+        shape: tuple[int, int],
+        dtype: DType,
+        tile: Callable[["np.random.Generator", int], Array],
+        seed: int,
+    ) -> None:
+        self.name, self.layout, self.is_cheap = "generated data", "generated", True
+        self.n_rows, self.features, self.dtype = shape[0], Features(shape[1:]), dtype
+        self.chunk_rows = min(self.n_rows, max(1, _TILE_VALUES // shape[1]))
+        self._tile = lru_cache(2)(lambda number: tile(rng.stream(seed, "rows", number), self.chunk_rows))
+
+    def read(self, start: int, stop: int) -> Matrix:
+        size = self.chunk_rows
+        tiles = range(start // size, (stop - 1) // size + 1)
+        return np.concatenate([self._tile(t)[max(0, start - t * size) : stop - t * size] for t in tiles])

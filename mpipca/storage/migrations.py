@@ -1,0 +1,42 @@
+"""Bringing what an earlier release stored up to today's format, one version at a time.
+
+A step changes a file's attributes and arrays in memory. It may get only some of the arrays.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+Entries = dict[str, Any]
+
+
+def _from_1(kind: str, attributes: Entries, arrays: Entries) -> None:
+    if kind == "pca" and "explained_variance" in arrays:
+        arrays["variance_errors"] = arrays["explained_variance"] * np.sqrt(2 / attributes["n_samples"])
+    if kind == "checkpoint":
+        _checkpoint_from_1(attributes, arrays)
+
+
+def _checkpoint_from_1(attributes: Entries, arrays: Entries) -> None:
+    for name, array in list(arrays.items()):  # every row weighed 1
+        group, _, entry = name.rpartition("/")
+        if entry == "count":
+            arrays[f"{group}/weight"] = array.copy()
+        elif entry == "rows_by_gaps":
+            arrays[f"{group}/present"] = float(array.sum()) - arrays[f"{group}/gaps"]
+    if "/Triangle" in attributes["pass"]:  # its first cell is the norm of a column of ones
+        arrays["summary/count"] = np.round(arrays["summary/factor"][:1, 0] ** 2)
+    if "summary/product" in arrays:
+        arrays["summary/product"] = arrays["summary/product"].T
+    # Solvers now record at other moments, so only a pass's number and kind still tell it.
+    attributes["pass"] = "/" + "/".join(attributes["pass"].split("/")[-2:])
+
+
+_STEPS: list[Callable[[str, Entries, Entries], None]] = [_from_1]
+FORMAT_VERSION = len(_STEPS) + 1
+
+
+def upgrade(kind: str, attributes: Entries, arrays: Entries) -> None:
+    for step in _STEPS[attributes["format_version"] - 1 :]:
+        step(kind, attributes, arrays)

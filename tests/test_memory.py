@@ -1,0 +1,109 @@
+"""Every command keeps its real peak memory within --memory, or is refused before it takes more."""
+
+import json
+import sys
+
+import h5py
+import numpy as np
+import pytest
+from jobs import cli, finish, start
+from matrices import decaying, write
+from scipy import sparse
+
+pytestmark = pytest.mark.campaign
+
+BUDGET = 96  # MiB
+LIBRARIES = 130  # MiB for Python, NumPy, SciPy and HDF5
+COMMANDS = [
+    "pca {x} -k 3 --max-passes 3",
+    "pca {x} -k 3 --mode randomized",
+    "kmeans {x} -k 3 --max-iter 2",
+    "kmeans {x} -k 3 --mode lloyd --max-iter 2",
+    "kmeans {x} -k 3 --mode minibatch --extra-center-factor 2 --mini-batch-size 50000",
+    "summarize {x}",
+    "transform {x}.pca {x}",
+    "transform {x}.kmeans {x}",
+    "evaluate {x}.pca {x}",
+    "evaluate {x}.kmeans {x}",
+    "inverse {x}.pca {x}.scores --row-range 0:{rows}",
+    "convert {x} --row-range 0:{rows}",
+]
+# Few columns never justify a refusal, and neither does using a model of them.
+MAY_BE_REFUSED = {"dense": (), "uneven": (), "sparse": ("summarize",), "wide": ("pca", "kmeans", "summarize")}
+DENSE_ROWS = {"dense": 800_000, "sparse": 6000, "uneven": 20_000, "wide": 150}  # some 200 MB of output
+
+
+def scattered(n, d, density):
+    random, count = np.random.default_rng(0), int(n * d * density)
+    places = random.integers(n, size=count), random.integers(d, size=count)
+    return sparse.csr_array((random.random(count, np.float32), places), shape=(n, d))
+
+
+def write_sparse(path, rows):
+    with h5py.File(path, "w") as file:
+        file.attrs["encoding-type"] = "anndata"
+        file.create_group("X").attrs.update({"encoding-type": "csr_matrix", "shape": rows.shape})
+        for name in ("data", "indices", "indptr"):
+            file["X"][name] = getattr(rows, name)
+
+
+@pytest.fixture(scope="module", params=MAY_BE_REFUSED)
+def data(request, tmp_path_factory):
+    kind, path = request.param, tmp_path_factory.mktemp("memory") / "x.h5"
+    if kind == "dense":
+        write(path, decaying(800_000, 64, dtype=np.float32))
+    elif kind == "wide":
+        write(path, decaying(150, 300_000, deviations=[3, 2, 1, 0.1], dtype=np.float32))
+    elif kind == "sparse":
+        write_sparse(path, scattered(6000, 6000, 0.001))
+    else:
+        full = sparse.csr_array(np.abs(decaying(12_000, 1000, deviations=[3, 2, 1], dtype=np.float32)))
+        write_sparse(path, sparse.vstack([full, scattered(500_000, 1000, 2e-4)], format="csr"))
+    cli(f"pca {path} -k 3 --mode randomized -o {path}.pca")
+    cli(f"kmeans {path} -k 3 --mode lloyd --max-iter 1 -o {path}.kmeans")
+    cli(f"transform {path}.pca {path} -o {path}.scores")
+    return kind, path
+
+
+def from_shell(words, limit="true", status=None):
+    """A child of a fresh shell does not inherit this process's peak."""
+    return finish(start(["bash", "-c", f"{limit}; {sys.executable} -m mpipca {words}; exit $?"]), status)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_peak_is_within_the_budget(data, command):
+    (kind, path), budget = data, BUDGET
+    words = command.format(x=path, rows=DENSE_ROWS[kind]) + " -o out.h5" * (
+        not command.startswith("evaluate")
+    )
+    done = from_shell(f"{words} --threads 2 --json - --memory {budget}M")
+    if done.returncode and command.startswith(MAY_BE_REFUSED[kind]):
+        needed = done.stderr.partition("Give --memory ")[2].split()[0]
+        budget = float(needed[:-1]) * 1024 ** "MG".index(needed[-1])
+        if budget > 2048:
+            return
+        done = from_shell(f"{words} --threads 2 --json - --memory {needed}")
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["peak_rss_bytes"] <= (budget + LIBRARIES) * 2**20
+
+
+def test_generating_stays_within_the_budget():
+    done = from_shell("generate x.h5 --rows 100000 --features 800 --memory 32M --json -", status=0)
+    assert json.loads(done.stdout)["peak_rss_bytes"] <= (32 + LIBRARIES) * 2**20
+
+
+@pytest.mark.parametrize(
+    "command", ["pca -k 2", "kmeans -k 2", "summarize", "convert", "convert --missing mean"]
+)
+def test_rows_that_are_too_long_are_refused_before_any_is_read(command):
+    with h5py.File("x.h5", "w") as file:
+        file.create_dataset("X", (8, 200_000_000), "f4", chunks=(1, 1_000_000))
+    assert (
+        "Give --memory"
+        in from_shell(f"{command} x.h5 --memory 200M -o out.h5", "ulimit -v 1500000", 2).stderr
+    )
+
+
+def test_a_dry_run_writes_no_copy_of_a_table():
+    np.savetxt("x.csv", decaying(30_000, 10), "%.4f", ",")
+    assert "30,000 x 10" in from_shell("pca x.csv -k 2 --dry-run", "ulimit -f 100", 0).stdout
