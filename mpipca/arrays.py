@@ -1,6 +1,7 @@
 """Names for the array types that every layer passes around, and a few helpers."""
 
 import json
+import math
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -9,18 +10,30 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
-Matrix: TypeAlias = Any  # a two-dimensional Array or a SciPy CSR array
+Matrix: TypeAlias = Any  # a two-dimensional Array, a SciPy CSR array, or coded values
 State: TypeAlias = dict[str, Array]
 Span: TypeAlias = tuple[int, int]  # a half-open range of rows
 
 SINGLE: DType = np.dtype(np.float32)
 DOUBLE: DType = np.dtype(np.float64)
+LINE_BYTES = 64  # of the processor's cache
 
 
 def spans(start: int, stop: int, step: int) -> list[slice]:
     """Cut a range into slices of `step`; the last may be shorter."""
     step = max(1, step)
     return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
+
+
+def is_sparse(rows: Matrix) -> bool:
+    return hasattr(rows, "indptr")
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DType = DOUBLE) -> Array:
+    """They start on a cache line, so that no vector of them lies across two."""
+    size = math.prod(shape) * dtype.itemsize
+    padded = np.zeros(size + LINE_BYTES, np.uint8)
+    return padded[-padded.ctypes.data % LINE_BYTES :][:size].view(dtype).reshape(shape)
 
 
 def norms(rows: Array) -> Array:

@@ -12,6 +12,8 @@ ROOT = Path(__file__).parents[1]
 # CI sets this, with MPI4PY_LIBMPI, to repeat the MPI tests under another library.
 MPIRUN = shlex.split(os.environ.get("MPIPCA_TEST_MPIRUN", "mpirun"))
 TIMEOUT = 120
+# A shell's background job ignores SIGINT, and its children would too.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # A `patch` that stops the job, as a signal would, after so many saves.
 STOP_AFTER = """
 from mpipca.cli.signals import STOP

@@ -79,10 +79,10 @@ def test_only_fit_takes_a_path():
 
 
 def test_n_init_auto_is_ten_random_starts():
-    rows = np.random.default_rng(0).uniform(-10, 10, (12, 4)).repeat(50, axis=0)
+    rows = np.random.default_rng(0).uniform(-10, 10, (40, 4)).repeat(50, axis=0)
     rows += np.random.default_rng(1).normal(size=rows.shape)
     auto, one, ten = (
-        KMeans(12, init="random", n_init=n, algorithm="lloyd").fit(rows) for n in ("auto", 1, 10)
+        KMeans(40, init="random", n_init=n, algorithm="lloyd").fit(rows) for n in ("auto", 1, 10)
     )
     assert auto.inertia_ == ten.inertia_ < one.inertia_
 

@@ -216,3 +216,16 @@ def test_restarts_keep_the_best():
         for count in (1, 3, 12)
     ]
     assert inertias[0] >= inertias[1] >= inertias[2] and inertias[2] < inertias[0]
+
+
+@pytest.mark.mpi
+@pytest.mark.filterwarnings("ignore:k-means has not converged")
+def test_lloyd_with_many_clusters_gives_scikit_learns_centres():
+    values = np.random.default_rng(0).permutation(blobs(20_000, 5, 50, spread=3)[0])
+    theirs = KMeans(80, init=values[:80], max_iter=40, tol=0).fit(values)
+    ours = fit_kmeans(values, 80, mode="lloyd", init=values[:80], max_iter=40, tol=0)
+    np.testing.assert_allclose(ours.cluster_centers, theirs.cluster_centers_, atol=1e-10)
+    np.testing.assert_array_equal(ours.cluster_sizes, np.bincount(theirs.labels_))
+    write("x.h5", values), write("start.h5", values[:80])
+    cli("kmeans x.h5 -k 80 --mode lloyd --init start.h5 --max-iter 40 --tol 0 -o m.h5", ranks=3)
+    np.testing.assert_allclose(read("m.h5", "cluster_centers"), theirs.cluster_centers_, atol=1e-10)

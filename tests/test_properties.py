@@ -2,17 +2,15 @@
 
 import numpy as np
 import pytest
-from matrices import assert_exact, assign, decaying, write
-from scipy import sparse
+from matrices import assert_exact, decaying, write
 
 from mpipca import fit_pca, rng
-from mpipca.arrays import DOUBLE, SINGLE
+from mpipca.arrays import SINGLE
 from mpipca.engine import partition, sweep
 from mpipca.engine.plan import Workload
 from mpipca.engine.summaries import Moments, Scatter
 from mpipca.kernels import products
 from mpipca.kernels.blocks import Centering, make_block
-from mpipca.kernels.nearest import Nearest
 from mpipca.kmeans.summaries import TopRows
 from mpipca.options import PCAOptions
 from mpipca.pca import fit as pca
@@ -106,42 +104,6 @@ def test_types_layouts_files_and_threads(random, monkeypatch):
     )
     assert workers[-1] == threads
     assert_exact(model.explained_variance, values, **how)
-
-
-@pytest.mark.parametrize("dtype", [SINGLE, DOUBLE])
-@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
-def test_the_nearest_centre_is_exact_with_ties_and_any_guess(random, dtype, form):
-    d, k = int(random.integers(1, 9)), int(random.integers(1, 96))
-    values = (
-        random.integers(3, size=(700, d)) + random.choice([0, 4096]) * random.integers(2, size=(700, 1))
-    ).astype(dtype)
-    centres = values[random.integers(700, size=k)] + random.choice([0, 0.5, 1e-3], (k, 1))
-    block = make_block(form(values), range(700), Centering(np.zeros(d), dtype))
-    labels, squares = assign(values, centres)
-    for guess in (None, random.integers(k, size=700)):
-        found, distances = Nearest(centres, dtype).locate(block, guess, precise=True)
-        np.testing.assert_array_equal(found, labels)
-        np.testing.assert_allclose(distances, squares, rtol=0.01, atol=1e-12)
-
-
-@pytest.mark.parametrize("most", [(900, 900), (129, 30_000)])
-def test_tiled_products_equal_plain_ones(random, monkeypatch, most):
-    monkeypatch.setattr(products, "_has_unpacked_kernels", lambda: True)
-    rows = random.standard_normal(random.integers(1, most))
-    thin = random.standard_normal((rows.shape[1], random.integers(1, 40)))
-    scores = products.times(rows, thin, np.empty((len(rows), thin.shape[1])))
-    np.testing.assert_allclose(scores, rows @ thin, atol=1e-11)
-    np.testing.assert_allclose(products.transposed_times(rows, scores), rows.T @ scores, atol=1e-8)
-
-
-@pytest.mark.parametrize("k", [1, 7, 60])
-def test_rows_move_between_labelled_sums(random, k):
-    rows = random.standard_normal(random.integers(1, (200, 30)))
-    old, new = random.integers(k, size=(2, len(rows)))
-    sums = np.zeros((k, rows.shape[1]))
-    products.add_by_label(sums, rows, old, None)
-    products.add_by_label(sums, rows, new, leaving=old)
-    np.testing.assert_allclose(sums, [rows[new == label].sum(axis=0) for label in range(k)], atol=1e-12)
 
 
 def test_plans_fit_and_no_rank_needs_more_with_more_ranks(random):

@@ -56,11 +56,8 @@ def transform(
         }
 
         def function(block: Block) -> State:
-            labels = nearest.labels(block)
-            return {
-                "closest_cluster": labels,
-                "distance_to_cluster": np.sqrt(block.distances_to(nearest.centres, labels)),
-            }
+            labels, squares = nearest.measure(block)
+            return {"closest_cluster": labels, "distance_to_cluster": np.sqrt(squares)}
 
     shape = write_rows(runtime, data, output, header, columns, function, _model_bytes(model))
     return runtime.record("transform", mode=model.mode, **shape)

@@ -9,6 +9,7 @@ import h5py
 from mpipca.api.inputs import open_dataset
 from mpipca.engine.runtime import Runtime
 from mpipca.errors import listing
+from mpipca.kernels import compiled
 from mpipca.options import PathLike, ReadOptions
 from mpipca.parallel.launcher import library_version
 from mpipca.parallel.limits import cores_of, usable_cpus
@@ -29,6 +30,7 @@ def machine() -> dict[str, Any]:
         "mpipca": __version__,
         "MPI": library_version() or "none found; jobs run as one process",
         "BLAS": listing(blas) or "unknown",
+        "kernels": _kernels(),
         "processor": _processor(),
         "cores": len(cores_of(usable_cpus())),
         "memory": format_size(psutil.virtual_memory().total),
@@ -76,6 +78,14 @@ def stored_file(path: PathLike, kind: str) -> dict[str, Any]:
             name: item.shape for name, item in file.items() if isinstance(item, h5py.Dataset) and item.shape
         }
     return {"kind": kind, **attributes, "datasets": shapes}
+
+
+def _kernels() -> str:
+    if compiled.available() == [compiled.REFERENCE]:
+        return (
+            "numpy, since none are compiled. For more speed, install again where a C compiler (cc) is found"
+        )
+    return compiled.active_name()
 
 
 def _processor() -> str:

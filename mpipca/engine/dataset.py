@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from mpipca import rng
-from mpipca.arrays import DOUBLE, Array, DType, Span, State
+from mpipca.arrays import DOUBLE, SINGLE, Array, DType, Span, State
 from mpipca.engine import partition, precision
 from mpipca.engine.passes import Choice, Passes
 from mpipca.engine.plan import Plan, Workload
@@ -86,6 +86,10 @@ class Dataset:
         return self._reader.preparation
 
     @property
+    def rounds_values(self) -> bool:
+        return self._reader.rounds
+
+    @property
     def n_samples(self) -> int:
         return self.source.n_rows - self.dropped_rows
 
@@ -124,19 +128,37 @@ class Dataset:
         return self._plan or self.workload.scan()
 
     @cached_property
-    def slab(self) -> Span:
-        """The rows that a solver may keep something for, since it meets them again in every pass."""
+    def _slab(self) -> Span:
         group, source = self._runtime.group, self.source
         dealt = partition.deal(source, [(0, source.n_rows)], group.rank, group.size)
         return source.own_rows or next(iter(dealt), (0, 0))
 
     def prepared(self, preparation: Preparation, allows_gaps: bool = False) -> "Dataset":
         centering = Centering.none(preparation.n_kept, self.centering.dtype)
-        reader = Reader(self.source, preparation)
+        reader = Reader(self.source, preparation, self.rounds_values)
         return replace(self, _reader=reader, centering=centering, _plan=None, allows_gaps=allows_gaps)
 
     def centred(self, centering: Centering) -> "Dataset":
+        if self.rounds_values and centering.dtype == DOUBLE:
+            return replace(self, centering=centering, _reader=Reader(self.source, self.preparation))
         return replace(self, centering=centering)
+
+    def coarse(self) -> "Dataset":
+        """With float32 products for packed values and log counts too. The caller must bound the error."""
+        source, preparation = self.source, self.preparation
+        are_log_counts = preparation.log.log1p and np.can_cast(source.dtype, SINGLE)
+        values = source.n_rows * source.features.count * (source.density or 1)
+        if not (source.is_packed or are_log_counts):
+            return self
+        dtype = precision.allowed(SINGLE, values, self._runtime.options.precision)
+        # Dense rows are rounded after their shift. Sparse ones are rounded at once, for the cache's sake.
+        reader = Reader(source, preparation, rounds=dtype == SINGLE and source.density is not None)
+        return replace(self, centering=replace(self.centering, dtype=dtype), _reader=reader)
+
+    def as_shift(self, point: Array) -> Array:
+        """The point in the values' own precision, so that a constant column can become exactly zero."""
+        is_single = self.rounds_values or np.can_cast(self.preparation.dtype(self.source.dtype), SINGLE)
+        return point.astype(self.centering.dtype).astype(DOUBLE) if is_single else point
 
     def in_precision(self, dtype: DType) -> "Dataset":
         return self.centred(replace(self.centering, dtype=dtype))
@@ -264,7 +286,7 @@ class Dataset:
 
     @cached_property
     def _passes(self) -> Passes:
-        slab = [self.slab]
+        slab = [self._slab]
         return Passes(
             self._runtime, self._reader, self.centering, self.workload, self.plan, slab, self.allows_gaps
         )

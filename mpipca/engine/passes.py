@@ -17,8 +17,6 @@ from mpipca.kernels.blocks import Block, Centering, make_block
 from mpipca.preparation.rows import Rows
 from mpipca.storage.rows import RowWriter
 
-_WORTH_PRIMING = 2**21  # values on a rank; priming BLAS takes a few milliseconds
-
 Choice = Callable[[int, int], Array]  # the rising numbers of the chosen rows within a range
 
 
@@ -149,8 +147,6 @@ class Passes:
 
     def _block(self, rows: Rows, worker: sweep.Worker) -> Block:
         reader = self.reader
-        if self.workload.slab_rows * self.workload.n_features >= _WORTH_PRIMING:
-            worker.scratch.prime_blas(self.centering.dtype)
         weights = reader.source.weights_of(rows.numbers)
         block = make_block(rows.values, rows.numbers, self.centering, worker.scratch, weights)
         must_check = not (reader.is_checked or self.allows_gaps) and rows.values.dtype.kind == "f"

@@ -68,6 +68,13 @@ def rounding_errors(dtype: DType, values: Array, vectors: Array, second_moments:
     return float(np.finfo(dtype).epsneg) * (own + _LEAK * values[0])
 
 
+def storing_errors(values: Array, vectors: Array, means: Array) -> Array:
+    """As `rounding_errors`, for values that were rounded to float32 before their shift."""
+    along = np.sqrt(np.einsum("ij,ij,j->i", vectors, vectors, means**2))
+    sizes = np.array([2 * along, np.full_like(along, np.linalg.norm(means))])
+    return float(np.finfo(SINGLE).epsneg) * np.sqrt(np.abs(values)) * sizes
+
+
 def trial_step(n_features: int) -> int:
     """The columns of the sample that `measured_errors` needs are this far apart."""
     return -(-n_features // _TRIAL_SIZE)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mpipca.arrays import Array, Matrix, Span, spans
+from mpipca.arrays import SINGLE, Array, Matrix, Span, spans
 from mpipca.engine import partition
 from mpipca.preparation.pipeline import Preparation
 from mpipca.preparation.rows import Rows
@@ -19,8 +19,9 @@ Blocks = Iterator[tuple[Span, Rows]]  # each with the rows of the input that it 
 
 
 class Reader:
-    def __init__(self, source: Source, preparation: Preparation) -> None:
-        self.source, self.preparation = source, preparation
+    def __init__(self, source: Source, preparation: Preparation, rounds: bool = False) -> None:
+        """One that `rounds` gives the prepared values in float32."""
+        self.source, self.preparation, self.rounds = source, preparation, rounds
         self.is_checked = False  # whether a whole pass has found every value finite
         self._cache: dict[Span, Rows] = {}
         self._capacity = self._room = 0
@@ -52,7 +53,7 @@ class Reader:
     def _window(self, span: Span) -> Rows:
         if span in self._cache:
             return self._cache[span]
-        rows = self.preparation.apply(Rows(self.source.read(*span), range(*span)), self.source)
+        rows = self._prepared(Rows(self.source.read_compactly(*span), range(*span)))
         with self._lock:  # passes are cyclic, so keeping the first windows beats evicting the oldest
             if 0 < rows.nbytes <= self._room:
                 self._room -= rows.nbytes
@@ -66,7 +67,11 @@ class Reader:
         decoded = sum(run[-1] - run[0] + source.chunk_rows for run in runs)
         if window in self._cache or (self._room and 2 * decoded > window[1] - window[0]):
             return self._window(window).among(wanted)
-        return self.preparation.apply(Rows(join_rows([self._read_run(run) for run in runs]), wanted), source)
+        return self._prepared(Rows(join_rows([self._read_run(run) for run in runs]), wanted))
+
+    def _prepared(self, rows: Rows) -> Rows:
+        rows = self.preparation.apply(rows, self.source)
+        return rows.with_stored(rows.stored.astype(SINGLE)) if self.rounds else rows
 
     def _read_run(self, rows: Array) -> Matrix:
         raw = self.source.read(int(rows[0]), int(rows[-1]) + 1)

@@ -16,7 +16,8 @@ import numpy as np
 from mpipca.arrays import DOUBLE, DType
 from mpipca.clock import PHASES
 from mpipca.engine.journal import Journal
-from mpipca.kernels.products import Scratch
+from mpipca.kernels import compiled
+from mpipca.kernels.scratch import Scratch
 from mpipca.options import PathLike, RunOptions
 from mpipca.parallel.group import Group
 from mpipca.parallel.resources import Resources, allot, blas_threads
@@ -50,6 +51,7 @@ class Runtime:
     progress: Progress
     helpers: ThreadPoolExecutor
     at_end: ExitStack
+    kernels: str  # this rank's; other nodes may run other sets
     scratch: dict[int, Scratch] = field(default_factory=lambda: defaultdict(Scratch))  # by thread
     tally: Tally = field(default_factory=Tally)
 
@@ -73,6 +75,7 @@ class Runtime:
             "nodes": resources.nodes,
             "oversubscribed": resources.oversubscribed,
             "precision": tally.precision.name,
+            "kernels": self.kernels,
             "passes": self.journal.passes,
             "n_iter": 0,
             "converged": True,
@@ -97,6 +100,8 @@ def running(
     is_dry: bool = False,
 ) -> Iterator[Runtime]:
     resources = allot(group, options.threads, options.memory)
+    with group.together():
+        kernels = compiled.active_name()
     outputs = [*outputs, options.checkpoint]
     group.on_root(check_outputs, outputs, list(filter(None, reads)))
     # Every node must see converted inputs, and an output's folder is known to be shared and writable.
@@ -110,7 +115,9 @@ def running(
     ):
         journal = Journal(group, options.checkpoint, options.checkpoint_every, stop)
         progress = Progress(options.progress if group.is_root else "none")
-        yield Runtime(group, options, resources, outputs, workspace, journal, progress, helpers, at_end)
+        yield Runtime(
+            group, options, resources, outputs, workspace, journal, progress, helpers, at_end, kernels
+        )
 
 
 def _peak_bytes() -> int:

@@ -7,7 +7,7 @@ from typing import Generic, Self, TypeVar
 
 import numpy as np
 
-from mpipca.arrays import Array, DType, State
+from mpipca.arrays import Array, DType, State, aligned_zeros
 from mpipca.engine.plan import CACHED_BLOCK_BYTES, Demand, Workload
 from mpipca.kernels import products
 from mpipca.kernels.blocks import Block
@@ -48,7 +48,7 @@ class Summary(ABC):
     def sibling(self) -> Self:
         """An empty summary of the same kind, for another thread."""
         other = copy.copy(self)
-        other.state = {name: np.zeros_like(array) for name, array in self.state.items()}
+        other.state = {name: aligned_zeros(array.shape, array.dtype) for name, array in self.state.items()}
         return other
 
 
@@ -74,7 +74,8 @@ class Weighed(Summary):
     """How many rows weigh something, and their total weight. Every sum over rows is weighted."""
 
     def __init__(self, workload: Workload, **shapes: int | tuple[int, int]) -> None:
-        self.state = {name: np.zeros(shape) for name, shape in ({"count": 1, "weight": 1} | shapes).items()}
+        shapes = {"count": 1, "weight": 1} | shapes
+        self.state = {name: aligned_zeros(np.broadcast_shapes(shape)) for name, shape in shapes.items()}
         self.block_rows = workload.rows_in(CACHED_BLOCK_BYTES)
 
     def absorb(self, block: Block) -> None:
@@ -106,8 +107,8 @@ class Scatter(Weighed):
     @staticmethod
     def demand(workload: Workload) -> Demand:
         d = workload.n_features
-        # Each block pays for its calls, and d² to reach the float64 total, so it may outgrow the cache.
-        least = min(2**14, 2**19 // d) if d < 128 else min(4096, max(1024, 2**24 // d))
+        # With BLAS, each block pays d² to reach the float64 total, so it may outgrow the cache.
+        least = 1 if d <= products.THIN_GRAM else min(4096, max(1024, 2**24 // d))
         held = 8 * d * d + products.gram_scratch_bytes(d)
         return Demand(workload.rows_in(CACHED_BLOCK_BYTES, least), held, least_rows=128)
 

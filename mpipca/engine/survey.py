@@ -69,12 +69,12 @@ def survey(data: Dataset, cost: Callable[[Workload], Plan] = Workload.scan) -> t
         data.preparation, mask=GuessedMask(mask) if masked else Mask(), gaps=MendGaps(missing, fill)
     )
 
-    shift = shift.astype(dtype).astype(DOUBLE)
+    shift = data.as_shift(shift)
     sample -= shift
     sample[~np.isfinite(sample)] = 0
     sizes = np.concatenate([np.maximum(sample.max(axis=0), -sample.min(axis=0)), np.abs(shift)])
     centering = Centering(shift, precision.for_sizes(dtype, sizes))
-    return replace(data.prepared(learned), centering=centering, dropped_rows=dropped), sample
+    return replace(data.prepared(learned).centred(centering), dropped_rows=dropped), sample
 
 
 def report_gaps(missing: str, gaps: int, dropped: int) -> None:

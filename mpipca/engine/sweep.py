@@ -15,7 +15,7 @@ from mpipca.arrays import Span
 from mpipca.clock import Clock
 from mpipca.engine.reader import Blocks
 from mpipca.engine.runtime import Runtime
-from mpipca.kernels.products import Scratch
+from mpipca.kernels.scratch import Scratch
 from mpipca.parallel.resources import blas_threads
 from mpipca.preparation.rows import Rows
 

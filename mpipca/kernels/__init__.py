@@ -1,1 +1,1 @@
-"""Blocks of rows and their tuned BLAS calls. Nothing here knows of files or ranks."""
+"""Blocks of rows and their products. Nothing here knows of files or ranks."""

@@ -3,17 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
+from typing import Any
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array, DType, Matrix, spans
-from mpipca.kernels import products
-from mpipca.kernels.products import Scratch
+from mpipca.arrays import DOUBLE, SINGLE, Array, DType, Matrix, is_sparse, spans
+from mpipca.kernels import compiled, products
+from mpipca.kernels.scratch import Scratch, lazy
+from mpipca.kernels.screen import Screen
 
 _PIECE_VALUES = 2**15  # of a float64 temporary that should stay in cache
-_SHORT_SUM = 32
-_SHORT_ROW = 32  # below this, NumPy spends more on starting a row's loop than on its values
+_SHORT_SUM = 32  # terms of a column's sum in float32
 
 
 @dataclass(frozen=True)
@@ -37,20 +38,43 @@ class Centering:
             placed *= self.factor
         return placed
 
-    @cached_property
+    @lazy
     def is_plain(self) -> bool:
         return self.factor is None and not self.shift.any()
 
-    @cached_property
-    def repeated_shift(self) -> Array:
-        """The shift for several rows at once, since NumPy's loops are slow on short rows."""
-        return np.tile(self.shift.astype(self.dtype), max(1, 8192 // len(self.shift)))
+    @lazy
+    def contiguous(self) -> tuple[Array, Array | None, Array | None]:
+        """The shift and the factor in float64; and the shift in float32, if that alone does the same."""
+        shift = np.ascontiguousarray(self.shift, DOUBLE)
+        if self.factor is not None:
+            return shift, np.ascontiguousarray(self.factor, DOUBLE), None
+        with np.errstate(over="ignore"):
+            single = shift.astype(SINGLE)
+        return shift, None, single if np.array_equal(single, shift) else None
+
+    @lazy
+    def shifted(self) -> Array:
+        """The columns that have a shift."""
+        return np.flatnonzero(self.shift)
+
+    @lazy
+    def of_shifted(self) -> "Centering":
+        factor = None if self.factor is None else self.factor[self.shifted]
+        return Centering(self.shift[self.shifted], self.dtype, factor)
+
+    @lazy
+    def slots(self) -> Array:
+        """Each column's place among the shifted ones, or their count."""
+        slots = np.full(len(self.shift), len(self.shifted), np.int32)
+        slots[self.shifted] = np.arange(len(self.shifted))
+        return slots
 
 
 class Block(ABC):
     """Results may live in the thread's scratch buffers, and then last until the next block."""
 
     suits_transforms = False  # whether mixing the rows with each other is cheap: sparse ones would fill in
+    has_screen = False
 
     def __init__(
         self,
@@ -66,13 +90,13 @@ class Block(ABC):
     def __len__(self) -> int:
         return len(self._rows)
 
-    @cached_property
+    @lazy
     def rows(self) -> Array:
         """The rows' numbers in the whole input, rising."""
         rows = self._rows
         return np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
 
-    @property
+    @lazy
     def row_weights(self) -> Array:
         return np.ones(len(self)) if self.weights is None else self.weights
 
@@ -95,7 +119,7 @@ class Block(ABC):
 
     def uncentred(self) -> Array:
         """The rows as they were prepared, dense and in their own type."""
-        return self.values
+        return np.asarray(self.values)
 
     @abstractmethod
     def exact(self, which: Array | slice) -> Array:
@@ -148,17 +172,17 @@ class Block(ABC):
             errors[part] = np.vecdot(rows, rows)
         return errors
 
-    @abstractmethod
-    def dot_by_label(self, vectors: Array, labels: Array) -> Array:
-        """Each row times the row of `vectors` that its label names."""
+    def add_by_label(self, sums: Array, labels: Array) -> None:
+        """Add each weighted row to the row of `sums` that its label names."""
+        width = sums.shape[1]
+        for part in spans(0, len(self), _PIECE_VALUES // width):
+            rows = self.exact(part) * self.row_weights[part, None]
+            cells = (labels[part] * width)[:, None] + np.arange(width)
+            np.add.at(sums.reshape(-1), cells.reshape(-1), rows.reshape(-1))
 
-    def add_by_label(self, sums: Array, labels: Array, leaving: Array | None = None) -> None:
-        """Add each weighted row to the row of `sums` that its label names, and take it from `leaving`'s."""
-        for part in spans(0, len(self), _PIECE_VALUES // sums.shape[1]):
-            rows = self.exact(part)
-            if self.weights is not None:
-                rows *= self.weights[part, None]
-            products.add_by_label(sums, rows, labels[part], None if leaving is None else leaving[part])
+    def screened(self, screen: Screen) -> tuple[Array, Array]:
+        """Each row's nearest centre, or -1 in doubt, and its squared distance. Only if it `has_screen`."""
+        raise NotImplementedError
 
     def distances_to(self, centres: Array, labels: Array) -> Array:
         """Each row's squared distance from its own centre, from float64 differences."""
@@ -176,30 +200,29 @@ class DenseBlock(Block):
     def dense(self) -> Array:
         return self._placed
 
-    @cached_property
+    @lazy
     def _placed(self) -> Array:
-        values, centering = self.values, self.centering
-        is_ready = values.dtype == centering.dtype and values.flags.c_contiguous
-        if is_ready and centering.is_plain:
+        values, centering = np.asarray(self.values), self.centering
+        if values.dtype == centering.dtype and centering.is_plain:
             return values
         placed = self.scratch.get("placed", values.shape, centering.dtype)
-        if not is_ready:
-            placed[...] = values
-            values = placed
-        shift, flat, out = centering.repeated_shift, values.reshape(-1), placed.reshape(-1)
-        whole = flat.size - flat.size % shift.size
-        np.subtract(flat[:whole].reshape(-1, shift.size), shift, out=out[:whole].reshape(-1, shift.size))
-        if whole < flat.size:
-            np.subtract(flat[whole:], shift[: flat.size - whole], out=out[whole:])
+        shift, _, single_shift = centering.contiguous
+        if centering.dtype == SINGLE and single_shift is not None:
+            shift = single_shift
+        np.subtract(values, shift, out=placed, casting="same_kind")
         if centering.factor is not None:
-            placed *= centering.factor.astype(centering.dtype)
+            placed *= centering.factor
         return placed
 
     def exact(self, which: Array | slice) -> Array:
         return self.centering.apply(self.values[which])
 
-    @cached_property
+    @property
     def column_sums(self) -> Array:
+        return self._column_sums
+
+    @lazy
+    def _column_sums(self) -> Array:
         if self.weights is not None:
             return self.weights @ self._placed
         return self._by_column(lambda rows: np.ones(len(rows), rows.dtype) @ rows)
@@ -220,13 +243,9 @@ class DenseBlock(Block):
                 total += np.ones(len(sums)) @ sums
         return total
 
-    @cached_property
+    @property
     def squared_norms(self) -> Array:
-        rows = self._placed
-        if rows.shape[1] >= _SHORT_ROW:
-            return np.vecdot(rows, rows)
-        squares = np.square(rows, out=self.scratch.get("squares", rows.shape, rows.dtype))
-        return squares @ np.ones(rows.shape[1], rows.dtype)
+        return np.vecdot(self._placed, self._placed)
 
     def gaps(self) -> tuple[Array, Array, Array]:
         rows, columns = np.nonzero(np.isnan(self._placed))
@@ -238,16 +257,10 @@ class DenseBlock(Block):
 
     def times(self, thin: Array, which: slice = slice(None)) -> Array:
         rows = self._placed[which]
-        return products.times(rows, thin, self.scratch.get("times", (len(rows), thin.shape[1]), rows.dtype))
+        return np.matmul(rows, thin, out=self.scratch.get("times", (len(rows), thin.shape[1]), rows.dtype))
 
     def transposed_times(self, thin: Array, which: slice = slice(None)) -> Array:
-        return products.transposed_times(self._placed[which], thin)
-
-    def dot_by_label(self, vectors: Array, labels: Array) -> Array:
-        rows, dots = self._placed, np.empty(len(self), self.centering.dtype)
-        for part in spans(0, len(rows), 2**16 // rows.shape[1]):
-            np.vecdot(rows[part], vectors.take(labels[part], axis=0), out=dots[part])
-        return dots
+        return self._placed[which].T @ thin
 
 
 def make_block(
@@ -257,8 +270,20 @@ def make_block(
     scratch: Scratch | None = None,
     weights: Array | None = None,
 ) -> Block:
-    if isinstance(values, np.ndarray):
-        return DenseBlock(values, rows, centering, scratch or Scratch(), weights)
-    from mpipca.kernels.sparse import SparseBlock  # SciPy takes longer to load than many jobs to run
+    kind = _kind_of_block(is_sparse(values), compiled.active())
+    return kind(values, rows, centering, scratch or Scratch(), weights)
 
-    return SparseBlock(values, rows, centering, scratch or Scratch(), weights)
+
+@cache
+def _kind_of_block(has_sparse_rows: bool, kernels: compiled.Kernels | None) -> type[Block]:
+    kind: Any
+    if has_sparse_rows:  # SciPy takes longer to load than many jobs to run
+        from mpipca.kernels.compiled_sparse import CompiledSparseBlock
+        from mpipca.kernels.sparse import SparseBlock
+
+        kind = CompiledSparseBlock if kernels else SparseBlock
+    else:
+        from mpipca.kernels.compiled_dense import CompiledDenseBlock
+
+        kind = CompiledDenseBlock if kernels else DenseBlock
+    return type(kind.__name__, (kind,), {"kernels": kernels})

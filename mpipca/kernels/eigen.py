@@ -3,7 +3,8 @@
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from mpipca.arrays import Array, spans
+from mpipca.arrays import Array
+from mpipca.kernels.products import mirror
 
 _NUMPY_SIZE = 1400  # up to here, NumPy finds all pairs in less time than SciPy takes to load
 _TIE = 1e-12  # of the largest eigenvalue: far more than two of LAPACK's methods differ by
@@ -32,9 +33,7 @@ def largest_pairs(matrix: Array, k: int | None) -> tuple[Array, Array]:
         else:
             values, columns = _by_bisection(matrix.T, k)
     np.fill_diagonal(matrix, diagonal)  # LAPACK left the other triangle alone
-    for rows in spans(0, len(matrix), _PANEL):
-        matrix[rows, rows.stop :] = matrix[rows.stop :, rows].T
-        matrix[rows, rows] = np.tril(matrix[rows, rows]) + np.tril(matrix[rows, rows], -1).T
+    mirror(matrix.T)
     return values[::-1], columns.T[::-1]
 
 

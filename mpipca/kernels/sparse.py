@@ -1,21 +1,24 @@
 """Blocks of sparse rows, whose cost follows the stored values."""
 
-from functools import cached_property
-
 import numpy as np
 from scipy import sparse
 
 from mpipca.arrays import DOUBLE, Array, DType, Matrix, spans
 from mpipca.kernels import products
 from mpipca.kernels.blocks import Block
+from mpipca.kernels.scratch import lazy
 
 _CANCELLED = 1e-4  # a difference this much smaller than its terms is computed again from dense rows
+_PIECE_VALUES = 2**20
+_GRAM_ROWS = 256, 512  # that are made dense at once; a longer float32 sum would drift
 
 
 class SparseBlock(Block):
     """The shift is a median, so it is zero in all but the columns that are mostly stored anyway."""
 
-    @cached_property
+    dense_gram_density = 0.03  # above this share of stored values, BLAS on dense rows beats SciPy
+
+    @lazy
     def _placed(self) -> Matrix:
         return self._place(self.centering.dtype)
 
@@ -37,14 +40,14 @@ class SparseBlock(Block):
     def exact(self, which: Array | slice) -> Array:
         return self.centering.apply(self.values[which].toarray())
 
-    @cached_property
+    @property
     def column_sums(self) -> Array:
         return self._by_column(self._placed.data)
 
     def column_squares(self) -> Array:
         return self._by_column(np.square(self._placed.data, dtype=DOUBLE))
 
-    @cached_property
+    @property
     def squared_norms(self) -> Array:
         return _with_data(self._placed, np.square(self._placed.data)).sum(axis=1)
 
@@ -55,15 +58,19 @@ class SparseBlock(Block):
 
     def add_gram(self, total: Array) -> None:
         rows, width = self._placed, len(total)
-        if self.weights is not None:
-            rows = _with_data(rows, rows.data * self.root_weights.repeat(np.diff(rows.indptr)))
-        if rows.nnz > products.DENSE_GRAM_DENSITY * len(self) * width:
-            for part in spans(0, len(self), max(256, 2**20 // width)):
-                products.add_gram(rows[part].toarray(), total, self.scratch)
-            return
-        rows = rows.astype(DOUBLE, copy=False)  # no slower here, and these sums are long
-        columns = rows.T.tocsr()
-        for part in spans(0, width, 2**20 // width):
+        if rows.nnz <= self.dense_gram_density * len(self) * width:
+            return self._add_sparse_gram(total)
+        for part in spans(0, len(self), int(np.clip(_PIECE_VALUES // width, *_GRAM_ROWS))):
+            dense = rows[part].toarray()
+            if self.weights is not None:
+                dense *= self.root_weights[part, None]
+            products.add_gram(dense, total, self.scratch)
+        return None
+
+    def _add_sparse_gram(self, total: Array) -> None:
+        rows = self._placed.astype(DOUBLE, copy=False)  # no slower here, and these sums are long
+        columns = _with_data(rows, rows.data * self.row_weights.repeat(np.diff(rows.indptr))).T.tocsr()
+        for part in spans(0, len(total), _PIECE_VALUES // len(total)):
             total[part] += (columns[part] @ rows).toarray()
 
     def times(self, thin: Array, which: slice = slice(None)) -> Array:
@@ -84,17 +91,10 @@ class SparseBlock(Block):
         errors[cancelled] = Block.reconstruction_errors(self.subset(cancelled), offset, basis)
         return errors
 
-    def dot_by_label(self, vectors: Array, labels: Array) -> Array:
-        rows = self._placed.tocoo()
-        dots = np.bincount(rows.row, rows.data * vectors[labels[rows.row], rows.col], len(self))
-        return dots.astype(self.centering.dtype)
-
-    def add_by_label(self, sums: Array, labels: Array, leaving: Array | None = None) -> None:
+    def add_by_label(self, sums: Array, labels: Array) -> None:
         rows = self._place(DOUBLE).tocoo()
         data = rows.data if self.weights is None else rows.data * self.weights[rows.row]
-        for operation, places in (np.add, labels), (np.subtract, leaving):
-            if places is not None:
-                operation.at(sums.reshape(-1), places[rows.row] * sums.shape[1] + rows.col, data)
+        np.add.at(sums.reshape(-1), labels[rows.row] * sums.shape[1] + rows.col, data)
 
     def distances_to(self, centres: Array, labels: Array) -> Array:
         rows = self._place(DOUBLE).tocoo()

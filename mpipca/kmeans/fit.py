@@ -13,7 +13,6 @@ from mpipca.engine.summaries import Moments
 from mpipca.engine.survey import survey
 from mpipca.errors import require, warn
 from mpipca.kmeans import auto, lloyd, minibatch
-from mpipca.kmeans.bounds import Assignment
 from mpipca.kmeans.steps import Clustering, Solver
 from mpipca.kmeans.summaries import Tally
 from mpipca.models.kmeans import KMeansModel
@@ -102,18 +101,13 @@ def _is_centred(sizes: Array, shift: Array) -> bool:
 def _measure(data: Dataset, clustering: Clustering, mean: Array, reorder: bool) -> State:
     """Sizes and inertia of the centres exactly as they will be saved and used."""
     centering, placed = data.centering, data.agreed(clustering.centres)
-    labels, previous = clustering.labels, clustering.labelled_with
     if reorder:  # by coordinates, rounded so that the order of summation cannot swap two clusters
         sizes = np.abs(placed).max(axis=0)
         order = np.lexsort(np.round(placed / np.where(sizes > 0, sizes, 1), _ORDERING_DIGITS).T[::-1])
-        placed, previous = placed[order], None if previous is None else previous[order]
-        if labels:
-            labels.renumber(np.argsort(order))
+        placed = placed[order]
     factor = np.ones_like(mean) if centering.factor is None else centering.factor
     centres = np.where(factor != 0, centering.shift + placed / np.where(factor != 0, factor, 1), mean)
-    tally = data.reduce(
-        Tally(data.workload, Assignment(centering.apply(centres), centering.dtype, labels, previous))
-    ).state
+    tally = data.reduce(Tally(data.workload, centering.apply(centres))).state
     return tally | {
         "centres": centres,
         "n_iter": np.array(clustering.n_iter),

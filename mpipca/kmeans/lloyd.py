@@ -10,7 +10,6 @@ from mpipca.engine.plan import Plan, Workload
 from mpipca.engine.statistics import Statistics
 from mpipca.engine.summaries import Moments
 from mpipca.kmeans import sample, summaries
-from mpipca.kmeans.bounds import label_bytes
 from mpipca.kmeans.steps import Clustering, run
 from mpipca.options import KMeansOptions
 
@@ -38,7 +37,7 @@ def plan_passes(workload: Workload, mode: str, k: int, passes: int, reserved: in
         passes=passes,
         seconds=passes * workload.product_seconds(k),
         message=8 * k * (workload.n_features + 2),
-        reserved=reserved + label_bytes(workload) + _CENTRE_COPIES * 8 * k * workload.n_features,
+        reserved=reserved + _CENTRE_COPIES * 8 * k * workload.n_features,
     )
 
 

@@ -10,7 +10,6 @@ from mpipca.arrays import Array, State
 from mpipca.engine.dataset import Dataset, Iteration
 from mpipca.engine.plan import Plan, Workload
 from mpipca.kmeans import lloyd, seeding, steps
-from mpipca.kmeans.bounds import Assignment
 from mpipca.kmeans.steps import Clustering
 from mpipca.kmeans.summaries import ClusterSums, Tally
 from mpipca.options import KMeansOptions
@@ -118,9 +117,7 @@ def _reduce(
         return steps.run(points, start, options.local_lloyd_max_iter, is_close)
 
     def inertia(result: Clustering) -> float:
-        return points.reduce(Tally(points.workload, Assignment(result.centres, centres.dtype))).state[
-            "inertia"
-        ][0]
+        return points.reduce(Tally(points.workload, result.centres)).state["inertia"][0]
 
     best = min(map(attempt, range(_number(options.local_lloyd_num_trials))), key=inertia)
     return best.centres, best.converged

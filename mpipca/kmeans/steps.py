@@ -11,7 +11,6 @@ from mpipca.engine.dataset import Dataset, Iteration
 from mpipca.engine.plan import Plan, Workload
 from mpipca.kernels.blocks import Block
 from mpipca.kernels.nearest import Nearest
-from mpipca.kmeans.bounds import RowBounds, label_bytes
 from mpipca.kmeans.summaries import ClusterSums, TopRows
 from mpipca.options import KMeansOptions
 
@@ -28,8 +27,6 @@ class Clustering:
     centres: Array
     n_iter: int
     converged: bool
-    labels: RowBounds | None = None
-    labelled_with: Array | None = None  # the centres of the last pass
 
 
 class Solver(Protocol):
@@ -62,19 +59,13 @@ class Lloyd(Iteration):
         self.data, self.centres = data, state.get("centres", centres)
         self.n_iter, self.converged = int(state.get("n_iter", 0)), bool(state.get("converged"))
         self.totals = {name: state[name] for name in _TOTALS if name in state}
-        self._previous = state.get("previous")
         self._last_move = state.get("last_move", np.zeros_like(centres))
         self._inertia = state.get("inertia")  # of an assignment whose move is still to come
-        self._labels = RowBounds(data.slab, data.workload.dtype) if label_bytes(data.workload) else None
 
     def stored(self) -> State:
-        state = {"centres": self.centres, "last_move": self._last_move, "previous": self._previous}
-        state |= {
-            "n_iter": np.array(self.n_iter),
-            "converged": np.array(self.converged),
-            "inertia": self._inertia,
-        }
-        return {name: value for name, value in (state | self.totals).items() if value is not None}
+        state = {"centres": self.centres, "last_move": self._last_move, **self.totals}
+        state |= {"n_iter": np.array(self.n_iter), "converged": np.array(self.converged)}
+        return state if self._inertia is None else state | {"inertia": self._inertia}
 
     def step(self, overshoot: bool = False) -> Progress:
         self.assign()
@@ -82,13 +73,9 @@ class Lloyd(Iteration):
 
     def assign(self) -> None:
         """One pass, unless the last one still awaits its move."""
-        if self._inertia is not None:
-            return
-        data = self.data
-        change = data.reduce(ClusterSums(data.workload, self.centres, self._labels, self._previous)).state
-        base = dict.fromkeys(_TOTALS, 0) if self._previous is None else self.totals
-        self.totals = {name: base[name] + change[name] for name in _TOTALS}
-        self._previous, self._inertia = self.centres if self._labels else None, change["rough_inertia"]
+        if self._inertia is None:
+            self.totals = self.data.reduce(ClusterSums(self.data.workload, self.centres)).state
+            self._inertia = self.totals.pop("rough_inertia")
 
     def move(self, overshoot: bool) -> Progress:
         """With `overshoot`, a centre that keeps its direction goes further than its mean."""
@@ -120,7 +107,7 @@ class Lloyd(Iteration):
         return self
 
     def clustering(self) -> Clustering:
-        return Clustering(self.centres, self.n_iter, self.converged, self._labels, self._previous)
+        return Clustering(self.centres, self.n_iter, self.converged)
 
     def means(self) -> Array:
         """The centres of the last assignment, without any overshoot."""
@@ -128,14 +115,7 @@ class Lloyd(Iteration):
         means[filled] = self.totals["sums"][filled] / self.totals["weights"][filled, None]
         return means
 
-    def regroup(self, centres: Array, new_numbers: Array) -> None:
-        """Go on with other centres; until the next step, cluster i's rows count as `new_numbers[i]`'s."""
-        for name, array in self.totals.items():
-            self.totals[name] = np.zeros((len(centres), *array.shape[1:]), array.dtype)
-            np.add.at(self.totals[name], new_numbers, array)
-        if self._labels:
-            self._labels.renumber(new_numbers)
-            self._labels.floors[:], self._previous = 0, centres
+    def restart(self, centres: Array) -> None:
         self.centres, self._last_move = centres, np.zeros_like(centres)
 
     def _with_far_rows(self) -> tuple[State, bool]:
@@ -146,7 +126,7 @@ class Lloyd(Iteration):
 
         def distances(block: Block) -> tuple[Array, Array]:
             weights = block.row_weights
-            return block.distances_to(nearest.centres, nearest.labels(block)) * (weights > 0), weights
+            return nearest.measure(block)[1] * (weights > 0), weights
 
         far = data.reduce(TopRows(data.workload, len(empty), distances)).best()
         rising = np.sort(far["rows"])

@@ -4,39 +4,29 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array, State
-from mpipca.engine.plan import Demand, Workload
+from mpipca.arrays import DOUBLE, Array, State, aligned_zeros
+from mpipca.engine.plan import CACHED_BLOCK_BYTES, Demand, Workload
 from mpipca.engine.summaries import Summary, TreeSummary
 from mpipca.kernels.blocks import Block
 from mpipca.kernels.nearest import Nearest
-from mpipca.kmeans.bounds import Assignment, RowBounds
 from mpipca.units import MIB
 
 
 def demand(workload: Workload, k: int) -> Demand:
     return Demand(
-        min(workload.rows_in(2 * MIB, 64), 2**14), 8 * k * (workload.n_features + 100) + 4 * MIB, per_row=128
+        min(workload.rows_in(CACHED_BLOCK_BYTES, 192), 2**14),
+        8 * k * (workload.n_features + 100) + 4 * MIB,
+        per_row=128,
     )
 
 
 class ClusterSums(Summary):
-    """Each cluster's rows, added up in float64.
+    """Each cluster's rows, added up in float64."""
 
-    Given the `previous` centres, it holds only the change since them, and so touches only rows that
-    moved. Their old labels come from `labels` or, after a resume, from those centres.
-    """
-
-    def __init__(
-        self,
-        workload: Workload,
-        centres: Array,
-        labels: RowBounds | None = None,
-        previous: Array | None = None,
-    ) -> None:
-        k = len(centres)
-        self._assignment, self._previous = Assignment(centres, workload.dtype, labels, previous), previous
+    def __init__(self, workload: Workload, centres: Array) -> None:
+        self._nearest, k = Nearest(centres, workload.dtype), len(centres)
         self.state = {
-            "sums": np.zeros(centres.shape),
+            "sums": aligned_zeros(centres.shape),
             "weights": np.zeros(k),
             "counts": np.zeros(k, np.int64),  # of rows that weigh something; unlike weights, free of rounding
             "rough_inertia": np.zeros(1),
@@ -44,38 +34,29 @@ class ClusterSums(Summary):
         self.block_rows, self.columns = demand(workload, k).rows, k
 
     def absorb(self, block: Block) -> None:
-        old, new, distances = self._assignment.of(block)
-        self.state["rough_inertia"] += block.row_weights @ np.maximum(distances, 0)
-        if self._previous is None:
-            block.add_by_label(self.state["sums"], new)
-            self._count(block, new, 1)
-            return
-        if old is None:
-            old = Nearest(self._previous, block.centering.dtype).labels(block)
-        if (moved := np.flatnonzero(new != old)).size:
-            movers = block.subset(moved)
-            movers.add_by_label(self.state["sums"], new[moved], leaving=old[moved])
-            self._count(movers, new[moved], 1)
-            self._count(movers, old[moved], -1)
-
-    def _count(self, block: Block, labels: Array, sign: int) -> None:
-        k, weights = len(self.state["counts"]), block.row_weights
-        self.state["weights"] += sign * np.bincount(labels, weights, k)
-        self.state["counts"] += sign * np.bincount(labels[weights > 0], minlength=k)
+        (labels, distances), weights, k = (
+            self._nearest.locate(block),
+            block.row_weights,
+            len(self.state["sums"]),
+        )
+        block.add_by_label(self.state["sums"], labels)
+        self.state["weights"] += np.bincount(labels, block.weights, k)
+        self.state["counts"] += np.bincount(labels if block.weights is None else labels[weights > 0], None, k)
+        self.state["rough_inertia"] += weights @ np.maximum(distances, 0)
 
 
 class Tally(Summary):
     """The exact sizes and inertia of a clustering."""
 
-    def __init__(self, workload: Workload, assignment: Assignment) -> None:
-        self._assignment, k = assignment, len(assignment.centres)
+    def __init__(self, workload: Workload, centres: Array) -> None:
+        self._nearest, k = Nearest(centres, workload.dtype), len(centres)
         self.state = {"sizes": np.zeros(k, np.int64), "inertia": np.zeros(1)}
         self.block_rows, self.columns = demand(workload, k).rows, k
 
     def absorb(self, block: Block) -> None:
-        _, labels, _ = self._assignment.of(block)
+        labels, distances = self._nearest.measure(block)
         self.state["sizes"] += np.bincount(labels, minlength=len(self.state["sizes"]))
-        self.state["inertia"] += block.row_weights @ block.distances_to(self._assignment.centres, labels)
+        self.state["inertia"] += block.row_weights @ distances
 
 
 class TopRows(TreeSummary):

@@ -59,9 +59,9 @@ def improve(data: Dataset, centres: Array, most_steps: int) -> tuple[Array, floa
     while k > 1 and inertia > 0 and chances and lloyd.n_iter + rounds < most_steps:
         rounds += 1
         grown = _split(lloyd, best, breadth, rounds)
-        lloyd.regroup(grown, np.arange(k))
+        lloyd.restart(grown)
         _settle(lloyd)
-        lloyd.regroup(*data.once(_merged, lloyd.means(), lloyd.totals["weights"], k))
+        lloyd.restart(data.once(_merged, lloyd.means(), lloyd.totals["weights"], k))
         inertia = _settle(lloyd)
         gain = data.agreed(_explained(lloyd) - most_explained)
         if gain > 0:
@@ -101,9 +101,8 @@ def _split(lloyd: Lloyd, centres: Array, count: int, draw: int) -> Array:
     return np.vstack([centres, centres[worst] + reach[:, None] * away])
 
 
-def _merged(centres: Array, weights: Array, k: int) -> tuple[Array, Array]:
-    """k centres, and which of them each given one went into."""
-    numbers, weights = np.arange(len(centres)), np.maximum(weights, 1e-12 * weights.max())
+def _merged(centres: Array, weights: Array, k: int) -> Array:
+    weights = np.maximum(weights, 1e-12 * weights.max())
     while (excess := len(centres) - k) > 0:
         partners, costs = _cheapest_partners(centres, weights)
         targets, is_free = np.arange(len(centres)), np.ones(len(centres), bool)
@@ -115,8 +114,8 @@ def _merged(centres: Array, weights: Array, k: int) -> tuple[Array, Array]:
         sums = np.zeros((targets.max() + 1, centres.shape[1]))
         np.add.at(sums, targets, centres * weights[:, None])
         weights = np.bincount(targets, weights)
-        centres, numbers = sums / weights[:, None], targets[numbers]
-    return centres, numbers
+        centres = sums / weights[:, None]
+    return centres
 
 
 def _cheapest_partners(centres: Array, weights: Array) -> tuple[Array, Array]:

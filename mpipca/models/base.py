@@ -9,7 +9,7 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, DType, spans
 from mpipca.kernels.blocks import Block, Centering, make_block
-from mpipca.kernels.products import Scratch
+from mpipca.kernels.scratch import Scratch
 from mpipca.options import PathLike
 from mpipca.preparation.pipeline import Preparation
 from mpipca.preparation.rows import Rows

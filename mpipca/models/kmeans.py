@@ -46,7 +46,7 @@ class KMeansModel(Model):
 
     def _squared_errors(self, centering: Centering) -> Callable[[Block], Array]:
         nearest = self._nearest(centering)
-        return lambda block: block.distances_to(nearest.centres, nearest.labels(block))
+        return lambda block: nearest.measure(block)[1]
 
     def _nearest(self, centering: Centering) -> Nearest:
         return Nearest(centering.apply(self._preparation.mask.kept(self.cluster_centers)), centering.dtype)

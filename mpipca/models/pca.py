@@ -9,6 +9,7 @@ import numpy as np
 from mpipca.arrays import DOUBLE, Array, DType
 from mpipca.errors import require
 from mpipca.kernels.blocks import Block, Centering
+from mpipca.kernels.products import in_lines
 from mpipca.models.base import Model
 
 _PER_COMPONENT = (
@@ -88,7 +89,7 @@ class PCAModel(Model):
             real = np.arange(self._k) < self.numerical_rank
             basis = basis * np.divide(1, np.sqrt(self.explained_variance), np.zeros(self._k), where=real)
         rest = self._preparation.mask.kept(self.mean) - centering.shift
-        correction, basis = (rest @ basis).astype(dtype), np.ascontiguousarray(basis, dtype)
+        correction, basis = (rest @ basis).astype(dtype), in_lines(basis, dtype)
         return lambda block: block.times(basis) - correction
 
     def _squared_errors(self, centering: Centering) -> Callable[[Block], Array]:

@@ -67,6 +67,8 @@ def fit(data: Dataset, options: PCAOptions) -> tuple[PCAModel, dict[str, Any]]:
 
 def _surveyed(data: Dataset, options: PCAOptions) -> tuple[Dataset, Array]:
     """With the centering for the first attempt; and some columns of a sample, to try the precision on."""
+    if data.recall("unrounded") is None:
+        data = data.coarse()
     data, sample = survey(data, partial(cost, options=options))
     shift, dtype = data.centering.shift, data.centering.dtype
     step = precision.trial_step(len(shift))
@@ -87,6 +89,8 @@ def _attempt(data: Dataset, options: PCAOptions, trial: Array) -> Spectrum:
     spectrum, shift = SOLVERS[options.mode].solve(data, options), data.centering.shift
     dtype = DOUBLE if spectrum.is_direct else data.centering.dtype
     trial = trial - shift[:: precision.trial_step(len(shift))]
-    residuals, suffices = data.once(rounding.with_rounding, spectrum, dtype, trial, options.tol)
+    residuals, suffices = data.once(
+        rounding.with_rounding, spectrum, dtype, trial, options.tol, data.rounds_values
+    )
     rounding.require_single_suffices(data, suffices)
     return replace(spectrum, residuals=residuals)

@@ -8,11 +8,12 @@ from mpipca.engine.plan import CACHED_BLOCK_BYTES, Demand, Workload
 from mpipca.engine.statistics import Statistics
 from mpipca.engine.summaries import Moments
 from mpipca.kernels.blocks import Block
-from mpipca.kernels.products import SHORT_BLOCK
+from mpipca.kernels.products import in_lines
 from mpipca.options import PCAOptions
 from mpipca.pca.rounding import checked_statistics
 
 _COPIES = 3  # of the vectors: the sum, the multiplier, and a block's own product
+_LEAST_ROWS = 128  # each block must repay adding its product to the sum
 
 
 class Product(Moments):
@@ -32,7 +33,7 @@ class Product(Moments):
 
 def demand(workload: Workload, width: int) -> Demand:
     d = workload.n_features
-    rows = workload.rows_in(CACHED_BLOCK_BYTES, least=max(SHORT_BLOCK, min(1024, CACHED_BLOCK_BYTES // d)))
+    rows = workload.rows_in(CACHED_BLOCK_BYTES, least=_LEAST_ROWS)
     return Demand(rows, _COPIES * 8 * d * (width + 1), per_row=8 * width)
 
 
@@ -57,7 +58,7 @@ class Covariance:
     def times(self, vectors: Array) -> Array:
         """C times each row of `vectors`."""
         data, scaled = self._data, vectors * self.factor
-        thin = np.ascontiguousarray(scaled.T, data.centering.dtype)
+        thin = in_lines(scaled.T, data.centering.dtype)
         state = data.reduce(Product(data.workload, thin, self._statistics is None)).state
         product = state.pop("product")
         if self._statistics is None:

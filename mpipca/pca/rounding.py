@@ -32,21 +32,27 @@ def checked_statistics(data: Dataset, moments: State, options: PCAOptions) -> St
         Statistics.of, moments, centering, data.preparation, options.subtract_mean, options.standardize
     )
     require_single_suffices(data, precision.kept_moments(found.variances, found.offset))
+    may_hide_variation = data.rounds_values and options.standardize and found.mean[found.variances == 0].any()
+    require_single_suffices(data, not may_hide_variation)
     require_variation(found)
     # A sample from one part of a sorted file can put the shift far from the mean.
     # Where the variance has underflowed, every shift would look far, for ever.
     is_far = np.abs(found.offset) > np.maximum(_FAR_SHIFT * np.sqrt(found.variances), SMALLEST)
-    better = np.where(is_far, found.mean, centering.shift).astype(centering.dtype).astype(DOUBLE)
+    better = np.where(is_far, data.as_shift(found.mean), centering.shift)
     if (better != centering.shift).any():
         raise SolveAgain(replace(centering, shift=better))
     return found
 
 
-def with_rounding(spectrum: Spectrum, dtype: DType, sample: Array, tol: float) -> tuple[Array, bool]:
+def with_rounding(
+    spectrum: Spectrum, dtype: DType, sample: Array, tol: float, was_rounded: bool = False
+) -> tuple[Array, bool]:
     """The residuals with the products' rounding added; and whether that is within the promise for float32."""
     values, vectors, statistics = spectrum.values, spectrum.vectors, spectrum.statistics
     errors = precision.rounding_errors(dtype, values, vectors, statistics.second_moments)
     if dtype == SINGLE and spectrum.from_gram:
         errors = np.maximum(errors, precision.measured_errors(sample, vectors, statistics.factor))
+    if dtype == SINGLE and was_rounded:
+        errors += precision.storing_errors(values, vectors, statistics.mean * statistics.factor)
     suffices = dtype == DOUBLE or precision.kept_promise(errors, values, tol)
     return np.hypot(spectrum.residuals, errors[1]), suffices

@@ -6,6 +6,7 @@ from mpipca.arrays import Array
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.statistics import Statistics
 from mpipca.kernels import products
+from mpipca.kernels.scratch import Scratch
 from mpipca.options import PCAOptions
 from mpipca.pca.spectrum import QR_FLOOR, Spectrum, count_wanted
 
@@ -32,7 +33,7 @@ def solve(data: Dataset, rows: Array, statistics: Statistics, options: PCAOption
 
 def _upper_gram(rows: Array) -> Array:
     gram = np.zeros((len(rows), len(rows)))
-    products.add_gram(rows.T, gram, products.Scratch())
+    products.add_gram(rows.T, gram, Scratch())
     return gram
 
 

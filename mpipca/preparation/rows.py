@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mpipca.arrays import Array, Matrix
+from mpipca.arrays import Array, Matrix, is_sparse
 from mpipca.sources.stack import join_rows
 
 GAP = (
@@ -38,35 +38,32 @@ class Rows:
     @property
     def stored(self) -> Array:
         """The values that take up memory: of sparse rows, all but the zeros."""
-        return self.values if isinstance(self.values, np.ndarray) else self.values.data
+        return self.values.data if is_sparse(self.values) else np.asarray(self.values)
 
     @property
     def nbytes(self) -> int:
-        return self.stored.nbytes + (0 if isinstance(self.values, np.ndarray) else self.values.indices.nbytes)
+        values = self.values
+        return values.data.nbytes + values.indices.nbytes if is_sparse(values) else values.nbytes
 
     def with_stored(self, stored: Array) -> "Rows":
         old = self.values
-        if isinstance(old, np.ndarray):
+        if not is_sparse(old):
             return replace(self, values=stored)
         return replace(self, values=type(old)((stored, old.indices, old.indptr), shape=old.shape))
 
     def by_row(self, values: Array) -> Array:
         """Each stored value's entry in an array with one for each row."""
-        return (
-            values[:, None]
-            if isinstance(self.values, np.ndarray)
-            else values.repeat(np.diff(self.values.indptr))
-        )
+        return values.repeat(np.diff(self.values.indptr)) if is_sparse(self.values) else values[:, None]
 
     def by_column(self, values: Array) -> Array:
-        return values if isinstance(self.values, np.ndarray) else values[self.values.indices]
+        return values[self.values.indices] if is_sparse(self.values) else values
 
     def row_sums(self, stored: Array) -> Array:
         return self.with_stored(stored).values.sum(axis=1)
 
     def columns(self, index: Array) -> "Rows":
         old = self.values
-        return replace(self, values=old.take(index, axis=1) if isinstance(old, np.ndarray) else old[:, index])
+        return replace(self, values=old[:, index] if is_sparse(old) else old.take(index, axis=1))
 
     def part(self, places: slice) -> "Rows":
         is_whole = places.stop - places.start == len(self)
@@ -90,7 +87,7 @@ class Rows:
         if not flags.any():
             return
         cell = int(flags.argmax())
-        if isinstance(self.values, np.ndarray):
+        if not is_sparse(self.values):
             row, column = divmod(cell, self.values.shape[1])
         else:
             row, column = self.values.indptr.searchsorted(cell, side="right") - 1, self.values.indices[cell]

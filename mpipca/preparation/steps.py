@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array
+from mpipca.arrays import DOUBLE, Array, is_sparse
 from mpipca.preparation.rows import GAP, BadValue, Rows
 
 
@@ -27,11 +27,14 @@ class Normalize(Step):
         if not self.normalize_total:
             return rows
         counts = rows.stored
-        rows.refuse(
-            (counts < 0) | np.isinf(counts), "is negative or infinite, but --normalize-total is for counts."
-        )
-        sums = rows.row_sums(np.nan_to_num(counts.astype(DOUBLE)))
-        return rows.with_stored(counts * rows.by_row(self.normalize_total / np.where(sums > 0, sums, 1)))
+        scaled = counts.astype(DOUBLE)
+        sums = rows.row_sums(scaled)
+        if not (np.isfinite(sums).all() and counts.min(initial=0) >= 0):
+            problem = "is negative or infinite, but --normalize-total is for counts."
+            rows.refuse((counts < 0) | np.isinf(counts), problem)
+            sums = rows.row_sums(np.nan_to_num(scaled))
+        scaled *= rows.by_row(self.normalize_total / np.where(sums > 0, sums, 1))
+        return rows.with_stored(scaled)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +55,9 @@ class Log(Step):
     def apply(self, rows: Rows) -> Rows:
         if not self.log1p:
             return rows
-        rows.refuse(
-            rows.stored <= -1, "is -1 or less, so --log1p cannot take it. Is the input already scaled?"
-        )
-        return rows.with_stored(np.log1p(rows.stored, dtype=DOUBLE))
+        values = rows.stored
+        rows.refuse(values <= -1, "is -1 or less, so --log1p cannot take it. Is the input already scaled?")
+        return rows.with_stored(np.log1p(values, dtype=DOUBLE))
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +92,7 @@ class GuessedMask(Mask):
         assert self.feature_mask is not None
         masked = np.flatnonzero(self.feature_mask)
         values = rows.columns(masked).values
-        has_value = ~np.isnan(values if isinstance(values, np.ndarray) else values.toarray()).all(axis=0)
+        has_value = ~np.isnan(values.toarray() if is_sparse(values) else values).all(axis=0)
         if has_value.any():
             raise BadValue(0, int(masked[has_value.argmax()]), GAP)
         return super().apply(rows)

@@ -86,10 +86,15 @@ class Source(ABC):
     density: float | None = None  # the fraction of values stored, if the source is sparse
     own_rows: Span | None = None  # if each rank holds its own rows, and cannot read others
     is_weighted = False
+    is_packed = False  # its float64 values are stored in 16 bits or fewer
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Matrix:
         """These rows, flattened, with NaN for missing values. The result must not be written to."""
+
+    def read_compactly(self, start: int, stop: int) -> Matrix:
+        """As `read`, but packed values may stay coded."""
+        return self.read(start, stop)
 
     def weights_of(self, rows: range | Array) -> Array | None:
         return None

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mpipca.arrays import Matrix
+from mpipca.arrays import Array, Matrix
 from mpipca.labels.features import Features
 from mpipca.sources.base import Source, check_not_empty, check_numeric, checked_axis
 from mpipca.sources.packing import Packing
@@ -24,16 +24,25 @@ class DenseSource(Source):
         self.n_rows = shape[self.sample_axis]
         self.features = Features(shape[: self.sample_axis] + shape[self.sample_axis + 1 :] or (1,))
         self.dtype = packing.dtype if packing else store.dtype
+        self.is_packed = bool(packing and packing.has_codes)
         self.chunk_rows = min(self.n_rows, store.chunk(self._stored_axis))
         self.is_cheap = store.is_cheap(self._stored_axis) and not packing
         self.layout = f"{store.dtype.name}, {store.layout}" + (", masked and unpacked" if packing else "")
 
     def read(self, start: int, stop: int) -> Matrix:
+        rows = self._stored(start, stop)
+        return self._packing.unpack(rows) if self._packing else rows
+
+    def read_compactly(self, start: int, stop: int) -> Matrix:
+        if self._packing and self.is_packed:
+            return self._packing.coded(self._stored(start, stop))
+        return self.read(start, stop)
+
+    def _stored(self, start: int, stop: int) -> Array:
         slab = self._store.slab(start, stop, self._stored_axis)
         if self._transposed or self.sample_axis:
             slab = np.moveaxis(slab.T if self._transposed else slab, self.sample_axis, 0)
-        rows = slab.reshape(stop - start, self.features.count)
-        return self._packing.unpack(rows) if self._packing else rows
+        return slab.reshape(stop - start, -1)
 
     def release(self) -> None:
         self._store.release()

@@ -9,7 +9,8 @@ import h5py
 from mpipca.arrays import Array
 from mpipca.errors import InputError, require, warn
 from mpipca.sources.base import Stamp
-from mpipca.sources.stores import RawStore, Store, along
+from mpipca.sources.inflating import Inflater, has_plain_type
+from mpipca.sources.stores import Box, RawStore, Store
 from mpipca.storage import hdf5
 
 _FIRST_PLUGIN_FILTER = 256
@@ -18,12 +19,7 @@ _FIRST_PLUGIN_FILTER = 256
 def open_store(dataset: Any) -> Store:
     """Contiguous values of a standard type are read without HDF5, which is several times faster."""
     offset = dataset.id.get_offset() if dataset.id.get_storage_size() else None
-    if (
-        offset is not None
-        and not dataset.external
-        and dataset.dtype.kind in "biuf"
-        and dataset.id.get_type().equal(h5py.h5t.py_create(dataset.dtype, logical=True))
-    ):
+    if offset is not None and not dataset.external and has_plain_type(dataset):
         return RawStore(Stamp.of(dataset.file.filename), offset, dataset.shape, dataset.dtype)
     return HDF5Store(dataset)
 
@@ -32,6 +28,7 @@ class HDF5Store(Store):
     def __init__(self, dataset: Any) -> None:
         self._path, self._name = os.path.abspath(dataset.file.filename), dataset.name
         self._open: Any = None
+        self._inflater = Inflater.of(dataset)
         self.shape, self.dtype = dataset.shape, dataset.dtype
         self._chunks, self._needs_plugins = (1,) * dataset.ndim, False
         files, filters, external = {self._path}, set(), set()
@@ -52,7 +49,7 @@ class HDF5Store(Store):
     def chunk(self, axis: int) -> int:
         return self._chunks[axis]
 
-    def slab(self, start: int, stop: int, axis: int = 0) -> Array:
+    def read(self, box: Box) -> Array:
         try:
             with hdf5.read_errors(self._path):
                 dataset = self._open
@@ -60,7 +57,8 @@ class HDF5Store(Store):
                     if self._needs_plugins:
                         hdf5.register_filters()
                     dataset = self._open = hdf5.open_for_reading(self._path)[self._name]
-                return dataset[along(axis, start, stop)]
+                values = self._inflater.read(dataset, box) if self._inflater else None
+                return dataset[box] if values is None else values
         except InputError:
             for stamp in self.stamps:
                 stamp.check()

@@ -68,6 +68,11 @@ class MemorySource(Source):
         from scipy import sparse
 
         check_numeric(self.name, rows.dtype)
+        if rows.format in ("csr", "csc"):  # SciPy trusts indices, and would write outside its arrays
+            try:
+                type(rows)((rows.data, rows.indices, rows.indptr), shape=rows.shape).check_format()
+            except ValueError as error:
+                raise InputError(f"The sparse matrix is damaged: {error}. Make it again.") from None
         rows = sparse.csr_array(rows.T if checked_axis(self.name, axis, rows.shape) else rows)
         self.density = rows.nnz / max(1, rows.shape[0] * rows.shape[1])
         rows = rows.astype(SINGLE if np.can_cast(rows.dtype, SINGLE) else DOUBLE, copy=False)

@@ -14,8 +14,9 @@ from mpipca.labels.rows import RowLabels
 from mpipca.sources import packing
 from mpipca.sources.base import Request, Source, Stamp, check_numeric, choose
 from mpipca.sources.dense import DenseSource
+from mpipca.sources.inflating import Inflater
 from mpipca.sources.packing import Packing
-from mpipca.sources.stores import Store, along
+from mpipca.sources.stores import Box, Store
 from mpipca.storage import hdf5
 
 _LIBRARY_LOCK = threading.Lock()  # the NetCDF library is not thread-safe
@@ -34,24 +35,33 @@ class NetCDFStore(Store):
     def __init__(self, path: str, name: str, variable: Any) -> None:
         self._path, self._name = os.path.abspath(path), name
         self._file: Any = None
+        self._dataset: Any = None
         chunks = variable.chunking()
         self._chunks = tuple(chunks) if isinstance(chunks, list) else None
         self.shape, self.dtype, self.stamps = variable.shape, variable.dtype, (Stamp.of(path),)
         self.layout = variable.group().data_model + (f", chunks of {self._chunks}" if self._chunks else "")
+        self._inflater = _inflater(path, name, variable.shape) if self._chunks else None
 
     def chunk(self, axis: int) -> int:
         return self._chunks[axis] if self._chunks else 1
 
-    def slab(self, start: int, stop: int, axis: int = 0) -> Array:
+    def read(self, box: Box) -> Array:
+        if self._inflater:
+            dataset = self._dataset
+            if dataset is None:
+                dataset = self._dataset = hdf5.open_for_reading(self._path)[self._name]
+            if (values := self._inflater.read(dataset, box)) is not None:
+                return values.astype(self.dtype, copy=False)
         with _LIBRARY_LOCK, hdf5.read_errors(self._path):
             self.stamps[0].check()
             if self._file is None:
                 self._file = _open(self._path)
                 if self._chunks:
                     self._file[self._name].set_var_chunk_cache(size=0)  # windows hold whole chunks
-            return self._file[self._name][along(axis, start, stop)]
+            return self._file[self._name][box]
 
     def release(self) -> None:
+        self._dataset = None
         with _LIBRARY_LOCK:
             if self._file is not None:
                 self._file.close()
@@ -101,6 +111,13 @@ def _open(path: str, **options: Any) -> Any:
     file = import_extra("netCDF4", "netcdf", f"Reading {path}").Dataset(os.path.abspath(path), **options)
     file.set_auto_maskandscale(False)  # its masking skips a missing_value of another type than the data's
     return file
+
+
+def _inflater(path: str, name: str, shape: tuple[int, ...]) -> Inflater | None:
+    """A NetCDF-4 variable is an HDF5 dataset, which may lag behind a dimension that has grown."""
+    with hdf5.open_for_reading(path) as file:
+        dataset = file.get(name)
+        return Inflater.of(dataset) if getattr(dataset, "shape", None) == shape else None
 
 
 def _check_whole(path: str, name: str) -> None:

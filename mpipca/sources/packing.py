@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from mpipca.arrays import DOUBLE, SINGLE, Array, DType
+from mpipca.kernels.coded import Coded
 from mpipca.storage.hdf5 import text
 
 ATTRIBUTES = (
@@ -71,6 +73,14 @@ class Packing:
             offset,
         )
 
+    @property
+    def has_codes(self) -> bool:
+        """Whether the values are float64, and 16 bits or fewer stand for each."""
+        return self.dtype == DOUBLE and self.stored.kind in "iu" and self.stored.itemsize <= 2
+
+    def coded(self, raw: Array) -> Coded:
+        return Coded(raw.view(np.uint16) if raw.dtype == np.int16 else raw.astype(np.uint16), _table(self))
+
     def unpack(self, raw: Array) -> Array:
         raw = raw.astype(self.stored, copy=False)
         values = raw.astype(self.dtype, order="C")
@@ -83,3 +93,8 @@ class Packing:
             if bound is not None:
                 np.copyto(values, np.nan, where=beyond(raw, bound))
         return values
+
+
+@lru_cache(4)
+def _table(packing: Packing) -> Array:
+    return packing.unpack(np.arange(2**16, dtype=np.uint16))

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from mpipca.arrays import Matrix
+from mpipca.arrays import Matrix, is_sparse
 from mpipca.errors import listing, require
 from mpipca.labels.features import Features, align
 from mpipca.labels.grid import Coordinate
@@ -40,6 +40,7 @@ class Stack(Source):
         self.stamps = tuple(stamp for part in parts for stamp in part.stamps)
         self.chunk_rows = max(part.chunk_rows for part in parts)
         self.is_cheap = all(part.is_cheap for part in parts)
+        self.is_packed = all(part.is_packed for part in parts)
         if all(part.density is not None for part in parts):
             self.density = float(np.average([p.density or 0 for p in parts], weights=np.diff(self._edges)))
         self.features = _joined_features([part.features for part in parts])
@@ -60,6 +61,12 @@ class Stack(Source):
         pieces = [self._read(part, first, last) for part, first, last in self.pieces(start, stop)]
         return join_rows(pieces)
 
+    def read_compactly(self, start: int, stop: int) -> Matrix:
+        (part, first, last), *others = self.pieces(start, stop)
+        if others or not self.is_packed:  # each file has codes of its own
+            return self.read(start, stop)
+        return self._opened(part).read_compactly(first, last)
+
     def stop_within(self, start: int, stop: int, values: int) -> int:
         part, first, last = self.pieces(start, stop)[0]
         return start + part.stop_within(first, last, values) - first
@@ -78,19 +85,22 @@ class Stack(Source):
             part.release()
 
     def _read(self, part: Source, start: int, stop: int) -> Matrix:
+        rows = self._opened(part).read(start, stop)
+        return rows.toarray() if self.density is None and part.density is not None else rows
+
+    def _opened(self, part: Source) -> Source:
         self._recent.pop(part, None)
         self._recent[part] = None
         for stale in list(self._recent)[:-_OPEN_FILES]:
             self._recent.pop(stale, None)
             stale.release()
-        rows = part.read(start, stop)
-        return rows.toarray() if self.density is None and part.density is not None else rows
+        return part
 
 
 def join_rows(pieces: Sequence[Matrix]) -> Matrix:
     if len(pieces) == 1:
         return pieces[0]
-    if isinstance(pieces[0], np.ndarray):
+    if not is_sparse(pieces[0]):
         return np.concatenate(pieces)
     from scipy import sparse
 

@@ -1,4 +1,4 @@
-"""Stores: arrays of any number of axes from which a slab along one axis can be read."""
+"""Stores: arrays of any number of axes from which a box can be read."""
 
 import math
 import os
@@ -14,6 +14,8 @@ from mpipca.storage import hdf5
 
 _RUN_BYTES = 2**14  # the least worth one system call, where a slab is scattered over the file
 
+Box = tuple[slice, ...]  # a range of each axis, with both ends given
+
 
 class Store(ABC):
     shape: tuple[int, ...]
@@ -22,7 +24,14 @@ class Store(ABC):
     stamps: tuple[Stamp, ...] = ()
 
     @abstractmethod
-    def slab(self, start: int, stop: int, axis: int = 0) -> Array: ...
+    def read(self, box: Box) -> Array: ...
+
+    def slab(self, start: int, stop: int, axis: int = 0) -> Array:
+        return self.read(self.box({axis: slice(start, stop)}))
+
+    def box(self, parts: dict[int, slice]) -> Box:
+        """These parts of some axes, and all of the others."""
+        return tuple(parts.get(axis) or slice(0, size) for axis, size in enumerate(self.shape))
 
     def chunk(self, axis: int) -> int:
         """How many positions along an axis are best read together."""
@@ -33,10 +42,6 @@ class Store(ABC):
 
     def release(self) -> None:  # noqa: B027
         """Let go of open files."""
-
-
-def along(axis: int, start: int, stop: int) -> tuple[slice, ...]:
-    return (*[slice(None)] * axis, slice(start, stop))
 
 
 class RawStore(Store):
@@ -59,17 +64,24 @@ class RawStore(Store):
     def is_cheap(self, axis: int) -> bool:
         return math.prod(self.shape[:axis]) == 1
 
-    def slab(self, start: int, stop: int, axis: int = 0) -> Array:
-        stride, runs = self._stride(axis), math.prod(self.shape[:axis])
-        raw = np.empty((runs, (stop - start) * stride), np.uint8)
+    def read(self, box: Box) -> Array:
+        values = np.empty([part.stop - part.start for part in box], self.dtype)
+        last_cut = max((axis for axis, size in enumerate(self.shape) if values.shape[axis] < size), default=0)
+        offsets = [self._offset + box[last_cut].start * self._stride(last_cut)]
+        for axis, part in enumerate(box[:last_cut]):
+            stride = self._stride(axis)
+            offsets = [
+                first + step
+                for first in offsets
+                for step in range(part.start * stride, part.stop * stride, stride)
+            ]
         try:
             file = self._file = self._file or _Descriptor(self._stamp)
-            for run in range(runs):
-                file.fill(raw[run].data, self._offset + (run * self.shape[axis] + start) * stride)
+            file.fill(values.reshape(-1).view(np.uint8).data, offsets)
         except OSError as error:
             self._stamp.check()
             raise InputError(f"Cannot read {self._stamp.path}: {error}. Check its file system.") from None
-        return raw.view(self.dtype).reshape(*self.shape[:axis], stop - start, *self.shape[axis + 1 :])
+        return values
 
     def release(self) -> None:
         self._file = None
@@ -85,9 +97,12 @@ class _Descriptor:
         self._number = os.open(stamp.path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._number)
 
-    def fill(self, buffer: memoryview, offset: int) -> None:
-        while buffer:
-            got = os.preadv(self._number, [buffer], offset)
-            if not got:
-                raise OSError("the file ends early")
-            buffer, offset = buffer[got:], offset + got
+    def fill(self, buffer: memoryview, offsets: list[int]) -> None:
+        """From runs of one size that start at these offsets."""
+        size = len(buffer) // len(offsets)
+        for number, offset in enumerate(offsets):
+            run = buffer[number * size : (number + 1) * size]
+            while (got := os.preadv(self._number, [run], offset)) < len(run):
+                if not got:
+                    raise OSError("the file ends early")
+                run, offset = run[got:], offset + got

@@ -29,6 +29,9 @@ def _checkpoint_from_1(attributes: Entries, arrays: Entries) -> None:
         arrays["summary/count"] = np.round(arrays["summary/factor"][:1, 0] ** 2)
     if "summary/product" in arrays:
         arrays["summary/product"] = arrays["summary/product"].T
+    if "/ClusterSums" in attributes["pass"] and "states/kmeans/lloyd/previous" in arrays:
+        arrays["finished_rows"] = arrays["finished_rows"][:0]  # it held changes since the last pass, not sums
+    arrays["state_names"].append("unrounded")  # packed values and logarithms were multiplied in float64
     # Solvers now record at other moments, so only a pass's number and kind still tell it.
     attributes["pass"] = "/" + "/".join(attributes["pass"].split("/")[-2:])
 

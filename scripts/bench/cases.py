@@ -37,6 +37,8 @@ def ours(label, command, **how):
 SKLEARN_PCA = Entry("scikit-learn", "sklearn_pca", ranks=1, threads=2)
 SKLEARN_KMEANS = Entry("scikit-learn", "sklearn_kmeans", ranks=1, threads=2)
 EMEANS = Entry("e-means", "emeans_kmeans", ranks=1, threads=2)
+SCANPY = Entry("scanpy", "scanpy_counts", ranks=1, threads=2)
+FIELD_PEERS = [Entry("netCDF4 and scikit-learn", "sklearn_field", 1, 2), Entry("xeofs", "xeofs_field", 1, 2)]
 PCA = "pca {X} -k 10"
 REGULAR = PCA + " --mode regular"
 BLOBS = "kmeans {X} -k 256"
@@ -81,8 +83,11 @@ CASES = {
     "thin": Case("thin", 10, DENSE),
     "wide": Case("wide", 20, [SKLEARN_PCA, ours("", "pca {X} -k 20")]),
     "long": Case("long", 100, [SKLEARN_PCA, ours("", "pca {X} -k 100")]),
+    "long-few": Case("long", 20, [SKLEARN_PCA, ours("", "pca {X} -k 20")]),
     "flat": Case("flat", 10, [ours("regular", REGULAR), ours("", PCA)]),
     "sparse": Case("sparse", 50, SPARSE),
+    "field": Case("field", 20, [*FIELD_PEERS, ours("", "pca {X} -k 20 --feature-weights coslat")]),
+    "counts": Case("counts", 30, [SCANPY, ours("", "pca {X} -k 30 --normalize-total 1e4 --log1p")]),
     "lloyd": lloyd(256),
     "lloyd-few": lloyd(10),
     "blobs": Case("blobs", 256, CLUSTERING),

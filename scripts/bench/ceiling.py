@@ -21,7 +21,7 @@ def describe(case, path):
     text = f"GEMM {flops / 1e9:.0f} GFLOP/s; one core reads {rate / 1e9:.1f} GB/s. "
     text += f"Ceilings: one read on 2 cores {size / rate / 2:.2f} s"
     with h5py.File(path) as file:
-        if isinstance(file["X"], h5py.Dataset):
+        if isinstance(file.get("X"), h5py.Dataset):
             n, values = len(file["X"]), file["X"].size
             name, work = ("XᵀX", values**2 / n) if case.is_pca else ("one assignment", 2 * values * case.k)
             text += f", {name} {work / flops:.2f} s"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import realistic
 from peers import load
 
 BLOBS = "--features 64 --kind blobs --clusters 256 --spread 0.6"
@@ -13,14 +14,15 @@ RECIPES = {
     "tall": "--rows 1000000 --features 512 --offset 3",
     "thin": "--rows 10000000 --features 32 --offset 3",
     "wide": "--rows 20000 --features 20000 --offset 3 --noise 0.01",
-    "long": "--rows 2000 --features 100000 --offset 3 --rank 300 --noise 0.01",
+    "long": "--rows 2000 --features 200000 --offset 3 --rank 300 --noise 0.01",
     "flat": "--rows 1000000 --features 512 --offset 3 --rank 512 --decay 0",
     "blobs": f"--rows 1000000 {BLOBS}",
 }
+SUFFIXES = {"sparse": ".h5ad", "counts": ".h5ad", "field": ".nc"}
 
 
 def path_of(name: str, folder: Path) -> Path:
-    path = folder / (f"{name}.h5ad" if name == "sparse" else f"{name}.h5")
+    path = folder / (name + SUFFIXES.get(name, ".h5"))
     if path.exists():
         return path
     print(f"making {path}", file=sys.stderr)
@@ -31,7 +33,7 @@ def path_of(name: str, folder: Path) -> Path:
     elif name == "fashion":
         subprocess.run([sys.executable, Path(__file__).parents[1] / "fashion-to-hdf5", partial], check=True)
     else:
-        _write_counts(partial)
+        getattr(realistic, f"write_{name}")(partial)
     return partial.rename(path)
 
 
@@ -42,35 +44,10 @@ def first_rows(path: Path, count: int) -> Path:
     return start
 
 
-def _write_counts(path, cells=200_000, genes=20_000, per_cell=400, types=61):
-    """Counts with 60 planted components: 61 cell types of falling size, each with 200 raised genes."""
-    from scipy import sparse
-
-    random = np.random.default_rng(0)
-    odds = np.arange(1, types + 1) ** -0.7
-    kinds, markers = random.choice(types, cells, p=odds / odds.sum()), random.permutation(genes)
-    # One gene from each of equal runs keeps a cell's genes distinct.
-    raised = 2 * np.arange(100) + random.integers(2, size=(cells, 100)) + 200 * kinds[:, None]
-    step = genes // (per_cell - 100)
-    background = step * np.arange(per_cell - 100) + random.integers(step, size=(cells, per_cell - 100))
-    columns = markers.astype(np.int32)[np.hstack([raised, background])]
-    counts = 1 + random.poisson(np.repeat([3.0, 0.5], [100, per_cell - 100]), columns.shape).astype(
-        np.float32
-    )
-    pointers = per_cell * np.arange(cells + 1, dtype=np.int32)
-    matrix = sparse.csr_array((counts.ravel(), columns.ravel(), pointers), shape=(cells, genes))
-    matrix.sum_duplicates()
-    with h5py.File(path, "w") as file:
-        file.attrs["encoding-type"] = "anndata"
-        for name in ("data", "indices", "indptr"):
-            file[f"X/{name}"] = getattr(matrix, name)
-        file["X"].attrs.update({"encoding-type": "csr_matrix", "shape": matrix.shape})
-
-
 def variances(path: Path, k: int) -> np.ndarray:
     saved = path.with_suffix(f".{k}.npy")
     if not saved.exists():
-        rows = load(path).astype(np.float64)
+        rows = realistic.PREPARED.get(path.stem, load)(path).astype(np.float64)
         mean, (n, d) = np.asarray(rows.mean(axis=0)).ravel(), rows.shape
         if isinstance(rows, np.ndarray):
             rows -= mean

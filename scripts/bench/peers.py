@@ -25,6 +25,36 @@ def sklearn_pca(path, k, start):
     return PCA(k, random_state=0).fit(load(path)).explained_variance_
 
 
+def sklearn_field(path, k, start):
+    import netCDF4
+    from sklearn.decomposition import PCA
+
+    with netCDF4.Dataset(path) as file:
+        field, weights = file["sst"][:], np.sqrt(np.cos(np.radians(file["lat"][:].data)))[:, None]
+    is_sea = ~field.mask[0]
+    rows = field.data.reshape(len(field), -1).compress(is_sea.ravel(), axis=1)
+    rows *= np.broadcast_to(weights, is_sea.shape)[is_sea].astype(rows.dtype)
+    return PCA(k, copy=False, random_state=0).fit(rows).explained_variance_
+
+
+def xeofs_field(path, k, start):
+    import xarray
+    import xeofs
+
+    model = xeofs.single.EOF(k, use_coslat=True, random_state=0).fit(xarray.load_dataarray(path), "time")
+    return model.explained_variance().values
+
+
+def scanpy_counts(path, k, start):
+    import scanpy
+
+    cells = scanpy.read_h5ad(path)
+    scanpy.pp.normalize_total(cells, target_sum=1e4)
+    scanpy.pp.log1p(cells)
+    scanpy.pp.pca(cells, k)
+    return cells.uns["pca"]["variance"]
+
+
 def sklearn_kmeans(path, k, start):
     from sklearn.cluster import KMeans
 

@@ -1,0 +1,115 @@
+/* The compiler's vector types, and all that differs between instruction sets. */
+
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#elif defined(__AVX2__)
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16
+#endif
+
+#if defined(__AVX512F__) || defined(__aarch64__)
+#define REGISTERS 32
+#else
+#define REGISTERS 16
+#endif
+
+#define VECTOR(type, bytes) type __attribute__((vector_size(bytes), aligned(1), may_alias))
+typedef VECTOR(float, VECTOR_BYTES) floats;
+typedef VECTOR(double, VECTOR_BYTES) doubles;
+typedef VECTOR(int32_t, VECTOR_BYTES) ints;
+typedef VECTOR(int64_t, VECTOR_BYTES) longs;
+typedef VECTOR(int32_t, VECTOR_BYTES / 2) ints_of_doubles;
+typedef VECTOR(uint8_t, VECTOR_BYTES / 8) bytes_of_doubles;
+
+enum { LINE_BYTES = 64, FLOAT_LANES = VECTOR_BYTES / 4, DOUBLE_LANES = VECTOR_BYTES / 8 };
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+
+/* Calls `function` with `count`, 1 to 4, as a constant last argument, so that its sums stay in registers. */
+#define WITH_CONSTANT(count, function, ...)     \
+    ((count) == 1   ? function(__VA_ARGS__, 1) \
+     : (count) == 2 ? function(__VA_ARGS__, 2) \
+     : (count) == 3 ? function(__VA_ARGS__, 3) \
+                    : function(__VA_ARGS__, 4))
+
+INLINE int64_t rounded_up(int64_t count, int64_t step) { return (count + step - 1) / step * step; }
+
+/* add_dots adds to each lane the dot product of four unsigned bytes of a row and four signed ones.
+ * A row's bytes are below 2 * ROW_ZERO: without VNNI, two products must fit in 16 bits.
+ */
+#if defined(__AVX512F__)
+#include <immintrin.h>
+
+#if defined(__AVX512VNNI__)
+enum { ROW_ZERO = 128 };
+INLINE ints add_dots(ints sums, int32_t row, ints centres) {
+    return (ints)_mm512_dpbusd_epi32((__m512i)sums, _mm512_set1_epi32(row), (__m512i)centres);
+}
+#else
+enum { ROW_ZERO = 64 };
+INLINE ints add_dots(ints sums, int32_t row, ints centres) {
+    __m512i pairs = _mm512_maddubs_epi16(_mm512_set1_epi32(row), (__m512i)centres);
+    return sums + (ints)_mm512_madd_epi16(pairs, _mm512_set1_epi16(1));
+}
+#endif
+INLINE floats lesser(floats a, floats b) { return _mm512_min_ps(a, b); }
+INLINE doubles greater(doubles a, doubles b) { return _mm512_max_pd(a, b); }
+INLINE uint64_t lanes_at_most(floats a, float b) { return _mm512_cmp_ps_mask(a, _mm512_set1_ps(b), _CMP_LE_OQ); }
+INLINE float least_lane(floats a) { return _mm512_reduce_min_ps(a); }
+INLINE double greatest_lane(doubles a) { return _mm512_reduce_max_pd(a); }
+INLINE double sum_of_lanes(doubles a) { return _mm512_reduce_add_pd(a); }
+
+#else
+enum { ROW_ZERO = 64 };
+
+#if defined(__AVX2__)
+#include <immintrin.h>
+
+INLINE ints add_dots(ints sums, int32_t row, ints centres) {
+    __m256i pairs = _mm256_maddubs_epi16(_mm256_set1_epi32(row), (__m256i)centres);
+    return sums + (ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+}
+INLINE floats lesser(floats a, floats b) { return _mm256_min_ps(a, b); }
+INLINE doubles greater(doubles a, doubles b) { return _mm256_max_pd(a, b); }
+INLINE uint64_t lanes_at_most(floats a, float b) { return (uint64_t)_mm256_movemask_ps((__m256)(a <= b)); }
+
+#else
+INLINE ints add_dots(ints sums, int32_t row, ints centres) {
+    UNROLLED for (int bit = 0; bit < 32; bit += 8)
+        sums += ((((centres >> bit) & 255) ^ 128) - 128) * ((row >> bit) & 255);
+    return sums;
+}
+INLINE floats lesser(floats a, floats b) { return (floats)(((ints)a & (a < b)) | ((ints)b & ~(a < b))); }
+INLINE doubles greater(doubles a, doubles b) {
+    longs is_first = (longs)(a > b);
+    return (doubles)(((longs)a & is_first) | ((longs)b & ~is_first));
+}
+INLINE uint64_t lanes_at_most(floats a, float b) {
+    uint64_t lanes = 0;
+    for (int lane = 0; lane < FLOAT_LANES; lane++) lanes |= (uint64_t)(a[lane] <= b) << lane;
+    return lanes;
+}
+#endif
+
+INLINE float least_lane(floats a) {
+    float least = a[0];
+    for (int lane = 1; lane < FLOAT_LANES; lane++) least = MIN(least, a[lane]);
+    return least;
+}
+INLINE double greatest_lane(doubles a) {
+    double greatest = a[0];
+    for (int lane = 1; lane < DOUBLE_LANES; lane++) greatest = greatest > a[lane] ? greatest : a[lane];
+    return greatest;
+}
+INLINE double sum_of_lanes(doubles a) {
+    double sum = a[0];
+    for (int lane = 1; lane < DOUBLE_LANES; lane++) sum += a[lane];
+    return sum;
+}
+#endif
+
+int64_t float_lanes(void) { return FLOAT_LANES; }
+int64_t row_zero(void) { return ROW_ZERO; }

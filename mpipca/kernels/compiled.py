@@ -1,0 +1,87 @@
+"""Choosing the set of compiled kernels that this processor runs best, and calling into it."""
+
+import ctypes
+import os
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from mpipca.arrays import Array
+from mpipca.errors import listing, require
+from mpipca.kernels.sets import library_paths
+
+REFERENCE = "numpy"
+
+
+class Kernels:
+    """One compiled set. Calls release the GIL."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self._library = name, ctypes.CDLL(str(library_paths()[name]))
+        self.float_lanes, self.row_zero = self.call("float_lanes"), self.call("row_zero")
+        self.tile_rows, self.search_rows = self.call("tile_rows"), self.call("search_rows")
+        self.floor_step = self.call("floor_step")
+
+    def call(self, function: str, *arguments: Any) -> int:
+        """Whole numbers go as 64 bits, and arrays and structures by their address."""
+        return getattr(self._library, function)(*map(_as_argument, arguments))
+
+
+@cache
+def available() -> list[str]:
+    """The sets that were compiled and that this processor can run, from the slowest to the fastest."""
+    paths = library_paths()
+    try:
+        runnable = list(paths)[: 1 + Kernels("portable").call("supported_sets")]
+    except OSError:  # not compiled, or compiled on a node of another architecture
+        runnable = []
+    return [REFERENCE, *(name for name in runnable if paths[name].exists())]
+
+
+def active_name() -> str:
+    return _chosen(os.environ.get("MPIPCA_KERNELS", ""))
+
+
+def active() -> Kernels | None:
+    """None stands for NumPy's twins of the kernels."""
+    return _loaded(active_name())
+
+
+def address(array: Array | None) -> int | None:
+    return None if array is None else array.ctypes.data
+
+
+def fields(**kinds: str) -> list[tuple[str, Any]]:
+    """A C structure's members, in order. Each is a "pointer", an "integer" or a "double"."""
+    types = {"pointer": ctypes.c_void_p, "integer": ctypes.c_int64, "double": ctypes.c_double}
+    return [(name, types[kind]) for name, kind in kinds.items()]
+
+
+def unshuffle(planes: Array, out: Array) -> None:
+    """Fill a contiguous array from the first bytes of all its values, then the second ones, and so on."""
+    if kernels := active():
+        kernels.call("unshuffle", planes, out.size, out.itemsize, out)
+    else:
+        out.reshape(-1, 1).view(np.uint8)[...] = planes.reshape(out.itemsize, -1).T
+
+
+@cache
+def _chosen(wish: str) -> str:
+    require(
+        not wish or wish in available(),
+        f"MPIPCA_KERNELS is {wish!r}, but this installation and processor have only: "
+        f"{listing(available())}. Name one of those, or unset it.",
+    )
+    return wish or available()[-1]
+
+
+@cache
+def _loaded(name: str) -> Kernels | None:
+    return None if name == REFERENCE else Kernels(name)
+
+
+def _as_argument(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return ctypes.c_void_p(value.ctypes.data)
+    return ctypes.byref(value) if isinstance(value, ctypes.Structure) else ctypes.c_int64(value)

@@ -1,0 +1,126 @@
+"""A sparse block whose hot loops are compiled. `SparseBlock` is its twin, and does all the rest.
+
+The few columns that have a shift are mostly stored, so they go to a dense block of their own.
+"""
+
+import ctypes
+
+import numpy as np
+
+from mpipca.arrays import DOUBLE, Array, Matrix, spans
+from mpipca.errors import require
+from mpipca.kernels import products
+from mpipca.kernels.blocks import Block, make_block
+from mpipca.kernels.compiled import Kernels, address, fields
+from mpipca.kernels.compiled_dense import Thin
+from mpipca.kernels.scratch import lazy
+from mpipca.kernels.sparse import SparseBlock
+
+_INDEX = np.dtype(np.int32)
+_PANEL_BYTES = 2**19  # of the thin matrix: half of a core's own cache
+_LEAST_RUN = 24  # values that a row should have in a panel, to repay the jump to it
+_DAMAGED = "The sparse matrix is damaged: an index lies outside its shape. Make it again."
+
+
+class SparseRows(ctypes.Structure):
+    _fields_ = fields(
+        **dict.fromkeys(("values", "columns", "pointers"), "pointer"),
+        **dict.fromkeys(("count", "width"), "integer"),
+        **dict.fromkeys(("weights", "cursors"), "pointer"),
+    )
+
+    def __init__(
+        self, values: Array, columns: Array, pointers: Array, width: int, weights: Array | None
+    ) -> None:
+        pointers, count = np.ascontiguousarray(pointers, np.int64), len(pointers) - 1
+        is_inside = pointers[0] >= 0 and pointers[-1] <= min(len(values), len(columns))
+        require(is_inside and (pointers[1:] >= pointers[:-1]).all(), _DAMAGED)
+        self.arrays = np.ascontiguousarray(values), np.ascontiguousarray(columns, _INDEX), pointers
+        self.by_row = (
+            None if weights is None else np.ascontiguousarray(weights, DOUBLE),
+            np.empty(count, np.int64),
+        )
+        super().__init__(*map(address, self.arrays), count, width, *map(address, self.by_row))
+
+    def part(self, which: slice) -> "SparseRows":
+        (start, stop, _), (values, columns, pointers) = which.indices(self.count), self.arrays
+        return SparseRows(values, columns, pointers[start : stop + 1], self.width, None)
+
+    def panel(self, column_bytes: int, least_run: int = _LEAST_RUN) -> int:
+        """How many columns to take at a time, if each brings so many bytes into the cache."""
+        pointers = self.arrays[2]
+        runs = max(1, int(pointers[-1] - pointers[0]) // max(1, least_run * self.count))
+        panels = min(runs, -(-self.width * column_bytes // _PANEL_BYTES))
+        return -(-self.width // panels)
+
+
+class CompiledSparseBlock(SparseBlock):
+    kernels: Kernels
+    dense_gram_density = products.DENSE_GRAM_DENSITY
+
+    @property
+    def column_sums(self) -> Array:
+        return self._moments[:, 0]
+
+    def column_squares(self) -> Array:
+        return self._moments[:, 1]
+
+    def times(self, thin: Array, which: slice = slice(None)) -> Array:
+        (rest, dense), lined = self._parts, Thin(products.in_lines(thin, self.centering.dtype))
+        rows = rest.part(which)
+        padded = self.scratch.get("sparse times", (rows.count, lined.step), self.centering.dtype)
+        padded[...] = 0
+        self._typed("add_sparse_times", rows, rows.panel(lined.step * padded.itemsize), lined, padded)
+        scores = padded[:, : thin.shape[1]]
+        if dense is not None:
+            scores += dense.dense()[which] @ thin[self.centering.shifted]
+        return scores
+
+    def add_gram_times(self, thin: Array, total: Array) -> None:
+        (rest, dense), scores = self._parts, self.times(thin)
+        if self.weights is not None:
+            scores *= self.weights[:, None]
+        width, exact = thin.shape[1], np.ascontiguousarray(scores, DOUBLE)
+        self._typed("add_sparse_transposed", rest, rest.panel(width * total.itemsize), exact, width, total)
+        if dense is not None:
+            parts = spans(0, len(self), self._rows_per_sum)
+            sums = (dense.transposed_times(scores[part], part) for part in parts)
+            total[self.centering.shifted] += sum(sums, np.zeros(width))
+
+    def _add_sparse_gram(self, total: Array) -> None:
+        rows = self._described(self._placed)
+        self._typed("add_sparse_gram", rows, rows.panel(total.strides[0], least_run=1), total)
+
+    @lazy
+    def _moments(self) -> Array:
+        rest, dense = self._parts
+        moments = np.zeros((rest.width, 2))
+        self._typed("add_sparse_moments", rest, moments)
+        if dense is not None:
+            moments[self.centering.shifted] = np.column_stack([dense.column_sums, dense.column_squares()])
+        return moments
+
+    @lazy
+    def _parts(self) -> tuple[SparseRows, Block | None]:
+        centering, rows, get = self.centering, self._described(self.values), self.scratch.get
+        if centering.is_plain:
+            return rows, None
+        shifted, shape = len(centering.shifted), rows.arrays[0].shape
+        dense = get("shifted", (len(self), shifted + 1), centering.dtype)
+        values, columns = get("rest", shape, centering.dtype), get("rest columns", shape, _INDEX)
+        pointers = np.empty(len(self) + 1, np.int64)
+        self._typed("split", rows, centering.slots, shifted, dense, values, columns, pointers)
+        if centering.factor is not None:
+            values[: pointers[-1]] *= centering.factor[columns[: pointers[-1]]]
+        rest = SparseRows(values, columns, pointers, rows.width, self.weights)
+        if not shifted:
+            return rest, None
+        return rest, make_block(dense[:, :-1], self._rows, centering.of_shifted, self.scratch, self.weights)
+
+    def _described(self, rows: Matrix) -> SparseRows:
+        values = rows.data.astype(self.centering.dtype, copy=False)
+        return SparseRows(values, rows.indices, rows.indptr, rows.shape[1], self.weights)
+
+    def _typed(self, function: str, *arguments: object) -> None:
+        is_damaged = self.kernels.call(f"{function}_float{8 * self.centering.dtype.itemsize}", *arguments)
+        require(not is_damaged, _DAMAGED)

@@ -1,0 +1,97 @@
+"""Inputs that are shaped and stored as their fields' own are, and their prepared rows in float64."""
+
+import anndata
+import h5py
+import netCDF4
+import numpy as np
+from peers import load
+from scipy import ndimage, sparse
+
+
+def write_sparse(path, cells=200_000, genes=20_000, per_cell=400, types=61):
+    """Counts with 60 planted components: 61 cell types of falling size, each with 200 raised genes."""
+    random = np.random.default_rng(0)
+    odds = np.arange(1, types + 1) ** -0.7
+    kinds, markers = random.choice(types, cells, p=odds / odds.sum()), random.permutation(genes)
+    # One gene from each of equal runs keeps a cell's genes distinct.
+    raised = 2 * np.arange(100) + random.integers(2, size=(cells, 100)) + 200 * kinds[:, None]
+    step = genes // (per_cell - 100)
+    background = step * np.arange(per_cell - 100) + random.integers(step, size=(cells, per_cell - 100))
+    columns = markers.astype(np.int32)[np.hstack([raised, background])]
+    counts = 1 + random.poisson(np.repeat([3.0, 0.5], [100, per_cell - 100]), columns.shape).astype(
+        np.float32
+    )
+    pointers = per_cell * np.arange(cells + 1, dtype=np.int32)
+    matrix = sparse.csr_array((counts.ravel(), columns.ravel(), pointers), shape=(cells, genes))
+    matrix.sum_duplicates()
+    with h5py.File(path, "w") as file:
+        file.attrs["encoding-type"] = "anndata"
+        for name in ("data", "indices", "indptr"):
+            file[f"X/{name}"] = getattr(matrix, name)
+        file["X"].attrs.update({"encoding-type": "csr_matrix", "shape": matrix.shape})
+
+
+def write_counts(path, cells=100_000, genes=20_000, stored=0.05, types=40):
+    """Poisson counts. Genes' rates are log-normal, depths vary, and each type raises 300 genes fourfold."""
+    random = np.random.default_rng(0)
+    rates = np.tile(random.lognormal(0, 1.8, genes), (types, 1))
+    for own in rates:
+        own[random.choice(genes, 300, replace=False)] *= 4
+    for _ in range(30):
+        rates *= stored / -np.expm1(-rates).mean()
+    odds = np.arange(1, types + 1) ** -0.7
+    kinds, depths = random.choice(types, cells, p=odds / odds.sum()), random.lognormal(-0.03, 0.3, cells)
+    parts = [
+        sparse.csr_matrix(random.poisson(rates[kinds[part]] * depths[part, None]), dtype=np.float32)
+        for part in np.array_split(np.arange(cells), 100)
+    ]
+    anndata.AnnData(sparse.vstack(parts, format="csr")).write_h5ad(path, compression="gzip")
+
+
+def write_field(path, days=2920, shape=(181, 360), patterns=200):
+    """Temperatures: a climate, seasons, and smooth patterns of falling size with memory, over noise."""
+    random = np.random.default_rng(0)
+
+    def smooth(cells):
+        values = ndimage.gaussian_filter(random.standard_normal(shape), cells, mode="wrap")
+        return values / values.std()
+
+    latitudes, terrain = np.linspace(-90, 90, shape[0]), smooth(12)
+    is_land, radians = terrain > np.quantile(terrain, 0.7), np.radians(latitudes)[:, None]
+    maps = np.array([smooth(20 / rank**0.4) * rank**-0.7 for rank in range(1, patterns + 1)])
+    with netCDF4.Dataset(path, "w") as file:
+        for name, values, units in (
+            ("time", np.arange(days), "days since 2001-01-01"),
+            ("lat", latitudes, "degrees_north"),
+            ("lon", np.arange(shape[1]), "degrees_east"),
+        ):
+            file.createDimension(name, len(values))
+            file.createVariable(name, "f8", (name,))[:] = values
+            file[name].units = units
+        layout = {"compression": "zlib", "shuffle": True, "chunksizes": (1, *shape), "fill_value": -32768}
+        field = file.createVariable("sst", "i2", ("time", "lat", "lon"), **layout)
+        field.setncatts({"scale_factor": np.float32(0.01), "add_offset": np.float32(273.15), "units": "K"})
+        weather = random.standard_normal(patterns)
+        for day in range(days):
+            weather = 0.8 * weather + 0.6 * random.standard_normal(patterns)
+            climate = 272 + 28 * np.cos(radians) + 4 * np.sin(radians) * np.cos(2 * np.pi * day / 365.25)
+            values = climate + np.tensordot(weather, maps, 1) + 0.1 * random.standard_normal(shape)
+            field[day] = np.ma.array(values, mask=is_land)
+
+
+def prepared_counts(path):
+    rows = load(path).astype(np.float64)
+    rows.data = np.log1p(rows.data * np.repeat(1e4 / rows.sum(axis=1).A1, np.diff(rows.indptr)))
+    return rows
+
+
+def prepared_field(path):
+    with netCDF4.Dataset(path) as file:
+        field = file["sst"]
+        field.set_auto_maskandscale(False)
+        codes, weights = field[:], np.sqrt(np.cos(np.radians(file["lat"][:].data)))[:, None]
+        is_sea = codes[0] != field._FillValue
+        return codes[:, is_sea] * float(field.scale_factor) * np.broadcast_to(weights, is_sea.shape)[is_sea]
+
+
+PREPARED = {"counts": prepared_counts, "field": prepared_field}

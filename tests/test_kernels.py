@@ -1,0 +1,210 @@
+"""Every set of kernels that this processor runs, and their NumPy twins, against plain float64 algebra."""
+
+import numpy as np
+import pytest
+from matrices import assign
+from scipy import sparse
+
+from mpipca import fit_pca
+from mpipca.arrays import DOUBLE, SINGLE
+from mpipca.errors import InputError
+from mpipca.kernels import compiled, products
+from mpipca.kernels.blocks import Centering, make_block
+from mpipca.kernels.coded import Coded
+from mpipca.kernels.nearest import Nearest
+
+SIZES = [1, 2, 3, 7, 8, 15, 16, 17, 31, 33, 48, 63, 64, 65, 100, 129, 257]
+FORMS = [
+    "plain",
+    "shifted",
+    "scaled",
+    "strided",
+    "by columns",
+    "bytes",
+    "halves",
+    "swapped",
+    "coded",
+    "sparse",
+]
+
+
+@pytest.fixture(autouse=True, params=compiled.available())
+def kernels(request, monkeypatch):
+    monkeypatch.setenv("MPIPCA_KERNELS", request.param)
+    with np.errstate(all="ignore"):
+        yield request.param
+
+
+@pytest.fixture(params=range(4))
+def random(request):
+    return np.random.default_rng([request.param, len(request.node.name)])
+
+
+def drawn_block(random, form, dtype):
+    """A block of an awkward size; its centred rows in float64; and their weights."""
+    n, d = random.choice(SIZES), random.choice([*SIZES, 1100])
+    values = (3 + random.standard_t(3, (n, d))).astype(dtype)
+    shift = np.zeros(d) if form in ("plain", "by columns") else values[0].astype(DOUBLE)
+    factor = random.uniform(0, 2, d) if form == "scaled" or random.random() < 0.3 * shift.any() else None
+    if form == "sparse":
+        values, shift = values * (random.random((n, d)) < random.choice([0.02, 0.5])), shift * (shift > 4.5)
+    stored = {
+        "strided": lambda: np.repeat(np.repeat(values, 2, 0), 3, 1)[::-2, :: random.choice([1, 3])][:, :d],
+        "by columns": lambda: np.asfortranarray(values),
+        "bytes": lambda: random.integers(256, size=(n, d), dtype=np.uint8),
+        "halves": lambda: values.astype(np.float16),
+        "swapped": lambda: values.astype(values.dtype.newbyteorder()),
+        "coded": lambda: Coded(
+            random.integers(2**16, size=(n, d), dtype=np.uint16), random.normal(size=2**16)
+        ),
+        "sparse": lambda: sparse.csr_array(values),
+    }.get(form, lambda: values)()
+    rows = (np.asarray(values if form == "sparse" else stored, DOUBLE) - shift) * (
+        1 if factor is None else factor
+    )
+    weights = random.uniform(0, 3, n) if random.random() < 0.4 else None
+    block = make_block(stored, range(n), Centering(shift, dtype, factor), None, weights)
+    return block, rows, np.ones(n) if weights is None else weights
+
+
+def assert_sum_of_products(found, left, right, dtype):
+    bound = 40 * np.finfo(dtype).eps * (np.abs(left) @ np.abs(right))
+    assert (np.abs(found - left @ right) <= bound).all()
+
+
+@pytest.mark.parametrize("dtype", [SINGLE, DOUBLE], ids=str)
+@pytest.mark.parametrize("form", FORMS)
+def test_products_and_sums(random, form, dtype):
+    block, rows, weights = drawn_block(random, form, dtype)
+    d, weighted = rows.shape[1], rows.T * weights
+    thin = random.normal(size=(d, random.choice(SIZES))).astype(dtype)
+    assert_sum_of_products(block.times(thin), rows, thin, dtype)
+    assert_sum_of_products(
+        block.times(thin, slice(len(rows) // 2, None)), rows[len(rows) // 2 :], thin, dtype
+    )
+    np.testing.assert_allclose(block.dense(), rows, 4 * np.finfo(dtype).eps)
+    assert_sum_of_products(block.column_sums, rows.T, weights, dtype)
+    assert_sum_of_products(block.column_squares(), rows.T**2, weights, dtype)
+
+    total = np.zeros(thin.shape)
+    for _ in range(2):
+        block.add_gram_times(thin, total)
+    bound = 40 * np.finfo(dtype).eps * np.abs(weighted) @ (np.abs(rows) @ np.abs(thin))
+    assert (np.abs(total / 2 - weighted @ (rows @ thin)) <= bound).all()
+
+    gram = np.zeros((d, d))
+    block.add_gram(gram)
+    products.mirror(gram)
+    assert_sum_of_products(gram, weighted, rows, dtype)
+
+    labels, sums = random.integers(5, size=len(rows)), np.zeros((5, d))
+    block.add_by_label(sums, labels)
+    assert_sum_of_products(sums, (labels == np.arange(5)[:, None]) * weights, rows, DOUBLE)
+
+
+@pytest.mark.parametrize("dtype", [SINGLE, DOUBLE], ids=str)
+def test_sparse_products_over_many_panels(random, dtype):
+    rows = sparse.random_array((50, 9000), density=0.05, format="csr", dtype=dtype, random_state=random)
+    thin, total = random.normal(size=(9000, 50)).astype(dtype), np.zeros((9000, 50))
+    make_block(rows, range(50), Centering(np.zeros(9000), dtype)).add_gram_times(thin, total)
+    exact = rows.astype(DOUBLE)
+    np.testing.assert_allclose(total, exact.T @ (exact @ thin), atol=2000 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_value_that_is_not_finite_spoils_only_its_own_row_and_column(random, form, bad):
+    values = random.normal(size=(70, 21)).astype(SINGLE)
+    row, column = random.integers(values.shape)
+    values[row, column] = bad
+    block = make_block(form(values), range(70), Centering(np.ones(21), SINGLE))
+    assert np.flatnonzero(~np.isfinite(block.column_sums)).tolist() == [column]
+    assert np.flatnonzero(~np.isfinite(block.times(np.ones((21, 3), SINGLE))[:, 0])).tolist() == [row]
+    labels = Nearest(np.eye(21), SINGLE).labels(block)
+    np.testing.assert_array_equal(np.delete(labels, row), np.delete(values, row, 0).argmax(axis=1))
+    assert 0 <= labels[row] < 21
+
+
+def assert_nearest(block, rows, centres):
+    labels, squares = assign(rows, centres)
+    nearest = Nearest(centres, block.centering.dtype)
+    for (found, distances), tolerance in (nearest.measure(block), 1e-11), (nearest.locate(block, True), 0.01):
+        np.testing.assert_array_equal(found, labels)
+        np.testing.assert_allclose(distances, squares, tolerance)
+
+
+@pytest.mark.parametrize("dtype", [SINGLE, DOUBLE], ids=str)
+@pytest.mark.parametrize("form", FORMS)
+def test_the_nearest_centre_in_every_form(random, form, dtype):
+    block, rows, _ = drawn_block(random, form, dtype)
+    k = random.choice([*SIZES, 1030, 2100] if rows.size < 5000 else SIZES)
+    centres = rows[random.integers(len(rows), size=k)] + random.normal(size=(k, rows.shape[1])) * 0.3
+    assert_nearest(block, rows, centres)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("dtype", [SINGLE, DOUBLE], ids=str)
+def test_ties_go_to_the_lowest_centre(random, dtype, form):
+    d, k = int(random.integers(1, 20)), int(random.integers(1, 96))
+    far = random.choice([0, 4096]) * random.integers(2, size=(700, 1))
+    values = (random.integers(3, size=(700, d)) + far).astype(dtype)
+    centres = values[random.integers(700, size=k)] + random.choice([0, 0.5, 1e-3, 1e-9], (k, 1))
+    assert_nearest(make_block(form(values), range(700), Centering(np.zeros(d), dtype)), values, centres)
+
+
+@pytest.mark.parametrize("size", [1e-140, 1e-42, 1e-22, 1, 1e22, 1e36, 1e140])
+@pytest.mark.parametrize("spread", ["even", "heavy tails", "rows", "centres", "columns"])
+def test_huge_tiny_and_uneven_values(random, size, spread):
+    n, k, d = 200, random.choice([5, 40]), random.choice([2, 19, 70])
+    rows, centres = (
+        random.standard_t(0.8 if spread == "heavy tails" else 30, (count, d)) for count in (n, k)
+    )
+    if spread == "columns":
+        scales = 10.0 ** random.uniform(-6, 0, d)
+        rows, centres = rows * scales, centres * scales
+    rows *= size * 10.0 ** random.uniform(-9, 9, (n, 1)) if spread == "rows" else size
+    centres *= size * 10.0 ** random.uniform(-9, 9, (k, 1)) if spread == "centres" else size
+    dtype = SINGLE if size > 1e-44 and np.abs(rows).max() < 1e38 else DOUBLE
+    rows = rows.astype(dtype)
+    assert_nearest(make_block(rows, range(n), Centering(np.zeros(d), dtype)), rows, centres)
+
+
+def test_rounding_that_all_points_one_way(kernels):
+    """Each column rounds towards the wrong centre, which takes the whole of the screen's slack."""
+    d, largest = 64, 127 if kernels == "avx512vnni" else 63
+    rows = np.full((50, d), 0.499) + np.linspace(-0.002, 0, 50)[:, None]
+    rows[:, 0] = largest
+    centres = np.zeros((2, d))
+    centres[1, 1:] = 0.996
+    assert 0 < assign(rows, centres)[0].mean() < 1
+    assert_nearest(make_block(rows, range(50), Centering(np.zeros(d))), rows, centres)
+
+
+@pytest.mark.parametrize("damage", ["negative", "too large", "pointers"])
+@pytest.mark.parametrize("shift", [0, 1])
+def test_damaged_indices_are_refused_and_never_followed(random, kernels, damage, shift):
+    rows = sparse.random_array((40, 300), density=0.05, format="csr", dtype=SINGLE, random_state=random)
+    if damage == "pointers":
+        rows.indptr[random.integers(1, 40)] = 2**30
+    else:
+        rows.indices[random.integers(rows.nnz)] = -(2**30) if damage == "negative" else 300
+    centering, thin = Centering(np.eye(300)[7] * shift, SINGLE), np.ones((300, 20), SINGLE)
+    block = make_block(rows, range(40), centering)
+    uses = [
+        lambda: block.times(thin),
+        lambda: block.add_gram_times(thin, np.zeros((300, 20))),
+        block.column_squares,
+    ]
+    for use in uses if kernels != compiled.REFERENCE else ():  # SciPy trusts what the sources have checked
+        with pytest.raises(InputError, match="damaged"):
+            use()
+    with pytest.raises(InputError, match="damaged"):
+        fit_pca(rows, 2)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", ">f4", "f8"])
+def test_unshuffling(random, dtype):
+    values = random.integers(100, size=random.choice(SIZES) * 5).astype(dtype)
+    found = np.empty_like(values)
+    compiled.unshuffle(values.view(np.uint8).reshape(len(values), -1).T.copy(), found)
+    np.testing.assert_array_equal(found, values)
