@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +17,7 @@ Span: TypeAlias = tuple[int, int]  # a half-open range of rows
 SINGLE: DType = np.dtype(np.float32)
 DOUBLE: DType = np.dtype(np.float64)
 LINE_BYTES = 64  # of the processor's cache
+_SAFE_NORMS = 1e-140, 1e140
 
 
 def spans(start: int, stop: int, step: int) -> list[slice]:
@@ -31,13 +32,24 @@ def is_sparse(rows: Matrix) -> bool:
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DType = DOUBLE) -> Array:
     """They start on a cache line, so that no vector of them lies across two."""
-    size = math.prod(shape) * dtype.itemsize
-    padded = np.zeros(size + LINE_BYTES, np.uint8)
-    return padded[-padded.ctypes.data % LINE_BYTES :][:size].view(dtype).reshape(shape)
+    return _aligned(np.zeros, shape, dtype)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
+    return _aligned(np.empty, shape, dtype)
+
+
+def _aligned(allocate: Callable[..., Array], shape: tuple[int, ...], dtype: DType) -> Array:
+    padded = allocate(math.prod(shape) * dtype.itemsize + LINE_BYTES, np.uint8)
+    return np.ndarray(shape, dtype, padded, -padded.ctypes.data % LINE_BYTES)
 
 
 def norms(rows: Array) -> Array:
     """Euclidean lengths along the last axis. Plain squares of residuals underflow for data below 1e-77."""
+    with np.errstate(over="ignore"):
+        plain = np.sqrt(np.vecdot(rows, rows))
+    if ((plain > _SAFE_NORMS[0]) & (plain < _SAFE_NORMS[1])).all():
+        return plain
     largest = np.maximum(rows.max(axis=-1), -rows.min(axis=-1))
     scaled = rows / np.where(largest > 0, largest, 1)[..., None]
     return largest * np.sqrt(np.vecdot(scaled, scaled))

@@ -17,9 +17,12 @@ if TYPE_CHECKING:
     from mpipca.engine.runtime import Runtime
     from mpipca.parallel.group import Group
 
+_SPIN_LOG_CYCLES = "20"  # idle BLAS threads then soon leave their cores to the ranks and workers
+
 
 def load_numpy_quietly() -> None:
     """On loading, each rank's OpenBLAS would start a spinning thread a core. The plan sets them later."""
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", _SPIN_LOG_CYCLES)
     if "OPENBLAS_NUM_THREADS" not in os.environ:
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
         import numpy  # noqa: F401

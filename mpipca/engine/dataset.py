@@ -236,7 +236,7 @@ class Dataset:
 
     def once(self, function: Callable[..., T], *arguments: Any) -> T:
         """The small dense algebra, and any decision that rounding could tip: it is done in one place."""
-        group, threads = self._runtime.group, self._runtime.resources.threads
+        group, threads = self._runtime.group, self._runtime.resources.solving_threads
         with group.clock.phase("solve"), blas_threads(threads), np.errstate(all="ignore"):
             return group.on_root(function, *arguments)
 

@@ -18,7 +18,7 @@ SLOW_BYTES_PER_SECOND = 0.4e9  # from a disk, or through a decompressor
 NETWORK_BYTES_PER_SECOND = 2e9
 NETWORK_LATENCY = 20e-6
 
-CACHED_BLOCK_BYTES = MIB // 2  # with its shifted copy, such a block stays in a core's own cache
+BLOCK_BYTES = 2 * MIB  # enough to repay Python's calls; kernels cut it into tiles for a core's own cache
 _WINDOW_BYTES = 8 * MIB
 _DECODING_COPIES = 3  # of a window: as stored, decoded and prepared
 _SPARSE_VALUE_BYTES = 32  # a value, its index, and the copies that shifting makes
@@ -129,9 +129,7 @@ class Workload:
 
     def scan(self, per_row: int = 0, reserved: int = 0) -> Plan:
         """The plan of one light pass."""
-        demand = Demand(
-            self.rows_in(CACHED_BLOCK_BYTES), _COLUMN_BYTES * self.n_features, per_row, least_rows=1
-        )
+        demand = Demand(self.rows_in(BLOCK_BYTES), _COLUMN_BYTES * self.n_features, per_row, least_rows=1)
         return self.plan("scan", demand, passes=1, seconds=0, message=0, reserved=reserved)
 
     def fits(self, plan: Plan) -> bool:

@@ -8,7 +8,7 @@ from typing import Generic, Self, TypeVar
 import numpy as np
 
 from mpipca.arrays import Array, DType, State, aligned_zeros
-from mpipca.engine.plan import CACHED_BLOCK_BYTES, Demand, Workload
+from mpipca.engine.plan import BLOCK_BYTES, Demand, Workload
 from mpipca.kernels import products
 from mpipca.kernels.blocks import Block
 from mpipca.parallel.group import Group
@@ -76,7 +76,7 @@ class Weighed(Summary):
     def __init__(self, workload: Workload, **shapes: int | tuple[int, int]) -> None:
         shapes = {"count": 1, "weight": 1} | shapes
         self.state = {name: aligned_zeros(np.broadcast_shapes(shape)) for name, shape in shapes.items()}
-        self.block_rows = workload.rows_in(CACHED_BLOCK_BYTES)
+        self.block_rows = workload.rows_in(BLOCK_BYTES)
 
     def absorb(self, block: Block) -> None:
         weights = block.weights
@@ -110,7 +110,7 @@ class Scatter(Weighed):
         # With BLAS, each block pays d² to reach the float64 total, so it may outgrow the cache.
         least = 1 if d <= products.THIN_GRAM else min(4096, max(1024, 2**24 // d))
         held = 8 * d * d + products.gram_scratch_bytes(d)
-        return Demand(workload.rows_in(CACHED_BLOCK_BYTES, least), held, least_rows=128)
+        return Demand(workload.rows_in(BLOCK_BYTES, least), held, least_rows=128)
 
     def absorb(self, block: Block) -> None:
         super().absorb(block)

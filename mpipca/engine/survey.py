@@ -8,7 +8,7 @@ import numpy as np
 from mpipca.arrays import DOUBLE, Array, spans
 from mpipca.engine import precision
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.plan import CACHED_BLOCK_BYTES, Plan, Workload
+from mpipca.engine.plan import BLOCK_BYTES, Plan, Workload
 from mpipca.engine.summaries import Summary
 from mpipca.errors import note, require
 from mpipca.kernels.blocks import Block, Centering
@@ -28,7 +28,7 @@ class Census(Summary):
         d = workload.n_features
         self.state = {name: np.zeros(d) for name in ("present", "sums")}
         self.state |= {"gaps": np.zeros(d, np.int64), "rows_by_gaps": np.zeros(d + 1, np.int64)}
-        self.block_rows = workload.rows_in(CACHED_BLOCK_BYTES)
+        self.block_rows = workload.rows_in(BLOCK_BYTES)
 
     def absorb(self, block: Block) -> None:
         (rows, columns, sums), weights = block.gaps(), block.row_weights

@@ -90,6 +90,7 @@ class CompiledDenseBlock(DenseBlock):
         height = min(self.kernels.search_rows, max(_SEARCH_STEP, fitting))
         buffers = (
             self.scratch.get("searched", (height, screen.width), DOUBLE),
+            self.scratch.get("in units", (height, screen.width), SINGLE),
             self.scratch.get("codes", (height, screen.width), np.dtype(np.uint8)),
             self.scratch.get("floors", (height, self.kernels.floor_step), SINGLE),
         )

@@ -17,7 +17,8 @@ from mpipca.kernels.scratch import lazy
 from mpipca.kernels.sparse import SparseBlock
 
 _INDEX = np.dtype(np.int32)
-_PANEL_BYTES = 2**19  # of the thin matrix: half of a core's own cache
+_PANEL_BYTES = 2**18  # of the thin matrix: a quarter to a half of a core's own cache
+_STRIP_BYTES = 256  # of a thin matrix's row, at most, that a kernel holds in registers
 _LEAST_RUN = 24  # values that a row should have in a panel, to repay the jump to it
 _DAMAGED = "The sparse matrix is damaged: an index lies outside its shape. Make it again."
 
@@ -70,7 +71,7 @@ class CompiledSparseBlock(SparseBlock):
         rows = rest.part(which)
         padded = self.scratch.get("sparse times", (rows.count, lined.step), self.centering.dtype)
         padded[...] = 0
-        self._typed("add_sparse_times", rows, rows.panel(lined.step * padded.itemsize), lined, padded)
+        self._typed("add_sparse_times", rows, rows.panel(min(_STRIP_BYTES, padded.strides[0])), lined, padded)
         scores = padded[:, : thin.shape[1]]
         if dense is not None:
             scores += dense.dense()[which] @ thin[self.centering.shifted]
@@ -80,12 +81,16 @@ class CompiledSparseBlock(SparseBlock):
         (rest, dense), scores = self._parts, self.times(thin)
         if self.weights is not None:
             scores *= self.weights[:, None]
-        width, exact = thin.shape[1], np.ascontiguousarray(scores, DOUBLE)
-        self._typed("add_sparse_transposed", rest, rest.panel(width * total.itemsize), exact, width, total)
+        lined, dtype = Thin(products.in_lines(scores, scores.dtype)), scores.dtype
+        strip = min(lined.step, _STRIP_BYTES // dtype.itemsize)
+        panel = rest.panel(strip * dtype.itemsize)
+        sums = self.scratch.get("zeros", (panel, strip), dtype)
+        terms = self.scratch.get("no terms", (panel,), np.dtype(np.uint8))
+        self._typed("add_sparse_transposed", rest, panel, lined, sums, terms, total)
         if dense is not None:
             parts = spans(0, len(self), self._rows_per_sum)
-            sums = (dense.transposed_times(scores[part], part) for part in parts)
-            total[self.centering.shifted] += sum(sums, np.zeros(width))
+            products_of_parts = (dense.transposed_times(scores[part], part) for part in parts)
+            total[self.centering.shifted] += sum(products_of_parts, np.zeros(thin.shape[1]))
 
     def _add_sparse_gram(self, total: Array) -> None:
         rows = self._described(self._placed)

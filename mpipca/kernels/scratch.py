@@ -20,7 +20,7 @@ class lazy(cached_property[T]):
 
 
 class Scratch:
-    """Named buffers that one thread reuses, so that they stay in cache."""
+    """Named buffers that one thread reuses, so that they stay in cache. A new one holds zeros."""
 
     def __init__(self) -> None:
         self._buffers: dict[str, Array] = {}

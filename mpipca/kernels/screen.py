@@ -9,7 +9,7 @@ from mpipca.kernels.compiled import Kernels, address, fields
 
 _PADDING = 16  # columns
 _LARGEST_CODE = 127
-_MOST_COLUMNS = 2**17  # with more, a dot product of bytes could overflow 32 bits
+_MOST_COLUMNS = 2**15  # with more, a row's float32 length could err by more than the screen allows
 _SAFE_SIZES = 1e-100, 1e100  # of the largest coordinate, so that its square and its inverse's are normal
 _PORTABLE_CENTRES = 16  # without an instruction for bytes, BLAS is faster for more centres than this
 _PLACE_ERROR = 2**-11  # of a squared length: twice the header's constant of that name

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, State, aligned_zeros
-from mpipca.engine.plan import CACHED_BLOCK_BYTES, Demand, Workload
+from mpipca.engine.plan import BLOCK_BYTES, Demand, Workload
 from mpipca.engine.summaries import Summary, TreeSummary
 from mpipca.kernels.blocks import Block
 from mpipca.kernels.nearest import Nearest
@@ -14,7 +14,7 @@ from mpipca.units import MIB
 
 def demand(workload: Workload, k: int) -> Demand:
     return Demand(
-        min(workload.rows_in(CACHED_BLOCK_BYTES, 192), 2**14),
+        min(workload.rows_in(BLOCK_BYTES, 96), 2**14),
         8 * k * (workload.n_features + 100) + 4 * MIB,
         per_row=128,
     )

@@ -30,6 +30,7 @@ class Resources:
     nodes: int = 1
     oversubscribed: bool = False
     page_cache: int = 0  # bytes of input per rank that the node can keep in memory
+    solving_threads: int = 1  # of rank 0, which takes over the cores of its node's waiting ranks
 
 
 def allot(group: Group, threads: int | None, memory: str | int | None) -> Resources:
@@ -59,7 +60,9 @@ def allot(group: Group, threads: int | None, memory: str | int | None) -> Resour
             f"The launcher bound the ranks to {used} of this node's {allowed} cores, and the rest "
             "are idle. Start more ranks, or use mpirun --bind-to none or srun --cpus-per-task."
         )
-    return Resources(threads, budget, round(nodes), bool(crowded_ranks), room)
+    within_reach = int(min(len(cores), limits.cpu_quota(), threads * ranks_on_node))
+    solving_threads = group.broadcast(max(threads, within_reach))
+    return Resources(threads, budget, round(nodes), bool(crowded_ranks), room, solving_threads)
 
 
 def blas_threads(threads: int) -> AbstractContextManager[Any]:

@@ -97,7 +97,7 @@ class Search(Iteration):
         if wanted and not has_rivals:  # settled components need no more columns
             width = min(width, krylov_sizes.block_width(options, max(1, int(unsettled[:k].sum()))))
         corrections = self._corrections(ritz, unsettled, width - probes.COUNT)
-        has_restarted = self._make_room(width, watched, keeps_probes=is_settled and not needs_probes)
+        has_restarted = self._make_room(width, watched, keeps_probes=not needs_probes)
         self._set_block(corrections)
         if needs_probes or has_restarted:
             excluded = [subspace.basis, self.block]
@@ -145,6 +145,8 @@ class Search(Iteration):
         if not is_settled:
             return False, floor > values[-1]
         allowed = values * (1 + _ALLOWANCE * self._options.tol) + COVARIANCE_FLOOR * values[0]
+        if ceiling > allowed[-1] and len(self._probes.alphas).bit_count() > 1:  # spares most of the algebra
+            return False, bool(floor > allowed[-1])
         ceilings = [floor, min(ceiling, 2 * values[0])]
         at_best, surely = self._subspace.upper_bounds(int(self._probes.excluded), ceilings, values[0])
         return bool((surely[: len(values)] <= allowed).all()), bool((at_best[: len(values)] > allowed).any())
@@ -164,10 +166,11 @@ class Search(Iteration):
         room = self._capacity - width
         if self._holds_all or self._subspace.size <= room:
             return False
-        if self._probes and keeps_probes and self._is_probing_the_result and self._probes.excluded < room:
+        if self._probes and keeps_probes:
             first = int(self._probes.excluded)
-            self._subspace.shrink((first + room + 1) // 2, first)
-            return False
+            if first + watched + width <= room or (self._is_probing_the_result and first < room):
+                self._subspace.shrink((first + room + 1) // 2, first)
+                return False
         self._subspace.shrink(min(room, max(watched, self._capacity // 2 - width)))
         return True
 

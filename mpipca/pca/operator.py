@@ -4,7 +4,7 @@ import numpy as np
 
 from mpipca.arrays import Array
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.plan import CACHED_BLOCK_BYTES, Demand, Workload
+from mpipca.engine.plan import BLOCK_BYTES, Demand, Workload
 from mpipca.engine.statistics import Statistics
 from mpipca.engine.summaries import Moments
 from mpipca.kernels.blocks import Block
@@ -33,7 +33,7 @@ class Product(Moments):
 
 def demand(workload: Workload, width: int) -> Demand:
     d = workload.n_features
-    rows = workload.rows_in(CACHED_BLOCK_BYTES, least=_LEAST_ROWS)
+    rows = workload.rows_in(BLOCK_BYTES, least=_LEAST_ROWS)
     return Demand(rows, _COPIES * 8 * d * (width + 1), per_row=8 * width)
 
 

@@ -92,9 +92,9 @@ class Subspace:
             bounds.append(largest * np.linalg.eigvalsh(whole)[::-1])
         return bounds
 
-    def eigenpairs(self, first: int = 0) -> tuple[Array, Array]:
-        """Ritz values of the basis from this row on, and as rows the mixes that give their vectors."""
-        values, mixes = np.linalg.eigh(self._projected[first : self.size, first : self.size], UPLO="L")
+    def eigenpairs(self) -> tuple[Array, Array]:
+        """The Ritz values, and as rows the mixes of the basis that give their vectors."""
+        values, mixes = np.linalg.eigh(self._projected[: self.size, : self.size], UPLO="L")
         return values[::-1], np.ascontiguousarray(mixes.T[::-1])
 
     def ritz(self, values: Array, mixes: Array) -> Ritz:
@@ -103,8 +103,10 @@ class Subspace:
         return Ritz(values, vectors, residuals, norms(residuals))
 
     def shrink(self, size: int, first: int = 0) -> None:
-        """Keep the first rows as they are, and the leading Ritz vectors of the others."""
-        mixes = self.eigenpairs(first)[1][: size - first]
+        """Keep the first rows as they are, and of the others what the leading Ritz vectors need."""
+        mixes = self.eigenpairs()[1][: size - first, first:]
+        if first:
+            mixes = np.linalg.qr(mixes.T).Q.T
         vectors, images, self.size = mixes @ self.basis[first:], mixes @ self.images[first:], first
         self.extend(vectors, images)
 

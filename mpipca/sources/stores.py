@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from mpipca.arrays import Array, DType
+from mpipca.arrays import Array, DType, aligned_empty
 from mpipca.errors import InputError
 from mpipca.sources.base import Stamp
 from mpipca.storage import hdf5
@@ -65,7 +65,7 @@ class RawStore(Store):
         return math.prod(self.shape[:axis]) == 1
 
     def read(self, box: Box) -> Array:
-        values = np.empty([part.stop - part.start for part in box], self.dtype)
+        values = aligned_empty(tuple(part.stop - part.start for part in box), self.dtype)
         last_cut = max((axis for axis, size in enumerate(self.shape) if values.shape[axis] < size), default=0)
         offsets = [self._offset + box[last_cut].start * self._stride(last_cut)]
         for axis, part in enumerate(box[:last_cut]):

@@ -49,8 +49,8 @@ DENSE = [
     Entry("oneDAL", "onedal_pca"),
     ours("", PCA),
     ours("regular", REGULAR),
-    ours("regular, 1 rank", REGULAR, ranks=1),
-    ours("regular, 1 x 2 threads", REGULAR, ranks=1, threads=2),
+    ours("1 rank", PCA, ranks=1),
+    ours("1 x 2 threads", PCA, ranks=1, threads=2),
     ours("transform", "transform {model} {X}"),
 ]
 SPARSE = [SKLEARN_PCA, ours("", "pca {X} -k 50"), ours("--memory 256M", "pca {X} -k 50 --memory 256M")]

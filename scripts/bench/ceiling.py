@@ -6,18 +6,18 @@ import h5py
 import numpy as np
 
 
+def read(path):
+    buffer = bytearray(2**20)
+    with open(path, "rb", buffering=0) as file:
+        while file.readinto(buffer):
+            pass
+
+
 def describe(case, path):
-    """This also brings the input into the page cache."""
-    square, buffer = np.ones((3000, 3000), np.float32), bytearray(2**20)
+    square = np.ones((3000, 3000), np.float32)
     other = square.copy()  # the same array twice would run SYRK
-
-    def read():
-        with open(path, "rb", buffering=0) as file:
-            while file.readinto(buffer):
-                pass
-
     size = path.stat().st_size
-    flops, rate = 2 * 3000**3 / _best_time(lambda: square @ other), size / _best_time(read)
+    flops, rate = 2 * 3000**3 / _best_time(lambda: square @ other), size / _best_time(lambda: read(path))
     text = f"GEMM {flops / 1e9:.0f} GFLOP/s; one core reads {rate / 1e9:.1f} GB/s. "
     text += f"Ceilings: one read on 2 cores {size / rate / 2:.2f} s"
     with h5py.File(path) as file:

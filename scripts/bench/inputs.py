@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 import realistic
 from peers import load
+from scipy.sparse.linalg import LinearOperator, eigsh
 
 BLOBS = "--features 64 --kind blobs --clusters 256 --spread 0.6"
 RECIPES = {
@@ -55,20 +56,17 @@ def variances(path: Path, k: int) -> np.ndarray:
         if min(n, d) <= 2048:
             values = np.linalg.eigvalsh(rows.T @ rows if d <= n else rows @ rows.T)
         else:
-            values = _by_subspace_iteration(rows, mean, k)
+            values = _by_lanczos(rows, mean, k)
         np.save(saved, values[::-1][:k] / (n - 1))
     return np.load(saved)
 
 
-def _by_subspace_iteration(rows, mean, k):
-    basis, values = np.random.default_rng(0).standard_normal((rows.shape[1], k + 44)), np.zeros(k)
-    while True:
-        basis = np.linalg.qr(basis).Q
-        scores = rows @ basis - mean @ basis
-        previous, values = values, np.linalg.eigvalsh(scores.T @ scores)[-k:]
-        if np.allclose(previous, values, 1e-11, 0):
-            return values
-        basis = rows.T @ scores
+def _by_lanczos(rows, mean, k):
+    def times(vector):
+        return rows.T @ (rows @ vector - mean @ vector)
+
+    covariance = LinearOperator((len(mean), len(mean)), times, dtype=np.float64)
+    return np.sort(eigsh(covariance, k, ncv=4 * k, tol=1e-7, return_eigenvectors=False))
 
 
 def mean_squared_distance(path: Path, centres: np.ndarray) -> float:

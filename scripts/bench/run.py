@@ -83,6 +83,7 @@ def measure(name, arguments):
     runs = {entry: [] for entry in case.entries if entry.is_ours or not arguments.no_peers}
     for _ in range(arguments.repeats):
         for entry, own in runs.items():
+            ceiling.read(path)  # idle pages leave the cache
             if entry.is_ours:
                 own.append(run_ours(entry, path, start))
             else:

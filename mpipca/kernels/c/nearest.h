@@ -15,9 +15,10 @@ typedef struct {
 } Centres;
 
 typedef struct {
-    double square, best, second; /* squared length and distances */
-    float step, slack;           /* a floor is squares - step * steps * dot - slack * sizes */
+    double best, second; /* squared distances */
     int64_t label;
+    float square, step, slack; /* of the row, in units; a floor is squares - 2 (step * steps * dot + slack * sizes) */
+    float least;               /* of the floors in the chunk at hand */
 } Search;
 
 enum {
@@ -27,42 +28,42 @@ enum {
     SCREEN_ROWS = REGISTERS == 32 ? 6 : 4,
     SCREEN_VECTORS = REGISTERS / 8,
 };
-#define PLACE_ERROR 0x1p-12  /* covers those last bits, and float32's rounding */
-#define LARGEST_SQUARE 1e30  /* in units: beyond it, float32 might overflow */
-#define UNDERFLOW_ERROR 1e-20
+#define PLACE_ERROR 0x1p-12f /* covers those last bits, and float32's rounding */
+#define LARGEST_SQUARE 1e30f /* in units: beyond it, float32 might overflow */
+#define UNDERFLOW_ERROR 1e-12
 #define NEAR_TIE 1e-10       /* the order of a sum could decide between distances this close */
 
 int64_t search_rows(void) { return MOST_SEARCHES; }
 int64_t floor_step(void) { return FLOOR_STEP; }
 
-INLINE Search encode(const Centres *centres, const double *row, uint8_t *codes) {
-    const double rounder = 0x1.8p52; /* adding this leaves no bits for a fraction */
-    doubles squares = {0}, errors = {0}, sizes = (doubles){0} + 1e-150;
-    for (int64_t j = 0; j < centres->width; j += DOUBLE_LANES) {
-        const doubles values = *(const doubles *)(row + j);
+/* The steps for a row are separate loops over all rows, so that the processor overlaps their long chains. */
+
+INLINE Search begin_search(const Centres *centres, const double *row, float *restrict in_units) {
+    floats squares = {0}, lowest = (floats){0} - 1e-30f;
+    for (int64_t j = 0; j < centres->width; j += FLOAT_LANES) {
+        const floats values = narrowed(*(const doubles *)(row + j) * centres->per_unit,
+                                       *(const doubles *)(row + j + DOUBLE_LANES) * centres->per_unit);
+        *(floats *)(in_units + j) = values;
         squares += values * values;
-        sizes = greater(sizes, (doubles)((longs)values & INT64_MAX));
+        lowest = lesser(lowest, (floats)((ints)values | INT32_MIN));
     }
-    Search search = {sum_of_lanes(squares), INFINITY, INFINITY, 0, 0, -1};
-    const double largest = greatest_lane(sizes), square = search.square * centres->per_unit * centres->per_unit;
-    if (!(square < LARGEST_SQUARE)) {
-        memset(codes, ROW_ZERO, centres->width);
-        search.square = NAN; /* so that no floor is low enough */
-        return search;
+    const float square = sum_of_floats(squares), step = least_lane(lowest) * (-1.0f / (ROW_ZERO - 1));
+    /* With NaN for a square, no floor is low enough. */
+    return (Search){INFINITY, INFINITY, -1, square < LARGEST_SQUARE ? square : NAN, step, 0, 0};
+}
+
+INLINE void encode(const Centres *centres, const float *in_units, uint8_t *restrict codes, Search *search) {
+    const float rounder = 0x1.8p23f + ROW_ZERO; /* adding this leaves no fraction, and the code in the last byte */
+    const float per_step = 1 / search->step;
+    floats errors = {0};
+    for (int64_t j = 0; j < centres->width; j += FLOAT_LANES) {
+        const floats scaled = *(const floats *)(in_units + j) * per_step, rounded = scaled + rounder;
+        *(bytes_of_floats *)(codes + j) = __builtin_convertvector((ints)rounded, bytes_of_floats);
+        errors += (scaled - (rounded - rounder)) * (scaled - (rounded - rounder));
     }
-    const double per_step = (ROW_ZERO - 1) / largest;
-    for (int64_t j = 0; j < centres->width; j += DOUBLE_LANES) {
-        const doubles scaled = *(const doubles *)(row + j) * per_step, whole = (scaled + rounder) - rounder;
-        const ints_of_doubles shifted = __builtin_convertvector(whole, ints_of_doubles) + ROW_ZERO;
-        *(bytes_of_doubles *)(codes + j) = __builtin_convertvector(shifted, bytes_of_doubles);
-        errors += (scaled - whole) * (scaled - whole);
-    }
-    const double step = largest * centres->per_unit * (1.0 / (ROW_ZERO - 1));
-    const double length = sqrt(square), error = step * sqrtf((float)sum_of_lanes(errors));
-    const double reach = error + centres->roughness * (length + error);
-    search.step = (float)(2 * step);
-    search.slack = (float)(2 * (reach + PLACE_ERROR * (length + 3 * reach)));
-    return search;
+    const float length = sqrtf(search->square), error = search->step * sqrtf(sum_of_floats(errors));
+    const float reach = error + (float)centres->roughness * (length + error);
+    search->slack = reach + PLACE_ERROR * (length + 8 * reach);
 }
 
 /* The floors of SCREEN_ROWS rows for some vectors of centres, from centre `first` on. */
@@ -81,7 +82,7 @@ INLINE void screen(const Centres *centres, int64_t first, const uint8_t *codes, 
         }
     UNROLLED for (int lane = 0; lane < FLOAT_LANES; lane++) lanes[lane] = lane;
     UNROLLED for (int i = 0; i < SCREEN_ROWS; i++) {
-        const float step = searches[i].step, slack = searches[i].slack;
+        const float step = 2 * searches[i].step, slack = 2 * searches[i].slack;
         floats least = lowest[i];
         UNROLLED for (int v = 0; v < vectors; v++) {
             const int64_t at = first + v * FLOAT_LANES;
@@ -102,7 +103,7 @@ INLINE void measure(const Centres *centres, int64_t label, const double *row, Se
         even += (mine[v] - theirs[v]) * (mine[v] - theirs[v]);
         odd += (mine[v + 1] - theirs[v + 1]) * (mine[v + 1] - theirs[v + 1]);
     }
-    const double distance = sum_of_lanes(even + odd), beaten = distance < search->best ? search->best : distance;
+    const double distance = sum_of_doubles(even + odd), beaten = distance < search->best ? search->best : distance;
     search->label = distance < search->best ? label : search->label;
     search->best = MIN(distance, search->best);
     search->second = MIN(beaten, search->second);
@@ -110,38 +111,35 @@ INLINE void measure(const Centres *centres, int64_t label, const double *row, Se
 
 /* A centre whose floor is higher than this can neither win nor nearly tie. */
 INLINE float threshold(const Centres *centres, const Search *search) {
-    const double score = search->best * (1 + 4 * NEAR_TIE) - search->square * (1 - 4 * NEAR_TIE);
-    return (float)(score * centres->per_unit * centres->per_unit + UNDERFLOW_ERROR);
+    const double best = search->best * (centres->per_unit * centres->per_unit * (1 + PLACE_ERROR));
+    return (float)(best - search->square * (1 - 2 * PLACE_ERROR) + UNDERFLOW_ERROR);
 }
 
-INLINE void recheck(const Centres *centres, int64_t first, const double *row, float *floors, floats lowest, Search *search) {
+INLINE void measure_likeliest(const Centres *centres, int64_t first, const double *row, float *floors, Search *search) {
+    int32_t place;
+    memcpy(&place, &search->least, sizeof place);
+    floors[place & (CHUNK - 1)] = INFINITY;
+    measure(centres, first + (place & (CHUNK - 1)), row, search);
+}
+
+INLINE void measure_rivals(const Centres *centres, int64_t first, const double *row, const float *floors, Search *search) {
     const int64_t count = MIN(CHUNK, centres->count - first);
-    const float least = least_lane(lowest);
-    if (!(least <= threshold(centres, search))) return;
-    int32_t likeliest;
-    memcpy(&likeliest, &least, sizeof least);
-    likeliest &= CHUNK - 1;
-    floors[likeliest] = INFINITY;
-    measure(centres, first + likeliest, row, search);
     const float limit = threshold(centres, search);
-    for (int64_t start = 0; start < count; start += 64) {
+    for (int64_t start = 0; start < count && search->least <= limit; start += 64) {
         uint64_t passed = 0;
         UNROLLED for (int lane = 0; lane < 64; lane += FLOAT_LANES)
             passed |= lanes_at_most(*(const floats *)(floors + start + lane), limit) << lane;
         if (count - start < 64) passed &= (UINT64_C(1) << (count - start)) - 1;
-        for (; passed; passed &= passed - 1) {
-            const int64_t place = start + __builtin_ctzll(passed);
-            if (floors[place] <= threshold(centres, search)) measure(centres, first + place, row, search);
-        }
+        for (; passed; passed &= passed - 1) measure(centres, first + start + __builtin_ctzll(passed), row, search);
     }
 }
 
 /* A label is -1 for a near tie, and for a row that is too long or not finite.
- * `placed` and `codes` have room for `height` padded rows, and `floors` for as many chunks.
+ * `placed`, `in_units` and `codes` have room for `height` padded rows, and `floors` for as many chunks.
  * The height is a multiple of 12, up to MOST_SEARCHES.
  */
-void nearest(const Rows *rows, const Centres *given, int64_t height, double *placed, uint8_t *codes, float *floors,
-             int64_t *labels, double *distances) {
+void nearest(const Rows *rows, const Centres *given, int64_t height, double *placed, float *in_units, uint8_t *codes,
+             float *floors, int64_t *labels, double *distances) {
     const Centres copy = *given, *centres = &copy; /* which no store can change, so it stays in registers */
     const int64_t width = centres->width;
     Search searches[MOST_SEARCHES] = {0};
@@ -151,7 +149,8 @@ void nearest(const Rows *rows, const Centres *given, int64_t height, double *pla
     for (int64_t top = 0; top < rows->count; top += height) {
         const int64_t count = MIN(height, rows->count - top);
         for (int64_t i = 0; i < count; i++) place_float64(rows, top + i, 0, rows->width, placed + i * width);
-        for (int64_t i = 0; i < count; i++) searches[i] = encode(centres, placed + i * width, codes + i * width);
+        for (int64_t i = 0; i < count; i++) searches[i] = begin_search(centres, placed + i * width, in_units + i * width);
+        for (int64_t i = 0; i < count; i++) encode(centres, in_units + i * width, codes + i * width, searches + i);
         for (int64_t first = 0; first < centres->count; first += CHUNK) {
             const int64_t end = rounded_up(MIN(first + CHUNK, centres->count), FLOAT_LANES);
             for (int64_t i = 0; i < height; i++) lowest[i] = (floats){0} + FLT_MAX;
@@ -159,8 +158,12 @@ void nearest(const Rows *rows, const Centres *given, int64_t height, double *pla
                 for (int64_t i = 0; i < count; i += SCREEN_ROWS)
                     WITH_CONSTANT(MIN(SCREEN_VECTORS, (end - at) / FLOAT_LANES), screen, centres, at, codes + i * width,
                                   searches + i, floors + i * FLOOR_STEP, lowest + i);
+            for (int64_t i = 0; i < count; i++) searches[i].least = least_lane(lowest[i]);
             for (int64_t i = 0; i < count; i++)
-                recheck(centres, first, placed + i * width, floors + i * FLOOR_STEP, lowest[i], searches + i);
+                if (searches[i].least <= threshold(centres, searches + i))
+                    measure_likeliest(centres, first, placed + i * width, floors + i * FLOOR_STEP, searches + i);
+            for (int64_t i = 0; i < count; i++)
+                measure_rivals(centres, first, placed + i * width, floors + i * FLOOR_STEP, searches + i);
         }
         for (int64_t i = 0; i < count; i++) {
             const bool is_clear = searches[i].second > searches[i].best * (1 + NEAR_TIE);

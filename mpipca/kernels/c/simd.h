@@ -18,9 +18,7 @@
 typedef VECTOR(float, VECTOR_BYTES) floats;
 typedef VECTOR(double, VECTOR_BYTES) doubles;
 typedef VECTOR(int32_t, VECTOR_BYTES) ints;
-typedef VECTOR(int64_t, VECTOR_BYTES) longs;
-typedef VECTOR(int32_t, VECTOR_BYTES / 2) ints_of_doubles;
-typedef VECTOR(uint8_t, VECTOR_BYTES / 8) bytes_of_doubles;
+typedef VECTOR(uint8_t, VECTOR_BYTES / 4) bytes_of_floats;
 
 enum { LINE_BYTES = 64, FLOAT_LANES = VECTOR_BYTES / 4, DOUBLE_LANES = VECTOR_BYTES / 8 };
 
@@ -56,11 +54,13 @@ INLINE ints add_dots(ints sums, int32_t row, ints centres) {
 }
 #endif
 INLINE floats lesser(floats a, floats b) { return _mm512_min_ps(a, b); }
-INLINE doubles greater(doubles a, doubles b) { return _mm512_max_pd(a, b); }
+INLINE floats narrowed(doubles a, doubles b) {
+    return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(a)), _mm512_cvtpd_ps(b), 1);
+}
 INLINE uint64_t lanes_at_most(floats a, float b) { return _mm512_cmp_ps_mask(a, _mm512_set1_ps(b), _CMP_LE_OQ); }
 INLINE float least_lane(floats a) { return _mm512_reduce_min_ps(a); }
-INLINE double greatest_lane(doubles a) { return _mm512_reduce_max_pd(a); }
-INLINE double sum_of_lanes(doubles a) { return _mm512_reduce_add_pd(a); }
+INLINE float sum_of_floats(floats a) { return _mm512_reduce_add_ps(a); }
+INLINE double sum_of_doubles(doubles a) { return _mm512_reduce_add_pd(a); }
 
 #else
 enum { ROW_ZERO = 64 };
@@ -73,7 +73,7 @@ INLINE ints add_dots(ints sums, int32_t row, ints centres) {
     return sums + (ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
 }
 INLINE floats lesser(floats a, floats b) { return _mm256_min_ps(a, b); }
-INLINE doubles greater(doubles a, doubles b) { return _mm256_max_pd(a, b); }
+INLINE floats narrowed(doubles a, doubles b) { return _mm256_set_m128(_mm256_cvtpd_ps(b), _mm256_cvtpd_ps(a)); }
 INLINE uint64_t lanes_at_most(floats a, float b) { return (uint64_t)_mm256_movemask_ps((__m256)(a <= b)); }
 
 #else
@@ -83,10 +83,7 @@ INLINE ints add_dots(ints sums, int32_t row, ints centres) {
     return sums;
 }
 INLINE floats lesser(floats a, floats b) { return (floats)(((ints)a & (a < b)) | ((ints)b & ~(a < b))); }
-INLINE doubles greater(doubles a, doubles b) {
-    longs is_first = (longs)(a > b);
-    return (doubles)(((longs)a & is_first) | ((longs)b & ~is_first));
-}
+INLINE floats narrowed(doubles a, doubles b) { return (floats){(float)a[0], (float)a[1], (float)b[0], (float)b[1]}; }
 INLINE uint64_t lanes_at_most(floats a, float b) {
     uint64_t lanes = 0;
     for (int lane = 0; lane < FLOAT_LANES; lane++) lanes |= (uint64_t)(a[lane] <= b) << lane;
@@ -99,12 +96,12 @@ INLINE float least_lane(floats a) {
     for (int lane = 1; lane < FLOAT_LANES; lane++) least = MIN(least, a[lane]);
     return least;
 }
-INLINE double greatest_lane(doubles a) {
-    double greatest = a[0];
-    for (int lane = 1; lane < DOUBLE_LANES; lane++) greatest = greatest > a[lane] ? greatest : a[lane];
-    return greatest;
+INLINE float sum_of_floats(floats a) {
+    float sum = a[0];
+    for (int lane = 1; lane < FLOAT_LANES; lane++) sum += a[lane];
+    return sum;
 }
-INLINE double sum_of_lanes(doubles a) {
+INLINE double sum_of_doubles(doubles a) {
     double sum = a[0];
     for (int lane = 1; lane < DOUBLE_LANES; lane++) sum += a[lane];
     return sum;

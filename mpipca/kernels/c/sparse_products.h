@@ -2,21 +2,22 @@
 
 #define LANES ((int64_t)(VECTOR_BYTES / sizeof(real)))
 #define FOR_VALUES_BEFORE(end) \
-    for (; at < rows->pointers[row + 1] && rows->columns[at] < (end); at++)
+    for (const int64_t last = rows->pointers[row + 1], limit = (end); at < last && rows->columns[at] < limit; at++)
 
 /* Moves the values of some columns to dense rows, and keeps the others as compressed rows.
  * `slots` has each column's place in a dense row. The last place, `spare`, is for all the others.
  */
-int64_t TYPED(split)(const SparseRows *rows, const int32_t *slots, int64_t spare, real *restrict dense,
+int64_t TYPED(split)(const SparseRows *restrict rows, const int32_t *slots, int64_t spare, real *restrict dense,
                      real *restrict values, uint32_t *restrict columns, int64_t *restrict pointers) {
     int64_t kept = pointers[0] = 0;
     for (int64_t row = 0; row < rows->count; row++, dense += spare + 1) {
         int64_t at = rows->pointers[row];
         memset(dense, 0, (spare + 1) * sizeof(real));
         FOR_VALUES_BEFORE(rows->width) {
-            const uint32_t column = columns[kept] = rows->columns[at];
-            dense[slots[column]] = values[kept] = ((const real *)rows->values)[at];
-            kept += slots[column] == spare; /* a branch here could not be predicted */
+            const uint32_t column = rows->columns[at], slot = slots[column];
+            dense[slot] = values[kept] = ((const real *)rows->values)[at];
+            columns[kept] = column;
+            kept += slot == spare; /* a branch here could not be predicted */
         }
         rows->cursors[row] = at;
         pointers[row + 1] = kept;
@@ -39,68 +40,72 @@ int64_t TYPED(add_sparse_moments)(const SparseRows *rows, double *restrict momen
     return is_damaged(rows);
 }
 
-INLINE int64_t TYPED(gather)(const SparseRows *rows, int64_t row, int64_t end, const real *thin, int64_t step,
-                             reals *scores, const int vectors) {
-    reals sums[4] = {0};
-    int64_t at = rows->cursors[row];
-    FOR_VALUES_BEFORE(end) {
-        const reals *line = (const reals *)(thin + rows->columns[at] * step);
-        UNROLLED for (int v = 0; v < vectors; v++) sums[v] += ((const real *)rows->values)[at] * line[v];
+/* One panel and one strip of the thin matrix. */
+INLINE void TYPED(gather)(SparseRows own, int64_t end, const real *thin, int64_t step, real *scores, const int vectors) {
+    const SparseRows *rows = &own;
+    for (int64_t row = 0; row < rows->count; row++) {
+        reals sums[4] = {0};
+        int64_t at = rows->cursors[row];
+        fetch_ahead(rows, row, sizeof(real));
+        FOR_VALUES_BEFORE(end) {
+            const reals *line = (const reals *)(thin + rows->columns[at] * step);
+            UNROLLED for (int v = 0; v < vectors; v++) sums[v] += ((const real *)rows->values)[at] * line[v];
+        }
+        UNROLLED for (int v = 0; v < vectors; v++) ((reals *)(scores + row * step))[v] += sums[v];
+        rows->cursors[row] = at;
     }
-    UNROLLED for (int v = 0; v < vectors; v++) scores[v] += sums[v];
-    return at;
 }
 
 /* scores += X thin. They are laid out as `thin` is. */
-int64_t TYPED(add_sparse_times)(const SparseRows *given, int64_t panel, const Matrix *thin, real *scores) {
-    const SparseRows copy = *given, *rows = &copy; /* which no store can change, so it stays in registers */
-    rewind_cursors(rows);
-    for (int64_t first = 0; first < rows->width; first += panel)
-        for (int64_t row = 0; row < rows->count; row++) {
-            const int64_t end = MIN(first + panel, rows->width), step = thin->row_step;
-            int64_t at = 0;
-            fetch_ahead(rows, row, sizeof(real));
-            for (int64_t j = 0; j < thin->columns; j += 4 * LANES)
-                at = WITH_CONSTANT((thin->columns - j + LANES - 1) / LANES, TYPED(gather), rows, row, end,
-                                   (const real *)thin->values + j, step, (reals *)(scores + row * step + j));
-            rows->cursors[row] = at;
-        }
+int64_t TYPED(add_sparse_times)(const SparseRows *rows, int64_t panel, const Matrix *thin, real *scores) {
+    for (int64_t j = 0; j < thin->columns; j += 4 * LANES) {
+        rewind_cursors(rows);
+        for (int64_t first = 0; first < rows->width; first += panel)
+            WITH_CONSTANT((thin->columns - j + LANES - 1) / LANES, TYPED(gather), *rows, MIN(first + panel, rows->width),
+                          (const real *)thin->values + j, thin->row_step, scores + j);
+    }
     return is_damaged(rows);
 }
 
-INLINE int64_t TYPED(scatter)(const SparseRows *rows, int64_t row, int64_t end, const double *scores,
-                              double *total, int64_t step, const int vectors) {
-    doubles own[4];
-    int64_t at = rows->cursors[row];
-    UNROLLED for (int v = 0; v < vectors; v++) own[v] = ((const doubles *)scores)[v];
-    FOR_VALUES_BEFORE(end) {
-        const double value = ((const real *)rows->values)[at];
-        doubles *line = (doubles *)(total + rows->columns[at] * step);
-        UNROLLED for (int v = 0; v < vectors; v++) line[v] += value * own[v];
-    }
-    return at;
+static void TYPED(flush)(real *restrict sums, int64_t lanes, double *restrict total, int64_t width) {
+    for (int64_t j = 0; j < width; j++) total[j] += sums[j];
+    memset(sums, 0, lanes * sizeof(real));
 }
 
-/* total += X' scores, in float64: these sums are too long for float32. */
-int64_t TYPED(add_sparse_transposed)(const SparseRows *given, int64_t panel, const double *scores, int64_t width,
-                                     double *total) {
-    const SparseRows copy = *given, *rows = &copy;
-    const int64_t whole = width - width % DOUBLE_LANES;
-    rewind_cursors(rows);
-    for (int64_t first = 0; first < rows->width; first += panel)
-        for (int64_t row = 0; row < rows->count; row++) {
-            const int64_t end = MIN(first + panel, rows->width);
-            const double *own = scores + row * width;
-            int64_t at = rows->cursors[row], reached = at;
-            fetch_ahead(rows, row, sizeof(real));
-            for (int64_t j = 0; j < whole; j += 4 * DOUBLE_LANES)
-                reached = WITH_CONSTANT((whole - j) / DOUBLE_LANES, TYPED(scatter), rows, row, end, own + j, total + j, width);
-            if (whole < width)
-                FOR_VALUES_BEFORE(end)
-                    for (int64_t j = whole; j < width; j++)
-                        total[rows->columns[at] * width + j] += ((const real *)rows->values)[at] * own[j];
-            rows->cursors[row] = whole ? reached : at;
+/* One panel and one strip. A column's sums move on to the total when its count of terms wraps around. */
+INLINE void TYPED(scatter)(SparseRows own, uint32_t first, uint32_t count, Matrix scores, reals *sums, uint8_t *terms,
+                           double *total, int64_t step, const int vectors) {
+    const SparseRows *rows = &own;
+    for (int64_t row = 0; row < rows->count; row++) {
+        const int64_t last = rows->pointers[row + 1];
+        int64_t at = rows->cursors[row];
+        reals mine[4];
+        fetch_ahead(rows, row, sizeof(real));
+        UNROLLED for (int v = 0; v < vectors; v++) mine[v] = ((const reals *)((const real *)scores.values + row * scores.row_step))[v];
+        for (int64_t place; at < last && (place = rows->columns[at] - first) < count; at++) {
+            const real value = ((const real *)rows->values)[at];
+            UNROLLED for (int v = 0; v < vectors; v++) sums[place * vectors + v] += value * mine[v];
+            if (__builtin_expect(!++terms[place], 0))
+                TYPED(flush)((real *)(sums + place * vectors), vectors * LANES, total + place * step, scores.columns);
         }
+        rows->cursors[row] = at;
+    }
+    for (int64_t place = 0; place < count; place++)
+        if (terms[place]) TYPED(flush)((real *)(sums + place * vectors), vectors * LANES, total + place * step, scores.columns);
+    memset(terms, 0, count);
+}
+
+/* total += X' scores. `sums` and `terms` have room for a panel's, and hold zeros before and after. */
+int64_t TYPED(add_sparse_transposed)(const SparseRows *rows, int64_t panel, const Matrix *scores, reals *sums,
+                                     uint8_t *terms, double *total) {
+    const int64_t width = scores->columns;
+    for (int64_t j = 0; j < width; j += 4 * LANES) {
+        const Matrix strip = {(const real *)scores->values + j, scores->rows, MIN(4 * LANES, width - j), scores->row_step, 1};
+        rewind_cursors(rows);
+        for (int64_t first = 0; first < rows->width; first += panel)
+            WITH_CONSTANT((strip.columns + LANES - 1) / LANES, TYPED(scatter), *rows, first, MIN(panel, rows->width - first),
+                          strip, sums, terms, total + first * width + j, width);
+    }
     return is_damaged(rows);
 }
 
@@ -110,7 +115,7 @@ int64_t TYPED(add_sparse_gram)(const SparseRows *rows, int64_t panel, double *re
     rewind_cursors(rows);
     for (int64_t first = 0; first < rows->width; first += panel)
         for (int64_t row = 0; row < rows->count; row++) {
-            const int64_t end = MIN(first + panel, rows->width), last = rows->pointers[row + 1];
+            const int64_t end = MIN(first + panel, rows->width);
             int64_t at = rows->cursors[row];
             FOR_VALUES_BEFORE(end) {
                 const double value = weight_of(rows->weights, row) * values[at];
