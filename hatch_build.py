@@ -4,6 +4,7 @@ import os
 import runpy
 import shlex
 import subprocess
+import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,6 +14,8 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 SETS = runpy.run_path(str(Path(__file__).parent / "mpipca/kernels/sets.py"))
 FLAGS = "-std=gnu11 -O3 -fPIC -shared -fno-math-errno -ffp-contract=fast -Wall -Wextra".split()
+PLATFORM = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+NAMES = list(SETS["FLAGS"]) if PLATFORM.endswith("x86_64") else ["portable"]
 
 
 def compile_set(name: str) -> str:
@@ -21,7 +24,7 @@ def compile_set(name: str) -> str:
     files = [SETS["FOLDER"] / "kernels.c", "-o", SETS["library_paths"]()[name], "-lm"]
     try:
         done = subprocess.run(
-            [*compiler, *own_flags, *FLAGS, *SETS["FLAGS"][name], *files], capture_output=True
+            [*compiler, *FLAGS, *own_flags, *SETS["FLAGS"][name], *files], capture_output=True
         )
     except OSError as error:
         return str(error)
@@ -38,11 +41,13 @@ def compile_all(names: list[str]) -> dict[str, str]:
 
 class KernelsHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
-        names = list(SETS["FLAGS"]) if platform.endswith("x86_64") else ["portable"]
-        failures = compile_all(names)
+        failures = compile_all(NAMES)
         for name, said in failures.items():
             self.app.display_warning(f"mpipca will run without its {name} kernels: {said}")
-        if len(failures) < len(names):
+        if len(failures) < len(NAMES):
             build_data["artifacts"].append("mpipca/kernels/c/*.so")
-            build_data.update(pure_python=False, tag=f"py3-none-{platform}")
+            build_data.update(pure_python=False, tag=f"py3-none-{PLATFORM}")
+
+
+if __name__ == "__main__":  # compiles all sets, or the named ones, in place
+    sys.exit("\n".join(compile_all(sys.argv[1:] or NAMES).values()) or None)

@@ -36,7 +36,7 @@ def test_a_plain_wheel_runs_without_mpi_and_names_what_is_missing():
     np.savetxt("x.csv", VALUES, delimiter=",")
     assert "[tables]" in run(programs / "mpipca", "info", "x.csv", status=2, env=NO_MPI).stderr
     assert "[plot]" in run(programs / "mpipca", "plot", "m.h5", "-o", "m.png", status=2, env=NO_MPI).stderr
-    for name in ("py.typed", "scaling/report.html.jinja"):
+    for name in ("py.typed", "kernels/c/portable-*.so", "scaling/report.html.jinja"):
         assert list(Path("env").glob(f"lib/*/site-packages/mpipca/{name}"))
 
 
@@ -45,4 +45,26 @@ def test_a_git_url_with_mpich_runs_under_its_own_mpirun():
     programs = installed(f"mpipca[mpich] @ git+file://localhost{ROOT}")
     fit = [programs / "mpipca", "pca", write("x.h5", VALUES), "-k", 3, "-o", "m.h5"]
     assert "2 ranks" in run(programs / "mpirun", "-n", 2, *fit).stdout
+    assert_exact(read("m.h5", "explained_variance"), VALUES)
+
+
+def test_an_sdist_builds_the_kernels_and_without_a_compiler_runs_on_numpy():
+    run(sys.executable, "-m", "venv", "builder")
+    run("builder/bin/pip", "install", "--quiet", "build")
+    run("builder/bin/python", "-m", "build", "--sdist", "--outdir", "dist", ROOT)
+    sdist = next(Path("dist").glob("*.tar.gz"))
+    programs = installed(sdist)
+    assert "numpy," not in run(programs / "mpipca", "info", env=NO_MPI).stdout
+    again = [
+        programs / "pip",
+        "install",
+        "--quiet",
+        "--force-reinstall",
+        "--no-deps",
+        "--no-cache-dir",
+        sdist,
+    ]
+    run(*again, env={"CC": "/nowhere/cc"})
+    assert "numpy, since none are compiled" in run(programs / "mpipca", "info", env=NO_MPI).stdout
+    run(programs / "mpipca", "pca", write("x.h5", VALUES), "-k", 3, "-o", "m.h5", env=NO_MPI)
     assert_exact(read("m.h5", "explained_variance"), VALUES)

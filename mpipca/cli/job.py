@@ -1,5 +1,6 @@
 """What the commands share: starting a job on its ranks, and reporting from rank 0."""
 
+import ctypes
 import gc
 import os
 import re
@@ -11,13 +12,22 @@ from typing import TYPE_CHECKING, Any
 from mpipca.cli.signals import STOP
 from mpipca.errors import InputError, require
 from mpipca.options import KMeansOptions, PCAOptions, ReadOptions, RunOptions, pick
-from mpipca.units import count, format_size
+from mpipca.units import MIB, count, format_size
 
 if TYPE_CHECKING:
     from mpipca.engine.runtime import Runtime
     from mpipca.parallel.group import Group
 
 _SPIN_LOG_CYCLES = "20"  # idle BLAS threads then soon leave their cores to the ranks and workers
+
+_MALLOC_SETTINGS = {-3: 32 * MIB, -1: 64 * MIB}  # glibc's M_MMAP_THRESHOLD and M_TRIM_THRESHOLD
+
+
+def _keep_freed_memory() -> None:
+    """glibc would hand each large block back to the system, and the next one would fault on every page."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        for setting in _MALLOC_SETTINGS.items():
+            mallopt(*setting)
 
 
 def load_numpy_quietly() -> None:
@@ -32,6 +42,7 @@ def load_numpy_quietly() -> None:
 
 @contextmanager
 def ranks() -> Iterator["Group"]:
+    _keep_freed_memory()
     load_numpy_quietly()
     import mpipca.engine.runtime  # noqa: F401  (before the clock starts: loading is part of the launch)
     from mpipca.parallel.launcher import join

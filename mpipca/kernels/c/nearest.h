@@ -138,9 +138,10 @@ INLINE void measure_rivals(const Centres *centres, int64_t first, const double *
  * `placed`, `in_units` and `codes` have room for `height` padded rows, and `floors` for as many chunks.
  * The height is a multiple of 12, up to MOST_SEARCHES.
  */
-void nearest(const Rows *rows, const Centres *given, int64_t height, double *placed, float *in_units, uint8_t *codes,
+void nearest(const Rows *given_rows, const Centres *given, int64_t height, double *placed, float *in_units, uint8_t *codes,
              float *floors, int64_t *labels, double *distances) {
     const Centres copy = *given, *centres = &copy; /* which no store can change, so it stays in registers */
+    const Rows own = *given_rows, *rows = &own;
     const int64_t width = centres->width;
     Search searches[MOST_SEARCHES] = {0};
     floats lowest[MOST_SEARCHES];

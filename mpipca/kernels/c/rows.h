@@ -13,29 +13,35 @@ typedef struct {
     int64_t is_placed;             /* the values are in the products' type, and need no shift */
 } Rows;
 
-#define PLACE_FROM(type, value)                                                 \
-    do {                                                                        \
-        const type *restrict stored = (const type *)rows->values + start;       \
-        if (factor)                                                             \
-            for (int64_t j = 0; j < count; j++) out[j] = ((value) - shift[j]) * factor[j]; \
-        else                                                                    \
-            for (int64_t j = 0; j < count; j++) out[j] = (value) - shift[j];    \
+INLINE double weight_of(const double *weights, int64_t row) { return weights ? weights[row] : 1; }
+
+#define PLACE_FROM(type, value, store)                                                \
+    do {                                                                              \
+        const type *restrict stored = (const type *)rows->values + start;             \
+        if (factor)                                                                   \
+            for (int64_t j = 0; j < count; j++) store(((value) - shift[j]) * factor[j]); \
+        else                                                                          \
+            for (int64_t j = 0; j < count; j++) store((value) - shift[j]);            \
     } while (0)
 
-/* Defines a function that writes `count` centred values of a row, from column `first` on. */
-#define DEFINE_PLACE(name, out_type)                                                                     \
+/* Defines a function that stores `count` centred values of a row, from column `first` on. */
+#define DEFINE_PLACE(name, out_type, store)                                                                 \
     INLINE void name(const Rows *rows, int64_t row, int64_t first, int64_t count, out_type *restrict out) { \
-        const int64_t start = row * rows->row_step + first;                                              \
-        const double *restrict table = rows->table, *restrict shift = rows->shift + first;               \
-        const double *restrict factor = rows->factor ? rows->factor + first : NULL;                      \
-        if (rows->type == FLOAT32) PLACE_FROM(float, stored[j]);                                         \
-        if (rows->type == FLOAT64) PLACE_FROM(double, stored[j]);                                        \
-        if (rows->type == UINT8) PLACE_FROM(uint8_t, (int32_t)stored[j]);                                \
-        if (rows->type == CODED) PLACE_FROM(uint16_t, table[stored[j]]);                                 \
+        const int64_t start = row * rows->row_step + first;                                                 \
+        const double *restrict table = rows->table, *restrict shift = rows->shift + first;                  \
+        const double *restrict factor = rows->factor ? rows->factor + first : NULL;                         \
+        __attribute__((unused)) const double weight = weight_of(rows->weights, row);                        \
+        if (rows->type == FLOAT32) PLACE_FROM(float, stored[j], store);                                     \
+        else if (rows->type == FLOAT64) PLACE_FROM(double, stored[j], store);                               \
+        else if (rows->type == UINT8) PLACE_FROM(uint8_t, (int32_t)stored[j], store);                       \
+        else PLACE_FROM(uint16_t, table[stored[j]], store);                                                 \
     }
+#define WRITE(value) out[j] = (value)
+#define ADD_WEIGHTED(value) out[j] += weight * (value)
 
-DEFINE_PLACE(place_float64, double)
-DEFINE_PLACE(place_rounded, float)
+DEFINE_PLACE(place_float64, double, WRITE)
+DEFINE_PLACE(place_rounded, float, WRITE)
+DEFINE_PLACE(add_weighted, double, ADD_WEIGHTED)
 
 INLINE void place_float32(const Rows *rows, int64_t row, int64_t first, int64_t count, float *restrict out) {
     if (!rows->single_shift) {
@@ -46,8 +52,6 @@ INLINE void place_float32(const Rows *rows, int64_t row, int64_t first, int64_t 
     const float *restrict shift = rows->single_shift + first;
     for (int64_t j = 0; j < count; j++) out[j] = stored[j] - shift[j];
 }
-
-INLINE double weight_of(const double *weights, int64_t row) { return weights ? weights[row] : 1; }
 
 enum { PIECE_ROWS = 8, PIECE_COLUMNS = 256 }; /* of float64 values that stay in the first cache */
 
@@ -76,17 +80,9 @@ void add_moments(const Rows *rows, double *restrict sums, double *restrict squar
 }
 
 /* Adds each weighted row to the row of `sums` that its label names. */
-void add_by_label(const Rows *rows, const int64_t *labels, double *sums) {
-    _Alignas(LINE_BYTES) double piece[PIECE_COLUMNS];
-    for (int64_t row = 0; row < rows->count; row++) {
-        const double weight = weight_of(rows->weights, row);
-        for (int64_t first = 0; first < rows->width; first += PIECE_COLUMNS) {
-            const int64_t count = MIN(PIECE_COLUMNS, rows->width - first);
-            double *restrict own = sums + labels[row] * rows->width + first;
-            place_float64(rows, row, first, count, piece);
-            for (int64_t j = 0; j < count; j++) own[j] += weight * piece[j];
-        }
-    }
+void add_by_label(const Rows *given, const int64_t *labels, double *sums) {
+    const Rows rows = *given; /* which no store can change, so it stays in registers */
+    for (int64_t row = 0; row < rows.count; row++) add_weighted(&rows, row, 0, rows.width, sums + labels[row] * rows.width);
 }
 
 /* Undoes HDF5's shuffle filter, which stores the first byte of every value, then the second, and so on. */
