@@ -18,6 +18,7 @@ ColumnSpec: TypeAlias = str | Sequence[str | int]
 
 PCA_MODES = ("auto", "regular", "randomized", "power", "krylov", "tsqr")
 KMEANS_MODES = ("auto", "minibatch", "lloyd")
+SPLITS = ("auto", "rows", "columns")
 SKETCHES = ("sign", "fjlt")
 INIT_METHODS = ("random", "kmeans++", "k-means++")
 MISSING = ("error", "drop-rows", "mean")
@@ -30,6 +31,10 @@ _MOST_THREADS = 4096
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def axis_number(sample_axis: int | str | None) -> int:
+    return sample_axis if isinstance(sample_axis, int) else 0
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,7 @@ class Options:
 @dataclass(frozen=True)
 class ReadOptions(Options):
     dataset: str | None = None
-    sample_axis: int | None = None
+    sample_axis: int | str | None = None
     columns: ColumnSpec | None = None
     drop_columns: ColumnSpec | None = None
     row_range: str | tuple[int, int] | None = None
@@ -75,7 +80,8 @@ class ReadOptions(Options):
     feature_weights: Any = None
 
     def __post_init__(self) -> None:
-        self._whole(-32, "sample_axis")
+        if self.sample_axis != "file":
+            self._whole(-32, "sample_axis")
         self._one_of(MISSING, "missing")
         self._positive("normalize_total")
 
@@ -108,6 +114,7 @@ class PCAOptions(Options):
     n_components: int | None = None
     variance: float | None = None
     mode: str = "auto"
+    split: str = "auto"
     extra_components: int = -1
     sketch: str = "sign"
     tol: float = 1e-4
@@ -129,6 +136,11 @@ class PCAOptions(Options):
         self._positive("variance", "tol")
         self._one_of(PCA_MODES, "mode")
         self._one_of(SKETCHES, "sketch")
+        self._one_of(SPLITS, "split")
+        require(
+            (self.mode, self.split) != ("randomized", "columns"),
+            "--mode randomized sketches the rows, so it cannot use --split columns. Use --mode krylov.",
+        )
         require((self.variance or 0) <= 1, f"--variance is a share, at most 1, not {self.variance}.")
         require(
             self.mode != "randomized" or self.variance is None,

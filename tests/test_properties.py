@@ -13,7 +13,7 @@ from mpipca.kernels import products
 from mpipca.kernels.blocks import Centering, make_block
 from mpipca.kmeans.summaries import TopRows
 from mpipca.options import PCAOptions
-from mpipca.pca import fit as pca
+from mpipca.pca import auto, krylov
 from mpipca.pca.tsqr import Triangle
 from mpipca.sources.memory import MemorySource
 from mpipca.sources.stack import Stack
@@ -109,11 +109,11 @@ def test_types_layouts_files_and_threads(random, monkeypatch):
 def test_plans_fit_and_no_rank_needs_more_with_more_ranks(random):
     n, d = int(10 ** random.uniform(4, 10)), int(10 ** random.uniform(1.5, 5))
     plans = [
-        pca.cost(Workload(n, d, ranks, 1, 2**31, 4 * d, SINGLE), PCAOptions(10, mode="krylov"))
+        krylov.cost(Workload(n, d, ranks, 1, 2**31, 4 * d, SINGLE), PCAOptions(10, mode="krylov"))
         for ranks in (1, 100, 10_000)
     ]
     assert 2**31 >= plans[0].memory >= plans[1].memory >= plans[2].memory
-    assert pca.cost(Workload(n, d, 4, 1, 2**31, 4 * d, SINGLE), PCAOptions(10)).mode in (
+    assert auto.cost(Workload(n, d, 4, 1, 2**31, 4 * d, SINGLE), PCAOptions(10)).mode in (
         "regular",
         "krylov",
         "tsqr",

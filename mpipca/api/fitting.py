@@ -4,8 +4,7 @@ import hashlib
 import os
 from dataclasses import asdict, fields, replace
 from functools import partial
-from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,9 +12,10 @@ from mpipca.api import summarizing
 from mpipca.api.inputs import as_paths, open_dataset, read_small
 from mpipca.arrays import SINGLE, Array
 from mpipca.engine import precision
+from mpipca.engine.columns import Access
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.identity import open_journal
-from mpipca.engine.plan import Workload
+from mpipca.engine.plan import Plan, Workload
 from mpipca.engine.runtime import Runtime
 from mpipca.errors import require
 from mpipca.models.base import Model
@@ -25,6 +25,9 @@ from mpipca.models.pca import PCAModel
 from mpipca.options import KMeansOptions, PathLike, PCAOptions, ReadOptions
 from mpipca.preparation.steps import Normalize
 from mpipca.storage import documents
+
+if TYPE_CHECKING:
+    from mpipca.pca.loadings import Loadings
 
 FitOptions = PCAOptions | KMeansOptions
 
@@ -38,22 +41,33 @@ def fit(
     output: PathLike | None = None,
     feature_dim: int | None = None,
     sample_weight: Any = None,
+    whole: bool = True,
 ) -> Model:
-    """Collective. The model is saved, if there is an output, before the checkpoint is removed."""
-    paths = as_paths(inputs)
+    """Collective. The model is saved, if there is an output, before the checkpoint is removed.
+
+    Unless it is wanted `whole`, a model that was fitted by columns comes back as an outline.
+    """
+    paths, loadings = as_paths(inputs), None
     model: Model
     if isinstance(options, PCAOptions) and runtime.group.on_root(summarizing.are_summaries, paths):
+        require(options.split != "columns", "Summaries hold no rows to split. Leave out --split columns.")
         model, results = summarizing.fit_summaries(runtime, paths or [], read, options)
         _check_feature_dim(feature_dim, model._preparation.features.count)
     else:
         data = open_dataset(runtime, inputs, read, block_rows=options.block_rows, sample_weight=sample_weight)
         _check_feature_dim(feature_dim, data.preparation.features.count)
-        solve = _fit_pca if isinstance(options, PCAOptions) else _fit_kmeans
         with np.errstate(all="ignore"):  # a result that overflowed is refused in words
-            model, results = solve(runtime, data, options)  # type: ignore[arg-type]
+            if isinstance(options, PCAOptions):
+                model, results, loadings = _fit_pca(runtime, data, options, whole)
+            else:
+                model, results = _fit_kmeans(runtime, data, options), {}
         model.inputs = [os.path.abspath(path) for path in paths or ()]
     model._options = _stored_options(options, read, runtime)
-    if output is not None:
+    if output is not None and loadings is not None and isinstance(model, PCAModel):
+        from mpipca.api import spread_models
+
+        spread_models.save(runtime, model, loadings, output)
+    elif output is not None:
         with runtime.group.clock.phase("write"):
             runtime.group.on_root(model.save, output)
     runtime.journal.remove()
@@ -70,47 +84,65 @@ def plan_fit(
     ranks: int | None,
 ) -> dict[str, Any]:
     """The plan for some files, or for a float32 matrix of a given shape. No row is read."""
+    data = None
     if shape is None:
-        workload = open_dataset(
-            runtime, inputs, read, block_rows=options.block_rows, shape_only=True
-        ).workload
+        data = open_dataset(runtime, inputs, read, block_rows=options.block_rows, shape_only=True)
+        workload = (data.coarse() if isinstance(options, PCAOptions) else data).workload
     else:
-        (n, d), resources = shape, runtime.resources
-        dtype = precision.allowed(SINGLE, n * d, runtime.options.precision)
-        threads = runtime.options.threads or (1 if ranks else resources.threads)
-        row_bytes = d * SINGLE.itemsize
-        workload = Workload(
-            n,
-            d,
-            runtime.group.size,
-            threads,
-            resources.memory,
-            row_bytes,
-            dtype,
-            block_rows=options.block_rows,
-        )
+        workload = _workload_of(shape, runtime, ranks, options.block_rows)
     workload = replace(workload, ranks=ranks or workload.ranks)
-    command = "pca" if isinstance(options, PCAOptions) else "kmeans"
-    cost = import_module(f"mpipca.{command}.fit").cost
-    return {"command": command, **workload.fitted(partial(cost, options=options)).summary(workload)}
+    if isinstance(options, KMeansOptions):
+        from mpipca.kmeans import fit as kmeans
+
+        return {
+            "command": "kmeans",
+            **workload.fitted(partial(kmeans.cost, options=options)).summary(workload),
+        }
+    from mpipca.pca import fit as pca
+
+    def cost(rows: Workload) -> Plan:
+        return pca.cost(
+            rows, options, Access.plain(rows, SINGLE.itemsize) if data is None else Access.to(data, rows)
+        )
+
+    return {"command": "pca", **workload.fitted(cost).summary(workload)}
 
 
-def _fit_pca(runtime: Runtime, data: Dataset, options: PCAOptions) -> tuple[PCAModel, dict[str, Any]]:
+def _workload_of(
+    shape: tuple[int, int], runtime: Runtime, ranks: int | None, block_rows: int | None
+) -> Workload:
+    (n, d), resources = shape, runtime.resources
+    dtype = precision.allowed(SINGLE, n * d, runtime.options.precision)
+    threads = runtime.options.threads or (1 if ranks else resources.threads)
+    return Workload(
+        n, d, runtime.group.size, threads, resources.memory, d * SINGLE.itemsize, dtype, block_rows=block_rows
+    )
+
+
+def _fit_pca(
+    runtime: Runtime, data: Dataset, options: PCAOptions, whole: bool
+) -> tuple[PCAModel, dict[str, Any], "Loadings | None"]:
+    from mpipca.api import spread_models
     from mpipca.pca import fit as pca
 
     open_journal(runtime, data, "pca", asdict(options))
-    return pca.fit(data, options)
+    if whole and (options.n_components or 0) <= data.source.n_rows:
+        spread_models.require_room(
+            options.n_components or 1, data.preparation.features.count, runtime.resources.memory
+        )
+    found = pca.fit(data, options)
+    if whole and found.loadings is not None:
+        return spread_models.gathered(found.model, found.loadings), found.results, None
+    return found.model, found.results, found.loadings
 
 
-def _fit_kmeans(
-    runtime: Runtime, data: Dataset, options: KMeansOptions
-) -> tuple[KMeansModel, dict[str, Any]]:
+def _fit_kmeans(runtime: Runtime, data: Dataset, options: KMeansOptions) -> KMeansModel:
     from mpipca.kmeans import fit as kmeans
 
     init = None if options.init is None else runtime.group.on_root(_starting_centres, runtime, data, options)
     digest = None if init is None else hashlib.sha256(init.tobytes()).hexdigest()[:12]
     open_journal(runtime, data, "kmeans", vars(options) | {"init": digest})
-    return kmeans.fit(data, options, init), {}
+    return kmeans.fit(data, options, init)
 
 
 def _starting_centres(runtime: Runtime, data: Dataset, options: KMeansOptions) -> Array:

@@ -12,7 +12,7 @@ from mpipca.engine.dataset import Dataset
 from mpipca.engine.runtime import Runtime
 from mpipca.errors import require
 from mpipca.labels.features import align
-from mpipca.options import PathLike, ReadOptions
+from mpipca.options import PathLike, ReadOptions, axis_number
 from mpipca.preparation import requested
 from mpipca.preparation.pipeline import Preparation
 from mpipca.sources.base import Source
@@ -63,7 +63,7 @@ def open_dataset(
     if fitted is None:
         preparation = group.on_root(requested.for_fit, source, read, partial(read_small, runtime))
     else:
-        preparation = group.on_root(requested.for_model, fitted, source, read)
+        preparation = group.on_root(fitted.bound_to, source)
     return Dataset.of(runtime, source, preparation, block_rows)
 
 
@@ -101,7 +101,7 @@ def _own_rows(runtime: Runtime, rows: Any, read: ReadOptions, sample_weight: Any
         )
         require(not runtime.options.checkpoint, "A checkpoint needs its input in files. Save the rows first.")
         weights = None if sample_weight is None else np.asarray(sample_weight, DOUBLE)
-        source = MemorySource(rows, read.sample_axis or 0, weights)
+        source = MemorySource(rows, axis_number(read.sample_axis), weights)
         if weights is not None:
             require(
                 weights.shape == (source.n_rows,),

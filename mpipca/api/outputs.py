@@ -15,6 +15,7 @@ from mpipca.engine.survey import report_gaps
 from mpipca.errors import import_extra
 from mpipca.kernels.blocks import Block
 from mpipca.options import PathLike
+from mpipca.sources.base import Source
 from mpipca.storage import atomic, exports
 from mpipca.storage.documents import Document
 from mpipca.storage.rows import BACKLOG_BYTES, Column, writing_rows
@@ -33,9 +34,14 @@ def write_rows(
     columns: Mapping[str, Column],
     function: Callable[[Block], State],
     held: int = 0,
+    labelled: Source | None = None,
 ) -> dict[str, int]:
-    """Collective: one pass, beside `held` bytes. Other formats than HDF5 are copied from it by rank 0."""
-    source, labels = data.source, data.source.row_labels
+    """Collective: one pass, beside `held` bytes. Other formats than HDF5 are copied from it by rank 0.
+
+    The output's rows are those of `labelled`, if the pass goes over its columns.
+    """
+    source = labelled or data.source
+    labels = source.row_labels
     export = exports.BY_SUFFIX.get(Path(output).suffix.lower())
     if export is exports.to_netcdf:
         runtime.group.on_root(lambda: import_extra("netCDF4", "netcdf", f"Writing {output}").__name__)
@@ -58,7 +64,7 @@ def write_rows(
     block_rows = max(1, min(data.workload.rows_in(MIB), _BLOCK_BYTES // row_bytes))
     buffers = 2 * BACKLOG_BYTES + _BLOCK_COPIES * block_rows * row_bytes * data.workload.threads
     data = planned(data, held + min(buffers, data.workload.memory // 2))
-    with writing_rows(runtime.group, output, source.n_rows, columns, describe, publish) as writer:
+    with writing_rows(runtime.group, output, data.source.n_rows, columns, describe, publish) as writer:
         data.map(function, writer, block_rows)
         count_gaps(runtime, data)
     return {"n_samples": data.n_samples, "n_features": data.preparation.features.count}

@@ -13,8 +13,9 @@ from mpipca.options import ReadOptions, pick
 @flags.first_components
 @flags.locating
 @flags.missing
+@flags.split
 @flags.running
-def evaluate(model: str, inputs: tuple[str, ...], k: int | None, **given: Any) -> None:
+def evaluate(model: str, inputs: tuple[str, ...], k: int | None, split: str | None, **given: Any) -> None:
     """Measure a model on data: PCA's reconstruction error, or k-means' msd and ssd.
 
     \b
@@ -24,7 +25,7 @@ def evaluate(model: str, inputs: tuple[str, ...], k: int | None, **given: Any) -
     with job(given) as runtime:
         from mpipca.api import applying
 
-        record = applying.evaluate(runtime, model, list(inputs), pick(ReadOptions, given), k)
+        record = applying.evaluate(runtime, model, list(inputs), pick(ReadOptions, given), k, split)
         results = [
             (name, f"{record[name]:.10g}")
             for name in ("reconstruction_error", "msd", "ssd")

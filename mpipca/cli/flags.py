@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from mpipca.options import MISSING, MOST_STORED, PRECISIONS, PROGRESS
+from mpipca.options import MISSING, MOST_STORED, PRECISIONS, PROGRESS, SPLITS
 
 Decorator = Callable[[Any], Any]
 
@@ -17,6 +17,10 @@ def together(*decorators: Decorator) -> Decorator:
         return command
 
     return apply
+
+
+def number_or_word(text: str) -> int | str:
+    return int(text) if text.removeprefix("-").isdecimal() else text
 
 
 def switch(*names: str, help: str) -> Decorator:
@@ -41,13 +45,19 @@ block_rows = click.option(
     metavar="N",
     help="Rows per block. [default: fits the cache]",
 )
+split = click.option("--split", type=click.Choice(SPLITS), help="How ranks share the matrix. [default: auto]")
 dry_run = switch("--dry-run", help="Print the plan and read no rows.")
 standardize = switch("--standardize", help="Divide each column by its standard deviation.")
 row_output = output("OUT", "The result: HDF5, or CSV or NetCDF if it ends in .csv or .nc.")
 
 locating = together(
     click.option("--dataset", metavar="NAME", help="The array in the file, if it holds several."),
-    click.option("--sample-axis", type=int, metavar="A", help="The axis that counts samples. [default: 0]"),
+    click.option(
+        "--sample-axis",
+        type=number_or_word,
+        metavar="A",
+        help="The axis that counts samples, or file for one a file. [default: 0]",
+    ),
     click.option("--row-range", metavar="A:B", help="Use only rows A to B, counting from 0, B excluded."),
 )
 missing = click.option(

@@ -23,7 +23,7 @@ def info(files: tuple[str, ...], **given: Any) -> None:
     """
     with job(given) as runtime:
         from mpipca.api import describing
-        from mpipca.models.loading import load_model
+        from mpipca.models.loading import load_outline
         from mpipca.models.pca import PCAModel
         from mpipca.storage.atomic import check_outputs
         from mpipca.storage.documents import kind_of
@@ -42,7 +42,7 @@ def info(files: tuple[str, ...], **given: Any) -> None:
         else:
             facts = group.on_root(describing.stored_file, files[0], kind)
             if kind in ("pca", "kmeans"):
-                model = group.on_root(load_model, files[0])
+                model = group.on_root(load_outline, files[0])
                 heading = (pca_table(model) if isinstance(model, PCAModel) else kmeans_table(model)) + "\n\n"
         report(group, given, facts, heading + table([(name, _shown(value)) for name, value in facts.items()]))
 

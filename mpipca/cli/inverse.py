@@ -13,8 +13,9 @@ from mpipca.options import ReadOptions, pick
 @flags.row_output
 @flags.first_components
 @flags.locating
+@flags.split
 @flags.running
-def inverse(model: str, scores: str, k: int | None, **given: Any) -> None:
+def inverse(model: str, scores: str, k: int | None, split: str | None, **given: Any) -> None:
     """Map scores back to the input's units and shape.
 
     \b
@@ -24,5 +25,5 @@ def inverse(model: str, scores: str, k: int | None, **given: Any) -> None:
     with job(given) as runtime:
         from mpipca.api import applying
 
-        record = applying.inverse(runtime, model, scores, pick(ReadOptions, given), k, given["output"])
+        record = applying.inverse(runtime, model, scores, pick(ReadOptions, given), k, split, given["output"])
         report_written(runtime, given, record, "the reconstruction")

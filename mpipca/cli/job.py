@@ -103,16 +103,22 @@ def run_fit(
                 )
                 return report(group, flags, plan, describe_plan(plan))
             model = fitting.fit(
-                runtime, inputs, read, options, output=flags["output"], feature_dim=given.get("feature_dim")
+                runtime,
+                inputs,
+                read,
+                options,
+                output=flags["output"],
+                feature_dim=given.get("feature_dim"),
+                whole=False,
             )
             return report(group, flags, model.record, f"{describe(model)}\n\n{timing(model.record)}")
 
 
 def timing(record: dict[str, Any]) -> str:
-    seconds = record["seconds"]
+    seconds, split = record["seconds"], " by columns" if record["split"] == "columns" else ""
     phases = ", ".join(f"{name} {value:.2f}" for name, value in seconds.items() if name != "total")
     return (
-        f"{count(record['ranks'], 'rank')} x {count(record['threads'], 'thread')}, "
+        f"{count(record['ranks'], 'rank')} x {count(record['threads'], 'thread')}{split}, "
         f"{count(record['passes'], 'pass')} in {record['precision']}, "
         f"{format_size(record['peak_rss_bytes'])} a rank\n{seconds['total']:.2f} s: {phases}"
     )
@@ -122,7 +128,7 @@ def describe_plan(plan: dict[str, Any]) -> str:
     return table(
         [
             ("data", f"{plan['n_samples']:,} x {plan['n_features']:,}, products in {plan['precision']}"),
-            ("ranks", f"{plan['ranks']:,} x {count(plan['threads'], 'thread')}"),
+            ("ranks", f"{plan['ranks']:,} x {count(plan['threads'], 'thread')}, split by {plan['split']}"),
             ("mode", plan["mode"] + (f": {plan['reason']}" if plan["reason"] else "")),
             ("passes", f"about {plan['passes']}" if plan["passes"] > 1 else "1"),
             ("memory", f"{format_size(plan['memory_per_rank_bytes'])} a rank"),

@@ -8,10 +8,6 @@ from mpipca.cli.tables import kmeans_table
 from mpipca.options import INIT_METHODS, KMEANS_MODES, KMeansOptions
 
 
-def _number_or_auto(text: str) -> int | str:
-    return int(text) if text.isdecimal() else text
-
-
 @click.command()
 @flags.inputs(required=False)
 @click.option("-k", "--n-clusters", type=int, metavar="N", help="How many clusters.")
@@ -30,7 +26,7 @@ def _number_or_auto(text: str) -> int | str:
 @click.option("--mini-batch-size", type=int, metavar="N", help="minibatch: rows per batch. [default: 5000]")
 @click.option(
     "--extra-center-factor",
-    type=_number_or_auto,
+    type=flags.number_or_word,
     metavar="X",
     help="minibatch: follow X·k centres. [default: auto, 10]",
 )
@@ -52,7 +48,7 @@ def _number_or_auto(text: str) -> int | str:
 @click.option("--local-lloyd-tol", type=float, metavar="X", help="minibatch, reducing to k. [default: 1e-4]")
 @click.option(
     "--local-lloyd-num-trials",
-    type=_number_or_auto,
+    type=flags.number_or_word,
     metavar="N",
     help="minibatch, reducing to k. [default: auto, 10]",
 )

@@ -33,6 +33,7 @@ from mpipca.options import PCA_MODES, SKETCHES, PCAOptions
     "--max-iter", type=int, metavar="N", help="Limit on power's iterations per component. [default: 1000]"
 )
 @click.option("--subtract-mean/--no-subtract-mean", default=None, help="Centre the columns. [default: yes]")
+@flags.split
 @flags.standardize
 @flags.switch("--whiten", help="Make transform give scores of variance 1.")
 @flags.block_rows

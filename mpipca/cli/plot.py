@@ -33,7 +33,7 @@ def plot(file: str, more: str | None, assignments: str | None, k: int | None, ou
 
 def _draw(file: str, assignments: str | None, k: int | None, output: str) -> None:
     import_extra("matplotlib", "plot", "Drawing")
-    from mpipca.models.loading import load_model
+    from mpipca.models.loading import load_outline
     from mpipca.plots import models, scaling, scores
     from mpipca.scaling.analysis import results
     from mpipca.scaling.study import Study
@@ -48,7 +48,7 @@ def _draw(file: str, assignments: str | None, k: int | None, output: str) -> Non
         study = Study.load(path)
         scaling.draw(study.kind, results(study, path), output)
     elif kind in ("pca", "kmeans"):
-        models.draw(load_model(path), k, output)
+        models.draw(load_outline(path, k or models.MOST_BY_DEFAULT), k, output)
     elif kind == "scores":
         scores.draw(path, assignments, output)
     else:

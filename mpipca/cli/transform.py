@@ -14,8 +14,9 @@ from mpipca.options import ReadOptions, pick
 @flags.first_components
 @flags.locating
 @flags.missing
+@flags.split
 @flags.running
-def transform(model: str, inputs: tuple[str, ...], k: int | None, **given: Any) -> None:
+def transform(model: str, inputs: tuple[str, ...], k: int | None, split: str | None, **given: Any) -> None:
     """Project rows on a PCA model, or assign them to a k-means model's clusters.
 
     The model's own selection, mask, weights and scaling are applied.
@@ -28,6 +29,6 @@ def transform(model: str, inputs: tuple[str, ...], k: int | None, **given: Any) 
         from mpipca.api import applying
 
         record = applying.transform(
-            runtime, model, list(inputs), pick(ReadOptions, given), k, given["output"]
+            runtime, model, list(inputs), pick(ReadOptions, given), k, split, given["output"]
         )
         report_written(runtime, given, record, "the results")

@@ -11,11 +11,12 @@ import numpy as np
 from mpipca import rng
 from mpipca.arrays import DOUBLE, SINGLE, Array, DType, Span, State
 from mpipca.engine import partition, precision
-from mpipca.engine.passes import Choice, Passes
-from mpipca.engine.plan import Plan, Workload
+from mpipca.engine.passes import Choice, Passes, Writer
+from mpipca.engine.plan import Plan, Workload, spill_room
 from mpipca.engine.reader import Prefetched, Reader
 from mpipca.engine.runtime import Runtime
-from mpipca.engine.summaries import Collected, Gathered, Summary
+from mpipca.engine.spill import Spill, SpilledRows
+from mpipca.engine.summaries import Collected, Gathered, Summary, Summed
 from mpipca.engine.sweep import ROUND_SECONDS
 from mpipca.errors import warn
 from mpipca.kernels.blocks import Block, Centering
@@ -25,7 +26,6 @@ from mpipca.preparation.pipeline import Preparation
 from mpipca.preparation.rows import Rows
 from mpipca.sources.base import Source
 from mpipca.sources.memory import MemorySource
-from mpipca.storage.rows import RowWriter
 
 _INDEX_BYTES = 4  # of a sparse value's column
 _SAMPLED_CHUNKS = 16  # a sample decodes at most about one chunk in this many
@@ -65,6 +65,7 @@ class Dataset:
     _block_rows: int | None = None
     dropped_rows: int = 0
     allows_gaps: bool = False
+    taken: int = 0  # bytes that the source itself holds
 
     @classmethod
     def of(
@@ -121,6 +122,7 @@ class Dataset:
             needs_decoding=not source.is_cheap or preparation.changes_rows,
             page_cache=resources.page_cache,
             block_rows=self._block_rows,
+            taken=self.taken,
         )
 
     @cached_property
@@ -139,9 +141,7 @@ class Dataset:
         return replace(self, _reader=reader, centering=centering, _plan=None, allows_gaps=allows_gaps)
 
     def centred(self, centering: Centering) -> "Dataset":
-        if self.rounds_values and centering.dtype == DOUBLE:
-            return replace(self, centering=centering, _reader=Reader(self.source, self.preparation))
-        return replace(self, centering=centering)
+        return replace(self, centering=centering, _reader=self._reader.in_precision(centering.dtype))
 
     def coarse(self) -> "Dataset":
         """With float32 products for packed values and log counts too. The caller must bound the error."""
@@ -168,7 +168,7 @@ class Dataset:
         plan, source = self.workload.fitted(cost), self.source
         if plan.caveat:
             warn(plan.caveat)
-        if plan.window_rows < source.chunk_rows:
+        if plan.window_rows < source.chunk_rows and not source.is_cheap:
             warn(
                 f"A chunk of {source.name} spans {source.chunk_rows:,} rows, more than memory "
                 "holds, so each is decoded several times. Raise --memory, or run mpipca convert once."
@@ -186,7 +186,7 @@ class Dataset:
             self._passes.reduce_chosen(summary, lambda *ends: rows[slice(*rows.searchsorted(ends))])
         return summary
 
-    def map(self, function: Callable[[Block], State], writer: RowWriter, block_rows: int) -> None:
+    def map(self, function: Callable[[Block], State], writer: Writer, block_rows: int) -> None:
         """One pass that writes each block's results as the same rows of an output."""
         self._passes.map(function, writer, block_rows)
 
@@ -230,6 +230,27 @@ class Dataset:
         values, weights = map(np.concatenate, zip(nothing, *parts, strict=True))
         return self._holding(self._runtime.group, values, weights)
 
+    def spilled(
+        self, width: int, function: Callable[[Block], tuple[Array, State]], **sums: int
+    ) -> tuple["Dataset", State]:
+        """One pass to a dataset of new float64 rows, in bounded memory; and sums taken on the way."""
+        runtime, (first, last) = self._runtime, self._slab
+        with runtime.group.together():
+            spill = Spill(runtime, (last - first, width), DOUBLE, spill_room(self.workload))
+
+        def keep(block: Block) -> State:
+            rows, terms = function(block)
+            spill.put(int(block.rows[0]) - first, rows)
+            return terms
+
+        summary = Summed(self.workload, keep, **sums)
+        summary.is_resumable, summary.block_rows = False, self.plan.window_rows
+        state = self.reduce(summary).state
+        results = self.beside(SpilledRows(spill, self._slab, self.source.n_rows))
+        return replace(
+            results, _runtime=runtime.aside(runtime.group), _block_rows=None, allows_gaps=True
+        ), state
+
     def private(self, values: Array, weights: Array) -> "Dataset":
         """A small dataset for use inside `once`."""
         return self._holding(Group(), values, weights)
@@ -244,12 +265,19 @@ class Dataset:
         """One version of a value that was computed outside `once`, for a decision that rounding could tip."""
         return self._runtime.group.broadcast(value)
 
-    def sum_over(self, size: int, function: Callable[[slice], Array]) -> Array:
-        """Algebra that is too large for `once`: the sum of a function over parts of a range."""
-        group = self._runtime.group
-        with group.together(), group.clock.phase("compute"):
-            own = function(slice(size * group.rank // group.size, size * (group.rank + 1) // group.size))
-        return group.sum(own)
+    def beside(self, source: Source) -> "Dataset":
+        """Other values in the same job, as they are."""
+        reader = Reader(source, Preparation.none_for(source))
+        return Dataset(self._runtime, reader, Centering.none(source.features.count), None, self._block_rows)
+
+    def with_runtime(self, function: Callable[..., T], *arguments: Any) -> T:
+        """For the engine's own modules, which build views."""
+        return function(self._runtime, self, *arguments)
+
+    def all_weights(self) -> Array:
+        weights, (start, stop) = np.zeros(self.source.n_rows), self._slab
+        weights[start:stop] = self.source.weights_of(range(start, stop))
+        return self._runtime.group.sum(weights)
 
     def iterate(
         self, name: str, start: Callable[[State | None], Iterating], step: Callable[[Iterating], Iterating]

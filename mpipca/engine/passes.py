@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 
@@ -15,9 +16,18 @@ from mpipca.engine.runtime import Runtime
 from mpipca.engine.summaries import Summary
 from mpipca.kernels.blocks import Block, Centering, make_block
 from mpipca.preparation.rows import Rows
-from mpipca.storage.rows import RowWriter
 
 Choice = Callable[[int, int], Array]  # the rising numbers of the chosen rows within a range
+
+
+class Writer(Protocol):
+    @property
+    def is_full(self) -> bool: ...
+
+    def write(self, span: Span, numbers: range | Array, results: State) -> None: ...
+
+    def drain(self) -> None:
+        """Collective, after each vote."""
 
 
 @dataclass(frozen=True)
@@ -38,11 +48,18 @@ class Passes:
             summary.merge(saved)
         slab = self.slab
         if done:
-            slab = partition.deal(source, partition.complement(done, source.n_rows), group.rank, group.size)
+            pending = partition.complement(done, source.n_rows)
+            if source.own_rows:
+                slab = partition.within(pending, *source.own_rows)
+            else:
+                slab = partition.deal(source, pending, group.rank, group.size)
         read = partial(self.reader.blocks, block_rows=self._block_rows(summary.block_rows))
         workers, combine = self._absorbing(summary, slab, read, self.plan.workers)
         with closing(self._counted(workers, done, summary.columns)) as votes:
             for vote in votes:
+                if not summary.is_resumable and (vote.save or vote.stop):
+                    journal.save(vote.stop)
+                    vote = replace(vote, save=False)
                 if vote.save or vote.stop or not vote.rows_left:
                     combine()
                 if (vote.save or vote.stop) and done != [(0, source.n_rows)]:
@@ -65,7 +82,7 @@ class Passes:
             pass
         combine()
 
-    def map(self, function: Callable[[Block], State], writer: RowWriter, block_rows: int) -> None:
+    def map(self, function: Callable[[Block], State], writer: Writer, block_rows: int) -> None:
         def write(span: Span, rows: Rows, worker: sweep.Worker) -> None:
             results = function(self._block(rows, worker)) if len(rows) else {}
             with worker.clock.phase("write"):
@@ -75,8 +92,10 @@ class Passes:
         parts = self._windows_by_thread(self.slab, self.plan.workers)
         workers = [sweep.Worker(own, read, write, self.runtime.scratch[i]) for i, own in enumerate(parts)]
         with closing(self._counted(workers, [], 0, lambda: writer.is_full)) as votes:
-            for _ in votes:
+            for vote in votes:
                 writer.drain()
+                if vote.stop:
+                    self.runtime.journal.save(stop=True)
 
     def _absorbing(
         self, summary: Summary, slab: list[Span], read: Callable[[Span], Blocks], threads: int

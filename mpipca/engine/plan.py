@@ -20,6 +20,7 @@ NETWORK_LATENCY = 20e-6
 
 BLOCK_BYTES = 2 * MIB  # enough to repay Python's calls; kernels cut it into tiles for a core's own cache
 _WINDOW_BYTES = 8 * MIB
+_SPILL_BYTES = 16 * MIB
 _DECODING_COPIES = 3  # of a window: as stored, decoded and prepared
 _SPARSE_VALUE_BYTES = 32  # a value, its index, and the copies that shifting makes
 _THREAD_COPY_BYTES = 64 * MIB  # a larger summary is shared by BLAS threads, not copied for each thread
@@ -50,6 +51,10 @@ class Plan:
     reason: str = ""  # for choosing the mode
     smaller_mode: str = ""  # to suggest if this one does not fit
     caveat: str = ""
+    split: str = "rows"
+
+    def later(self, seconds: float) -> "Plan":
+        return replace(self, seconds=self.seconds + seconds)
 
     def summary(self, workload: "Workload") -> dict[str, Any]:
         return {
@@ -59,6 +64,7 @@ class Plan:
             "threads": workload.threads,
             "precision": workload.dtype.name,
             "mode": self.mode,
+            "split": self.split,
             "reason": self.reason,
             "passes": self.passes,
             "memory_per_rank_bytes": self.memory + self.cache,
@@ -83,6 +89,7 @@ class Workload:
     needs_decoding: bool = False
     page_cache: float = np.inf
     block_rows: int | None = None  # if the user set them
+    taken: int = 0  # bytes of the memory, whatever the plan
 
     @property
     def slab_rows(self) -> int:
@@ -115,6 +122,7 @@ class Workload:
         self, mode: str, demand: Demand, *, passes: int, seconds: float, message: int, reserved: int = 0
     ) -> Plan:
         """Fit a solver's passes into memory. `reserved` is held besides the passes."""
+        reserved += self.taken
         window, workers, size = self._windows(demand, self.memory - reserved)
         memory, slab_bytes = reserved + int(workers * size) + 1, self.slab_rows * self.row_bytes
         cache = 0
@@ -127,9 +135,11 @@ class Workload:
         seconds += passes * self._allreduce_seconds(message)
         return Plan(mode, passes, seconds, message, memory, window, workers, demand.held, cache)
 
-    def scan(self, per_row: int = 0, reserved: int = 0) -> Plan:
+    def scan(self, per_row: int = 0, reserved: int = 0, column_bytes: int = _COLUMN_BYTES) -> Plan:
         """The plan of one light pass."""
-        demand = Demand(self.rows_in(BLOCK_BYTES), _COLUMN_BYTES * self.n_features, per_row, least_rows=1)
+        demand = Demand(
+            self.rows_in(BLOCK_BYTES, least=1), column_bytes * self.n_features, per_row, least_rows=1
+        )
         return self.plan("scan", demand, passes=1, seconds=0, message=0, reserved=reserved)
 
     def fits(self, plan: Plan) -> bool:
@@ -179,3 +189,8 @@ class Workload:
     def _allreduce_seconds(self, message: int) -> float:
         transfer = 2 * message * (1 - 1 / self.ranks) / NETWORK_BYTES_PER_SECOND
         return transfer + 2 * self.merge_levels * NETWORK_LATENCY
+
+
+def spill_room(workload: Workload) -> int:
+    """The bytes of a pass's results that stay in memory. More go to a temporary file."""
+    return min(_SPILL_BYTES, workload.memory // 16)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mpipca.arrays import SINGLE, Array, Matrix, Span, spans
+from mpipca.arrays import SINGLE, Array, DType, Matrix, Span, spans
 from mpipca.engine import partition
 from mpipca.preparation.pipeline import Preparation
 from mpipca.preparation.rows import Rows
@@ -27,6 +27,15 @@ class Reader:
         self._capacity = self._room = 0
         self._lock = threading.Lock()
 
+    def in_precision(self, dtype: DType) -> "Reader":
+        """This reader with its cache, unless its values would be too coarse."""
+        source, rounds = self.source.in_precision(dtype), self.rounds and dtype == SINGLE
+        return (
+            self
+            if (source, rounds) == (self.source, self.rounds)
+            else Reader(source, self.preparation, rounds)
+        )
+
     def reserve(self, cache_bytes: int) -> None:
         """Start a cache of this size. The old one goes, since a new plan may have other windows."""
         self._cache, self._capacity, self._room = {}, cache_bytes, cache_bytes
@@ -35,7 +44,8 @@ class Reader:
         return partition.windows(self.source, slab, rows)
 
     def blocks(self, window: Span, block_rows: int) -> Blocks:
-        reads_blocks = self.source.is_cheap and not self._capacity  # straight into the processor's cache
+        reads_blocks = self.source.is_cheap and self.source.chunk_rows == 1 and not self._capacity
+        # Then a block comes straight into the processor's cache.
         whole = None if reads_blocks else self._window(window)
         for part in spans(*window, block_rows):
             span = part.start, part.stop

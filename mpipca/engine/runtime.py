@@ -64,12 +64,13 @@ class Runtime:
         group, resources, tally = self.group, self.resources, self.tally
         seconds = group.clock.seconds
         work = seconds["read"] + seconds["compute"]
-        own = [*seconds.values(), group.clock.total, work, _peak_bytes()]
-        *slowest, most_work, peak = group.max(np.array(own)).tolist()
+        own = [*seconds.values(), group.clock.total, work, _peak_bytes(), group.sent_bytes]
+        *slowest, most_work, peak, sent = group.max(np.array(own)).tolist()
         all_work, disk_bytes = group.sum(np.array([work, _disk_bytes() - tally.earlier_disk_bytes])).tolist()
         record = {
             "command": command,
             "mode": None,
+            "split": "rows",
             "ranks": group.size,
             "threads": resources.threads,
             "nodes": resources.nodes,
@@ -84,6 +85,7 @@ class Runtime:
             "flops": tally.flops,
             "disk_bytes": int(disk_bytes),
             "peak_rss_bytes": int(peak),
+            "sent_bytes": int(sent),
             "imbalance": most_work * group.size / all_work - 1 if all_work else 0.0,
             "seconds": dict(zip((*PHASES, "total"), slowest, strict=True)),
         }

@@ -28,33 +28,45 @@ class Statistics:
     variances: Array  # of the columns as stored
     scale: Array | None
     factor: Array  # each column's weight over its scale
+    total_variance: float  # of the prepared columns
 
     @classmethod
     def of(
         cls, moments: State, centering: Centering, preparation: Preparation, centre: bool, standardize: bool
     ) -> "Statistics":
+        given = preparation.scaling.feature_weights
+        weights = None if given is None else preparation.mask.kept(given)
+        found = cls.of_columns(moments, centering.shift, weights, centre, standardize)
+        _require_normal_squares((found._sizes(moments) * found.factor).max(keepdims=True))
+        return found
+
+    @classmethod
+    def of_columns(
+        cls, moments: State, shift: Array, feature_weights: Array | None, centre: bool, standardize: bool
+    ) -> "Statistics":
+        """Of any of the columns, which may all be negligible beside the others."""
         n, weight = int(moments["count"][0]), float(moments["weight"][0])
         # A weight counts copies of its row. Weights that average less than 1 can only be proportions.
         divisor = weight - min(1, weight / n) or weight
         with np.errstate(all="ignore"):
             offset = moments["sums"] / weight if centre else np.zeros_like(moments["sums"])
             variances = np.maximum(0, moments["squares"] - weight * offset**2) / divisor
-            mean, scale = centering.shift + offset, None
+            mean, scale = shift + offset, None
+            factor = np.ones_like(mean) if feature_weights is None else feature_weights
             if standardize:
                 # What varies by less than its own rounding is constant, however small its neighbours are.
                 variances[np.sqrt(variances) <= np.finfo(DOUBLE).eps * np.abs(mean)] = 0
-                scale = np.where(variances > 0, np.sqrt(variances), 1)
-        weights = preparation.scaling.feature_weights
-        factor = np.ones_like(mean) if weights is None else preparation.mask.kept(weights)
-        sizes = np.maximum(np.abs(moments["sums"]) / weight, np.sqrt(variances))
-        _require_normal_squares(sizes if standardize else (sizes * factor).max(keepdims=True))
-        return cls(
-            n, weight, divisor, offset, mean, variances, scale, factor if scale is None else factor / scale
-        )
+                scale = scale_of(variances)
+                factor = factor / scale
+            found = cls(
+                n, weight, divisor, offset, mean, variances, scale, factor, float(variances @ factor**2)
+            )
+        if standardize:
+            _require_normal_squares(found._sizes(moments))
+        return found
 
-    @property
-    def total_variance(self) -> float:
-        return float(self.variances @ self.factor**2)
+    def _sizes(self, moments: State) -> Array:
+        return np.maximum(np.abs(moments["sums"]) / self.weight, np.sqrt(self.variances))
 
     @property
     def second_moments(self) -> Array:
@@ -85,6 +97,10 @@ class Statistics:
         return replace(
             preparation, scaling=replace(preparation.scaling, scale=preparation.mask.expanded(self.scale))
         )
+
+
+def scale_of(variances: Array) -> Array:
+    return np.where(variances > 0, np.sqrt(variances), 1)
 
 
 def _require_normal_squares(sizes: Array) -> None:

@@ -23,6 +23,7 @@ class Summary(ABC):
     state: State
     block_rows: int
     columns: float = 0  # that each row is multiplied by, for the count of flops
+    is_resumable = True  # its state is all that it has done, so a checkpoint may hold a part of the pass
 
     @abstractmethod
     def absorb(self, block: Block) -> None: ...
@@ -132,6 +133,31 @@ class Total(Weighed):
     def absorb(self, block: Block) -> None:
         super().absorb(block)
         self.state["total"] += self._of_rows(block) @ block.row_weights
+
+
+class Summed(Summary):
+    """The sums of the arrays that a function gives for each block."""
+
+    def __init__(
+        self, workload: Workload, function: Callable[[Block], State], **shapes: int | tuple[int, int]
+    ) -> None:
+        self._function, self.block_rows = function, max(workload.rows_in(BLOCK_BYTES, 1), workload.chunk_rows)
+        self.state = {name: np.zeros(shape) for name, shape in shapes.items()}
+
+    def absorb(self, block: Block) -> None:
+        self.merge(self._function(block))
+
+
+class Greatest(Summed):
+    """Their greatest entries instead, which are at least 0."""
+
+    def merge(self, other: State) -> None:
+        for name, array in self.state.items():
+            np.maximum(array, other[name], out=array)
+
+    def combine(self, group: Group) -> None:
+        for array in self.state.values():
+            group.max(array)
 
 
 class Disjoint(Summary):

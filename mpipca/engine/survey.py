@@ -59,11 +59,9 @@ def survey(data: Dataset, cost: Callable[[Workload], Plan] = Workload.scan) -> t
     if missing != "error" or mask.all():
         mask, means, dropped = _count_gaps(raw.centred(Centering(shift)), missing)
         shift = np.where(unseen, np.nan_to_num(means, posinf=0, neginf=0), shift)
-        fill = np.where(np.isfinite(means), means, shift) if missing == "mean" else None
+        fill = np.where(np.isfinite(means) | mask, means, shift) if missing == "mean" else None
     if masked := int(mask.sum()):
-        note(
-            f"Left out {count(masked, 'column')} that {'is' if masked == 1 else 'are'} missing in every row."
-        )
+        report_mask(masked)
         shift, sample = shift[~mask], sample[:, ~mask]
     learned = replace(
         data.preparation, mask=GuessedMask(mask) if masked else Mask(), gaps=MendGaps(missing, fill)
@@ -75,6 +73,13 @@ def survey(data: Dataset, cost: Callable[[Workload], Plan] = Workload.scan) -> t
     sizes = np.concatenate([np.maximum(sample.max(axis=0), -sample.min(axis=0)), np.abs(shift)])
     centering = Centering(shift, precision.for_sizes(dtype, sizes))
     return replace(data.prepared(learned).centred(centering), dropped_rows=dropped), sample
+
+
+def report_mask(masked: int) -> None:
+    if masked:
+        note(
+            f"Left out {count(masked, 'column')} that {'is' if masked == 1 else 'are'} missing in every row."
+        )
 
 
 def report_gaps(missing: str, gaps: int, dropped: int) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from mpipca.arrays import DOUBLE, Array, DType, spans
 from mpipca.kernels.blocks import Block, Centering, make_block
 from mpipca.kernels.scratch import Scratch
-from mpipca.options import PathLike
+from mpipca.options import PathLike, axis_number
 from mpipca.preparation.pipeline import Preparation
 from mpipca.preparation.rows import Rows
 from mpipca.sources.memory import MemorySource
@@ -55,8 +55,11 @@ class Model(ABC):
 
     def save(self, path: PathLike) -> None:
         """Write the model atomically. This is no collective: one rank is enough, and more do no harm."""
+        self._document().save(path)
+
+    def _document(self) -> Document:
         own = {name: getattr(self, name) for name in self._stored_fields()}
-        Document(self.kind, dict(self._options)).add(own | self._preparation.stored()).save(path)
+        return Document(self.kind, dict(self._options)).add(own | self._preparation.stored())
 
     def __repr__(self) -> str:
         return (
@@ -91,7 +94,7 @@ class Model(ABC):
         self, rows: Any, make: Callable[[Centering], Callable[[Block], Array]], blank: Array
     ) -> Array:
         """Apply `make`'s function to the caller's rows, by blocks. Dropped rows get `blank`."""
-        source = MemorySource(rows, self._preparation.sample_axis)
+        source = MemorySource(rows, axis_number(self._preparation.sample_axis))
         preparation = self._preparation.bound_to(source)
         centering = self._centering(DOUBLE, source.density is not None)
         function, scratch = make(centering), Scratch()

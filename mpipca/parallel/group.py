@@ -30,6 +30,7 @@ class Group:
         self.size: int = 1 if comm is None else comm.size
         self.is_root = self.rank == 0
         self.clock = Clock()
+        self.sent_bytes = 0  # of the arrays that this rank gave to collectives
 
     def sum(self, array: Array) -> Array:
         """Add a contiguous array over the ranks, in place."""
@@ -77,6 +78,19 @@ class Group:
             step *= 2
         self.raise_on_all(failure)
         return value
+
+    def exchange(self, pieces: list[Array]) -> list[Array]:
+        """Give each rank its piece of one type, and get this rank's from each of them, flattened."""
+        if self.size == 1:
+            return [pieces[0].reshape(-1)]
+        sizes, own_sizes = np.array([piece.nbytes for piece in pieces]), np.empty(self.size, np.int64)
+        sent = np.concatenate([piece.reshape(-1) for piece in pieces])
+        self.sent_bytes += sent.nbytes - pieces[self.rank].nbytes
+        with self.clock.phase("communicate"):
+            _await(self._comm.Ialltoall(sizes, own_sizes).Test)
+            received = np.empty(own_sizes.sum(), np.uint8)
+            self._comm.Alltoallv([sent.view(np.uint8), sizes], [received, own_sizes])
+        return [piece.view(sent.dtype) for piece in np.split(received, own_sizes.cumsum()[:-1])]
 
     def on_node(self, value: T) -> list[T]:
         """The values of the ranks that share this rank's node."""
@@ -127,6 +141,7 @@ class Group:
         from mpi4py import MPI
 
         assert array.flags.c_contiguous, "reshaping would reduce a copy"
+        self.sent_bytes += array.nbytes
         flat, op = array.reshape(-1), getattr(MPI, operation)
         with self.clock.phase("communicate"):
             if flat.nbytes <= min(_SMALL_BYTES, PIECE_BYTES):

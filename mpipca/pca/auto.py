@@ -13,10 +13,10 @@ from mpipca.pca import krylov, regular, tsqr
 from mpipca.pca.spectrum import Solver, Spectrum
 from mpipca.units import format_size
 
-_SMALL_SECONDS = 0.5
+SMALL_SECONDS = 0.5
 _WORTHWHILE = 1.3  # an iteration's speed depends on the spectrum, so it must promise this much
 _SOLVERS: dict[str, Solver] = {"krylov": krylov, "regular": regular, "tsqr": tsqr}
-_CHOICES = tuple(_SOLVERS)  # stored in checkpoints by position
+CHOICES = tuple(_SOLVERS)  # stored in checkpoints by position
 
 
 class _TooSlow(Exception):
@@ -24,11 +24,11 @@ class _TooSlow(Exception):
 
 
 def cost(workload: Workload, options: PCAOptions) -> Plan:
-    exact, iterative = _exact(workload, options), krylov.cost(workload, options)
+    exact, iterative = regular.cost(workload, options), krylov.cost(workload, options)
     if not workload.fits(exact):
         reason = f"an exact mode needs {format_size(exact.memory)} a rank"
         return replace(min(iterative, exact, key=lambda plan: plan.memory), reason=reason, smaller_mode="")
-    if exact.seconds < _SMALL_SECONDS:
+    if exact.seconds < SMALL_SECONDS:
         return replace(exact, reason="the job is small, so it is solved exactly")
     gain = exact.seconds / iterative.seconds
     if workload.fits(iterative) and gain > _WORTHWHILE and not options.max_passes:
@@ -40,14 +40,14 @@ def cost(workload: Workload, options: PCAOptions) -> Plan:
 
 def solve(data: Dataset, options: PCAOptions) -> Spectrum:
     # A resumed job keeps its solver, whatever its resources would choose.
-    choice = data.remember("choice", lambda: {"mode": np.array(_CHOICES.index(data.plan.mode))})
-    mode, reason = _CHOICES[int(choice["mode"])], data.plan.reason
+    choice = data.remember("choice", lambda: {"mode": np.array(CHOICES.index(data.plan.mode))})
+    mode, reason = CHOICES[int(choice["mode"])], data.plan.reason
     if mode != data.plan.mode:
         data, reason = data.planned(partial(_SOLVERS[mode].cost, options=options)), "as in the checkpoint"
     if _SOLVERS[mode] is not krylov:
         return replace(_SOLVERS[mode].solve(data, options), reason=reason)
 
-    exact = _exact(data.workload, options)
+    exact = regular.cost(data.workload, options)
     exact_passes = exact.seconds / (data.plan.seconds / data.plan.passes)
 
     def review(made: int, to_go: float) -> None:
@@ -61,13 +61,6 @@ def solve(data: Dataset, options: PCAOptions) -> Spectrum:
     except _TooSlow:
         note(f"krylov converges slowly on this spectrum; switching to {exact.mode}.")
     data.forget("pca/")
-    data.keep("choice", {"mode": np.array(_CHOICES.index(exact.mode))})
+    data.keep("choice", {"mode": np.array(CHOICES.index(exact.mode))})
     spectrum = _SOLVERS[exact.mode].solve(data.planned(lambda _: exact), options)
     return replace(spectrum, reason="krylov converged too slowly")
-
-
-def _exact(workload: Workload, options: PCAOptions) -> Plan:
-    plans = [regular.cost(workload, options)]
-    if workload.n_rows <= workload.n_features:
-        plans.append(tsqr.cost(workload, options))
-    return min(plans, key=lambda plan: (0, plan.seconds) if workload.fits(plan) else (1, plan.memory))

@@ -79,7 +79,7 @@ class Search(Iteration):
             ritz = ritz if k <= len(ritz.values) else subspace.ritz(values, mixes)
             doubt = "" if is_whole else out_of_steps("krylov", is_settled, "--max-passes")
             found = Spectrum(
-                "krylov", statistics, ritz.values, ritz.vectors, ritz.norms, self.passes, doubt=doubt
+                "krylov", statistics, ritz.values, ritz.vectors, ritz.residuals, self.passes, doubt=doubt
             )
             self.result, self.block, self.is_done = found.first(k), self.block[:0], True
             return self

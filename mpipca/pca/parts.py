@@ -19,7 +19,7 @@ from mpipca.kernels.blocks import Centering
 from mpipca.labels.features import align
 from mpipca.models.pca import PCAModel
 from mpipca.options import PathLike, PCAOptions
-from mpipca.pca import fit, power, regular, rounding
+from mpipca.pca import power, regular, rounding, solving
 from mpipca.pca.power_iteration import PowerIteration
 from mpipca.pca.spectrum import Spectrum, require_variation, to_model
 from mpipca.preparation.pipeline import Preparation
@@ -62,7 +62,7 @@ def fit_merged(
     preparation = _common_preparation(paths, parts)
     _refuse_repeats(paths, parts)
     n, d = sum(part.attributes["n_samples"] for part in parts), preparation.n_kept
-    fit.require_size(n, d, options)
+    solving.require_size(n, d, options)
     reserved = 2 * 8 * d * d + eigen.working_bytes(d, options.n_components)
     Workload(n, d, 1, threads, memory, 0).fitted(lambda workload: workload.scan(reserved=reserved))
 
@@ -81,10 +81,10 @@ def fit_merged(
     )
     require_variation(statistics)
     found = _SOLVERS[options.mode](scatter, statistics, options, seed)
-    residuals, _ = rounding.with_rounding(found, DOUBLE, np.empty(0), options.tol)
+    errors, _ = rounding.estimate(found, DOUBLE, np.empty(0), options.tol)
     types = [np.dtype(part.attributes["stored_type"]) for part in parts]
     coarsest = min(types, key=lambda dtype: (dtype.kind != "f", dtype.itemsize))
-    model = to_model(replace(found, residuals=residuals), options, preparation, coarsest, n)
+    model = to_model(replace(found, rounding=errors), options, preparation, coarsest, n)
     model.inputs = [path for part in parts for path in part.arrays["inputs"]]
     return model, found.n_iter
 

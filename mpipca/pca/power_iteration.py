@@ -120,7 +120,9 @@ class PowerIteration(Iteration):
 
     def _finish(self, statistics: Statistics, doubt: str) -> None:
         ritz, k = self._ritz(statistics)
-        found = Spectrum("power", statistics, ritz.values, ritz.vectors, ritz.norms, self._steps, doubt=doubt)
+        found = Spectrum(
+            "power", statistics, ritz.values, ritz.vectors, ritz.residuals, self._steps, doubt=doubt
+        )
         self.result, self.is_done = found.first(k or len(ritz.values)), True
 
     def _outside_found(self, candidates: Array, count: int) -> Array:

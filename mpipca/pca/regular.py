@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from mpipca.arrays import DOUBLE, Array, norms
+from mpipca.arrays import DOUBLE, Array
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import FLOPS, Plan, Workload
 from mpipca.engine.statistics import Statistics
@@ -29,7 +29,7 @@ def leading_eigenpairs(cross_products: Array, statistics: Statistics, options: P
     values, vectors = eigen.largest_pairs(covariance, options.n_components)
     k = count_wanted(values, statistics, options) or len(values)
     values, vectors = values[:k], vectors[:k].copy()
-    residuals = norms(vectors @ covariance - values[:, None] * vectors)
+    residuals = vectors @ covariance - values[:, None] * vectors
     return Spectrum("regular", statistics, values, vectors, residuals, from_gram=True)
 
 

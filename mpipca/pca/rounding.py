@@ -44,10 +44,10 @@ def checked_statistics(data: Dataset, moments: State, options: PCAOptions) -> St
     return found
 
 
-def with_rounding(
+def estimate(
     spectrum: Spectrum, dtype: DType, sample: Array, tol: float, was_rounded: bool = False
 ) -> tuple[Array, bool]:
-    """The residuals with the products' rounding added; and whether that is within the promise for float32."""
+    """What the products' rounding may add to the residuals; and whether that keeps float32's promise."""
     values, vectors, statistics = spectrum.values, spectrum.vectors, spectrum.statistics
     errors = precision.rounding_errors(dtype, values, vectors, statistics.second_moments)
     if dtype == SINGLE and spectrum.from_gram:
@@ -55,4 +55,4 @@ def with_rounding(
     if dtype == SINGLE and was_rounded:
         errors += precision.storing_errors(values, vectors, statistics.mean * statistics.factor)
     suffices = dtype == DOUBLE or precision.kept_promise(errors, values, tol)
-    return np.hypot(spectrum.residuals, errors[1]), suffices
+    return errors[1], suffices

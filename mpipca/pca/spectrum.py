@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, SINGLE, Array, DType
+from mpipca.arrays import DOUBLE, SINGLE, Array, DType, norms
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import Plan, Workload
 from mpipca.engine.statistics import Statistics
@@ -18,7 +18,7 @@ from mpipca.preparation.pipeline import Preparation
 COVARIANCE_FLOOR = 8e-15
 QR_FLOOR = 1e-28
 _NEGLIGIBLE = 1e-10
-_SIGN_TIE = 1e-3
+SIGN_TIE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -29,16 +29,18 @@ class Spectrum:
     statistics: Statistics
     values: Array
     vectors: Array  # (k, d)
-    residuals: Array  # |Cv - λv|
+    residuals: Array  # the vectors Cv - λv, or just their lengths in one column
     n_iter: int = 1
     floor: float = COVARIANCE_FLOOR
     from_gram: bool = False
     is_direct: bool = False  # a factorization, whose variances can be too small for a residual to mean much
     doubt: str = ""  # why the result does not count as converged, whatever its residuals
     reason: str = ""  # for the choice of the mode
+    rounding: Array | None = None  # what the products' rounding may add to the residuals' lengths
 
     def first(self, k: int) -> "Spectrum":
-        return replace(self, values=self.values[:k], vectors=self.vectors[:k], residuals=self.residuals[:k])
+        first = replace(self, values=self.values[:k], vectors=self.vectors[:k], residuals=self.residuals[:k])
+        return first if self.rounding is None else replace(first, rounding=self.rounding[:k])
 
 
 class Solver(Protocol):
@@ -75,10 +77,33 @@ def require_variation(statistics: Statistics) -> None:
 def to_model(
     spectrum: Spectrum, options: PCAOptions, preparation: Preparation, stored: DType, n_samples: int
 ) -> PCAModel:
+    known = spectrum.statistics
+    noise = spectrum.vectors**2 @ storing_noise(stored, known.variances, known.mean, known.factor)
+    return judged(
+        replace(spectrum, vectors=_signed(spectrum.vectors)), options, preparation, noise, n_samples
+    )
+
+
+def real_values(spectrum: Spectrum, most: int) -> Array:
+    """With 0 for those that are the computation's rounding, and after the `most` that the rows can have."""
+    values = np.where(spectrum.values > spectrum.floor * spectrum.values[0], spectrum.values, 0)
+    values[most:] = 0
+    return values
+
+
+def storing_noise(stored: DType, variances: Array, mean: Array, factor: Array) -> Array:
+    """The variance that rounding to the stored type may have added to each prepared column."""
+    step = float(np.finfo(SINGLE if stored.kind == "f" and stored.itemsize <= 4 else DOUBLE).eps)
+    return ((step * factor) ** 2 * variances + (step * factor * mean) ** 2) / 4
+
+
+def judged(
+    spectrum: Spectrum, options: PCAOptions, preparation: Preparation, noise: Array, n_samples: int
+) -> PCAModel:
+    """A variance is also rounding if it is negligible and within its component's storing `noise`."""
     statistics, largest = spectrum.statistics, spectrum.values[0]
-    values = np.where(spectrum.values > spectrum.floor * largest, spectrum.values, 0)
-    values[statistics.n - options.subtract_mean :] = 0
-    rank = _numerical_rank(spectrum, values, stored)
+    values = real_values(spectrum, statistics.n - options.subtract_mean)
+    rank = int(np.flatnonzero(values > np.minimum(noise, _NEGLIGIBLE * largest))[-1]) + 1
     if options.variance is not None:
         spectrum, values = spectrum.first(rank), values[:rank]
     if rank < len(values):
@@ -87,13 +112,14 @@ def to_model(
             "components hold only rounding"
             + (", and their whitened scores are 0." if options.whiten else ".")
         )
-    residuals = spectrum.residuals / np.where(np.arange(len(values)) < rank, values, largest)
+    lengths = np.hypot(norms(spectrum.residuals), 0 if spectrum.rounding is None else spectrum.rounding)
+    residuals = lengths / np.where(np.arange(len(values)) < rank, values, largest)
     return PCAModel(
         _preparation=statistics.taught(preparation),
         n_samples=n_samples,
         mode=spectrum.mode,
         converged=_judge(spectrum, residuals[:rank], options.tol),
-        components=preparation.mask.expanded(_signed(spectrum.vectors)),
+        components=preparation.mask.expanded(spectrum.vectors),
         explained_variance=values,
         explained_variance_ratio=values / statistics.total_variance,
         singular_values=np.sqrt(values * statistics.divisor),
@@ -106,22 +132,10 @@ def to_model(
     )
 
 
-def _numerical_rank(spectrum: Spectrum, values: Array, stored: DType) -> int:
-    """A variance is also rounding if it is negligible and storing the values could have caused it."""
-    statistics = spectrum.statistics
-    step = float(np.finfo(SINGLE if stored.kind == "f" and stored.itemsize <= 4 else DOUBLE).eps)
-    noise = spectrum.vectors**2 @ (
-        (step * statistics.factor) ** 2 * statistics.variances
-        + (step * statistics.factor * statistics.mean) ** 2
-    )
-    real = values > np.minimum(noise / 4, _NEGLIGIBLE * values[0])
-    return int(np.flatnonzero(real)[-1]) + 1
-
-
 def _signed(vectors: Array) -> Array:
     """Of the loadings that tie for the largest, the first is positive, so that rounding cannot flip it."""
     sizes = np.abs(vectors)
-    leading = (sizes >= (1 - _SIGN_TIE) * sizes.max(axis=1, keepdims=True)).argmax(axis=1)
+    leading = (sizes >= (1 - SIGN_TIE) * sizes.max(axis=1, keepdims=True)).argmax(axis=1)
     return vectors * np.sign(vectors[np.arange(len(vectors)), leading])[:, None]
 
 

@@ -1,27 +1,29 @@
 """Exact PCA from a streaming QR factorization, which never squares the condition number.
 
 A column of ones goes in front of the shifted rows. Projecting it out of the merged factor centres
-the data, so no block mean is ever formed. Few rows take a shortcut where squaring does no harm.
+the data, so no block mean is ever formed.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array, State, norms
+from mpipca.arrays import DOUBLE, Array, State
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import FLOPS, Demand, Plan, Workload
 from mpipca.engine.statistics import Statistics
-from mpipca.engine.summaries import Disjoint, TreeSummary
+from mpipca.engine.summaries import TreeSummary
 from mpipca.kernels import products
 from mpipca.kernels.blocks import Block
 from mpipca.options import PCAOptions
-from mpipca.pca import row_gram
 from mpipca.pca.rounding import checked_statistics
 from mpipca.pca.spectrum import QR_FLOOR, Spectrum, count_wanted
 from mpipca.units import MIB
 
 _PANEL = 32
+_ROW_FLOPS = 5  # times d² for a row, at BLAS's rate
+_SVD_FLOPS = 16  # times d³
+_SVD_MATRICES = 8  # of d² numbers
 
 
 class Triangle(TreeSummary):
@@ -58,65 +60,35 @@ class Triangle(TreeSummary):
         )
 
 
-class FewRows(Disjoint):
-    """With no more rows than columns, no factor is smaller than [1, rows] itself."""
-
-    def __init__(self, workload: Workload) -> None:
-        self.state = {"factor": np.zeros((workload.n_rows, workload.n_features + 1))}
-        self.block_rows = _demand(workload).rows
-
-    def absorb(self, block: Block) -> None:
-        roots = block.root_weights
-        self.state["factor"][block.rows, 0] = roots
-        self.state["factor"][block.rows, 1:] = (
-            block.dense() if block.weights is None else roots[:, None] * block.dense()
-        )
-
-
 def solve(data: Dataset, options: PCAOptions) -> Spectrum:
     data = data.in_precision(DOUBLE)
-    if has_few_rows := data.workload.n_rows <= data.workload.n_features:
-        factor = data.reduce(FewRows(data.workload)).state["factor"]
-        count = np.count_nonzero(factor[:, 0])
-    else:
-        state = data.reduce(Triangle(data.workload)).state
-        factor, count = state["factor"].T, state["count"][0]
-    ones, rows = factor[:, 0], factor[:, 1:]
-    weight = ones @ ones if data.source.is_weighted else count
-    moments = {"count": np.array([count]), "weight": np.array([weight]), "sums": ones @ rows}
+    triangle = data.reduce(Triangle(data.workload)).state
+    ones, rows = triangle["factor"][0], triangle["factor"][1:].T
+    weight = np.array([ones @ ones]) if data.source.is_weighted else triangle["count"]
+    moments = {"count": triangle["count"], "weight": weight, "sums": ones @ rows}
     statistics = checked_statistics(data, moments | {"squares": np.einsum("ij,ij->j", rows, rows)}, options)
     products.add_outer(rows, -ones, statistics.offset)
     rows *= statistics.factor / np.sqrt(statistics.divisor)
-    if has_few_rows and (spectrum := row_gram.solve(data, rows, statistics, options)):
-        return spectrum
-    import scipy.linalg  # noqa: F401  (before the threads are set, so that its BLAS obeys too)
-
     return data.once(_singular_pairs, rows, statistics, options)
 
 
 def cost(workload: Workload, options: PCAOptions) -> Plan:
-    d, height = workload.n_features, min(workload.n_rows, workload.n_features + 1)
-    if workload.n_rows <= d:  # the rows' Gram matrix usually serves; each value is also moved several times
-        divided = workload.slab_rows * d * (height + 6 * (options.n_components or height // 4))
-        serial: float = 8 * height**3 + 400 * d * height
-    else:
-        divided = 5 * workload.slab_rows * d * d
-        serial = (16 + 2 * workload.merge_levels) * d**3
+    d = workload.n_features
+    divided, serial = _ROW_FLOPS * workload.slab_rows * d * d, (_SVD_FLOPS + 2 * workload.merge_levels) * d**3
     plan = workload.plan(
         "tsqr",
         _demand(workload),
         passes=1,
         seconds=(divided / workload.threads + serial / workload.threads**0.5) / FLOPS[DOUBLE],
-        message=8 * height * (d + 1),
-        reserved=8 * (height * (d + 7 * height) + 3 * d * (options.n_components or height)),
+        message=8 * (d + 1) ** 2,
+        reserved=8 * d * (_SVD_MATRICES * d + 3 * (options.n_components or d)),
     )
     return replace(plan, smaller_mode="krylov")
 
 
 def _demand(workload: Workload) -> Demand:
     d = workload.n_features
-    rows = max(16, MIB // (8 * d)) if workload.n_rows <= d else max(256, MIB // (16 * d))
-    return Demand(rows, 8 * min(workload.n_rows, d + 1) * (d + 1), per_row=16 * d, least_rows=1)
+    return Demand(max(256, MIB // (16 * d)), 8 * (d + 1) ** 2, per_row=16 * d, least_rows=1)
 
 
 def _singular_pairs(rows: Array, statistics: Statistics, options: PCAOptions) -> Spectrum:
@@ -133,4 +105,4 @@ def _singular_pairs(rows: Array, statistics: Statistics, options: PCAOptions) ->
     del reflectors
     images = (vectors @ rows.T) @ rows
     images -= values[:, None] * vectors
-    return Spectrum("tsqr", statistics, values, vectors, norms(images), floor=QR_FLOOR, is_direct=True)
+    return Spectrum("tsqr", statistics, values, vectors, images, floor=QR_FLOOR, is_direct=True)

@@ -18,6 +18,7 @@ _WIDTH, _TOP_HEIGHT = 10.0, 2.7
 _MOST_NAMES = 15
 # For each form: the panels in a row, a panel's height in inches, and how many are drawn by default.
 _FORMS = {"map": (2, 2.2, 4), "image": (8, 1.35, 24), "names": (4, 2.4, 8), "line": (3, 1.6, 6)}
+MOST_BY_DEFAULT = max(usual for *_, usual in _FORMS.values())
 
 
 def draw(model: PCAModel | KMeansModel, count: int | None, path: PathLike) -> None:

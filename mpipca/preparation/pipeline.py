@@ -31,7 +31,7 @@ class Preparation:
 
     features: Features  # the selected ones
     input_features: int
-    sample_axis: int = 0
+    sample_axis: int | str = 0
     normalize: Normalize = field(default_factory=Normalize)
     select: Select = field(default_factory=Select)
     log: Log = field(default_factory=Log)
@@ -81,6 +81,14 @@ class Preparation:
                 raise _located(bad, self.steps[:number], source) from None
         return rows
 
+    @property
+    def of_whole_rows(self) -> "Preparation":
+        """The first steps, which need no statistic of the columns."""
+        return replace(self, mask=Mask(), gaps=MendGaps(), scaling=Scale())
+
+    def position(self, source: Source, row: int, selected: int) -> str:
+        return source.position(row, self.select.column_before(selected))
+
     def require_finite(self, prepared: Rows, source: Source) -> None:
         try:
             prepared.require_finite()
@@ -106,9 +114,8 @@ class Preparation:
             )
             index = align(self.features, found, refusal, usual=index)
         found.require_numbers(source.name, index)
-        return replace(
-            self, input_features=found.count, select=Select(index), mask=Mask(self.mask.feature_mask)
-        )
+        mask = Mask(self.mask.feature_mask)
+        return replace(self, input_features=found.count, select=Select(index), mask=mask)
 
     def stored(self) -> dict[str, Any]:
         features = self.features

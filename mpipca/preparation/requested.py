@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -39,15 +38,6 @@ def for_fit(source: Source, read: ReadOptions, read_small: SideReader) -> Prepar
         gaps=MendGaps(read.missing or "error"),
         scaling=Scale(feature_weights=weights),
     )
-
-
-def for_model(fitted: Preparation, source: Source, read: ReadOptions) -> Preparation:
-    gaps = replace(fitted.gaps, missing=read.missing or fitted.gaps.missing)
-    require(
-        gaps.missing != "mean" or gaps.fill_values is not None,
-        "This model holds no means to fill gaps with. Use --missing drop-rows.",
-    )
-    return replace(fitted.bound_to(source), gaps=gaps)
 
 
 def _coslat(source: Source) -> Array:

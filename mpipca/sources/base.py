@@ -50,6 +50,7 @@ class Request:
     sample_axis: int
     workspace: Workspace
     usual_dataset: str | None = None  # taken if the file has it and no dataset is asked for
+    is_one_row: bool = False  # the whole array is a single sample
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,8 @@ class Source(ABC):
     own_rows: Span | None = None  # if each rank holds its own rows, and cannot read others
     is_weighted = False
     is_packed = False  # its float64 values are stored in 16 bits or fewer
+    chunk_columns: int | None = None  # that are decoded together, if it has `read_columns`
+    files = 1
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Matrix:
@@ -95,6 +98,14 @@ class Source(ABC):
     def read_compactly(self, start: int, stop: int) -> Matrix:
         """As `read`, but packed values may stay coded."""
         return self.read(start, stop)
+
+    def read_columns(self, rows: slice, columns: slice) -> Matrix:
+        """As `read_compactly`, without reading the other columns."""
+        raise NotImplementedError
+
+    def in_precision(self, dtype: DType) -> Self:
+        """A source that computes its values may give them in the products' type."""
+        return self
 
     def weights_of(self, rows: range | Array) -> Array | None:
         return None

@@ -9,8 +9,9 @@ import h5py
 
 from mpipca.arrays import Span
 from mpipca.errors import InputError, require
-from mpipca.options import PathLike, ReadOptions
+from mpipca.options import PathLike, ReadOptions, axis_number
 from mpipca.sources.base import Request, Source
+from mpipca.sources.snapshot import Snapshot
 from mpipca.sources.stack import Stack
 from mpipca.storage import hdf5
 from mpipca.storage.workspace import Workspace
@@ -22,10 +23,12 @@ def open_files(
     paths: Sequence[PathLike], options: ReadOptions, workspace: Workspace, usual: str | None = None
 ) -> Source:
     require(paths, "No input was given. Name at least one file.")
-    parts = [
-        _open(Request(os.fspath(path), options.dataset, options.sample_axis or 0, workspace, usual))
-        for path in paths
-    ]
+    is_one_row, parts = options.sample_axis == "file", []
+    for path in map(str, paths):
+        part = _open(
+            Request(path, options.dataset, axis_number(options.sample_axis), workspace, usual, is_one_row)
+        )
+        parts.append(Snapshot(part, path) if is_one_row else part)
     if options.row_range is None:
         return parts[0] if len(parts) == 1 else Stack(parts)
     return Stack(parts, *parse_row_range(options.row_range, sum(part.n_rows for part in parts)))

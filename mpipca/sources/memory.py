@@ -44,6 +44,7 @@ class MemorySource(Source):
         whole.dtype = DOUBLE if wide_ranks else SINGLE if single_ranks else group.broadcast(self.dtype)
         whole.density = stored / n if is_sparse else None
         whole.n_rows, whole._first = int(n), group.rows_before(own)
+        whole.chunk_columns = 1 if group.size == 1 and not is_sparse and self._rows.ndim == 2 else None
         whole.own_rows = whole._first, whole._first + own
         return whole
 
@@ -53,6 +54,9 @@ class MemorySource(Source):
             return rows.reshape(stop - start, self.features.count)
         rows.sum_duplicates()
         return rows
+
+    def read_columns(self, rows: slice, columns: slice) -> Matrix:
+        return self._rows[rows, columns]
 
     def weights_of(self, rows: range | Array) -> Array | None:
         if self._weights is None:

@@ -79,11 +79,14 @@ def open_netcdf(request: Request) -> Source:
         source = DenseSource(label, store, request.sample_axis, packing=_packing(variable))
         if file.data_model.startswith("NETCDF3"):
             _check_whole(path, name)
-        row_dimension = variable.dimensions[source.sample_axis]
-        dimensions = tuple(dimension for dimension in variable.dimensions if dimension != row_dimension)
         wanted = dict.fromkeys([*variable.dimensions, *str(vars(variable).get("coordinates", "")).split()])
         found = [_coordinate(item) for key in wanted if (item := _visible(variable.group(), key)) is not None]
         coordinates = [coordinate for coordinate in found if coordinate and coordinate.dimensions]
+        if request.is_one_row and source.n_rows > 1:
+            grid = Grid(variable.name, _plain_attributes(variable), variable.dimensions, tuple(coordinates))
+            return source.labelled(RowLabels(coordinate=_scalar_time(found)), grid=grid)
+        row_dimension = variable.dimensions[source.sample_axis]
+        dimensions = tuple(dimension for dimension in variable.dimensions if dimension != row_dimension)
         spatial = tuple(c for c in coordinates if set(c.dimensions) <= set(dimensions))
         grid = Grid(variable.name, _plain_attributes(variable), dimensions, spatial)
         counted = Coordinate(row_dimension, (row_dimension,), np.arange(source.n_rows), {})
@@ -91,6 +94,13 @@ def open_netcdf(request: Request) -> Source:
         _warn_if_time_is_a_feature(label, variable.dimensions, coordinates, row_dimension)
     has_grid = len(dimensions) == len(source.features.shape)
     return source.labelled(RowLabels(coordinate=along_rows), grid=grid if has_grid else None)
+
+
+def _scalar_time(coordinates: list[Coordinate | None]) -> Coordinate | None:
+    for one in filter(None, coordinates):
+        if not one.dimensions and " since " in str(one.attributes.get("units")):
+            return Coordinate(one.name, (one.name,), one.values.reshape(1), one.attributes)
+    return None
 
 
 def convert_times(name: str, times: Coordinate, like: Coordinate) -> Array:

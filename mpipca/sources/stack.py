@@ -15,7 +15,7 @@ from mpipca.labels.rows import RowLabels
 from mpipca.sources.base import Source
 from mpipca.storage.workspace import Workspace
 
-_OPEN_FILES = 16
+OPEN_FILES = 16
 
 
 class Stack(Source):
@@ -40,6 +40,9 @@ class Stack(Source):
         self.stamps = tuple(stamp for part in parts for stamp in part.stamps)
         self.chunk_rows = max(part.chunk_rows for part in parts)
         self.is_cheap = all(part.is_cheap for part in parts)
+        self.files = sum(part.files for part in parts)
+        if all(part.chunk_columns for part in parts):
+            self.chunk_columns = max(part.chunk_columns or 1 for part in parts)
         self.is_packed = all(part.is_packed for part in parts)
         if all(part.density is not None for part in parts):
             self.density = float(np.average([p.density or 0 for p in parts], weights=np.diff(self._edges)))
@@ -67,6 +70,10 @@ class Stack(Source):
             return self.read(start, stop)
         return self._opened(part).read_compactly(first, last)
 
+    def read_columns(self, rows: slice, columns: slice) -> Matrix:
+        pieces = self.pieces(rows.start, rows.stop)
+        return join_rows([self._opened(part).read_columns(slice(*own), columns) for part, *own in pieces])
+
     def stop_within(self, start: int, stop: int, values: int) -> int:
         part, first, last = self.pieces(start, stop)[0]
         return start + part.stop_within(first, last, values) - first
@@ -91,7 +98,7 @@ class Stack(Source):
     def _opened(self, part: Source) -> Source:
         self._recent.pop(part, None)
         self._recent[part] = None
-        for stale in list(self._recent)[:-_OPEN_FILES]:
+        for stale in list(self._recent)[:-OPEN_FILES]:
             self._recent.pop(stale, None)
             stale.release()
         return part

@@ -9,6 +9,7 @@ import numpy as np
 
 from mpipca.arrays import Array, DType, aligned_empty
 from mpipca.errors import InputError
+from mpipca.kernels import compiled
 from mpipca.sources.base import Stamp
 from mpipca.storage import hdf5
 
@@ -67,21 +68,19 @@ class RawStore(Store):
     def read(self, box: Box) -> Array:
         values = aligned_empty(tuple(part.stop - part.start for part in box), self.dtype)
         last_cut = max((axis for axis, size in enumerate(self.shape) if values.shape[axis] < size), default=0)
-        offsets = [self._offset + box[last_cut].start * self._stride(last_cut)]
+        offsets = np.array([self._offset + box[last_cut].start * self._stride(last_cut)])
         for axis, part in enumerate(box[:last_cut]):
-            stride = self._stride(axis)
-            offsets = [
-                first + step
-                for first in offsets
-                for step in range(part.start * stride, part.stop * stride, stride)
-            ]
+            offsets = np.add.outer(offsets, np.arange(part.start, part.stop) * self._stride(axis)).reshape(-1)
         try:
             file = self._file = self._file or _Descriptor(self._stamp)
-            file.fill(values.reshape(-1).view(np.uint8).data, offsets)
+            file.fill(values.reshape(-1).view(np.uint8), offsets)
         except OSError as error:
             self._stamp.check()
             raise InputError(f"Cannot read {self._stamp.path}: {error}. Check its file system.") from None
         return values
+
+    def reshaped(self, shape: tuple[int, ...]) -> "RawStore":
+        return RawStore(self._stamp, self._offset, shape, self.dtype)
 
     def release(self) -> None:
         self._file = None
@@ -97,12 +96,14 @@ class _Descriptor:
         self._number = os.open(stamp.path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._number)
 
-    def fill(self, buffer: memoryview, offsets: list[int]) -> None:
+    def fill(self, buffer: Array, offsets: Array) -> None:
         """From runs of one size that start at these offsets."""
-        size = len(buffer) // len(offsets)
-        for number, offset in enumerate(offsets):
-            run = buffer[number * size : (number + 1) * size]
-            while (got := os.preadv(self._number, [run], offset)) < len(run):
+        runs, kernels = buffer.reshape(len(offsets), -1), compiled.active()
+        done = 0
+        if kernels and len(runs) > 1:
+            done = kernels.call("read_runs", self._number, offsets, *runs.shape, runs)
+        for run, offset in zip(runs[done:], offsets[done:].tolist(), strict=True):
+            while (got := os.preadv(self._number, [run.data], offset)) < len(run):
                 if not got:
                     raise OSError("the file ends early")
                 run, offset = run[got:], offset + got

@@ -70,8 +70,13 @@ def checked_kind(file: Any, path: PathLike) -> str | None:
     return hdf5.text(file.attrs["kind"])
 
 
-def load(path: PathLike, *kinds: str, only: tuple[str, ...] = ("",)) -> Document:
-    """Read a file of one of the given kinds, with the arrays whose names start as in `only`."""
+def load(
+    path: PathLike, *kinds: str, only: tuple[str, ...] = ("",), cuts: Mapping[str, Any] | None = None
+) -> Document:
+    """Read a file of one of the given kinds, with the arrays whose names start as in `only`.
+
+    `cuts` has an index for each array of which only a part is wanted.
+    """
     with hdf5.read_errors(path):
         kind = kind_of(path)
         if kind is None or kind not in kinds:
@@ -86,7 +91,11 @@ def load(path: PathLike, *kinds: str, only: tuple[str, ...] = ("",)) -> Document
             if isinstance(item, h5py.Dataset) and name.startswith(only):
                 hdf5.require_whole(item)
                 is_text = h5py.check_string_dtype(item.dtype)
-                document.arrays[name] = np.array(item.asstr()[()], object).tolist() if is_text else item[...]
+                document.arrays[name] = (
+                    np.array(item.asstr()[()], object).tolist()
+                    if is_text
+                    else item[(cuts or {}).get(name, ...)]
+                )
 
         with hdf5.open_for_reading(path) as file:
             document.attributes = {name: _plain(value) for name, value in file.attrs.items()}

@@ -30,6 +30,8 @@ class Column:
     shape: tuple[int, ...]
     dtype: DType
     blank: float = np.nan
+    # If given, the dataset has this shape, and the pass's rows are its columns: all but its first axis.
+    transposed: tuple[int, ...] | None = None
 
     @property
     def row_bytes(self) -> int:
@@ -47,10 +49,11 @@ class RowWriter:
         self.descriptor: int | None = None
         self.funnelled = False
         self._backlog: list[tuple[int, Array]] = []
+        self._backlog_bytes = 0
 
     @property
     def is_full(self) -> bool:
-        return sum(values.nbytes for _, values in self._backlog) >= BACKLOG_BYTES
+        return self._backlog_bytes >= BACKLOG_BYTES
 
     def write(self, span: Span, numbers: range | Array, results: State) -> None:
         """The results belong to the rows with these numbers. The span's other rows are left blank."""
@@ -62,11 +65,19 @@ class RowWriter:
                 values = np.full((stop - start, math.prod(column.shape)), column.blank, column.dtype)
                 if len(numbers):
                     values[np.subtract(numbers, start)] = results[name].reshape(len(numbers), -1)
-            offset = self._offsets[name] + start * column.row_bytes
-            if self.descriptor is None:
-                self._backlog.append((offset, np.array(values, column.dtype, order="C")))
-            else:
-                self._put(offset, np.ascontiguousarray(values, column.dtype))
+            if column.transposed is None:
+                self._place(self._offsets[name] + start * column.row_bytes, values, column.dtype)
+                continue
+            for line, run in enumerate(values.T):
+                place = line * math.prod(column.transposed[1:]) + start
+                self._place(self._offsets[name] + place * column.dtype.itemsize, run, column.dtype)
+
+    def _place(self, offset: int, values: Array, dtype: DType) -> None:
+        if self.descriptor is None:
+            self._backlog.append((offset, np.array(values, dtype, order="C")))
+            self._backlog_bytes += self._backlog[-1][1].nbytes
+        else:
+            self._put(offset, np.ascontiguousarray(values, dtype))
 
     def drain(self) -> None:
         """Collective: rank 0 takes the queued rows from one rank at a time."""
@@ -75,7 +86,7 @@ class RowWriter:
         failure = None
         if not self._group.is_root:
             self._group.send(self._backlog, 0)
-            self._backlog = []
+            self._backlog, self._backlog_bytes = [], 0
         for source in range(1, self._group.size) if self._group.is_root else ():
             backlog = self._group.receive(source)
             try:
@@ -88,11 +99,15 @@ class RowWriter:
 
     def _put(self, offset: int, values: Array) -> None:
         assert self.descriptor is not None
-        rest = values.reshape(-1).view(np.uint8)
-        with atomic.write_errors(self._path):
-            while rest.size:
-                written = os.pwrite(self.descriptor, rest.data, offset)
-                rest, offset = rest[written:], offset + written
+        write_at(self.descriptor, offset, values, self._path)
+
+
+def write_at(descriptor: int, offset: int, values: Array, path: PathLike) -> None:
+    rest = values.reshape(-1).view(np.uint8)
+    with atomic.write_errors(path):
+        while rest.size:
+            written = os.pwrite(descriptor, rest.data, offset)
+            rest, offset = rest[written:], offset + written
 
 
 @contextmanager
@@ -137,7 +152,7 @@ def _allocate(file: Any, name: str, n_rows: int, column: Column) -> int:
     properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
     dataset = file.create_dataset(
-        name, (n_rows, *column.shape), column.dtype, dcpl=properties, fill_time="never"
+        name, column.transposed or (n_rows, *column.shape), column.dtype, dcpl=properties, fill_time="never"
     )
     return int(dataset.id.get_offset())
 

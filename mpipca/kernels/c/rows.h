@@ -96,3 +96,10 @@ void unshuffle(const uint8_t *planes, int64_t count, int64_t size, uint8_t *out)
     else if (size == 4) interleave(planes, count, out, 4);
     else interleave(planes, count, out, (int)size);
 }
+
+/* Reads runs of `size` bytes that lie scattered in a file. Returns how many came whole. */
+int64_t read_runs(int64_t file, const int64_t *offsets, int64_t count, int64_t size, uint8_t *out) {
+    int64_t run = 0;
+    while (run < count && pread((int)file, out + run * size, size, offsets[run]) == size) run++;
+    return run;
+}

@@ -1,0 +1,50 @@
+"""A rank's part of a matrix that a job has made: in memory if there is room, or else in a temporary file."""
+
+import math
+import os
+
+import numpy as np
+
+from mpipca.arrays import Array, DType, Matrix, Span
+from mpipca.engine.runtime import Runtime
+from mpipca.labels.features import Features
+from mpipca.sources.base import Source, Stamp
+from mpipca.sources.stores import RawStore
+from mpipca.storage.atomic import write_errors
+from mpipca.storage.rows import write_at
+
+
+class Spill:
+    def __init__(self, runtime: Runtime, shape: tuple[int, int], dtype: DType, room: int) -> None:
+        self.shape, self.dtype, size = shape, dtype, math.prod(shape) * dtype.itemsize
+        self._array = np.empty(shape, dtype) if size <= room else None
+        if self._array is None:
+            self._path = runtime.workspace.new_file(".bin")
+            with write_errors(self._path):
+                self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o666)
+                runtime.at_end.callback(os.close, self._descriptor)
+                os.ftruncate(self._descriptor, size)
+            self._store = RawStore(Stamp.of(self._path), 0, shape, dtype)
+            runtime.at_end.callback(self._store.release)
+
+    def put(self, first_row: int, rows: Array) -> None:
+        if self._array is not None:
+            self._array[first_row : first_row + len(rows)] = rows
+        else:
+            offset = first_row * self.shape[1] * self.dtype.itemsize
+            write_at(self._descriptor, offset, np.ascontiguousarray(rows, self.dtype), self._path)
+
+    def read(self, rows: slice, columns: slice) -> Array:
+        return self._store.read((rows, columns)) if self._array is None else self._array[rows, columns]
+
+
+class SpilledRows(Source):
+    """A matrix of which each rank has spilled its own rows."""
+
+    def __init__(self, spill: Spill, own_rows: Span, n_rows: int) -> None:
+        self.name, self.layout, self.is_cheap = "the results", "spilled", True
+        self.n_rows, self.features, self.dtype = n_rows, Features(spill.shape[1:]), spill.dtype
+        self._spill, self._first, self.own_rows = spill, own_rows[0], own_rows
+
+    def read(self, start: int, stop: int) -> Matrix:
+        return self._spill.read(slice(start - self._first, stop - self._first), slice(0, self.features.count))
