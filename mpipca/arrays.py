@@ -13,6 +13,7 @@ DType: TypeAlias = np.dtype[Any]
 Matrix: TypeAlias = Any  # a two-dimensional Array, a SciPy CSR array, or coded values
 State: TypeAlias = dict[str, Array]
 Span: TypeAlias = tuple[int, int]  # a half-open range of rows
+Choice: TypeAlias = Callable[[int, int], Array]  # the rising numbers of the chosen rows within a range
 
 SINGLE: DType = np.dtype(np.float32)
 DOUBLE: DType = np.dtype(np.float64)

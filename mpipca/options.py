@@ -5,7 +5,7 @@ Field names are the flags' names. This module loads no NumPy, which keeps `--hel
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any, TypeAlias, TypeVar
@@ -18,6 +18,7 @@ ColumnSpec: TypeAlias = str | Sequence[str | int]
 
 PCA_MODES = ("auto", "regular", "randomized", "power", "krylov", "tsqr")
 KMEANS_MODES = ("auto", "minibatch", "lloyd")
+METRICS = ("euclidean", "cosine")
 SPLITS = ("auto", "rows", "columns")
 SKETCHES = ("sign", "fjlt")
 INIT_METHODS = ("random", "kmeans++", "k-means++")
@@ -76,6 +77,7 @@ class ReadOptions(Options):
     row_range: str | tuple[int, int] | None = None
     missing: str | None = None
     normalize_total: float | None = None
+    normalize_rows: bool = False
     log1p: bool = False
     feature_weights: Any = None
 
@@ -84,6 +86,10 @@ class ReadOptions(Options):
             self._whole(-32, "sample_axis")
         self._one_of(MISSING, "missing")
         self._positive("normalize_total")
+        require(
+            not (self.normalize_total and self.normalize_rows),
+            "--normalize-total and --normalize-rows each set a row's size. Give only one.",
+        )
 
 
 @dataclass(frozen=True)
@@ -155,8 +161,9 @@ class PCAOptions(Options):
 
 @dataclass(frozen=True)
 class KMeansOptions(Options):
-    n_clusters: int | None = None
+    n_clusters: int | tuple[int, ...] | None = None  # several are tried in turn
     mode: str = "auto"
+    metric: str = "euclidean"
     init_method: str | None = None  # random for minibatch, as in SageMaker; otherwise kmeans++
     init: Any = None
     max_iter: int = 300
@@ -174,8 +181,17 @@ class KMeansOptions(Options):
 
     def __post_init__(self) -> None:
         require(self.n_clusters is not None, "Give -k, the number of clusters.")
-        self._whole(
-            1, "n_clusters", "max_iter", "restarts", "mini_batch_size", "epochs", "local_lloyd_max_iter"
+        if isinstance(self.n_clusters, Iterable):
+            object.__setattr__(self, "n_clusters", _several(self.n_clusters))
+        if isinstance(self.n_clusters, tuple):
+            require(self.init is None, "--init holds the centres for one k. Give -k one number.")
+        else:
+            self._whole(1, "n_clusters")
+        self._whole(1, "max_iter", "restarts", "mini_batch_size", "epochs", "local_lloyd_max_iter")
+        self._one_of(METRICS, "metric")
+        require(
+            not (self.metric == "cosine" and self.standardize),
+            "--standardize moves the origin, from which --metric cosine measures angles. Give only one.",
         )
         self._whole(0, "half_life_time_size")
         self._whole(
@@ -191,8 +207,27 @@ class KMeansOptions(Options):
         return None if self.mode == "minibatch" else self.mini_batch_size
 
     @property
+    def ks(self) -> tuple[int, ...]:
+        return self.n_clusters if isinstance(self.n_clusters, tuple) else (int(self.n_clusters or 0),)
+
+    @property
     def k(self) -> int:
-        return int(self.n_clusters or 0)
+        return max(self.ks)
+
+
+def _several(given: Iterable[Any]) -> int | tuple[int, ...]:
+    """Numbers of clusters, from a sequence or from text with commas."""
+    items = given.split(",") if isinstance(given, str) else given
+    numbers = [int(item) if isinstance(item, str) and item.strip().isdecimal() else item for item in items]
+    require(numbers, "Give -k, the number of clusters.")
+    ks = tuple(dict.fromkeys(KMeansOptions(_one_number(number)).k for number in numbers))
+    return ks if len(ks) > 1 else ks[0]
+
+
+def _one_number(value: Any) -> Any:
+    value = plain(value)
+    require(isinstance(value, int | float), f"-k takes whole numbers with commas between, not {value!r}.")
+    return value
 
 
 Kind = TypeVar("Kind", bound=Options)

@@ -39,7 +39,7 @@ STOPPED = {
     "krylov": ("pca -k 2 --mode krylov --extra-components 1", 3),
     "auto": ("kmeans -k 3", 7),
     "lloyd": ("kmeans -k 3 --mode lloyd", 15),
-    "minibatch": ("kmeans -k 3 --mode minibatch --epochs 2", 2),
+    "minibatch": ("kmeans -k 3 --mode minibatch --epochs 2", 6),
 }
 
 

@@ -62,7 +62,7 @@ def test_bad_usage(words, message):
 
 def test_too_little_memory_names_a_size_that_is_enough():
     write("wide.h5", decaying(50, 1500))
-    job = "pca wide.h5 -k 2 --mode regular -o m.h5 --memory"
+    job = "pca wide.h5 -k 2 --mode regular --split rows -o m.h5 --memory"
     needed = refusal(job, "8M", ranks=2).partition("Give --memory ")[2].split()[0]
     assert record(job, needed, ranks=2)["converged"]
 

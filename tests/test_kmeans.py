@@ -1,4 +1,5 @@
 import tracemalloc
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -33,10 +34,7 @@ def test_sizes_and_inertia_are_exact_for_the_saved_centres(mode, dtype, offset):
 
 
 @pytest.mark.parametrize(("max_iter", "tol"), [(1, 0), (5, 0), (300, 0), (300, 1e-3)])
-@pytest.mark.parametrize("memory", [None, "without labels"])
-def test_lloyd_gives_scikit_learns_centres(max_iter, tol, memory, monkeypatch):
-    if memory:
-        monkeypatch.setattr("mpipca.kmeans.steps.label_bytes", lambda workload: 0)
+def test_lloyd_gives_scikit_learns_centres(max_iter, tol):
     random = np.random.default_rng(1)
     values, weights = random.standard_normal((5000, 6)), random.random(5000)
     theirs = KMeans(12, init=values[:12], max_iter=max_iter, tol=tol).fit(values, sample_weight=weights)
@@ -63,7 +61,9 @@ def test_the_minibatch_update_is_sagemakers():
         "weights": np.array([25.0, 0]),
         "counts": np.array([25, 0]),
     }
-    np.testing.assert_allclose(minibatch.update(state, batch, 0)["centres"], [[0.8 * 10 + 0.2 * 20], [3]])
+    np.testing.assert_allclose(
+        minibatch.update(state, deepcopy(batch), 0)["centres"], [[0.8 * 10 + 0.2 * 20], [3]]
+    )
     np.testing.assert_allclose(minibatch.update(state, batch, 25)["centres"][0], (50 * 10 + 25 * 20) / 75)
 
 

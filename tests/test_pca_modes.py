@@ -158,7 +158,7 @@ def test_out_of_passes_keeps_what_it_has(mode, memory, passes):
 
 def test_power_goes_by_passes_where_its_matrix_does_not_fit():
     values = decaying(300, 1500)
-    model = fit_pca(values, 3, mode="power", memory="8M")
+    model = fit_pca(values, 3, mode="power", split="rows", memory="8M")
     assert model.record["passes"] == model.record["n_iter"] > 20
     np.testing.assert_allclose(model.explained_variance, svd(values)[0][:3], rtol=1e-6)
 

@@ -115,3 +115,15 @@ def test_10x(shared):
     model = fit_pca(shared / "singlecell/10x_v3_filtered_feature_bc_matrix.h5", 2)
     assert (model.n_samples, len(model.feature_names)) == (1107, 507)
     np.testing.assert_allclose(model.explained_variance, [38.584031, 8.327351], rtol=1e-7)
+
+
+@pytest.mark.parametrize("mode", ["regular", "krylov"])
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_mostly_stored_and_reordered_columns_among_very_sparse_ones(mode, is_shuffled):
+    random = np.random.default_rng(0)
+    width = 600 if mode == "regular" else 9000  # several panels
+    values = random.poisson(0.012, (700, width)).astype(float)
+    values[:, [3, 300, 500]] = random.poisson(4, (700, 1)) * [3, 2, 1] + random.poisson(3, (700, 3))
+    columns = random.permutation(width).tolist() if is_shuffled else None
+    model = fit_pca(sparse.csr_array(values), 2, mode=mode, columns=columns, split="rows")
+    np.testing.assert_allclose(model.explained_variance, svd(values)[0][:2], rtol=1e-7)

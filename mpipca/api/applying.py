@@ -35,7 +35,8 @@ from mpipca.storage.documents import Document
 from mpipca.storage.rows import Column
 from mpipca.units import format_size
 
-_MODEL_COPIES = 5  # of a model's vectors: as stored, masked, scaled, transposed and rounded
+# Of a model's vectors: as stored, masked, scaled, transposed and rounded; or as stored, shifted and coded.
+_MODEL_COPIES = {"pca": 5, "kmeans": 4}
 
 
 def transform(
@@ -56,7 +57,7 @@ def transform(
             "closest_cluster": Column((), np.dtype(np.int32), -1),
             "distance_to_cluster": Column((), DOUBLE),
         }
-        function = partial(_assignments, model._nearest(data.centering))
+        function = partial(_assignments, model, model._nearest(data.centering))
         return runtime.record(
             "transform",
             **write_rows(runtime, data, output, header, columns, function, _model_bytes(model)) | results,
@@ -205,6 +206,7 @@ def _open_with_model(
         fill = _column_means(model)
         require(fill is not None, "This model holds no means to fill gaps with. Use --missing drop-rows.")
     learned = {"mask": fitted.mask, "gaps": MendGaps(gaps.missing, fill), "scaling": fitted.scaling}
+    learned["direction"] = fitted.direction
     data = data.prepared(replace(data.preparation, **learned))  # type: ignore[arg-type]
     dtype = DOUBLE if gaps.missing == "mean" else dtype
     return model, data.centred(model._centering(dtype, data.workload.density is not None)), None
@@ -215,13 +217,13 @@ def _parts(runtime: Runtime, path: PathLike, outline: PCAModel) -> ModelParts:
         return runtime.at_end.enter_context(closing(ModelParts(path, outline)))
 
 
-def _assignments(nearest: Nearest, block: Block) -> State:
+def _assignments(model: KMeansModel, nearest: Nearest, block: Block) -> State:
     labels, squares = nearest.measure(block)
-    return {"closest_cluster": labels, "distance_to_cluster": np.sqrt(squares)}
+    return {"closest_cluster": labels, "distance_to_cluster": model._in_metric(np.sqrt(squares))}
 
 
 def _model_bytes(model: PCAModel | KMeansModel) -> int:
-    return _MODEL_COPIES * 8 * model._k * model._preparation.features.count
+    return _MODEL_COPIES[model.kind] * 8 * model._k * model._preparation.features.count
 
 
 def _column_means(model: PCAModel | KMeansModel) -> Array | None:
@@ -240,7 +242,7 @@ def _load(
         require(
             least <= runtime.resources.memory,
             f"The model {path} is larger than a rank's memory. "
-            f"Give --memory {format_size(2 * _MODEL_COPIES * least)}.",
+            f"Give --memory {format_size(2 * _MODEL_COPIES[kind] * least)}.",
         )
     model = load(path)
     if k is None:

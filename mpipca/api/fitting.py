@@ -63,6 +63,8 @@ def fit(
                 model, results = _fit_kmeans(runtime, data, options), {}
         model.inputs = [os.path.abspath(path) for path in paths or ()]
     model._options = _stored_options(options, read, runtime)
+    if isinstance(model, KMeansModel):
+        model._options["n_clusters"] = model._k
     if output is not None and loadings is not None and isinstance(model, PCAModel):
         from mpipca.api import spread_models
 

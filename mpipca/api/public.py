@@ -1,5 +1,6 @@
 """The functions that `import mpipca` offers."""
 
+from collections.abc import Sequence
 from typing import Any, cast
 
 from mpipca.api import fitting
@@ -40,7 +41,12 @@ def fit_pca(
 
 
 def fit_kmeans(
-    inputs: Any, n_clusters: int | None = None, *, sample_weight: Any = None, comm: Any = None, **options: Any
+    inputs: Any,
+    n_clusters: int | Sequence[int] | None = None,
+    *,
+    sample_weight: Any = None,
+    comm: Any = None,
+    **options: Any,
 ) -> KMeansModel:
     """Fit k-means, with arguments as for `fit_pca` and the flags of `mpipca kmeans`."""
     keywords = {"n_clusters": n_clusters, **options}
@@ -63,6 +69,7 @@ def _fit(
             feature_dim = keywords.pop("feature_dim", None)
             reject_unknown(keywords, kind, ReadOptions, RunOptions)
             options, read, run = pick(kind, keywords), pick(ReadOptions, keywords), pick(RunOptions, keywords)
+            keywords["n_clusters"] = getattr(options, "n_clusters", None)
         _require_same_on_all_ranks(group, keywords, [weights is None, not output, not record])
         with running(group, run, [output, record]) as current:
             model = fitting.fit(
@@ -76,7 +83,8 @@ def _fit(
 def _require_same_on_all_ranks(group: Group, keywords: dict[str, Any], left_out: list[bool]) -> None:
     """Ranks that disagree would wait for each other in different places."""
     comparable = {
-        name: value if isinstance(value, str | int | float) else None for name, value in keywords.items()
+        name: value if isinstance(value, str | int | float) or name == "n_clusters" else None
+        for name, value in keywords.items()
     }
     first_ranks = group.broadcast((comparable, left_out))
     with group.together():

@@ -76,6 +76,7 @@ reading = together(
     selecting,
     missing,
     click.option("--normalize-total", type=float, metavar="T", help="Scale each row of counts to the sum T."),
+    switch("--normalize-rows", help="Scale each row to length 1."),
     switch("--log1p", help="Take log(1 + x)."),
 )
 weighting = click.option(

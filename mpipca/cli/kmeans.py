@@ -5,21 +5,28 @@ import click
 from mpipca.cli import flags
 from mpipca.cli.job import run_fit
 from mpipca.cli.tables import kmeans_table
-from mpipca.options import INIT_METHODS, KMEANS_MODES, KMeansOptions
+from mpipca.options import INIT_METHODS, KMEANS_MODES, METRICS, KMeansOptions
 
 
 @click.command()
 @flags.inputs(required=False)
-@click.option("-k", "--n-clusters", type=int, metavar="N", help="How many clusters.")
+@click.option(
+    "-k",
+    "--n-clusters",
+    type=flags.number_or_word,
+    metavar="N[,N...]",
+    help="How many clusters. Of several, the best by silhouette is saved.",
+)
 @flags.output("MODEL", "The model file.", required=False)
 @click.option("--mode", type=click.Choice(KMEANS_MODES), help="The solver. [default: auto]")
+@click.option("--metric", type=click.Choice(METRICS), help="cosine clusters directions. [default: euclidean]")
 @click.option(
     "--init-method", type=click.Choice(INIT_METHODS), help="[default: kmeans++; random for minibatch]"
 )
 @click.option("--init", metavar="FILE", help="Starting centres: a model, or any input of k rows.")
 @click.option("--max-iter", type=int, metavar="N", help="Limit on Lloyd's steps. [default: 300]")
 @click.option(
-    "--tol", type=float, metavar="X", help="Stop when a step changes less than this. [default: 1e-4]"
+    "--tol", type=float, metavar="X", help="Larger is faster, and smaller gives a lower loss. [default: 1e-4]"
 )
 @click.option("--restarts", type=int, metavar="N", help="Keep the best of N runs. [default: 1]")
 @flags.standardize

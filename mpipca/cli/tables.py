@@ -32,7 +32,20 @@ def kmeans_table(model: "KMeansModel") -> str:
     header = f"{'cluster':>9}  {'rows':>14}  {'share':>7}"
     msd = model.inertia / model.n_samples
     loss = f"inertia {model.inertia:.10g}, msd {msd:.10g}, {count(model.n_iter, 'iteration')}"
-    return "\n".join([_title("k-means", model) + _remarks(model), "", header, *_shortened(lines), "", loss])
+    title = _title("k-means", model) + (", cosine" if model.metric == "cosine" else "") + _remarks(model)
+    return "\n".join([title, "", *_tried(model), header, *_shortened(lines), "", loss])
+
+
+def _tried(model: "KMeansModel") -> list[str]:
+    if model.tried_k is None or model.tried_inertia is None or model.tried_silhouette is None:
+        return []
+    lines = [
+        f"{k:>9}  {inertia:>14.8g}  {silhouette:>10.4f}" + ("  saved" if k == model._k else "")
+        for k, inertia, silhouette in zip(
+            model.tried_k, model.tried_inertia, model.tried_silhouette, strict=True
+        )
+    ]
+    return [f"{'k':>9}  {'inertia':>14}  {'silhouette':>10}", *lines, ""]
 
 
 def _title(name: str, model: "Model") -> str:

@@ -9,9 +9,9 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from mpipca import rng
-from mpipca.arrays import DOUBLE, SINGLE, Array, DType, Span, State
+from mpipca.arrays import DOUBLE, SINGLE, Array, Choice, DType, Span, State
 from mpipca.engine import partition, precision
-from mpipca.engine.passes import Choice, Passes, Writer
+from mpipca.engine.passes import Passes, Writer
 from mpipca.engine.plan import Plan, Workload, spill_room
 from mpipca.engine.reader import Prefetched, Reader
 from mpipca.engine.runtime import Runtime
@@ -208,27 +208,30 @@ class Dataset:
         starts[0] = 0
         return (starts[:, None] + np.arange(run)).reshape(-1)
 
-    def prefetched(self, rows: Choice, progress: tuple[float, float]) -> "Dataset":
-        """A view of these rows alone, for many small reductions. They are this stretch of a pass."""
-        runtime, n = self._runtime, self.source.n_rows
-        if not progress[0] or not runtime.progress.is_started:
-            label = f"pass {runtime.journal.passes + 1}"
-            runtime.progress.start(label, n, int(progress[0] * n), self.workload.row_bytes)
-        parts = self.reduce(
-            Collected(self.workload, lambda block: Rows(block.values, block.rows)), rows
-        ).parts
-        runtime.progress.update(int(progress[1] * n))
-        if progress[1] == 1:
-            runtime.progress.finish()
-            runtime.journal.passes += 1
+    def prefetched(self, rows: Choice) -> "Dataset":
+        """A view of these rows alone, for many small reductions."""
+        collected = Collected(self.workload, lambda block: Rows(block.values, block.rows))
+        parts = self.reduce(collected, rows).parts
         return replace(self, _reader=Prefetched(self._reader, Rows.joined(parts) if parts else None))
 
-    def derived(self, rows: Array, width: int, function: Callable[[Block], tuple[Array, Array]]) -> "Dataset":
-        """A small dataset of new values and weights for some rows. It stays spread as those are."""
-        parts = self.reduce(Collected(self.workload, function), rows).parts
-        nothing = np.empty((0, width), self.centering.dtype), np.empty(0)
-        values, weights = map(np.concatenate, zip(nothing, *parts, strict=True))
-        return self._holding(self._runtime.group, values, weights)
+    def show_progress(self, number: int, count: int) -> None:
+        """For a pass that is made of `count` small reductions."""
+        runtime, n = self._runtime, self.source.n_rows
+        if not number or not runtime.progress.is_started:
+            label = f"pass {runtime.journal.passes + 1}"
+            runtime.progress.start(label, n, number * n // count, self.workload.row_bytes)
+        runtime.progress.update((number + 1) * n // count)
+        if number + 1 == count:
+            runtime.progress.finish()
+            runtime.journal.passes += 1
+
+    def shared_out(self, count: int, width: int, function: Callable[[slice], Array]) -> Array:
+        """A table of `count` rows that needs no pass, but is too much work for `once`."""
+        group, table = self._runtime.group, np.zeros((count, width))
+        own = slice(count * group.rank // group.size, count * (group.rank + 1) // group.size)
+        with group.together(), group.clock.phase("compute"), blas_threads(self.workload.threads):
+            table[own] = function(own)
+        return group.sum(table)
 
     def spilled(
         self, width: int, function: Callable[[Block], tuple[Array, State]], **sums: int

@@ -29,6 +29,7 @@ def open_journal(runtime: Runtime, data: Dataset, command: str, options: dict[st
         "columns": _digest(stored["feature_index"]),
         "feature_weights": _digest(stored["feature_weights"]),
         **{name: stored[name] for name in ("sample_axis", "normalize_total", "log1p", "missing")},
+        "normalize_rows": stored["normalize_rows"],
         **{name: value for name, value in options.items() if name not in _FREE_OPTIONS},
         "seed": runtime.options.seed,
         "precision": runtime.options.precision,

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from mpipca.arrays import Array, Span, State
+from mpipca.arrays import Array, Choice, Span, State
 from mpipca.engine import partition, sweep
 from mpipca.engine.plan import Plan, Workload
 from mpipca.engine.reader import Blocks, Reader
@@ -16,8 +16,6 @@ from mpipca.engine.runtime import Runtime
 from mpipca.engine.summaries import Summary
 from mpipca.kernels.blocks import Block, Centering, make_block
 from mpipca.preparation.rows import Rows
-
-Choice = Callable[[int, int], Array]  # the rising numbers of the chosen rows within a range
 
 
 class Writer(Protocol):

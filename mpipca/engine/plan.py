@@ -35,6 +35,7 @@ class Demand:
     held: int = 0  # bytes of its summary and of scratch that does not grow with the block
     per_row: int = 0  # bytes of scratch, besides the row itself
     least_rows: int = 16
+    suits_blas: bool = True  # whether BLAS's threads could do the work of several workers
 
 
 @dataclass(frozen=True)
@@ -178,7 +179,8 @@ class Workload:
         window = min(-(-window // chunk) * chunk, max(self.slab_rows, chunk))
         fitting = int(min(room / size(window), self.slab_rows / window))
         # With fewer workers than threads, dense jobs would leave cores idle that BLAS can use.
-        suits_blas = self.density is None and (fitting < self.threads or demand.held > _THREAD_COPY_BYTES)
+        is_crowded = fitting < self.threads or demand.held > _THREAD_COPY_BYTES
+        suits_blas = self.density is None and demand.suits_blas and is_crowded
         workers = 1 if suits_blas else max(1, min(self.threads, fitting))
         least = block if self.block_rows else min(block, demand.least_rows)
         while window > least and size(window) > room:

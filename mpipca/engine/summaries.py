@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Generic, Self, TypeVar
 
 import numpy as np
@@ -23,6 +23,7 @@ class Summary(ABC):
     state: State
     block_rows: int
     columns: float = 0  # that each row is multiplied by, for the count of flops
+    greatest: Container[str] = ()  # the arrays, all at least 0, whose largest entries count instead
     is_resumable = True  # its state is all that it has done, so a checkpoint may hold a part of the pass
 
     @abstractmethod
@@ -35,12 +36,12 @@ class Summary(ABC):
 
     def merge(self, other: State) -> None:
         for name, array in self.state.items():
-            array += other[name]
+            (np.maximum if name in self.greatest else np.add)(array, other[name], out=array)
 
     def combine(self, group: Group) -> None:
         """Collective: merge the ranks' states."""
-        for array in self.state.values():
-            group.sum(array)
+        for name, array in self.state.items():
+            (group.max if name in self.greatest else group.sum)(array)
 
     def clear(self) -> None:
         for array in self.state.values():
@@ -149,15 +150,11 @@ class Summed(Summary):
 
 
 class Greatest(Summed):
-    """Their greatest entries instead, which are at least 0."""
+    """Their greatest entries instead."""
 
-    def merge(self, other: State) -> None:
-        for name, array in self.state.items():
-            np.maximum(array, other[name], out=array)
-
-    def combine(self, group: Group) -> None:
-        for array in self.state.values():
-            group.max(array)
+    def __init__(self, workload: Workload, function: Callable[[Block], State], **shapes: int) -> None:
+        super().__init__(workload, function, **shapes)
+        self.greatest = tuple(shapes)
 
 
 class Disjoint(Summary):

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array, DType, Matrix, Span
+from mpipca.arrays import DOUBLE, Array, DType, Matrix, Span, State
 from mpipca.engine.columns import Access, Columns, open_columns
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.statistics import Statistics
@@ -87,6 +87,17 @@ class Prepared(Transposed):
 
     def facts(self, start: int, stop: int) -> Facts:
         return self._known.get((start, stop)) or self._learn(self._raw(start, stop), start)
+
+    def require_values(self, view: Dataset) -> None:
+        """Collective: one pass over this source's view."""
+
+        def masked(block: Block) -> State:
+            return {"masked": self.facts(int(block.rows[0]), int(block.rows[-1]) + 1).mask.sum()}
+
+        count = view.reduce(Summed(view.workload, masked, masked=1)).state["masked"][0]
+        require(
+            count < self.n_rows, f"Every value of {self.name} is missing. Choose another array or region."
+        )
 
     def _raw(self, start: int, stop: int) -> Matrix:
         values = self._columns.read(start, stop)

@@ -105,6 +105,9 @@ class Block(ABC):
         """Scaled by these, the rows have the cross-products of the weighted rows."""
         return np.sqrt(self.row_weights)
 
+    def weighted(self, weights: Array) -> "Block":
+        return type(self)(self.values, self._rows, self.centering, self.scratch, weights)
+
     def subset(self, which: Array | slice, dtype: DType | None = None) -> "Block":
         """Some of the rows, perhaps in another precision, as a block that lasts until the next subset."""
         centering = (

@@ -20,7 +20,7 @@ _INDEX = np.dtype(np.int32)
 _PANEL_BYTES = 2**18  # of the thin matrix: a quarter to a half of a core's own cache
 _STRIP_BYTES = 256  # of a thin matrix's row, at most, that a kernel holds in registers
 _LEAST_RUN = 24  # values that a row should have in a panel, to repay the jump to it
-_DAMAGED = "The sparse matrix is damaged: an index lies outside its shape. Make it again."
+_DAMAGED = "The sparse matrix is damaged: an index is out of order, or outside its shape. Make it again."
 
 
 class SparseRows(ctypes.Structure):

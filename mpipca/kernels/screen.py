@@ -4,7 +4,7 @@ import ctypes
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, SINGLE, Array, aligned_zeros, spans
+from mpipca.arrays import DOUBLE, LINE_BYTES, SINGLE, Array, aligned_zeros, spans
 from mpipca.kernels.compiled import Kernels, address, fields
 
 _PADDING = 16  # columns
@@ -29,8 +29,15 @@ class Screen(ctypes.Structure):
     def __init__(self, centres: Array, kernels: Kernels) -> None:
         (k, d), lanes, unit = centres.shape, kernels.float_lanes, _largest(centres)
         count, width = -(-k // lanes) * lanes, -(-d // _PADDING) * _PADDING
-        exact, codes = aligned_zeros((k, width)), np.zeros((count, width), np.int8)
-        exact[:, :d] = centres
+        exact, codes = centres, np.zeros((count, width), np.int8)
+        if (
+            width > d
+            or centres.dtype != DOUBLE
+            or not centres.flags.c_contiguous
+            or centres.ctypes.data % LINE_BYTES
+        ):
+            exact = aligned_zeros((k, width))
+            exact[:, :d] = centres
         lengths, steps, errors = np.zeros((3, count))
         for part in spans(0, k, _PIECE_VALUES // d):
             codes[part], lengths[part], steps[part], errors[part] = _rounded(exact[part] / unit)

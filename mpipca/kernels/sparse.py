@@ -27,6 +27,7 @@ class SparseBlock(Block):
         if centering.shift.any():
             everywhere = sparse.csr_array(np.ones((len(self), 1), dtype))
             rows = rows - everywhere @ sparse.csr_array(centering.shift[None].astype(dtype))
+            rows.sort_indices()  # as the kernels need them
         if centering.factor is not None:
             rows = _with_data(rows, rows.data * centering.factor.astype(dtype)[rows.indices])
         return rows

@@ -10,24 +10,24 @@ from mpipca.engine.plan import Plan, Workload
 from mpipca.engine.statistics import Statistics
 from mpipca.engine.summaries import Moments
 from mpipca.kmeans import sample, summaries
-from mpipca.kmeans.steps import Clustering, run
+from mpipca.kmeans.steps import Attempt, Clustering, run
 from mpipca.options import KMeansOptions
 
 STEP_LIMIT = "--max-iter"
 _LIKELY_STEPS = 50
-_CENTRE_COPIES = 10  # the centres, their sums and moves, and what the kernels make of them
+_CENTRE_COPIES = 2  # besides a pass's own: the centres and their last moves
 
 
-def solve(data: Dataset, options: KMeansOptions, start: Array | None, seed: int) -> Clustering:
-    least_shift = options.tol * mean_variance(data) if options.tol else 0
-    if start is None:
-        start = remembered_start(data, lambda: _seeds(data, options, seed))
-    return run(data, start, options.max_iter, lambda progress: progress.shift <= least_shift)
+def solve(attempt: Attempt) -> Clustering:
+    options = attempt.options
+    least_shift = options.tol * mean_variance(attempt.data) if options.tol else 0
+    start = starting_centres(attempt, lambda attempt: attempt.seeds(options.k))
+    return run(attempt, start, options.max_iter, lambda progress: progress.shift <= least_shift)
 
 
 def cost(workload: Workload, options: KMeansOptions) -> Plan:
-    sampling = sample.memory(workload, options.k, sample.seeding_size(options.k))
-    return plan_passes(workload, "lloyd", options.k, 3 + min(options.max_iter, _LIKELY_STEPS), sampling)
+    passes = 3 + min(options.max_iter, _LIKELY_STEPS)
+    return plan_passes(workload, "lloyd", options.k, passes, sample.memory(workload, options.k))
 
 
 def plan_passes(workload: Workload, mode: str, k: int, passes: int, reserved: int) -> Plan:
@@ -41,8 +41,10 @@ def plan_passes(workload: Workload, mode: str, k: int, passes: int, reserved: in
     )
 
 
-def remembered_start(data: Dataset, find: Callable[[], Array]) -> Array:
-    return data.remember("kmeans/start", lambda: {"centres": find()})["centres"]
+def starting_centres(attempt: Attempt, find: Callable[[Attempt], Array]) -> Array:
+    if attempt.start is not None:
+        return attempt.start
+    return attempt.data.remember("kmeans/start", lambda: {"centres": find(attempt)})["centres"]
 
 
 def mean_variance(data: Dataset) -> float:
@@ -52,11 +54,3 @@ def mean_variance(data: Dataset) -> float:
     return (
         float(np.nan_to_num(statistics.variances.mean(), posinf=0)) * statistics.divisor / statistics.weight
     )
-
-
-def _seeds(data: Dataset, options: KMeansOptions, seed: int) -> Array:
-    drawn = sample.draw(data, options.k, sample.seeding_size(options.k), seed)
-    rows, copies = np.unique(
-        drawn.rows[drawn.seeds(options.k, options.init_method or "kmeans++")], return_inverse=True
-    )
-    return data.take(rows)[copies]

@@ -1,15 +1,16 @@
-"""A small weighted stand-in for the data, on which starting centres are found.
+"""Rows that stand in for the data where starting centres are chosen.
 
 Rows that lie far from a few rough centres are likelier to be drawn and weigh less, so a tiny far
 cluster is always represented (priority sampling). Wide rows are projected on leading directions.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from mpipca import rng
-from mpipca.arrays import Array
+from mpipca.arrays import Array, State
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import Workload
 from mpipca.engine.statistics import TOO_LARGE
@@ -20,6 +21,8 @@ from mpipca.kernels.nearest import Nearest
 from mpipca.kmeans import seeding
 from mpipca.kmeans.summaries import TopRows, demand
 
+_DRAWN_ROWS = 2**15
+_FAR = 3  # times the mean importance
 _ROUGH_CENTRES = 16
 _PILOT_VALUES = 2**19
 _POWER_STEPS = 2
@@ -27,86 +30,86 @@ _TRIALS = 16  # at most, of greedy seeding
 _PRIORITY_BYTES = 200  # for each row of the sample, while the rows of highest priority are kept and merged
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sample:
+    """Drawn in one pass when it is first needed, for all restarts and all k."""
+
     data: Dataset
-    rows: Array  # their numbers in the input
-    basis: Array | None  # (d, p), if the rows are projected
-    seed_places: Array  # a smaller sample within this one, for seeding
-    seed_weights: Array
-    seed: int
+    most_seeds: int
+    _pools: dict[tuple[int, int], tuple[Array, Array, Array]] = field(default_factory=dict)
 
-    def seeds(self, k: int, method: str, attempt: int = 0) -> Array:
-        """The places of k rows to start from."""
-        rows = self.data.take(self.seed_places)
-        random = rng.stream(self.seed, "seeds", attempt)
-        return self.seed_places[
-            self.data.once(seeding.choose, rows, self.seed_weights, k, method, random, True)
-        ]
+    def seeds(self, count: int, method: str, seed: int) -> Array:
+        """Rows to start from."""
+        shape = _pool_rows(count), _width(self.data.workload, count)
+        if shape not in self._pools:
+            self._pools = {shape: self._pool(*shape)}
+        numbers, points, weights = self._pools[shape]
+        places = self.data.once(
+            seeding.choose, points, weights, count, method, rng.stream(seed, "seeds"), True
+        )
+        if points.shape[1] == self.data.workload.n_features:
+            return points[places]
+        rows, copies = np.unique(numbers[places], return_inverse=True)
+        return self.data.take(rows)[copies]
+
+    def far_rows(self, most: int) -> Array:
+        """The rising numbers of the rows that add most to the inertia, if that is far more than is usual."""
+        rows, importance, growth = self._first(_DRAWN_ROWS)
+        order = np.argsort(-importance, kind="stable")[:most]
+        usual = importance @ growth / self.data.n_samples
+        return self.data.agreed(np.sort(rows[order[importance[order] > _FAR * usual]]))
+
+    @cached_property
+    def _ranked(self) -> State:
+        size = min(_drawn_rows(self.most_seeds), self.data.n_samples) + 1
+        return self.data.remember("kmeans/sample", lambda: _prioritize(self.data, size))
+
+    def _first(self, count: int) -> tuple[Array, Array, Array]:
+        """The rows of highest priority, rising; their importance; and for how many rows each stands."""
+        ranked = self._ranked
+        threshold = ranked["keys"][count] if count < len(ranked["keys"]) else 0
+        order = np.argsort(ranked["rows"][:count])
+        importance = ranked["notes"][order]
+        return ranked["rows"][order], importance, np.maximum(1, threshold / importance)
+
+    def _pool(self, size: int, width: int) -> tuple[Array, Array, Array]:
+        """The numbers of the rows to choose from, their coordinates, and their weights."""
+        data, (rows, _, growth) = self.data, self._first(size)
+        basis = _leading_directions(data, rows, growth, width) if width < data.workload.n_features else None
+        pool = _Pool(data.workload, rows, width, basis)
+        state = data.reduce(pool, rows).state
+        return rows, state["points"], state["weights"] * growth
 
 
-def seeding_size(k: int) -> int:
-    return max(4096, min(16 * k, 2**15), 2 * k)
+def memory(workload: Workload, seeds: int) -> int:
+    width, n = _width(workload, seeds), workload.n_rows
+    pool = 3 * 8 * min(_pool_rows(seeds), n) * (width + _TRIALS)
+    projection = 6 * 8 * width * workload.n_features if width < workload.n_features else 0
+    return _PRIORITY_BYTES * min(_drawn_rows(seeds), n) + pool + projection
 
 
-def width(workload: Workload, k: int) -> int:
-    projected = int(np.clip(k, 64, 256))
+def _pool_rows(seeds: int) -> int:
+    return max(4096, min(16 * seeds, _DRAWN_ROWS), 2 * seeds)
+
+
+def _drawn_rows(seeds: int) -> int:
+    return max(_DRAWN_ROWS, _pool_rows(seeds))
+
+
+def _width(workload: Workload, seeds: int) -> int:
+    projected = int(np.clip(seeds, 64, 256))
     return projected if workload.n_features > 2 * projected else workload.n_features
 
 
-def memory(workload: Workload, k: int, size: int) -> int:
-    p, size = width(workload, k), min(size, workload.n_rows)
-    held = 2 * 8 * workload.per_rank(size) * p  # in pieces, and joined
-    seeds = 3 * 8 * min(seeding_size(k), size) * (p + _TRIALS)
-    projection = 6 * 8 * p * workload.n_features if p < workload.n_features else 0
-    return held + _PRIORITY_BYTES * size + seeds + projection
-
-
-def draw(data: Dataset, k: int, size: int, seed: int) -> Sample:
-    size = min(size, data.n_samples)
-    top = data.remember("kmeans/sample", lambda: _prioritize(data, k, size + 1, seed))
-
-    def first(count: int) -> tuple[Array, Array]:
-        """The rows of highest priority, rising, and how each one's weight grows to stand for the rest."""
-        threshold = top["keys"][count] if count < len(top["keys"]) else 0
-        order = np.argsort(top["rows"][:count])
-        return top["rows"][order], np.maximum(1, threshold / top["notes"][order])
-
-    (rows, growth), (seed_rows, seed_growth) = first(size), first(min(size, seeding_size(k)))
-    p = width(data.workload, k)
-    basis = (
-        _leading_directions(data, seed_rows, seed_growth, p, seed) if p < data.workload.n_features else None
-    )
-
-    def reweighted(block: Block) -> tuple[Array, Array]:
-        values = block.dense() if basis is None else block.times(basis)
-        return values.copy(), block.row_weights * growth[rows.searchsorted(block.rows)]
-
-    seed_weights = (
-        data.reduce(_Weights(data.workload, seed_rows), seed_rows).state["weights"]
-        if data.source.is_weighted
-        else 1
-    )
-    return Sample(
-        data.derived(rows, p, reweighted),
-        rows,
-        basis,
-        rows.searchsorted(seed_rows),
-        seed_weights * seed_growth,
-        seed,
-    )
-
-
-class _Weights(Disjoint):
-    def __init__(self, workload: Workload, rows: Array) -> None:
-        self._rows, self.state, self.block_rows = (
-            rows,
-            {"weights": np.zeros(len(rows))},
-            demand(workload, 1).rows,
-        )
+class _Pool(Disjoint):
+    def __init__(self, workload: Workload, rows: Array, width: int, basis: Array | None) -> None:
+        self._rows, self._basis, self.block_rows = rows, basis, demand(workload, 1).rows
+        self.state = {"points": np.zeros((len(rows), width)), "weights": np.zeros(len(rows))}
 
     def absorb(self, block: Block) -> None:
-        self.state["weights"][self._rows.searchsorted(block.rows)] = block.row_weights
+        places = self._rows.searchsorted(block.rows)
+        points = block.exact(slice(None)) if self._basis is None else block.times(self._basis)
+        self.state["points"][places], self.state["weights"][places] = points, block.row_weights
 
 
 class _Image(Summary):
@@ -123,12 +126,12 @@ class _Image(Summary):
         )
 
 
-def _prioritize(data: Dataset, k: int, size: int, seed: int) -> dict[str, Array]:
-    workload = data.workload
+def _prioritize(data: Dataset, size: int) -> State:
+    workload, seed = data.workload, data.seed
     pilot = data.take(
         data.sample_rows(int(np.clip(_PILOT_VALUES // workload.n_features, 32, 512)), "pilot", run=4)
     )
-    centres, typical = data.once(_rough_centres, pilot, min(k, _ROUGH_CENTRES), seed)
+    centres, typical = data.once(_rough_centres, pilot, _ROUGH_CENTRES, seed)
     nearest = Nearest(centres, workload.dtype)
 
     def priority(block: Block) -> tuple[Array, Array]:
@@ -149,10 +152,12 @@ def _rough_centres(pilot: Array, count: int, seed: int) -> tuple[Array, float]:
     return centres, max(float(distances.min(axis=1).mean()), 1e-200)
 
 
-def _leading_directions(data: Dataset, rows: Array, growth: Array, count: int, seed: int) -> Array:
+def _leading_directions(data: Dataset, rows: Array, growth: Array, count: int) -> Array:
     """Orthonormal columns near the sample's leading directions, by subspace iteration from a random start."""
     dtype = data.centering.dtype
-    basis = rng.stream(seed, "directions").standard_normal((data.workload.n_features, count)).astype(dtype)
+    basis = (
+        rng.stream(data.seed, "directions").standard_normal((data.workload.n_features, count)).astype(dtype)
+    )
     for _ in range(_POWER_STEPS):
         image = data.reduce(_Image(data.workload, basis, rows, growth), rows).state["image"]
         basis = data.once(lambda columns: np.linalg.qr(columns).Q.astype(dtype, order="C"), image)

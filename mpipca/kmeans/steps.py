@@ -1,4 +1,4 @@
-"""Lloyd's step, which every mode uses: on the data, on a sample, or on a mode's spare centres."""
+"""What the modes share: their task and result, and Lloyd's step."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,11 +6,13 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array, State
+from mpipca.arrays import DOUBLE, Array, State, spans
 from mpipca.engine.dataset import Dataset, Iteration
 from mpipca.engine.plan import Plan, Workload
-from mpipca.kernels.blocks import Block
+from mpipca.kernels.blocks import Block, Centering, make_block
 from mpipca.kernels.nearest import Nearest
+from mpipca.kmeans.sample import Sample
+from mpipca.kmeans.sphere import Sphere
 from mpipca.kmeans.summaries import ClusterSums, TopRows
 from mpipca.options import KMeansOptions
 
@@ -18,6 +20,27 @@ _TOTALS = ("sums", "weights", "counts")
 _OVERSHOOT = 1.9  # any stride below 2 still descends
 _SAME_DIRECTION = 0.2  # the least cosine between two moves
 _ROUNDING = 64 * float(np.finfo(DOUBLE).eps)
+_RESTART_STRIDE = 0x9E3779B97F4A7C15  # keeps one seed's restarts apart from the next seeds
+_PIECE_VALUES = 2**16
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What every solver is given. It may move the centres of `start` in place."""
+
+    data: Dataset
+    options: KMeansOptions
+    sphere: Sphere
+    sample: Sample
+    number: int = 0  # among the restarts
+    start: Array | None = None
+
+    @property
+    def seed(self) -> int:
+        return (self.data.seed + self.number * _RESTART_STRIDE) % 2**63
+
+    def seeds(self, count: int) -> Array:
+        return self.sample.seeds(count, self.options.init_method or "kmeans++", self.seed)
 
 
 @dataclass(frozen=True)
@@ -34,7 +57,7 @@ class Solver(Protocol):
 
     STEP_LIMIT: str  # the flag to raise if it has not converged
 
-    def solve(self, data: Dataset, options: KMeansOptions, start: Array | None, seed: int) -> Clustering: ...
+    def solve(self, attempt: Attempt) -> Clustering: ...
 
     def cost(self, workload: Workload, options: KMeansOptions) -> Plan: ...
 
@@ -46,81 +69,65 @@ class Progress:
     shift: float  # the centres' squared movements, added up
     gain: float  # by how much their move lowered the inertia
     inertia: float  # roughly, before the move
-    reseeded: bool
 
 
 class Lloyd(Iteration):
-    """`totals` describe the last assignment, whatever `centres` are set to afterwards."""
+    """The centres move in place, since many of them leave no memory for copies."""
 
     stores_its_end = True
 
-    def __init__(self, data: Dataset, centres: Array, saved: State | None = None) -> None:
+    def __init__(self, attempt: Attempt, centres: Array, saved: State | None = None) -> None:
         state = saved or {}
-        self.data, self.centres = data, state.get("centres", centres)
+        self.data, self._sphere, self.centres = attempt.data, attempt.sphere, state.get("centres", centres)
         self.n_iter, self.converged = int(state.get("n_iter", 0)), bool(state.get("converged"))
-        self.totals = {name: state[name] for name in _TOTALS if name in state}
-        self._last_move = state.get("last_move", np.zeros_like(centres))
-        self._inertia = state.get("inertia")  # of an assignment whose move is still to come
+        self._last_move = state.get("last_move", np.zeros(centres.shape))
+        # Of an assignment whose move is still to come.
+        self._totals = {name: state[name] for name in (*_TOTALS, "inertia")} if "inertia" in state else {}
 
     def stored(self) -> State:
-        state = {"centres": self.centres, "last_move": self._last_move, **self.totals}
-        state |= {"n_iter": np.array(self.n_iter), "converged": np.array(self.converged)}
-        return state if self._inertia is None else state | {"inertia": self._inertia}
-
-    def step(self, overshoot: bool = False) -> Progress:
-        self.assign()
-        return self.move(overshoot)
-
-    def assign(self) -> None:
-        """One pass, unless the last one still awaits its move."""
-        if self._inertia is None:
-            self.totals = self.data.reduce(ClusterSums(self.data.workload, self.centres)).state
-            self._inertia = self.totals.pop("rough_inertia")
-
-    def move(self, overshoot: bool) -> Progress:
-        """With `overshoot`, a centre that keeps its direction goes further than its mean."""
-        assert self._inertia is not None
-        totals, reseeded = (self.totals, False) if self.totals["counts"].all() else self._with_far_rows()
-        centres, filled = self.centres, totals["counts"] > 0
-        move = np.zeros_like(centres)
-        move[filled] = totals["sums"][filled] / totals["weights"][filled, None] - centres[filled]
-        move[np.abs(move) <= _ROUNDING * np.abs(centres)] = 0  # so that equal rows keep their exact centre
-        squares, strides = np.vecdot(move, move), np.ones(len(centres))
-        if overshoot:
-            sizes = np.sqrt(squares * np.vecdot(self._last_move, self._last_move))
-            strides[np.vecdot(move, self._last_move) > _SAME_DIRECTION * sizes] = _OVERSHOOT
-        progress = Progress(squares.sum(), squares @ totals["weights"], self._inertia[0], reseeded)
-        self.centres, self._last_move, self._inertia = centres + strides[:, None] * move, move, None
-        self.n_iter += 1
-        return progress
+        state = {"centres": self.centres, "last_move": self._last_move, **self._totals}
+        return state | {"n_iter": np.array(self.n_iter), "converged": np.array(self.converged)}
 
     def advanced(self, max_iter: int, is_close: Callable[[Progress], bool], overshoot: bool) -> Self:
         """A step; or half of one where an empty cluster calls for a second pass, so that each is saved."""
-        before, was_assigned = self.centres, self._inertia is not None
-        self.assign()
-        if was_assigned or self.totals["counts"].all():
-            progress = self.move(overshoot)
-            self.converged = is_close(progress) and not progress.reseeded
-            self.is_done = self.converged or self.n_iter >= max_iter
-            if self.is_done:
-                self.centres = before + self._last_move
+        if not self._totals:
+            self._totals = self.data.reduce(ClusterSums(self.data.workload, self.centres)).state
+            self._totals["inertia"] = self._totals.pop("rough_inertia")
+            if not self._totals["counts"].all():
+                return self
+        reseeded = not self._totals["counts"].all() and self._fill_empty_clusters()
+        totals, self._totals = self._totals, {}
+        moves = pull(totals["sums"], totals["weights"], self.centres, totals["weights"])
+        self._bend_to_sphere(moves)
+        squares = np.vecdot(moves, moves)
+        progress = Progress(squares.sum(), squares @ totals["weights"], totals["inertia"][0])
+        self.n_iter += 1
+        self.converged = self.data.agreed(is_close(progress) and not reseeded)
+        self.is_done = self.converged or self.n_iter >= max_iter
+        strides = self._strides(moves, squares) if overshoot and not self.is_done else np.ones(len(moves))
+        for part in _parts(moves):
+            self.centres[part] += strides[part, None] * moves[part]
+        self._sphere.project(self.centres)
+        self._last_move = moves
         return self
 
     def clustering(self) -> Clustering:
         return Clustering(self.centres, self.n_iter, self.converged)
 
-    def means(self) -> Array:
-        """The centres of the last assignment, without any overshoot."""
-        filled, means = self.totals["counts"] > 0, self.centres.copy()
-        means[filled] = self.totals["sums"][filled] / self.totals["weights"][filled, None]
-        return means
+    def _bend_to_sphere(self, moves: Array) -> None:
+        if self._sphere.middle is not None:
+            for part in _parts(moves):
+                moves[part] = self._sphere.project(self.centres[part] + moves[part]) - self.centres[part]
+            moves[np.vecdot(moves, moves) <= _ROUNDING**2] = 0
 
-    def restart(self, centres: Array) -> None:
-        self.centres, self._last_move = centres, np.zeros_like(centres)
+    def _strides(self, moves: Array, squares: Array) -> Array:
+        """A centre that keeps its direction goes further than its mean."""
+        sizes = np.sqrt(squares * np.vecdot(self._last_move, self._last_move))
+        return np.where(np.vecdot(moves, self._last_move) > _SAME_DIRECTION * sizes, _OVERSHOOT, 1)
 
-    def _with_far_rows(self) -> tuple[State, bool]:
-        """The totals, after each empty cluster has got one of the rows farthest from their centres."""
-        totals = {name: array.copy() for name, array in self.totals.items()}
+    def _fill_empty_clusters(self) -> bool:
+        """Give each one of the rows farthest from their centres, and tell whether there were any."""
+        totals = self._totals
         data, nearest = self.data, Nearest(self.centres, self.data.workload.dtype)
         empty = np.flatnonzero(totals["counts"] == 0)
 
@@ -129,21 +136,39 @@ class Lloyd(Iteration):
             return nearest.measure(block)[1] * (weights > 0), weights
 
         far = data.reduce(TopRows(data.workload, len(empty), distances)).best()
-        rising = np.sort(far["rows"])
+        if not len(rising := np.sort(far["rows"])):
+            return False
         rows = data.take(rising)[np.searchsorted(rising, far["rows"])]
-        reseeded = False
-        for cluster, row, distance, weight in zip(empty, rows, far["keys"], far["notes"], strict=False):
-            donor = np.square(self.centres - row).sum(axis=1).argmin()
+        block = make_block(rows, rising, Centering.none(rows.shape[1]))
+        donors, reseeded = Nearest(self.centres, DOUBLE).labels(block), False
+        for cluster, donor, row, distance, weight in zip(
+            empty, donors, rows, far["keys"], far["notes"], strict=False
+        ):
             if distance > _ROUNDING**2 * (row @ row) and totals["counts"][donor] > 1:
                 for name, part in zip(_TOTALS, (weight * row, weight, 1), strict=True):
                     totals[name][donor] -= part
                     totals[name][cluster] = part
                 reseeded = True
-        return totals, reseeded
+        return reseeded
+
+
+def pull(sums: Array, weights: Array, centres: Array, masses: Array) -> Array:
+    """The moves of centres of these masses that have just got rows of these weights. Made in `sums`."""
+    for part in _parts(sums):
+        moves, is_pulled = sums[part], weights[part] > 0
+        moves /= np.where(is_pulled, weights[part], 1)[:, None]
+        moves -= centres[part]
+        moves[np.abs(moves) <= _ROUNDING * np.abs(centres[part])] = 0  # so equal rows keep their exact centre
+        moves *= (weights[part] / np.where(is_pulled, masses[part], 1))[:, None]
+    return sums
+
+
+def _parts(centres: Array) -> list[slice]:
+    return spans(0, len(centres), _PIECE_VALUES // centres.shape[1])
 
 
 def run(
-    data: Dataset,
+    attempt: Attempt,
     centres: Array,
     max_iter: int,
     is_close: Callable[[Progress], bool],
@@ -152,10 +177,10 @@ def run(
     """Step until `is_close`, at most until `max_iter` steps are made in all."""
 
     def start(saved: State | None) -> Lloyd:
-        lloyd = Lloyd(data, centres, saved)
+        lloyd = Lloyd(attempt, centres, saved)
         lloyd.is_done = lloyd.converged or lloyd.n_iter >= max_iter
         return lloyd
 
-    return data.iterate(
+    return attempt.data.iterate(
         "kmeans/lloyd", start, lambda lloyd: lloyd.advanced(max_iter, is_close, overshoot)
     ).clustering()

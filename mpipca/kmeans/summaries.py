@@ -4,20 +4,26 @@ from collections.abc import Callable
 
 import numpy as np
 
+from mpipca import rng
 from mpipca.arrays import DOUBLE, Array, State, aligned_zeros
 from mpipca.engine.plan import BLOCK_BYTES, Demand, Workload
 from mpipca.engine.summaries import Summary, TreeSummary
+from mpipca.kernels import compiled
 from mpipca.kernels.blocks import Block
 from mpipca.kernels.nearest import Nearest
+from mpipca.kmeans.batches import Batches
 from mpipca.units import MIB
+
+_BYTES_PER_COORDINATE = 16
+_ROW_BITS = 40  # of a lot; the others hold the logarithm of its key
+_STEPS_PER_OCTAVE, _LOWEST_OCTAVE = 2**11, -(2**11)
 
 
 def demand(workload: Workload, k: int) -> Demand:
-    return Demand(
-        min(workload.rows_in(BLOCK_BYTES, 96), 2**14),
-        8 * k * (workload.n_features + 100) + 4 * MIB,
-        per_row=128,
-    )
+    """The sums, and the centres as the search for the nearest one needs them."""
+    held = _BYTES_PER_COORDINATE * k * workload.n_features + 800 * k + 4 * MIB
+    rows = min(workload.rows_in(BLOCK_BYTES, 96), 2**14)
+    return Demand(rows, held, per_row=128, suits_blas=compiled.active() is None)
 
 
 class ClusterSums(Summary):
@@ -43,6 +49,38 @@ class ClusterSums(Summary):
         self.state["weights"] += np.bincount(labels, block.weights, k)
         self.state["counts"] += np.bincount(labels if block.weights is None else labels[weights > 0], None, k)
         self.state["rough_inertia"] += weights @ np.maximum(distances, 0)
+
+
+class BatchSums(Summary):
+    """Each cluster's sums over a batch, and one of its rows, drawn by its share of the inertia."""
+
+    greatest = ("lots",)
+
+    def __init__(self, batches: Batches, centres: Array, draw: int) -> None:
+        workload, k = batches.data.workload, len(centres)
+        self._nearest, self._batches, self._draw = Nearest(centres, workload.dtype), batches, draw
+        self.state = {"sums": aligned_zeros(centres.shape), "weights": np.zeros(k), "errors": np.zeros(k)}
+        self.state["lots"] = np.zeros(k, np.int64)
+        self.block_rows = demand(workload, k).rows
+
+    def absorb(self, block: Block) -> None:
+        batches, state, k = self._batches, self.state, len(self.state["sums"])
+        if len(batches.constant_rows):  # they come so many times more often than the others
+            is_constant = np.isin(block.rows, batches.constant_rows, assume_unique=True)
+            block = block.weighted(block.row_weights / np.where(is_constant, batches.per_epoch, 1))
+        labels, distances = self._nearest.locate(block, precise=True)
+        errors = distances * block.row_weights
+        block.add_by_label(state["sums"], labels)
+        state["weights"] += np.bincount(labels, block.weights, k)
+        state["errors"] += np.bincount(labels, errors, k)
+        keys = np.log2(errors / -np.log(rng.uniform(batches.seed, "split", block.rows, self._draw)))
+        levels = ((keys - _LOWEST_OCTAVE) * _STEPS_PER_OCTAVE).astype(np.int64)
+        np.maximum.at(state["lots"], labels, np.where(np.isfinite(keys), levels << _ROW_BITS | block.rows, 0))
+
+    def drawn_rows(self) -> Array:
+        """-1 for a cluster whose rows all lie on its centre."""
+        lots = self.state["lots"]
+        return np.where(lots > 0, lots % 2**_ROW_BITS, -1)
 
 
 class Tally(Summary):

@@ -1,129 +1,112 @@
-"""Leaving Lloyd's local optima: split the worst clusters, then merge the pairs that cost least.
+"""Changing the number of centres: splitting the worst clusters, and merging the pairs that cost least.
 
-The rhythm of adding and removing centres follows Fritzke's breathing k-means; the removal is by
-Ward's criterion, which needs no pass and stays sharp in many dimensions.
+Adding and removing centres in turn leaves Lloyd's local optima, as in Fritzke's breathing k-means.
+The removal is by Ward's criterion, which needs no pass and stays sharp in many dimensions.
 """
+
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from mpipca import rng
-from mpipca.arrays import Array, State, spans
+from mpipca.arrays import Array, aligned_empty, spans
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.plan import Workload
-from mpipca.engine.summaries import TreeSummary
-from mpipca.kernels.blocks import Block
-from mpipca.kernels.nearest import Nearest
-from mpipca.kmeans.steps import Lloyd
-from mpipca.kmeans.summaries import demand
 
-_SETTLING_STEPS = 4
-_SETTLED = 2e-5  # a step's gain, as a share of the inertia
-_WORTH_REPEATING = 3e-4
-_LAST_CHANCES = 3
-_LUCK = 0.3
+_LUCK = 0.3  # chance keeps a failed split from being repeated
 _OUTLYING = 16  # times a cluster's usual squared distance
 _NUDGE = 0.05
+_INHERITED = 0.25  # of a cluster's past, by each half
+_CANDIDATES = 3  # for each merge still wanted, that are priced again
+_TILE_CELLS = 2**18
 
 
-class Errors(TreeSummary):
-    """Each cluster's inertia, and one of its rows, drawn by its share of that."""
+@dataclass
+class Clusters:
+    """Centres, and fading sums over the batches so far."""
 
-    def __init__(self, workload: Workload, centres: Array, seed: int, draw: int) -> None:
-        k = len(centres)
-        self._nearest, self._seed, self._draw = Nearest(centres, workload.dtype), seed, draw
-        self.state = {"inertia": np.zeros(k), "keys": np.zeros(k), "rows": np.zeros(k, np.int64)}
-        self.block_rows = demand(workload, k).rows
+    centres: Array
+    weights: Array
+    errors: Array  # their inertia
+    batches: Array  # in those sums
 
-    def absorb(self, block: Block) -> None:
-        labels, distances = self._nearest.locate(block, precise=True)
-        errors, best = distances * block.row_weights, self.state["keys"]
-        self.state["inertia"] += np.bincount(labels, errors, len(best))
-        keys = errors / -np.log(rng.uniform(self._seed, "split", block.rows, self._draw))
-        np.maximum.at(best, labels, keys)
-        winners = (keys == best[labels]) & (keys > 0)
-        self.state["rows"][labels[winners]] = block.rows[winners]
+    def __len__(self) -> int:
+        return len(self.centres)
 
-    def merge(self, other: State) -> None:
-        self.state["inertia"] += other["inertia"]
-        better = other["keys"] > self.state["keys"]
-        for name in ("keys", "rows"):
-            self.state[name][better] = other[name][better]
+    def chosen(self, index: Array) -> "Clusters":
+        centres = aligned_empty((len(index), self.centres.shape[1]), self.centres.dtype)
+        np.take(self.centres, index, axis=0, out=centres, mode="clip")  # any other mode makes a copy
+        return Clusters(centres, self.weights[index], self.errors[index], self.batches[index])
 
 
-def improve(data: Dataset, centres: Array, most_steps: int) -> tuple[Array, float]:
-    """The best centres found within about `most_steps` passes, and their `_explained`."""
-    lloyd, k = Lloyd(data, centres), len(centres)
-    inertia = _settle(lloyd)
-    best, most_explained = lloyd.means(), _explained(lloyd)
-    breadth, chances, rounds = max(2, k // 4), _LAST_CHANCES, 0
-    while k > 1 and inertia > 0 and chances and lloyd.n_iter + rounds < most_steps:
-        rounds += 1
-        grown = _split(lloyd, best, breadth, rounds)
-        lloyd.restart(grown)
-        _settle(lloyd)
-        lloyd.restart(data.once(_merged, lloyd.means(), lloyd.totals["weights"], k))
-        inertia = _settle(lloyd)
-        gain = data.agreed(_explained(lloyd) - most_explained)
-        if gain > 0:
-            best, most_explained = lloyd.means(), most_explained + gain
-        if gain <= _WORTH_REPEATING * inertia:
-            if breadth == 2:
-                chances -= 1
-            breadth = max(2, breadth // 2)
-    return best, data.agreed(most_explained)
-
-
-def _settle(lloyd: Lloyd) -> float:
-    for _ in range(_SETTLING_STEPS):
-        progress = lloyd.data.agreed(lloyd.step(overshoot=True))
-        if progress.gain <= _SETTLED * progress.inertia:
-            break
-    return progress.inertia
-
-
-def _explained(lloyd: Lloyd) -> float:
-    """The inertia of the last assignment is a constant less this."""
-    return float(np.square(lloyd.means()).sum(axis=1) @ lloyd.totals["weights"])
-
-
-def _split(lloyd: Lloyd, centres: Array, count: int, draw: int) -> Array:
-    """The centres, and one more in each of the worst clusters."""
-    data = lloyd.data
-    errors = data.reduce(Errors(data.workload, centres, data.seed, draw)).state
-    # Chance keeps a failed round from being repeated.
-    luck = 1 + _LUCK * rng.uniform(data.seed, "luck", np.arange(len(centres)), draw)
-    worst = np.argsort(-errors["inertia"] * luck)[: min(count, np.count_nonzero(errors["keys"]))]
-    worst = worst[np.argsort(errors["rows"][worst])]
-    away = data.take(errors["rows"][worst]) - centres[worst]
-    usual = errors["inertia"][worst] / np.maximum(lloyd.totals["weights"][worst], 1e-300)
+def split(data: Dataset, clusters: Clusters, drawn_rows: Array, count: int, seed: int, draw: int) -> Clusters:
+    """With up to `count` more centres, one in each of the worst clusters. A row of -1 is none."""
+    luck = 1 + _LUCK * rng.uniform(seed, "luck", np.arange(len(clusters)), draw)
+    badness = np.where(drawn_rows < 0, 0, luck * clusters.errors / clusters.batches)
+    worst = data.agreed(np.argsort(-badness, kind="stable")[: min(count, np.count_nonzero(badness))])
+    worst = worst[np.argsort(drawn_rows[worst])]
+    away = data.take(drawn_rows[worst], data.centering.dtype) - clusters.centres[worst]
+    usual = clusters.errors[worst] / clusters.weights[worst]
     # An outlier gets the new centre to itself. Any other row only aims a cut through the middle.
-    reach = np.where(np.square(away).sum(axis=1) > _OUTLYING * usual, 1, _NUDGE)
-    return np.vstack([centres, centres[worst] + reach[:, None] * away])
+    is_outlier = np.vecdot(away, away) > _OUTLYING * usual
+    away[~is_outlier] *= _NUDGE
+    grown = clusters.chosen(np.concatenate([np.arange(len(clusters)), worst]))
+    new = np.arange(len(clusters), len(grown))
+    grown.centres[len(clusters) :] += away
+    for halves in (worst, new):
+        grown.weights[halves] *= _INHERITED / 2
+        grown.errors[halves] *= _INHERITED / 2
+        grown.batches[halves] *= _INHERITED
+    grown.weights[new[is_outlier]] = grown.errors[new[is_outlier]] = 0
+    return grown
 
 
-def _merged(centres: Array, weights: Array, k: int) -> Array:
-    weights = np.maximum(weights, 1e-12 * weights.max())
-    while (excess := len(centres) - k) > 0:
-        partners, costs = _cheapest_partners(centres, weights)
-        targets, is_free = np.arange(len(centres)), np.ones(len(centres), bool)
-        # A pair that lost a member to a cheaper merge is priced again in the next turn.
-        for one in np.argsort(costs, kind="stable")[: 2 * excess]:
-            if excess and is_free[one] and is_free[partners[one]]:
-                is_free[[one, partners[one]]], targets[one], excess = False, partners[one], excess - 1
-        _, targets = np.unique(targets, return_inverse=True)
-        sums = np.zeros((targets.max() + 1, centres.shape[1]))
-        np.add.at(sums, targets, centres * weights[:, None])
-        weights = np.bincount(targets, weights)
-        centres = sums / weights[:, None]
-    return centres
+def merged(data: Dataset, clusters: Clusters, k: int) -> Clusters:
+    """Down to k centres. The given ones are used up."""
+    is_left, floors = np.ones(len(clusters), bool), np.zeros(len(clusters))
+    asked = np.arange(len(clusters))
+    while excess := int(is_left.sum()) - k:
+        sizes = clusters.weights / clusters.batches
+        sizes = np.maximum(sizes, 1e-12 * sizes.max() + 1e-300)
+        prices = partial(_cheapest_partners, clusters.centres, sizes, is_left, asked)
+        partners, floors[asked] = data.shared_out(len(asked), 2, prices).T
+        goes, stays = _disjoint_pairs(asked, partners.astype(int), floors[asked], excess)
+        share = sizes[goes] / (sizes[goes] + sizes[stays])
+        clusters.centres[stays] += share[:, None] * (clusters.centres[goes] - clusters.centres[stays])
+        for sums in (clusters.weights, clusters.errors):
+            sums[stays] += sums[goes] * clusters.batches[stays] / clusters.batches[goes]
+        clusters.errors[stays] += floors[goes] * clusters.batches[stays]
+        is_left[goes], floors[goes] = False, np.inf
+        # Merges only raise the prices of others, so the next ones are among the cheapest so far.
+        asked = np.argsort(floors, kind="stable")[: min(is_left.sum(), _CANDIDATES * (excess - len(goes)))]
+        asked = asked[is_left[asked]]
+    return clusters.chosen(np.flatnonzero(is_left))
 
 
-def _cheapest_partners(centres: Array, weights: Array) -> tuple[Array, Array]:
-    partners, costs = np.empty(len(centres), np.intp), np.empty(len(centres))
-    squares = np.vecdot(centres, centres)
-    for part in spans(0, len(centres), 2**16 // len(centres)):
-        ward = squares[part, None] + squares - 2 * centres[part] @ centres.T
-        ward /= 1 / weights[part, None] + 1 / weights
-        np.fill_diagonal(ward[:, part], np.inf)
-        partners[part], costs[part] = ward.argmin(axis=1), ward.min(axis=1)
-    return partners, costs
+def _disjoint_pairs(ones: Array, partners: Array, prices: Array, most: int) -> Array:
+    """The cheapest. One that lost its partner to a cheaper merge is priced again in the next turn."""
+    pairs: list[tuple[int, int]] = []
+    taken: set[int] = set()
+    order = np.argsort(prices, kind="stable")[: 2 * most]
+    for pair in zip(ones[order].tolist(), partners[order].tolist(), strict=True):
+        if len(pairs) < most and taken.isdisjoint(pair):
+            pairs.append(pair)
+            taken.update(pair)
+    return np.array(pairs).T
+
+
+def _cheapest_partners(centres: Array, sizes: Array, is_left: Array, asked: Array, share: slice) -> Array:
+    """For a share of the asked centres: the partner whose merge adds the least inertia, and how much."""
+    asked, squares, most = asked[share], np.vecdot(centres, centres), np.finfo(centres.dtype).max
+    found = np.empty((len(asked), 2))
+    for part in spans(0, len(asked), max(64, _TILE_CELLS // len(centres))):
+        own, places = asked[part], np.arange(part.stop - part.start)
+        ward = -2 * centres[own] @ centres.T
+        ward += squares
+        ward += squares[own, None]
+        ward /= 1 / sizes[own, None] + 1 / sizes
+        np.fmin(ward, most, out=ward)  # a price that overflowed still ranks before no partner
+        ward[:, ~is_left] = ward[places, own] = np.inf
+        partners = ward.argmin(axis=1)
+        found[part] = np.column_stack([partners, np.maximum(ward[places, partners], 0)])
+    return found

@@ -82,7 +82,10 @@ class Model(ABC):
     @classmethod
     def _restore(cls, document: Document) -> Self:
         stored = document.attributes | document.arrays
-        values = {name: stored[name] for name in cls._stored_fields()}
+        optional = [item.name for item in fields(cls) if item.default is None]
+        values = {
+            name: stored[name] for name in cls._stored_fields() if name in stored or name not in optional
+        }
         options = {name: value for name, value in document.attributes.items() if name not in values}
         return cls(_preparation=Preparation.restore(document), _options=options, **values)
 

@@ -11,6 +11,8 @@ from mpipca.kernels.blocks import Block, Centering
 from mpipca.kernels.nearest import Nearest
 from mpipca.models.base import Model
 
+_TRIED = ("tried_k", "tried_inertia", "tried_silhouette")
+
 
 @dataclass(eq=False, kw_only=True, repr=False)
 class KMeansModel(Model):
@@ -21,16 +23,28 @@ class KMeansModel(Model):
     origin: Array  # a point amid the data; measuring from it keeps a large offset from costing digits
     inertia: float
     n_iter: int
+    tried_k: Array | None = None  # if several were given
+    tried_inertia: Array | None = None
+    tried_silhouette: Array | None = None
+
+    @property
+    def metric(self) -> str:
+        return self._preparation.direction.metric or "euclidean"
 
     def transform(self, rows: Any) -> Array:
         """The closest cluster of each row in memory, or -1 for a dropped row."""
         return self._on_rows(rows, lambda centering: self._nearest(centering).labels, np.array(-1))
 
     def distances(self, rows: Any) -> Array:
-        """The Euclidean distance (n, k) of each row from every centre, in the prepared space."""
-        return self._on_rows(
+        """The distance (n, k) of each row from every centre in the prepared space: Euclidean, or 1 - cos."""
+        lengths = self._on_rows(
             rows, lambda centering: self._nearest(centering).distances, np.full(self._k, np.nan)
         )
+        return self._in_metric(lengths)
+
+    def _in_metric(self, lengths: Array) -> Array:
+        """Between points of length 1, 1 - cos is half the squared distance."""
+        return lengths**2 / 2 if self.metric == "cosine" else lengths
 
     @property
     def _k(self) -> int:
@@ -38,7 +52,9 @@ class KMeansModel(Model):
 
     def _results(self) -> dict[str, Any]:
         sums = {"inertia": self.inertia, "ssd": self.inertia, "msd": self.inertia / self.n_samples}
-        return super()._results() | {"n_iter": self.n_iter, "n_clusters": self._k, **sums}
+        tried = {name: values.tolist() for name in _TRIED if (values := getattr(self, name)) is not None}
+        facts = {"n_iter": self.n_iter, "n_clusters": self._k, "metric": self.metric}
+        return super()._results() | facts | sums | tried
 
     def _centering(self, dtype: DType, is_sparse: bool) -> Centering:
         origin = self._preparation.mask.kept(self.origin)

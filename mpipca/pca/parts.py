@@ -26,7 +26,15 @@ from mpipca.preparation.pipeline import Preparation
 from mpipca.storage import documents, hdf5
 from mpipca.storage.documents import Document
 
-_MUST_AGREE = ("normalize_total", "log1p", "feature_index", "feature_mask", "feature_weights")
+_MUST_AGREE = (
+    "normalize_total",
+    "normalize_rows",
+    "measured_columns",
+    "log1p",
+    "feature_index",
+    "feature_mask",
+    "feature_weights",
+)
 _DESCRIPTION = ("feature_", "grid/", "origins", "inputs")
 _SLACK = 1e-6  # of a scatter's entry, against the squares on its diagonal; far more than rounding
 

@@ -19,7 +19,7 @@ from mpipca.models.pca import PCAModel
 from mpipca.options import PCAOptions
 from mpipca.pca import auto, loadings, solving, tsqr
 from mpipca.pca.loadings import Loadings
-from mpipca.pca.spectrum import Spectrum
+from mpipca.pca.spectrum import NoVariation, Spectrum
 
 _SAMPLE_COLUMNS = 512
 _LIKELY_COMPONENTS = 32  # for --variance
@@ -63,7 +63,13 @@ def fit(data: Dataset, options: PCAOptions) -> tuple[PCAModel, Spectrum, Loading
     dtype = (
         DOUBLE if own.mode == "tsqr" else precision.for_sizes(source.dtype, np.abs(sample).max(keepdims=True))
     )
-    spectrum, view = solving.solve(view.in_precision(dtype), own, sample, partial(_cost_on_view, options=own))
+    try:
+        spectrum, view = solving.solve(
+            view.in_precision(dtype), own, sample, partial(_cost_on_view, options=own)
+        )
+    except NoVariation:
+        source.require_values(view)
+        raise
     if own.mode != options.mode:
         spectrum = replace(spectrum, reason="the job is small, so it is solved exactly")
     model, found = loadings.complete(view, source, spectrum, options, data)

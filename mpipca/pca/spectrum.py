@@ -9,7 +9,7 @@ from mpipca.arrays import DOUBLE, SINGLE, Array, DType, norms
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import Plan, Workload
 from mpipca.engine.statistics import Statistics
-from mpipca.errors import require, warn
+from mpipca.errors import InputError, warn
 from mpipca.models.pca import PCAModel
 from mpipca.options import PCAOptions
 from mpipca.preparation.pipeline import Preparation
@@ -66,12 +66,16 @@ def count_wanted(
     return real if len(values) >= min(statistics.n, len(statistics.mean)) else None
 
 
+class NoVariation(InputError):
+    pass
+
+
 def require_variation(statistics: Statistics) -> None:
     statistics.require_finite()
-    require(
-        statistics.total_variance > 0,
-        "The data is constant: all rows are equal, so it has no components. Check --dataset and --columns.",
-    )
+    if not statistics.total_variance > 0:
+        raise NoVariation(
+            "The data is constant: all rows are equal, so it has no components. Check --dataset and --columns."
+        )
 
 
 def to_model(

@@ -12,7 +12,7 @@ from mpipca.models.base import Model
 from mpipca.models.kmeans import KMeansModel
 from mpipca.models.pca import PCAModel
 from mpipca.options import PathLike
-from mpipca.plots import style
+from mpipca.plots import clusters, style
 
 _WIDTH, _TOP_HEIGHT = 10.0, 2.7
 _MOST_NAMES = 15
@@ -39,6 +39,9 @@ def draw(model: PCAModel | KMeansModel, count: int | None, path: PathLike) -> No
             if len(largest) == len(model.cluster_sizes)
             else f"Centres of the {len(largest)} largest clusters"
         )
+    if isinstance(model, KMeansModel) and form == "line" and count is None and _is_noise(vectors):
+        style.save(path, lambda figure: clusters.draw(figure, model), (_WIDTH, _TOP_HEIGHT + 0.4))
+        return
     if form == "names":
         height = 0.8 + 0.17 * min(_MOST_NAMES, vectors.shape[1])
     per_row = min(per_row, max(2, len(vectors)))
@@ -47,7 +50,7 @@ def draw(model: PCAModel | KMeansModel, count: int | None, path: PathLike) -> No
 
     def compose(figure: Any) -> None:
         top, bottom = figure.subfigures(2, 1, height_ratios=[_TOP_HEIGHT, bottom_height])
-        _variances(top, model) if isinstance(model, PCAModel) else _sizes(top, model)
+        _variances(top, model) if isinstance(model, PCAModel) else clusters.draw(top, model)
         bottom.suptitle(heading)
         panels = bottom.subplots(lines, per_row, squeeze=False, sharex=form == "names").ravel()
         for axes in panels[len(vectors) :]:
@@ -94,18 +97,9 @@ def _variances(figure: Any, model: PCAModel) -> None:
         axes.grid(alpha=0.3)
 
 
-def _sizes(figure: Any, model: KMeansModel) -> None:
-    axes, sizes = figure.subplots(), model.cluster_sizes
-    if len(sizes) <= 150:
-        axes.bar(np.arange(len(sizes)), sizes, color=style.BLUE)
-    else:
-        axes.stairs(sizes, np.arange(len(sizes) + 1) - 0.5, fill=True, color=style.BLUE)
-    axes.set(
-        title=f"Sizes of {len(sizes)} clusters; msd {model.inertia / model.n_samples:,.6g}",
-        xlabel="cluster",
-        ylabel="rows",
-    )
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+def _is_noise(vectors: Array) -> bool:
+    """Whether neighbouring features are unrelated, as an embedding's are, so that a curve shows nothing."""
+    return bool(np.nanvar(np.diff(vectors)) > np.nanvar(vectors))
 
 
 def _form(model: Model) -> str:

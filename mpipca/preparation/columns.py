@@ -28,6 +28,11 @@ def select(source: Source, columns: ColumnSpec | None, drop: ColumnSpec | None) 
     return None if np.array_equal(chosen, np.arange(source.features.count)) else chosen
 
 
+def flags(source: Source, spec: ColumnSpec | None, option: str) -> Array:
+    """Whether the words name each column."""
+    return np.isin(np.arange(source.features.count), [] if spec is None else _parse(source, spec, option))
+
+
 def _parse(source: Source, spec: ColumnSpec, option: str) -> Array:
     names: dict[str, list[int]] = {}
     for place, name in enumerate(source.features.names or ()):

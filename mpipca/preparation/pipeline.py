@@ -11,7 +11,7 @@ from mpipca.errors import InputError, require
 from mpipca.labels.features import Features, align
 from mpipca.labels.grid import Grid
 from mpipca.preparation.rows import BadValue, Rows
-from mpipca.preparation.steps import Log, Mask, MendGaps, Normalize, Scale, Select, Step
+from mpipca.preparation.steps import Direction, Log, Mask, MendGaps, Normalize, Scale, Select, Step
 from mpipca.sources.base import Source
 from mpipca.storage.documents import Document
 
@@ -22,6 +22,7 @@ _STEPS = {
     "mask": Mask,
     "gaps": MendGaps,
     "scaling": Scale,
+    "direction": Direction,
 }
 
 
@@ -38,6 +39,7 @@ class Preparation:
     mask: Mask = field(default_factory=Mask)
     gaps: MendGaps = field(default_factory=MendGaps)
     scaling: Scale = field(default_factory=Scale)
+    direction: Direction = field(default_factory=Direction)
 
     @classmethod
     def none_for(cls, source: Source) -> "Preparation":
@@ -48,7 +50,14 @@ class Preparation:
         """In order, each with the entries of the columns that reach it."""
         fill = self.gaps.fill_values
         gaps = self.gaps if fill is None else replace(self.gaps, fill_values=self.mask.kept(fill))
-        return [self.normalize, self.select, self.log, self.mask, gaps]
+        return [
+            self.normalize,
+            self.select,
+            self.log,
+            self.mask,
+            gaps,
+            replace(self.direction, _factor=self.factor),
+        ]
 
     @property
     def n_kept(self) -> int:
@@ -63,7 +72,8 @@ class Preparation:
 
     @property
     def computes_values(self) -> bool:
-        return bool(self.normalize.normalize_total or self.log.log1p or self.gaps.missing == "mean")
+        rescales = self.normalize.is_on or self.direction.metric == "cosine"
+        return rescales or self.log.log1p or self.gaps.missing == "mean"
 
     @property
     def changes_rows(self) -> bool:
@@ -84,7 +94,7 @@ class Preparation:
     @property
     def of_whole_rows(self) -> "Preparation":
         """The first steps, which need no statistic of the columns."""
-        return replace(self, mask=Mask(), gaps=MendGaps(), scaling=Scale())
+        return replace(self, mask=Mask(), gaps=MendGaps(), scaling=Scale(), direction=Direction())
 
     def position(self, source: Source, row: int, selected: int) -> str:
         return source.position(row, self.select.column_before(selected))
@@ -102,8 +112,10 @@ class Preparation:
     def bound_to(self, source: Source) -> "Preparation":
         """This preparation with its features found in other input, which it must fit."""
         found, index = source.features, self.select.feature_index
+        measured = self.normalize.measured_columns
+        measures_chosen = measured is not None and index is not None and measured.sum() == len(index)
         require(
-            not self.normalize.normalize_total or found.count == self.input_features,
+            not self.normalize.is_on or measures_chosen or found.count == self.input_features,
             f"{source.name} has {found.count:,} features, but the model normalizes each row over "
             f"{self.input_features:,}. Give input with the same columns as the fit had.",
         )
@@ -115,12 +127,20 @@ class Preparation:
             index = align(self.features, found, refusal, usual=index)
         found.require_numbers(source.name, index)
         mask = Mask(self.mask.feature_mask)
-        return replace(self, input_features=found.count, select=Select(index), mask=mask)
+        if measures_chosen:
+            measured = None if index is None else np.isin(np.arange(found.count), index)
+        normalize = replace(self.normalize, measured_columns=measured)
+        return replace(self, input_features=found.count, normalize=normalize, select=Select(index), mask=mask)
 
     def stored(self) -> dict[str, Any]:
         features = self.features
         entries = {"input_features": self.input_features, "sample_axis": self.sample_axis}
-        entries |= {name: value for step in _STEPS for name, value in vars(getattr(self, step)).items()}
+        entries |= {
+            name: value
+            for step in _STEPS
+            for name, value in vars(getattr(self, step)).items()
+            if name[0] != "_"
+        }
         labels = {"feature_shape": features.shape, "feature_names": features.names}
         return entries | labels | (features.grid.stored() if features.grid else {})
 

@@ -32,12 +32,21 @@ def for_fit(source: Source, read: ReadOptions, read_small: SideReader) -> Prepar
         source.features.chosen(index),
         source.features.count,
         read.sample_axis or 0,
-        normalize=Normalize(read.normalize_total),
+        normalize=Normalize(read.normalize_total, read.normalize_rows or None, _measured(source, read)),
         select=Select(index),
         log=Log(bool(read.log1p)),
         gaps=MendGaps(read.missing or "error"),
         scaling=Scale(feature_weights=weights),
     )
+
+
+def _measured(source: Source, read: ReadOptions) -> Array | None:
+    """A row's length leaves out the columns that are no features, such as an ID."""
+    if not read.normalize_rows:
+        return None
+    is_measured = ~columns.flags(source, read.drop_columns, "--drop-columns")
+    is_measured[list(source.features.text_columns)] = False
+    return None if is_measured.all() else is_measured
 
 
 def _coslat(source: Source) -> Array:

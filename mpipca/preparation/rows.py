@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mpipca.arrays import Array, Matrix, is_sparse
+from mpipca.arrays import DOUBLE, Array, Matrix, is_sparse
 from mpipca.sources.stack import join_rows
 
 GAP = (
     "is missing (NaN). Use --missing drop-rows to leave such rows out, "
     "or --missing mean to fill gaps with their column's mean."
 )
+_SAFE_SQUARES = 1e-280, 1e280
 
 
 class BadValue(Exception):
@@ -61,9 +62,30 @@ class Rows:
     def row_sums(self, stored: Array) -> Array:
         return self.with_stored(stored).values.sum(axis=1)
 
+    def lengths(self) -> Array:
+        """Euclidean, over the finite values."""
+        values = self.stored.astype(DOUBLE, copy=False)
+        with np.errstate(over="ignore"):
+            squares = self.row_sums(values**2) if is_sparse(self.values) else np.vecdot(values, values)
+        lengths, doubtful = np.sqrt(squares), ~((squares > _SAFE_SQUARES[0]) & (squares < _SAFE_SQUARES[1]))
+        for place in np.flatnonzero(doubtful):
+            row = Rows(self.values[place : place + 1], range(1)).stored.astype(DOUBLE)
+            lengths[place] = np.hypot.reduce(row[np.isfinite(row)], initial=0)
+        return lengths
+
+    def divided(self, lengths: Array) -> "Rows":
+        return self.with_stored(self.stored / self.by_row(np.where(lengths > 0, lengths, 1)))
+
+    def only(self, places: Array) -> "Rows":
+        return replace(self, values=self.values[places], numbers=np.asarray(self.numbers)[places])
+
     def columns(self, index: Array) -> "Rows":
         old = self.values
-        return replace(self, values=old[:, index] if is_sparse(old) else old.take(index, axis=1))
+        if not is_sparse(old):
+            return replace(self, values=old.take(index, axis=1))
+        values = old[:, index]
+        values.sort_indices()  # as the kernels need them
+        return replace(self, values=values)
 
     def part(self, places: slice) -> "Rows":
         is_whole = places.stop - places.start == len(self)

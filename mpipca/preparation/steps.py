@@ -19,13 +19,26 @@ class Step:
 
 @dataclass(frozen=True, eq=False)
 class Normalize(Step):
-    """Scales each row of counts to one sum."""
+    """Scales each row to one sum of counts, or to length 1. A row of zeros stays as it is."""
 
     normalize_total: float | None = None
+    normalize_rows: bool | None = None
+    measured_columns: Array | None = None  # flags those that a row's size is taken over, if not all
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.normalize_total or self.normalize_rows)
 
     def apply(self, rows: Rows) -> Rows:
-        if not self.normalize_total:
-            return rows
+        measured = rows
+        if self.is_on and self.measured_columns is not None:
+            measured = rows.with_stored(np.where(rows.by_column(self.measured_columns), rows.stored, 0))
+        if self.normalize_rows:
+            return rows.divided(measured.lengths())
+        return self._to_total(measured) if self.normalize_total else rows
+
+    def _to_total(self, rows: Rows) -> Rows:
+        assert self.normalize_total
         counts = rows.stored
         scaled = counts.astype(DOUBLE)
         sums = rows.row_sums(scaled)
@@ -110,7 +123,7 @@ class MendGaps(Step):
             return rows
         if self.missing == "drop-rows":
             complete = np.flatnonzero(rows.row_sums(gaps) == 0)
-            return Rows(rows.values[complete], np.asarray(rows.numbers)[complete], int(gaps.sum()))
+            return replace(rows.only(complete), gaps=int(gaps.sum()))
         assert self.fill_values is not None
         fill = rows.by_column(self.fill_values)
         return replace(rows.with_stored(np.where(gaps, fill, rows.stored)), gaps=int(gaps.sum()))
@@ -128,3 +141,24 @@ class Scale(Step):
         if self.scale is None:
             return self.feature_weights
         return (1 if self.feature_weights is None else self.feature_weights) / self.scale
+
+
+@dataclass(frozen=True, eq=False)
+class Direction(Step):
+    """For the cosine metric: scales each weighted row to length 1, and drops those of length 0."""
+
+    metric: str | None = None
+    _factor: Array | None = None
+
+    def apply(self, rows: Rows) -> Rows:
+        if self.metric != "cosine":
+            return rows
+        factor = self._factor
+        lengths = (
+            rows if factor is None else rows.with_stored(rows.stored * rows.by_column(factor))
+        ).lengths()
+        rows = rows.divided(lengths)
+        if lengths.all():
+            return rows
+        rows.require_finite()
+        return rows.only(np.flatnonzero(lengths))

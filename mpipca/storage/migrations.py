@@ -3,12 +3,15 @@
 A step changes a file's attributes and arrays in memory. It may get only some of the arrays.
 """
 
+import json
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 Entries = dict[str, Any]
+
+_OPTIONS_SINCE_1 = ("normalize_rows",)  # a job that gives one must not take up an older checkpoint
 
 
 def _from_1(kind: str, attributes: Entries, arrays: Entries) -> None:
@@ -19,6 +22,9 @@ def _from_1(kind: str, attributes: Entries, arrays: Entries) -> None:
 
 
 def _checkpoint_from_1(attributes: Entries, arrays: Entries) -> None:
+    job = json.loads(arrays["job"])
+    added = dict.fromkeys(_OPTIONS_SINCE_1) | ({"metric": "euclidean"} if job["command"] == "kmeans" else {})
+    arrays["job"] = json.dumps(added | job)
     for name, array in list(arrays.items()):  # every row weighed 1
         group, _, entry = name.rpartition("/")
         if entry == "count":

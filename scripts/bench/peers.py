@@ -101,6 +101,13 @@ def emeans_kmeans(path, k, start):
     return NumpyEmeans(rows.shape[1], k, capture_assignments=False).train(rows)[0]
 
 
+def super_kmeans(path, k, start):
+    from superkmeans import SuperKMeans
+
+    rows = load(path)
+    return SuperKMeans(n_clusters=k, dimensionality=rows.shape[1]).train(rows)
+
+
 if __name__ == "__main__":
     peer, path, k, output, *start = sys.argv[1:]
     result = globals()[peer](path, int(k), load(start[0]) if start else None)

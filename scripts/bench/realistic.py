@@ -8,6 +8,22 @@ from peers import load
 from scipy import ndimage, sparse
 
 
+def write_embeddings(path, rows=400_000, width=384, branches=(20, 25, 40)):
+    """Unit vectors around 20,000 nested topics of unequal size, with a falling spectrum."""
+    random, spectrum = np.random.default_rng(0), np.arange(1, width + 1) ** -0.35
+    topics, odds = 0.5 * random.standard_normal((1, width)), np.ones(1)
+    for count, spread in zip(branches, (0.7, 0.6, 0.6), strict=True):
+        topics = topics.repeat(count, axis=0) + spread * random.standard_normal((len(topics) * count, width))
+        odds = odds.repeat(count) * random.lognormal(0, 0.6, len(topics))
+    rotation = np.linalg.qr(random.standard_normal((width, width))).Q
+    with h5py.File(path, "w") as file:
+        stored = file.create_dataset("X", (rows, width), np.float32)
+        for start in range(0, rows, 10_000):
+            part = topics[random.choice(len(topics), 10_000, p=odds / odds.sum())]
+            part = (part + 0.8 * random.standard_normal(part.shape)) * spectrum @ rotation
+            stored[start : start + 10_000] = part / np.linalg.norm(part, axis=1, keepdims=True)
+
+
 def write_sparse(path, cells=200_000, genes=20_000, per_cell=400, types=61):
     """Counts with 60 planted components: 61 cell types of falling size, each with 200 raised genes."""
     random = np.random.default_rng(0)

@@ -120,6 +120,7 @@ int64_t TYPED(add_sparse_gram)(const SparseRows *rows, int64_t panel, double *re
             FOR_VALUES_BEFORE(end) {
                 const double value = weight_of(rows->weights, row) * values[at];
                 double *line = total + rows->columns[at] * rows->width;
+                if (at + 1 < last && rows->columns[at + 1] <= rows->columns[at]) return 1;
                 for (int64_t other = at; other < last && rows->columns[other] < rows->width; other++)
                     line[rows->columns[other]] += value * values[other];
             }

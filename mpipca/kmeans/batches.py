@@ -1,0 +1,69 @@
+"""Mini-batches that cover the input evenly, are the same on any ranks, and are read several at a time."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from mpipca import rng
+from mpipca.arrays import Array, Choice
+from mpipca.engine.dataset import Dataset
+from mpipca.engine.plan import Workload
+from mpipca.units import MIB
+
+_READ_BYTES = 128 * MIB  # of plain input; larger reads gain nothing
+
+
+@dataclass
+class Batches:
+    """The input is cut into strata of `per_epoch` rows, and each gives every batch one row, from a random
+    place on. So a batch covers a sorted file evenly, and consecutive batches need neighbouring rows.
+    """
+
+    data: Dataset
+    size: int
+    count: int
+    seed: int
+    room: int  # bytes for the batches that are read ahead
+    constant_rows: Array = field(default_factory=lambda: np.empty(0, np.int64))  # which join every batch
+    _ahead: tuple[range, Dataset] | None = None
+
+    @property
+    def per_epoch(self) -> int:
+        return -(-self.data.source.n_rows // self.size)
+
+    def batch(self, number: int) -> tuple[Dataset, Choice]:
+        """A view that holds the batch, and its rows."""
+        # Batches that are the whole input are read once, and count as one pass together.
+        stretch = self.per_epoch if self.per_epoch > 1 else self.count
+        first = number - number % stretch
+        last = min(self.count, first + stretch)
+        if self._ahead is None or number not in self._ahead[0]:
+            self._ahead = None  # so that its memory is free for the next
+            fitting = self.room // _held_bytes(self.data.workload, self.size + len(self.constant_rows))
+            numbers = range(number, min(last, number + fitting) if self.per_epoch > 1 else last)
+            if fitting:
+                self._ahead = numbers, self.data.prefetched(partial(self._rows, numbers))
+        self.data.show_progress(number - first, last - first)
+        return self._ahead[1] if self._ahead else self.data, partial(self._rows, range(number, number + 1))
+
+    def _rows(self, numbers: range, start: int, stop: int) -> Array:
+        per_epoch = self.per_epoch
+        if len(numbers) >= per_epoch:
+            return np.arange(start, stop)
+        strata = np.arange(start // per_epoch, -(-stop // per_epoch))
+        turns = (rng.uniform(self.seed, "batches", strata, numbers[0] // per_epoch) * per_epoch).astype(int)
+        rows = np.sort(strata[:, None] * per_epoch + (turns[:, None] + numbers) % per_epoch, axis=None)
+        rows = np.union1d(rows, self.constant_rows) if len(self.constant_rows) else rows
+        return rows[(start <= rows) & (rows < stop)]
+
+
+def room_for_batches(workload: Workload, share: float) -> int:
+    """Each read decodes every chunk that it touches, so compressed input is read in few large ones."""
+    room = min(int(share * workload.memory), 2 * _held_bytes(workload, workload.n_rows))
+    return room if workload.needs_decoding else min(room, _READ_BYTES)
+
+
+def _held_bytes(workload: Workload, rows: int) -> int:
+    """Rows and their numbers: as they are read, joined and picked."""
+    return int(3 * (workload.per_rank(rows) + 1) * (workload.row_bytes + 16))

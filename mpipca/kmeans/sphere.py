@@ -1,0 +1,31 @@
+"""The cosine metric: Euclidean k-means of rows of length 1, whose centres are kept at that length."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpipca.arrays import Array, spans
+from mpipca.kernels.blocks import Centering
+
+_PIECE_VALUES = 2**16
+_NO_DIRECTION = 1e-12  # the length of a mean of rows that cancel
+
+
+@dataclass(frozen=True)
+class Sphere:
+    """Where centres may lie. Without a middle, as under the Euclidean metric, that is anywhere."""
+
+    middle: Array | None = None  # the point 0, as blocks show it
+
+    @classmethod
+    def of(cls, centering: Centering) -> "Sphere":
+        return cls(centering.apply(np.zeros_like(centering.shift)))
+
+    def project(self, centres: Array) -> Array:
+        """In place. A centre without a direction gets the first axis, which is as good as any."""
+        if self.middle is not None:
+            for part in spans(0, len(centres), _PIECE_VALUES // len(self.middle)):
+                directions = centres[part] - self.middle
+                directions[np.linalg.norm(directions, axis=1) < _NO_DIRECTION, 0] = 1
+                centres[part] = self.middle + directions / np.linalg.norm(directions, axis=1, keepdims=True)
+        return centres
