@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -29,6 +29,25 @@ def spans(start: int, stop: int, step: int) -> list[slice]:
 
 def is_sparse(rows: Matrix) -> bool:
     return hasattr(rows, "indptr")
+
+
+def pick_columns(rows: Matrix, index: Array) -> Matrix:
+    if not is_sparse(rows):
+        return rows.take(index, axis=1)
+    picked = rows[:, index]
+    picked.sort_indices()  # as the kernels need them
+    return picked
+
+
+def join_rows(pieces: Sequence[Matrix]) -> Matrix:
+    first = pieces[0]
+    if len(pieces) == 1:
+        return first
+    if is_sparse(first):
+        from scipy import sparse
+
+        return sparse.vstack(pieces, format="csr")
+    return first.joined(pieces) if hasattr(first, "joined") else np.concatenate(pieces)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DType = DOUBLE) -> Array:

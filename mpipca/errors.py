@@ -2,8 +2,11 @@
 
 import difflib
 import logging
+import os
+import traceback
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -37,6 +40,26 @@ def warn(message: str) -> None:
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InputError(message)
+
+
+@contextmanager
+def library_errors(path: object) -> Iterator[None]:
+    """Libraries report damage as any of many types. What our own code raises is a bug, and stays one."""
+    try:
+        yield
+    except (InputError, MemoryError, Warning):
+        raise
+    except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
+        raise InputError(f"Cannot read {path}: {os.strerror(error.errno or 0)}. Check the path.") from None
+    except Exception as error:
+        *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
+        is_ours = str(innermost.f_globals.get("__package__")).startswith("mpipca")
+        if is_ours and not isinstance(error, OSError | EOFError) and type(error).__module__ == "builtins":
+            raise
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(
+            f"Cannot read {path}, which seems truncated or damaged ({cause}). Copy or make it again."
+        ) from None
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:

@@ -19,6 +19,12 @@ ColumnSpec: TypeAlias = str | Sequence[str | int]
 PCA_MODES = ("auto", "regular", "randomized", "power", "krylov", "tsqr")
 KMEANS_MODES = ("auto", "minibatch", "lloyd")
 METRICS = ("euclidean", "cosine")
+FORMATS = (
+    *("csv", "tsv", "txt", "text", "hdf5", "h5", "netcdf", "nc", "zarr", "h5ad", "anndata", "10x", "loom"),
+    *("mtx", "npy", "npz", "parquet", "matlab", "mat"),
+)
+JOINS = ("inner",)
+ROTATIONS = ("varimax",)
 SPLITS = ("auto", "rows", "columns")
 SKETCHES = ("sign", "fjlt")
 INIT_METHODS = ("random", "kmeans++", "k-means++")
@@ -27,15 +33,12 @@ PRECISIONS = ("auto", "double")
 PROGRESS = ("auto", "bar", "log", "none")
 
 MOST_STORED = 2**63 - 1  # files hold whole numbers in 64 bits
+_DELIMITER_NAMES = {r"\t": "\t", "tab": "\t", "space": " ", r"\s+": " "}
 _MOST_THREADS = 4096
 
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
-
-
-def axis_number(sample_axis: int | str | None) -> int:
-    return sample_axis if isinstance(sample_axis, int) else 0
 
 
 @dataclass(frozen=True)
@@ -70,26 +73,103 @@ class Options:
 
 @dataclass(frozen=True)
 class ReadOptions(Options):
-    dataset: str | None = None
-    sample_axis: int | str | None = None
-    columns: ColumnSpec | None = None
-    drop_columns: ColumnSpec | None = None
+    format: str | None = None
+    header: bool | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    skip_lines: int | None = None
+    comment: str | None = None
+    encoding: str | None = None
+    dataset: str | Sequence[str] | None = None
+    sample_axis: int | str | None = None  # several have commas between
+    ignore_valid_range: bool = False
+    join: str | None = None
     row_range: str | tuple[int, int] | None = None
-    missing: str | None = None
+    select: str | Sequence[str] | Mapping[str, Any] | None = None
+    min_genes: int | None = None
+    min_cells: int | None = None
     normalize_total: float | None = None
     normalize_rows: bool = False
     log1p: bool = False
+    columns: ColumnSpec | None = None
+    drop_columns: ColumnSpec | None = None
+    variable_genes: int | None = None
+    missing: str | None = None
+    center_by: str | None = None
+    detrend: bool = False
+    clip: float | None = None
     feature_weights: Any = None
+    row_weights: Any = None
 
     def __post_init__(self) -> None:
-        if self.sample_axis != "file":
+        self._tidy()
+        if not isinstance(self.sample_axis, str):
             self._whole(-32, "sample_axis")
+        self._whole(0, "skip_lines", "min_genes", "min_cells")
+        self._whole(1, "variable_genes")
+        self._positive("normalize_total", "clip")
         self._one_of(MISSING, "missing")
-        self._positive("normalize_total")
+        self._one_of(FORMATS, "format")
+        self._one_of(JOINS, "join")
+        for name, value in self._given(("delimiter", "decimal", "comment")):
+            is_plain = (
+                isinstance(value, str) and len(value) == 1 and value.isascii() and value not in '"\r\n\0'
+            )
+            require(
+                is_plain and not value.isdigit(),
+                f"{flag(name)} must be one character, such as ; or #, not {value!r}.",
+            )
+        for name, value in self._given(("encoding",)):
+            try:
+                "".encode(value)
+            except (LookupError, TypeError, ValueError):
+                raise InputError(
+                    f"{flag(name)} {value!r} is unknown. Give one such as cp1252 or utf-16."
+                ) from None
         require(
             not (self.normalize_total and self.normalize_rows),
             "--normalize-total and --normalize-rows each set a row's size. Give only one.",
         )
+        require(isinstance(self.center_by, str | None), "--center-by takes the name of a label.")
+        for word, spec in self.selections:
+            require(word and spec, f"--select {word}{spec} is not LABEL=SPEC. Write it like lat=-30:30.")
+
+    @property
+    def datasets(self) -> list[str]:
+        return [self.dataset] if isinstance(self.dataset, str) else list(self.dataset or ())
+
+    @property
+    def selections(self) -> list[tuple[str, str]]:
+        if isinstance(self.select, Mapping):
+            return [(word, _as_spec(value)) for word, value in self.select.items()]
+        items = [self.select] if isinstance(self.select, str) else self.select or ()
+        return [(word.strip(), spec) for word, _, spec in (str(item).partition("=") for item in items)]
+
+    def _tidy(self) -> None:
+        """One form for what the command line and Python may give in several."""
+        names, axes = list(dict.fromkeys(self.datasets)), self.sample_axis
+        axes = ",".join(map(str, axes)) if isinstance(axes, list | tuple) else axes
+        tidy = {
+            "dataset": tuple(names) if len(names) > 1 else next(iter(names), None),
+            "sample_axis": int(axes)
+            if isinstance(axes, str) and axes.removeprefix("-").isdecimal()
+            else axes,
+            "select": self.select or None,
+            "delimiter": _DELIMITER_NAMES.get(str(self.delimiter), self.delimiter),
+            "format": self.format and str(self.format).lower(),
+        }
+        for name, value in tidy.items():
+            object.__setattr__(self, name, value)
+
+
+def _as_spec(value: Any) -> str:
+    if isinstance(value, slice):
+        return ":".join("" if end is None else str(end) for end in (value.start, value.stop))
+    return (
+        ",".join(map(_as_spec, value))
+        if isinstance(value, Iterable) and not isinstance(value, str)
+        else str(value)
+    )
 
 
 @dataclass(frozen=True)
@@ -129,6 +209,7 @@ class PCAOptions(Options):
     subtract_mean: bool = True
     standardize: bool = False
     whiten: bool = False
+    rotate: str | None = None
     mini_batch_size: int | None = None
 
     def __post_init__(self) -> None:
@@ -142,6 +223,7 @@ class PCAOptions(Options):
         self._positive("variance", "tol")
         self._one_of(PCA_MODES, "mode")
         self._one_of(SKETCHES, "sketch")
+        self._one_of(ROTATIONS, "rotate")
         self._one_of(SPLITS, "split")
         require(
             (self.mode, self.split) != ("randomized", "columns"),

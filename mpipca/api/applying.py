@@ -5,23 +5,26 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from mpipca.api import by_columns
+from mpipca.api.annotated import to_anndata
 from mpipca.api.inputs import open_dataset
-from mpipca.api.outputs import absolute, count_gaps, write_rows
+from mpipca.api.outputs import Output, absolute, count_gaps, write_rows
 from mpipca.arrays import DOUBLE, SINGLE, Array, State
 from mpipca.engine import precision
+from mpipca.engine.choosing import chosen
 from mpipca.engine.columns import Access
 from mpipca.engine.dataset import Dataset
+from mpipca.engine.learning import learned
 from mpipca.engine.runtime import Runtime
 from mpipca.engine.summaries import Total
-from mpipca.engine.survey import survey
 from mpipca.errors import InputError, require
 from mpipca.kernels.blocks import Block, Centering
 from mpipca.kernels.nearest import Nearest
+from mpipca.labels import times
 from mpipca.models.kmeans import KMeansModel
 from mpipca.models.loading import ModelParts, load_model, load_outline
 from mpipca.models.pca import PCAModel
@@ -37,6 +40,9 @@ from mpipca.units import format_size
 
 # Of a model's vectors: as stored, masked, scaled, transposed and rounded; or as stored, shifted and coded.
 _MODEL_COPIES = {"pca": 5, "kmeans": 4}
+_INHERITED = ("ignore_valid_range", "join")
+
+M = TypeVar("M", bound=PCAModel | KMeansModel)
 
 
 def transform(
@@ -46,9 +52,20 @@ def transform(
     read: ReadOptions,
     k: int | None,
     split: str | None,
-    output: PathLike,
+    output: Output,
 ) -> dict[str, Any]:
     model, data, parts = _open_with_model(runtime, model_path, paths, read, k, split)
+    if output.suffix == ".h5ad":
+        index, features = data.preparation.select.feature_index, data.source.features
+        output = replace(
+            output,
+            export=lambda *files: to_anndata(
+                load_for(runtime, model_path, k, load_model), features, index, *files
+            ),
+        )
+    group = model._preparation.regress.center_by
+    if group and not (data.source.row_labels.coordinate and group.rpartition(".")[2] in times.PARTS):
+        output = replace(output, keep=(*output.keep, group))  # for inverse
     header = Document("scores", {"model": absolute([model_path])[0]}, {"inputs": absolute(paths)})
     results = {"mode": model.mode, "n_features": data.preparation.features.count}
     if isinstance(model, KMeansModel):
@@ -83,13 +100,18 @@ def inverse(
     read: ReadOptions,
     k: int | None,
     split: str | None,
-    output: PathLike,
+    output: Output,
 ) -> dict[str, Any]:
-    model = runtime.group.on_root(_load, runtime, model_path, None, load_outline)
+    model = runtime.group.on_root(load_for, runtime, model_path, None, load_outline)
     if not isinstance(model, PCAModel):
         raise InputError(f"{model_path} is a k-means model; inverse needs a PCA model.")
-    runtime.group.on_root(_check_scores, path, model)
-    data = open_dataset(runtime, [path], replace(read, missing="drop-rows"))
+    centres = runtime.group.on_root(_checked_centres, path, model)
+    data = open_dataset(
+        runtime,
+        [path] if centres is None else centres[: None if runtime.group.is_root else 0],
+        replace(read, missing="drop-rows"),
+    )
+    model = runtime.group.on_root(model._for_scores, data.source if centres is None else None)
     width, d = data.workload.n_features, model._preparation.features.count
     require((k or 0) <= width, f"{path} holds {width} components, so {k} cannot be used. Give a smaller -k.")
     require(
@@ -107,8 +129,9 @@ def inverse(
         columns = {"X": Column((n,), dtype, transposed=(n, *model.feature_shape))}
         write_rows(runtime, view, output, header, columns, function, labelled=data.source)
         return runtime.record("inverse", split="columns", **results)
-    whole = runtime.group.on_root(_load, runtime, model_path, used, load_model)
+    whole = runtime.group.on_root(load_for, runtime, model_path, used, load_model)
     assert isinstance(whole, PCAModel)
+    whole = _with_design(whole, model._preparation)
     reconstruct, columns = whole._reconstructor(dtype), {"X": Column(model.feature_shape, dtype)}
     write_rows(
         runtime,
@@ -116,7 +139,7 @@ def inverse(
         output,
         header,
         columns,
-        lambda block: {"X": reconstruct(block.dense()[:, :used])},
+        lambda block: {"X": reconstruct(block.dense()[:, :used], block.rows)},
         _model_bytes(model),
     )
     return runtime.record("inverse", **results)
@@ -130,7 +153,7 @@ def evaluate(
     k: int | None,
     split: str | None,
 ) -> dict[str, Any]:
-    model, data, parts = _open_with_model(runtime, model_path, paths, read, k, split, whiten=False)
+    model, data, parts = _open_with_model(runtime, model_path, paths, read, k, split, is_plain=True)
     results: dict[str, Any] = {"mode": model.mode, "n_features": data.preparation.features.count}
     if parts is not None:
         projection = by_columns.Projection(data.in_precision(DOUBLE), parts, model._k)
@@ -152,13 +175,23 @@ def evaluate(
     return runtime.record("evaluate", n_samples=n, **results)
 
 
-def convert(runtime: Runtime, paths: list[PathLike], read: ReadOptions, output: PathLike) -> dict[str, Any]:
+def convert(runtime: Runtime, paths: list[PathLike], read: ReadOptions, output: Output) -> dict[str, Any]:
     """Values keep their type and their gaps, unless an option changes them."""
     data = open_dataset(runtime, paths, read)
-    data = data.prepared(data.preparation, allows_gaps=True) if read.missing is None else survey(data)[0]
-    preparation = data.preparation
+    whole, data = data, chosen(data, read)
+    if read.missing is None and not data.preparation.regress.is_on:
+        preparation = data.preparation
+    else:
+        preparation = learned(data, standardize=False)[0].preparation
+    if data.source.n_rows < whole.source.n_rows:  # filtered rows keep their places
+        preparation = replace(
+            preparation,
+            cells=whole.preparation.cells,
+            regress=runtime.group.on_root(preparation.regress.bound_to, whole.source),
+        )
+    data = whole.prepared(preparation, allows_gaps=read.missing is None)
     dtype = preparation.dtype(data.source.dtype).newbyteorder("=")
-    if read.missing == "drop-rows":
+    if read.missing == "drop-rows" or read.min_genes:
         dtype = np.result_type(dtype, SINGLE)
 
     def rows(block: Block) -> State:
@@ -176,40 +209,54 @@ def _open_with_model(
     read: ReadOptions,
     k: int | None,
     split: str | None,
-    whiten: bool = True,
+    is_plain: bool = False,
 ) -> tuple[PCAModel | KMeansModel, Dataset, ModelParts | None]:
-    """Where the model comes in parts, the job is split by columns, and the model is only an outline."""
-    model = runtime.group.on_root(_load, runtime, model_path, k, load_outline)
-    fitted = model._preparation
-    read = replace(read, sample_axis=fitted.sample_axis if read.sample_axis is None else read.sample_axis)
-    usual = model._options.get("dataset")  # the fit's, if these files have it too
-    data = open_dataset(
-        runtime, paths, replace(read, missing=None), fitted=fitted.of_whole_rows, usual_dataset=usual
-    )
-    gaps = replace(fitted.gaps, missing=read.missing or fitted.gaps.missing)
-    dtype = data.centering.dtype  # k-means' labels are exact in either type
+    """Where the model comes in parts, the job is split by columns, and the model is only an outline.
+
+    A model that `is_plain` neither whitens nor rotates.
+    """
+
+    def loaded(load: Callable[[PathLike], PCAModel | KMeansModel]) -> PCAModel | KMeansModel:
+        return runtime.group.on_root(load_for, runtime, model_path, k, load, is_plain)
+
+    model = loaded(load_outline)
+    fitted, options = model._preparation, model._options
+    # Files are read as the fit's were, unless the command says otherwise.
+    inherited = {name: options[name] for name in _INHERITED if name in options and not getattr(read, name)}
+    axis = (fitted.sample_axis or None) if read.sample_axis is None else read.sample_axis
+    own = replace(read, missing=None, sample_axis=axis, **inherited)
+    first_steps = replace(fitted.of_whole_rows, regress=replace(fitted.regress, group_means=None, trend=None))
+    data = open_dataset(runtime, paths, own, fitted=first_steps, usual_dataset=options.get("dataset"))
+    missing, dtype = (
+        read.missing or fitted.gaps.missing,
+        data.centering.dtype,
+    )  # k-means' labels are exact in either
     if isinstance(model, PCAModel):
         dtype = precision.for_scores(dtype, model.explained_variance)
         if by_columns.is_better(split, data, model._k, _model_bytes(model), Access.to(data).is_direct):
-            parts = _parts(runtime, model_path, replace(model, whiten=model.whiten and whiten))
+            parts = _parts(runtime, model_path, _with_design(model, data.preparation))
             return (
                 model,
-                data.prepared(replace(data.preparation, gaps=MendGaps(gaps.missing))).in_precision(dtype),
+                data.prepared(replace(data.preparation, gaps=MendGaps(missing))).in_precision(dtype),
                 parts,
             )
-        model = runtime.group.on_root(_load, runtime, model_path, k, load_model)
+        model = loaded(load_model)
     else:
         require(split != "columns", "A k-means model needs whole rows. Leave out --split columns.")
-    fitted = model._preparation
-    fill = fitted.gaps.fill_values
-    if gaps.missing == "mean" and fill is None:
+    fitted = _with_design(model, data.preparation)._preparation
+    fill, is_sparse = fitted.gaps.fill_values, data.workload.density is not None
+    if missing == "mean" and fill is None:
         fill = _column_means(model)
         require(fill is not None, "This model holds no means to fill gaps with. Use --missing drop-rows.")
-    learned = {"mask": fitted.mask, "gaps": MendGaps(gaps.missing, fill), "scaling": fitted.scaling}
-    learned["direction"] = fitted.direction
-    data = data.prepared(replace(data.preparation, **learned))  # type: ignore[arg-type]
-    dtype = DOUBLE if gaps.missing == "mean" else dtype
-    return model, data.centred(model._centering(dtype, data.workload.density is not None)), None
+    data = data.prepared(replace(data.preparation.continued_by(fitted), gaps=MendGaps(missing, fill)))
+    dtype = DOUBLE if missing == "mean" or (is_sparse and fitted.regress.is_on) else dtype
+    return model, data.centred(model._centering(dtype, is_sparse)), None
+
+
+def _with_design(model: M, bound: Preparation) -> M:
+    """With the groups and times of the rows that a preparation is bound to."""
+    regress = replace(model._preparation.regress, _design=bound.regress._design)
+    return replace(model, _preparation=replace(model._preparation, regress=regress))
 
 
 def _parts(runtime: Runtime, path: PathLike, outline: PCAModel) -> ModelParts:
@@ -227,14 +274,20 @@ def _model_bytes(model: PCAModel | KMeansModel) -> int:
 
 
 def _column_means(model: PCAModel | KMeansModel) -> Array | None:
-    """Of the fit's rows. An uncentred PCA does not know them."""
+    """Of the fit's rows. An uncentred PCA does not know them, nor does a model of anomalies or directions."""
+    if model._preparation.regress.is_on or model._preparation.direction.metric:
+        return None
     if isinstance(model, KMeansModel):
         return np.average(model.cluster_centers, 0, model.cluster_sizes)
     return model.mean if model.mean.any() else None
 
 
-def _load(
-    runtime: Runtime, path: PathLike, k: int | None, load: Callable[[PathLike], PCAModel | KMeansModel]
+def load_for(
+    runtime: Runtime,
+    path: PathLike,
+    k: int | None,
+    load: Callable[[PathLike], PCAModel | KMeansModel],
+    is_plain: bool = False,
 ) -> PCAModel | KMeansModel:
     check_outputs(runtime.outputs, [path])
     if (kind := documents.kind_of(path)) == "kmeans" or (kind == "pca" and load is load_model):
@@ -245,6 +298,8 @@ def _load(
             f"Give --memory {format_size(2 * _MODEL_COPIES[kind] * least)}.",
         )
     model = load(path)
+    if is_plain and isinstance(model, PCAModel):
+        model = replace(model, whiten=False, rotation=None, rotated_variance=None)
     if k is None:
         return model
     if not isinstance(model, PCAModel):
@@ -252,8 +307,17 @@ def _load(
     return model._first(k)
 
 
-def _check_scores(path: PathLike, model: PCAModel) -> None:
+def _checked_centres(path: PathLike, model: PCAModel) -> Array | None:
+    """Those of a k-means model, as scores; None for a file of scores."""
     kind = documents.kind_of(path)
+    if kind == "kmeans" and isinstance(clusters := load_model(path), KMeansModel):
+        index, width = clusters.feature_index, clusters._preparation.input_features
+        require(
+            width <= model._k, f"{path} was not fitted on this model's scores: it has {width:,} features."
+        )
+        scores = np.zeros((clusters._k, width))
+        scores[:, slice(None) if index is None else index] = np.nan_to_num(clusters.cluster_centers)
+        return scores
     require(
         kind in (None, "scores", "data"),
         f"{path} holds {kind!r}, not scores. Check the order of the arguments.",
@@ -264,10 +328,9 @@ def _check_scores(path: PathLike, model: PCAModel) -> None:
             whitened == model.whiten,
             f"{path} and the model differ in --whiten. Use the model that made the scores.",
         )
+    return None
 
 
 def _matrix_header(kind: str, preparation: Preparation, paths: list[PathLike]) -> Document:
-    arrays = {"inputs": absolute(paths), "feature_names": preparation.features.names}
-    return Document(
-        kind, {}, arrays | (preparation.features.grid.stored() if preparation.features.grid else {})
-    )
+    labels = {name: value for name, value in preparation.features.stored().items() if name != "feature_shape"}
+    return Document(kind).add({"inputs": absolute(paths)} | labels)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, DType, State
+from mpipca.engine.choosing import census
 from mpipca.engine.columns import Access
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import Plan, Workload
@@ -17,6 +18,7 @@ from mpipca.kernels.blocks import Block, Centering, make_block
 from mpipca.models.loading import ModelParts
 from mpipca.models.pca import PCAModel
 from mpipca.preparation.rows import BadValue, Rows
+from mpipca.preparation.steps import FewGenes
 from mpipca.sources.memory import MemorySource
 from mpipca.units import MIB
 
@@ -41,12 +43,19 @@ class Projection:
     """The scores of all rows, as sums over the ranks' columns. Those of a dropped row are NaN."""
 
     def __init__(self, data: Dataset, parts: ModelParts, k: int) -> None:
+        cells, has_genes = data.preparation.cells, np.ones(data.source.n_rows, bool)
+        if cells.is_on:
+            has_genes = census(data, cells)["is_kept"] > 0
+            data = data.prepared(replace(data.preparation, cells=FewGenes()))
         self._parts, self._missing, self._dtype = parts, data.preparation.gaps.missing, data.centering.dtype
         n = data.source.n_rows
         data.workload.fitted(lambda rows: _cost(rows, Access.to(data, rows), k))
         self._view = by_columns(data).planned(lambda view: _cost_on_view(view, k))
         state = self._reduce(self._scores, scores=(n, k), gaps=n)
-        self.scores, self.is_kept = state["scores"], (state["gaps"] == 0) | (self._missing == "mean")
+        self.scores, self.is_kept = (
+            state["scores"],
+            has_genes & ((state["gaps"] == 0) | (self._missing == "mean")),
+        )
         self.scores[~self.is_kept] = np.nan
         if state["gaps"].any():
             report_gaps(self._missing, int(state["gaps"].sum()), int((~self.is_kept).sum()))
@@ -85,7 +94,7 @@ class Projection:
         rows = mask.apply(Rows(block.values.T, range(block.values.shape[1])))
         gaps = np.zeros(len(rows))
         if rows.values.dtype.kind != "f" or np.isfinite(rows.values).all():
-            return model, rows.values, gaps
+            return model, _regressed(model, rows), gaps
         if self._missing != "error":
             is_gap = np.isnan(rows.values)
             require(
@@ -101,7 +110,12 @@ class Projection:
         except BadValue as bad:
             assert isinstance(source, Transposed)
             raise source.refusal(bad, first + mask.column_before(bad.column)) from None
-        return model, rows.values, gaps
+        return model, _regressed(model, rows), gaps
+
+
+def _regressed(model: PCAModel, rows: Rows) -> Array:
+    own = model._preparation
+    return own.of_kept(own.clipping).apply(own.of_kept(own.regress).apply(rows)).values
 
 
 def reconstruction(
@@ -118,7 +132,8 @@ def reconstruction(
     scores[state["rows"] > 0] = state["scores"][state["rows"] > 0]
 
     def columns(block: Block) -> State:
-        return {"X": parts.of(int(block.rows[0]), int(block.rows[-1]) + 1)._reconstructor(dtype)(scores).T}
+        model = parts.of(int(block.rows[0]), int(block.rows[-1]) + 1)
+        return {"X": model._reconstructor(dtype)(scores, np.arange(len(scores))).T}
 
     features = data.beside(MemorySource(np.broadcast_to(np.uint8(0), (d, 1))))
     return replace(features, taken=_score_bytes(rows, k)), columns

@@ -66,6 +66,7 @@ def data_file(runtime: Runtime, paths: list[PathLike], read: ReadOptions) -> dic
         "left out": features.listed(features.text_columns),
         "masks": listing(features.masks),
         "row names": row_names and listing([*row_names.read(0, min(3, source.n_rows)), "..."]),
+        "row labels": listing(sorted(set(source.row_labels.columns) - set(features.names or ())), 20),
     }
     return {name: value for name, value in facts.items() if value}
 

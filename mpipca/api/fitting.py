@@ -10,20 +10,24 @@ import numpy as np
 
 from mpipca.api import summarizing
 from mpipca.api.inputs import as_paths, open_dataset, read_small
+from mpipca.api.outputs import warn_of_suffix
 from mpipca.arrays import SINGLE, Array
 from mpipca.engine import precision
+from mpipca.engine.choosing import chosen
 from mpipca.engine.columns import Access
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.identity import open_journal
 from mpipca.engine.plan import Plan, Workload
 from mpipca.engine.runtime import Runtime
 from mpipca.errors import require
+from mpipca.labels.rows import RowLabels
 from mpipca.models.base import Model
 from mpipca.models.kmeans import KMeansModel
 from mpipca.models.loading import load_model
 from mpipca.models.pca import PCAModel
 from mpipca.options import KMeansOptions, PathLike, PCAOptions, ReadOptions
-from mpipca.preparation.steps import Normalize
+from mpipca.preparation.pipeline import Preparation
+from mpipca.sources.memory import Outline
 from mpipca.storage import documents
 
 if TYPE_CHECKING:
@@ -48,6 +52,8 @@ def fit(
     Unless it is wanted `whole`, a model that was fitted by columns comes back as an outline.
     """
     paths, loadings = as_paths(inputs), None
+    require(options.standardize or not read.clip, "--clip counts standard deviations. Add --standardize.")
+    warn_of_suffix(output, "a model", "To get that format, run mpipca export on the model.")
     model: Model
     if isinstance(options, PCAOptions) and runtime.group.on_root(summarizing.are_summaries, paths):
         require(options.split != "columns", "Summaries hold no rows to split. Leave out --split columns.")
@@ -58,10 +64,19 @@ def fit(
         _check_feature_dim(feature_dim, data.preparation.features.count)
         with np.errstate(all="ignore"):  # a result that overflowed is refused in words
             if isinstance(options, PCAOptions):
-                model, results, loadings = _fit_pca(runtime, data, options, whole)
+                model, results, loadings = _fit_pca(runtime, data, read, options, whole)
             else:
-                model, results = _fit_kmeans(runtime, data, options), {}
+                model, results = _fit_kmeans(runtime, data, read, options), {}
         model.inputs = [os.path.abspath(path) for path in paths or ()]
+    if isinstance(options, PCAOptions) and isinstance(model, PCAModel) and options.rotate:
+        from mpipca.pca import varimax
+
+        with np.errstate(all="ignore"):
+            model = (
+                varimax.of_parts(model, loadings)
+                if loadings
+                else runtime.group.on_root(varimax.of_whole, model)
+            )
     model._options = _stored_options(options, read, runtime)
     if isinstance(model, KMeansModel):
         model._options["n_clusters"] = model._k
@@ -90,6 +105,9 @@ def plan_fit(
     if shape is None:
         data = open_dataset(runtime, inputs, read, block_rows=options.block_rows, shape_only=True)
         workload = (data.coarse() if isinstance(options, PCAOptions) else data).workload
+        workload = replace(
+            workload, n_features=min(workload.n_features, read.variable_genes or workload.n_features)
+        )
     else:
         workload = _workload_of(shape, runtime, ranks, options.block_rows)
     workload = replace(workload, ranks=ranks or workload.ranks)
@@ -122,12 +140,13 @@ def _workload_of(
 
 
 def _fit_pca(
-    runtime: Runtime, data: Dataset, options: PCAOptions, whole: bool
+    runtime: Runtime, data: Dataset, read: ReadOptions, options: PCAOptions, whole: bool
 ) -> tuple[PCAModel, dict[str, Any], "Loadings | None"]:
     from mpipca.api import spread_models
     from mpipca.pca import fit as pca
 
-    open_journal(runtime, data, "pca", asdict(options))
+    open_journal(runtime, data, "pca", read, asdict(options))
+    data = chosen(data, read)
     if whole and (options.n_components or 0) <= data.source.n_rows:
         spread_models.require_room(
             options.n_components or 1, data.preparation.features.count, runtime.resources.memory
@@ -138,27 +157,42 @@ def _fit_pca(
     return found.model, found.results, found.loadings
 
 
-def _fit_kmeans(runtime: Runtime, data: Dataset, options: KMeansOptions) -> KMeansModel:
+def _fit_kmeans(runtime: Runtime, data: Dataset, read: ReadOptions, options: KMeansOptions) -> KMeansModel:
     from mpipca.kmeans import fit as kmeans
 
-    init = None if options.init is None else runtime.group.on_root(_starting_centres, runtime, data, options)
-    digest = None if init is None else hashlib.sha256(init.tobytes()).hexdigest()[:12]
-    open_journal(runtime, data, "kmeans", vars(options) | {"init": digest})
-    return kmeans.fit(data, options, init)
+    table = None if options.init is None else runtime.group.on_root(_starting_centres, runtime, data, options)
+    digest = None
+    if table is not None:
+        values = (
+            table[1]
+            if read.min_cells or read.variable_genes
+            else runtime.group.on_root(_aligned, data, *table)
+        )
+        digest = hashlib.sha256(values.tobytes()).hexdigest()[:12]
+    open_journal(runtime, data, "kmeans", read, vars(options) | {"init": digest})
+    data = chosen(data, read)
+    return kmeans.fit(data, options, None if table is None else runtime.group.on_root(_aligned, data, *table))
 
 
-def _starting_centres(runtime: Runtime, data: Dataset, options: KMeansOptions) -> Array:
+def _starting_centres(runtime: Runtime, data: Dataset, options: KMeansOptions) -> tuple[Outline, Array]:
     preparation, paths = data.preparation, as_paths(options.init)
     given = load_model(paths[0]) if paths and documents.kind_of(paths[0]) == "kmeans" else options.init
     if isinstance(given, KMeansModel):
         source, centres = read_small(runtime, given.cluster_centers, "--init", given.cluster_centers.size)
-        source = source.labelled(source.row_labels, names=given.feature_names)
+        source.features = given._preparation.features
     else:
         source, centres = read_small(runtime, given, "--init", options.k * preparation.input_features)
     require(
         len(centres) == options.k, f"--init has {len(centres)} rows, and -k is {options.k}. Make them agree."
     )
-    index = replace(preparation, normalize=Normalize()).bound_to(source).select.feature_index
+    return Outline(source.name, source.n_rows, source.features, RowLabels()), centres
+
+
+def _aligned(data: Dataset, source: Outline, centres: Array) -> Array:
+    own = data.preparation
+    index = (
+        Preparation(own.features, own.input_features, select=own.select).bound_to(source).select.feature_index
+    )
     return centres if index is None else centres[:, index]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mpipca import rng
-from mpipca.api.outputs import write_rows
+from mpipca.api.outputs import Output, write_rows
 from mpipca.arrays import Array
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.runtime import Runtime
@@ -66,7 +66,7 @@ def generate(runtime: Runtime, recipe: Recipe, output: PathLike) -> dict[str, An
     attributes |= {"generator": recipe.kind, "noise": noise, "seed": seed}
     header = Document("data", attributes, {f"truth/{name}": array for name, array in truth.items()})
     shape = write_rows(
-        runtime, data, output, header, {"X": Column((d,), dtype)}, lambda block: {"X": block.values}
+        runtime, data, Output(output), header, {"X": Column((d,), dtype)}, lambda block: {"X": block.values}
     )
     return runtime.record("generate", **shape)
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,13 +12,16 @@ from mpipca.arrays import DOUBLE, Array
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.runtime import Runtime
 from mpipca.errors import require
-from mpipca.labels.features import align
-from mpipca.options import PathLike, ReadOptions, axis_number
-from mpipca.preparation import requested
+from mpipca.labels import matching
+from mpipca.labels.alignment import align
+from mpipca.options import PathLike, ReadOptions
+from mpipca.preparation import requested, selection
 from mpipca.preparation.pipeline import Preparation
-from mpipca.sources.base import Source
+from mpipca.sources.base import Request, Source
 from mpipca.sources.formats import open_files
 from mpipca.sources.memory import MemorySource
+from mpipca.sources.objects import open_object
+from mpipca.sources.views import SomeRows, Weighted
 from mpipca.storage.atomic import check_outputs
 
 
@@ -53,13 +57,23 @@ def open_dataset(
             first_ranks_paths == (paths and list(map(str, paths))),
             "The ranks were given different inputs. Give each the same files, or each its own rows.",
         )
+        require(
+            sample_weight is None or read.row_weights is None, "Give sample_weight or row_weights, not both."
+        )
     if paths is None:
         source: Source = _own_rows(runtime, inputs, read, sample_weight)
     else:
-        require(sample_weight is None, "sample_weight needs the rows in memory, not in a file.")
+        request = Request(read, runtime.workspace, usual_dataset, fitted.features.names if fitted else None)
+        datasets = read.datasets or list(fitted.features.parts if fitted else ())
         with group.clock.phase("read"):
-            source = group.on_root(_open, runtime, paths, read, shape_only, usual_dataset)
+            source = group.on_root(_open, runtime, paths, request, datasets, shape_only)
     runtime.at_end.callback(source.release)
+    with group.clock.phase("read"):
+        index = group.on_root(selection.selected_rows, source, read)
+        given = sample_weight if paths and sample_weight is not None else read.row_weights
+        weights = None if given is None else group.on_root(_row_weights, runtime, source, given, index)
+    source = source if weights is None else Weighted(source, weights)
+    source = source if index is None else SomeRows(source, index)
     if fitted is None:
         preparation = group.on_root(requested.for_fit, source, read, partial(read_small, runtime))
     else:
@@ -69,8 +83,8 @@ def open_dataset(
 
 def read_small(runtime: Runtime, given: Any, option: str, most_values: int) -> tuple[Source, Array]:
     """On one rank: a side input, such as weights or starting centres, whole and dense."""
-    paths = as_paths(given)
-    source = MemorySource(given) if paths is None else _open(runtime, paths, ReadOptions(), False)
+    paths, request = as_paths(given), Request(ReadOptions(), runtime.workspace)
+    source = open_object(given) if paths is None else _open(runtime, paths, request, (), False)
     try:
         require(
             source.n_rows * source.features.count <= 4 * most_values + 1000,
@@ -84,44 +98,54 @@ def read_small(runtime: Runtime, given: Any, option: str, most_values: int) -> t
 
 
 def _open(
-    runtime: Runtime, paths: Sequence[PathLike], read: ReadOptions, shape_only: bool, usual: str | None = None
+    runtime: Runtime, paths: Sequence[PathLike], request: Request, datasets: Sequence[str], shape_only: bool
 ) -> Source:
     check_outputs(runtime.outputs, paths)
-    source = open_files(paths, read, runtime.workspace, usual)
-    check_outputs(runtime.outputs, [stamp.path for stamp in source.stamps])  # virtual datasets add files
+    source = open_files(paths, request, datasets)
+    check_outputs(
+        runtime.outputs, [stamp.path for stamp in source.stamps]
+    )  # folders and virtual datasets add files
+    source.release()
     return source if shape_only else source.with_row_access(runtime.workspace)
+
+
+def _row_weights(runtime: Runtime, source: Source, given: Any, selected: Array | None) -> Array:
+    """One for each row of the input, whether it is selected or not."""
+    is_word = isinstance(given, str) and (
+        selection.row_label(source, given) is not None or not os.path.exists(given)
+    )
+    if is_word:
+        weights = matching.readable(
+            selection.required_row_label("--row-weights", source, given), source.n_rows
+        )
+    else:
+        table, values = read_small(runtime, given, "--row-weights", source.n_rows)
+        weights = np.delete(values, list(table.features.text_columns), axis=1).reshape(-1)
+    if selected is not None and weights.shape == (source.n_rows,) and weights.dtype.kind == "f":
+        weights = np.where(np.isin(np.arange(source.n_rows), selected), weights, 0)
+    weights = selection.checked_weights(weights, "--row-weights", source.n_rows)
+    require(weights.any(), "Every one of --row-weights is zero. Give some rows a positive weight.")
+    return weights
 
 
 def _own_rows(runtime: Runtime, rows: Any, read: ReadOptions, sample_weight: Any) -> MemorySource:
     group = runtime.group
     with group.together():
-        require(
-            read.dataset is None and read.row_range is None,
-            "dataset and row_range are for files, not arrays.",
-        )
+        require(read.row_range is None, "row_range is for files, not arrays.")
         require(not runtime.options.checkpoint, "A checkpoint needs its input in files. Save the rows first.")
-        weights = None if sample_weight is None else np.asarray(sample_weight, DOUBLE)
-        source = MemorySource(rows, axis_number(read.sample_axis), weights)
-        if weights is not None:
-            require(
-                weights.shape == (source.n_rows,),
-                f"sample_weight has shape {weights.shape}; give one weight a row.",
-            )
-            require(
-                np.isfinite(weights).all() and (weights >= 0).all(),
-                "sample_weight must be finite and at least 0.",
-            )
-    first = group.broadcast(source.features)
+        source = open_object(rows, read.sample_axis, read.datasets)
+        if sample_weight is not None:
+            weights = np.asarray(sample_weight, DOUBLE)
+            source = source.weighted(selection.checked_weights(weights, "sample_weight", source.n_rows))
+    first = group.broadcast(replace(source.features, labels={}))
     with group.together():
-        align(
-            first,
-            source.features,
-            f"Rank {group.rank}'s array does not match rank 0's: {{difference}}.",
-            exactly=True,
-        )
-    source = source.joined(group)
+        refusal = f"Rank {group.rank}'s array does not match rank 0's: {{difference}}."
+        index = align(first, source.features, refusal, exactly=True)
+        require(index is None, refusal.replace("{difference}", "its features are in another order"))
+    needs_labels = read.selections or read.center_by or read.detrend or isinstance(read.row_weights, str)
+    source = source.joined(group, bool(needs_labels))
     require(
-        group.any(weights is None or bool(weights.any())),
+        group.any(sample_weight is None or bool(weights.any())),
         "Every sample_weight is zero. Give some rows a positive weight.",
     )
     return source

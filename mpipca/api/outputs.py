@@ -1,35 +1,75 @@
-"""Writing one output row for each input row, as HDF5, CSV or NetCDF."""
+"""Writing one output row for each input row, with the rows' labels, in the format that the suffix names."""
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
-from mpipca.arrays import State, spans
+from mpipca.arrays import State
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.runtime import Runtime
 from mpipca.engine.survey import report_gaps
-from mpipca.errors import import_extra
+from mpipca.errors import import_extra, require, warn
 from mpipca.kernels.blocks import Block
+from mpipca.labels.rows import Label
 from mpipca.options import PathLike
+from mpipca.preparation.selection import required_row_label
 from mpipca.sources.base import Source
-from mpipca.storage import atomic, exports
+from mpipca.storage import atomic, exports, hdf5
 from mpipca.storage.documents import Document
+from mpipca.storage.labels import NAMES, write_labels
 from mpipca.storage.rows import BACKLOG_BYTES, Column, writing_rows
 from mpipca.units import MIB
 
-_NAMES_AT_ONCE = 2**16
 _BLOCK_BYTES = 4 * MIB  # of results
 _BLOCK_COPIES = 4
+
+Export = Callable[[Any, list[str], Path], None]
+_EXPORTS: dict[str, Export] = {
+    ".csv": exports.to_csv,
+    ".nc": exports.to_netcdf,
+    ".parquet": exports.to_parquet,
+}
+_LIBRARIES = {".nc": ("netCDF4", "netcdf"), ".parquet": ("pyarrow", "tables"), ".h5ad": ("anndata", "cells")}
+_OTHER_FORMATS = (
+    *_EXPORTS,
+    ".h5ad",
+    ".npy",
+    ".npz",
+    ".zarr",
+    ".mat",
+    ".loom",
+    ".tsv",
+    ".txt",
+    ".json",
+    ".png",
+    ".pdf",
+    ".svg",
+)
+
+
+@dataclass(frozen=True)
+class Output:
+    path: PathLike
+    keep: tuple[str, ...] = ()  # the labels to copy
+    export: Export | None = None  # for a format that needs more than the rows
+
+    @classmethod
+    def of(cls, flags: Mapping[str, Any]) -> "Output":
+        return cls(flags["output"], tuple(flags.get("keep") or ()))
+
+    @property
+    def suffix(self) -> str:
+        return Path(self.path).suffix.lower()
 
 
 def write_rows(
     runtime: Runtime,
     data: Dataset,
-    output: PathLike,
+    output: Output,
     header: Document,
     columns: Mapping[str, Column],
     function: Callable[[Block], State],
@@ -40,34 +80,56 @@ def write_rows(
 
     The output's rows are those of `labelled`, if the pass goes over its columns.
     """
-    source = labelled or data.source
-    labels = source.row_labels
-    export = exports.BY_SUFFIX.get(Path(output).suffix.lower())
-    if export is exports.to_netcdf:
-        runtime.group.on_root(lambda: import_extra("netCDF4", "netcdf", f"Writing {output}").__name__)
-    header.arrays |= labels.coordinate.stored("row_coordinate") if labels.coordinate else {}
+    source, export = labelled or data.source, output.export or _EXPORTS.get(output.suffix)
+    if export is None:
+        hint = (
+            "For .h5ad, run mpipca transform; for a model's vectors, mpipca export; for a figure, "
+            "mpipca plot."
+        )
+        warn_of_suffix(output.path, "a file of rows", f"This command writes .csv, .nc and .parquet. {hint}")
+    elif output.suffix in _LIBRARIES:
+        runtime.group.on_root(
+            lambda: import_extra(*_LIBRARIES[output.suffix], f"Writing {output.path}").__name__
+        )
 
     def describe(file: Any) -> None:
+        rows, kept = source.row_labels, _kept_labels(source, output)
+        header.arrays |= rows.coordinate.stored("row_coordinate") if rows.coordinate else {}
+        for name in kept:
+            is_taken = any(
+                f"{other}/".startswith(f"{name}/") for other in (*columns, *header.arrays, "label_names")
+            )
+            require(
+                not is_taken,
+                f"--keep {name}: the output has an array of that name already. Rename the label.",
+            )
+        header.arrays["label_names"] = [name for name in kept if name != NAMES] or None
         header.write_into(file)
-        if labels.names:
-            names = file.create_dataset("row_names", (source.n_rows,), h5py.string_dtype())
-            for part in spans(0, source.n_rows, _NAMES_AT_ONCE):
-                names[part] = labels.names.read(part.start, part.stop)
+        write_labels(file, ({NAMES: rows.names} if rows.names else {}) | kept, source.n_rows)
 
     def publish(draft: Path, path: PathLike) -> None:
         if export is None:
             return atomic.publish(draft, path)
-        with atomic.replacing(path) as copy:
-            return export(draft, list(columns), copy)
+        with (
+            atomic.replacing(path) as copy,
+            exports.library_write_errors(),
+            hdf5.open_for_reading(draft) as file,
+        ):
+            return export(file, list(columns), copy)
 
     row_bytes = sum(column.row_bytes for column in columns.values())
     block_rows = max(1, min(data.workload.rows_in(MIB), _BLOCK_BYTES // row_bytes))
     buffers = 2 * BACKLOG_BYTES + _BLOCK_COPIES * block_rows * row_bytes * data.workload.threads
     data = planned(data, held + min(buffers, data.workload.memory // 2))
-    with writing_rows(runtime.group, output, data.source.n_rows, columns, describe, publish) as writer:
+    with writing_rows(runtime.group, output.path, data.source.n_rows, columns, describe, publish) as writer:
         data.map(function, writer, block_rows)
         count_gaps(runtime, data)
     return {"n_samples": data.n_samples, "n_features": data.preparation.features.count}
+
+
+def warn_of_suffix(path: PathLike | None, what: str, cure: str) -> None:
+    if path is not None and (suffix := Path(path).suffix.lower()) in _OTHER_FORMATS:
+        warn(f"{path} will be {what} in HDF5, though it is named {suffix}. {cure}")
 
 
 def planned(data: Dataset, reserved: int) -> Dataset:
@@ -78,7 +140,24 @@ def count_gaps(runtime: Runtime, data: Dataset) -> None:
     gaps, dropped = runtime.group.sum(np.array([runtime.tally.gaps, runtime.tally.dropped_rows])).tolist()
     if gaps:
         report_gaps(data.preparation.gaps.missing, gaps, dropped)
+    elif dropped and (data.preparation.cells.is_on or data.preparation.direction.metric):
+        why = "for too few genes" if data.preparation.cells.is_on else "as they have no direction"
+        warn(f"{dropped:,} rows were left out, {why}. They keep their places, with NaN or cluster -1.")
 
 
 def absolute(paths: list[PathLike]) -> list[str]:
     return [os.path.abspath(path) for path in paths]
+
+
+def _kept_labels(source: Source, output: Output) -> dict[str, Label]:
+    """An AnnData gets all of obs, and rows along several axes get those."""
+    columns = source.row_labels.columns
+    words = [
+        word.strip() for given in output.keep for word in ([given] if given in columns else given.split(","))
+    ]
+    words += source.row_labels.axes
+    kept = {word: required_row_label("--keep", source, word) for word in words}
+    if output.suffix == ".h5ad":
+        kept = {word: one for word, one in kept.items() if f"obs/{word}" not in columns}
+        kept |= {name: one for name, one in columns.items() if name.startswith("obs/")}
+    return kept

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, State
+from mpipca.arrays import DOUBLE
 from mpipca.engine.runtime import Runtime
 from mpipca.engine.summaries import Disjoint
 from mpipca.errors import require
@@ -20,12 +20,15 @@ _OTHER_ARRAYS = 4  # over the features, besides the components
 
 def save(runtime: Runtime, outline: PCAModel, loadings: Loadings, path: PathLike) -> None:
     """Collective: each rank writes its own features' parts of an ordinary model file."""
-    data, k, document = loadings.data, outline._k, outline._document()
-    d = data.source.n_rows
+    data, document, d = loadings.data, outline._document(), loadings.data.source.n_rows
     columns = {
-        name: Column((), np.dtype(bool) if name == "feature_mask" else DOUBLE) for name in loadings.names
+        name: Column(
+            shape,
+            np.dtype(bool) if name == "feature_mask" else DOUBLE,
+            transposed=(*shape, d) if shape else None,
+        )
+        for name, shape in loadings.shapes.items()
     }
-    columns["components"] = Column((k,), DOUBLE, transposed=(k, d))
     document.arrays = {name: array for name, array in document.arrays.items() if name not in columns}
     with (
         runtime.group.clock.phase("write"),
@@ -47,19 +50,16 @@ def gathered(outline: PCAModel, loadings: Loadings) -> PCAModel:
     """Collective."""
     workload = loadings.data.workload
     require_room(outline._k, workload.n_rows, workload.memory)
-    arrays = loadings.data.reduce(_Whole(loadings, outline._k)).state
+    arrays = loadings.data.reduce(_Whole(loadings)).state
     masks = {name: array > 0 for name, array in arrays.items() if name == "feature_mask"}
     return with_features(outline, arrays | masks)
 
 
 class _Whole(Disjoint):
-    def __init__(self, loadings: Loadings, k: int) -> None:
+    def __init__(self, loadings: Loadings) -> None:
         self._loadings, workload = loadings, loadings.data.workload
-        self.state: State = {name: np.zeros(workload.n_rows) for name in loadings.names}
-        self.state["components"], self.block_rows = (
-            np.zeros((k, workload.n_rows)),
-            workload.rows_in(_BLOCK_BYTES),
-        )
+        self.state = {name: np.zeros((*shape, workload.n_rows)) for name, shape in loadings.shapes.items()}
+        self.block_rows = workload.rows_in(_BLOCK_BYTES)
 
     def absorb(self, block: Block) -> None:
         for name, rows in self._loadings.of(block).items():

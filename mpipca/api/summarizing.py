@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from mpipca.api.inputs import open_dataset
+from mpipca.api.outputs import warn_of_suffix
 from mpipca.arrays import DOUBLE
+from mpipca.engine.choosing import chosen
 from mpipca.engine.identity import open_journal, origins
 from mpipca.engine.runtime import Runtime
 from mpipca.errors import require
@@ -14,6 +16,8 @@ from mpipca.models.pca import PCAModel
 from mpipca.options import PathLike, PCAOptions, ReadOptions, flag
 from mpipca.storage import documents
 from mpipca.storage.atomic import check_outputs
+
+_NOT_MERGED = ("min_cells", "variable_genes", "center_by", "detrend", "clip", "row_weights")
 
 
 def summarize(
@@ -25,9 +29,16 @@ def summarize(
         read.missing != "mean",
         "Summaries cannot use --missing mean: each part would fill in other means. Use drop-rows.",
     )
+    for name in _NOT_MERGED:
+        require(
+            getattr(read, name) is None or getattr(read, name) is False,
+            f"Summaries cannot use {flag(name)}: it rests on all rows, so the parts could not be merged. "
+            "Give it to mpipca pca, with all the files.",
+        )
+    warn_of_suffix(output, "a summary", "Fit it with mpipca pca, and run mpipca export on the model.")
     data = open_dataset(runtime, paths, read, block_rows=block_rows)
-    open_journal(runtime, data, "summarize", {})
-    summary = parts.summarize(data)
+    open_journal(runtime, data, "summarize", read, {})
+    summary = parts.summarize(chosen(data, read))
 
     def save() -> None:
         summary.arrays["inputs"] = [os.path.abspath(path) for path in paths]

@@ -1,15 +1,14 @@
 from typing import Any
 
-import click
-
 from mpipca.cli import flags
 from mpipca.cli.job import job, report_written
 from mpipca.options import ReadOptions, pick
 
 
-@click.command()
+@flags.command
 @flags.inputs()
 @flags.row_output
+@flags.keep
 @flags.reading
 @flags.running
 def convert(inputs: tuple[str, ...], **given: Any) -> None:
@@ -23,6 +22,7 @@ def convert(inputs: tuple[str, ...], **given: Any) -> None:
     """
     with job(given) as runtime:
         from mpipca.api import applying
+        from mpipca.api.outputs import Output
 
-        record = applying.convert(runtime, list(inputs), pick(ReadOptions, given), given["output"])
+        record = applying.convert(runtime, list(inputs), pick(ReadOptions, given), Output.of(given))
         report_written(runtime, given, record, "a matrix")

@@ -7,7 +7,7 @@ from mpipca.cli.job import job, report, table, timing
 from mpipca.options import ReadOptions, pick
 
 
-@click.command()
+@flags.command
 @click.argument("model")
 @flags.inputs()
 @flags.first_components

@@ -5,9 +5,11 @@ from typing import Any
 
 import click
 
-from mpipca.options import MISSING, MOST_STORED, PRECISIONS, PROGRESS, SPLITS
+from mpipca.options import JOINS, MISSING, MOST_STORED, PRECISIONS, PROGRESS, SPLITS
 
 Decorator = Callable[[Any], Any]
+
+_SECTIONS = ("Options", "Selecting", "Preparing", "What a file is", "Solver", "Mode minibatch", "Running")
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -17,6 +19,37 @@ def together(*decorators: Decorator) -> Decorator:
         return command
 
     return apply
+
+
+def section(title: str, *decorators: Decorator) -> Decorator:
+    """Flags that --help shows under a heading."""
+
+    def apply(command: Any) -> Any:
+        known = len(getattr(command, "__click_params__", ()))
+        command = together(*decorators)(command)
+        for option in command.__click_params__[known:]:
+            option.section = title
+        return command
+
+    return apply
+
+
+class Command(click.Command):
+    """Its own flags come first in --help, and then the sections."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {title: [] for title in _SECTIONS}
+        for option in self.get_params(ctx):
+            if record := option.get_help_record(ctx):
+                sections[getattr(option, "section", "Options")].append(record)
+        for title, records in sections.items():
+            if records:
+                with formatter.section(title):
+                    formatter.write_dl(records)
+
+
+def command(function: Callable[..., Any]) -> Command:
+    return click.command(cls=Command)(function)
 
 
 def number_or_word(text: str) -> int | str:
@@ -47,23 +80,54 @@ block_rows = click.option(
 )
 split = click.option("--split", type=click.Choice(SPLITS), help="How ranks share the matrix. [default: auto]")
 dry_run = switch("--dry-run", help="Print the plan and read no rows.")
-standardize = switch("--standardize", help="Divide each column by its standard deviation.")
-row_output = output("OUT", "The result: HDF5, or CSV or NetCDF if it ends in .csv or .nc.")
+row_output = output("OUT", "The result: HDF5, or what its suffix says: .csv, .nc, .parquet or .h5ad.")
+keep = click.option(
+    "--keep", metavar="LABEL,...", multiple=True, help="Copy these labels of the rows, such as an ID."
+)
 
-locating = together(
-    click.option("--dataset", metavar="NAME", help="The array in the file, if it holds several."),
+describing = section(
+    "What a file is",
+    click.option(
+        "--dataset", metavar="NAME", multiple=True, help="The array in the file. Several lie side by side."
+    ),
     click.option(
         "--sample-axis",
-        type=number_or_word,
         metavar="A",
-        help="The axis that counts samples, or file for one a file. [default: 0]",
+        help="The axes that count samples, by number or name; or file, for one a file. [default: 0]",
     ),
-    click.option("--row-range", metavar="A:B", help="Use only rows A to B, counting from 0, B excluded."),
+    click.option("--format", metavar="NAME", help="For a file whose name does not tell, such as csv."),
+    click.option(
+        "--join", type=click.Choice(JOINS), help="Stack inputs on the named features that all have."
+    ),
+    switch("--ignore-valid-range", help="Keep values outside a stale valid_range."),
+    click.option("--header/--no-header", default=None, help="Text: whether the first row names the columns."),
+    click.option("--delimiter", metavar="C", help="Text: what separates cells."),
+    click.option("--decimal", metavar="C", help="Text: the decimal mark."),
+    click.option("--skip-lines", type=int, metavar="N", help="Text: lines above the table."),
+    click.option("--comment", metavar="C", help="Text: what starts a comment."),
+    click.option("--encoding", metavar="NAME", help="Text: such as cp1252. [default: utf-8]"),
 )
-missing = click.option(
-    "--missing", type=click.Choice(MISSING), help="What to do about scattered gaps. [default: error]"
+locating = together(
+    describing,
+    section(
+        "Selecting",
+        click.option(
+            "--select",
+            metavar="LABEL=SPEC",
+            multiple=True,
+            help="Such as lat=-30:30, time.month=12,1,2 or obs/batch=a.",
+        ),
+        click.option("--row-range", metavar="A:B", help="Use only rows A to B, counting from 0, B excluded."),
+    ),
 )
-selecting = together(
+missing = section(
+    "Preparing",
+    click.option(
+        "--missing", type=click.Choice(MISSING), help="What to do about scattered gaps. [default: error]"
+    ),
+)
+selecting = section(
+    "Selecting",
     click.option(
         "--columns",
         metavar="SPEC",
@@ -74,17 +138,42 @@ selecting = together(
 reading = together(
     locating,
     selecting,
-    missing,
-    click.option("--normalize-total", type=float, metavar="T", help="Scale each row of counts to the sum T."),
-    switch("--normalize-rows", help="Scale each row to length 1."),
-    switch("--log1p", help="Take log(1 + x)."),
+    section(
+        "Preparing",
+        click.option("--min-genes", type=int, metavar="N", help="Drop rows with fewer positive values."),
+        click.option(
+            "--min-cells", type=int, metavar="N", help="Then drop columns with fewer positive values."
+        ),
+        click.option(
+            "--normalize-total", type=float, metavar="T", help="Scale each row of counts to the sum T."
+        ),
+        switch("--normalize-rows", help="Scale each row to length 1."),
+        switch("--log1p", help="Take log(1 + x)."),
+        click.option(
+            "--variable-genes", type=int, metavar="N", help="Keep the N columns of highest dispersion."
+        ),
+        missing,
+        click.option(
+            "--center-by", metavar="LABEL", help="Subtract each group's mean; time.month gives anomalies."
+        ),
+        switch("--detrend", help="Remove each column's straight line in time."),
+    ),
 )
-weighting = click.option(
-    "--feature-weights",
-    metavar="coslat|FILE",
-    help="Multiply each column by a weight; coslat is sqrt(cos(latitude)).",
+standardize = section(
+    "Preparing", switch("--standardize", help="Divide each column by its standard deviation.")
 )
-running = together(
+weighting = section(
+    "Preparing",
+    click.option("--clip", type=float, metavar="X", help="With --standardize: limit scaled values to ±X."),
+    click.option(
+        "--feature-weights",
+        metavar="coslat|FILE",
+        help="Multiply each column by a weight; coslat is sqrt(cos(latitude)).",
+    ),
+    click.option("--row-weights", metavar="FILE|LABEL", help="Count each row as so many copies."),
+)
+running = section(
+    "Running",
     click.option(
         "--threads",
         type=int,
@@ -107,7 +196,8 @@ running = together(
     ),
     record,
 )
-checkpointing = together(
+checkpointing = section(
+    "Running",
     click.option(
         "--checkpoint", metavar="FILE", help="Save progress here; the same command resumes from it."
     ),
@@ -116,16 +206,22 @@ checkpointing = together(
     ),
 )
 fitting = together(
-    click.option(
-        "--hyperparameters", metavar="FILE", help="SageMaker's JSON map of settings; flags override it."
-    ),
     reading,
+    standardize,
     weighting,
     running,
     checkpointing,
-    dry_run,
-    click.option("--shape", metavar="NxD", help="With --dry-run: plan for a float32 matrix, without a file."),
-    click.option(
-        "--ranks", type=click.IntRange(1, 2**31), metavar="P", help="With --dry-run: plan for P ranks."
+    section(
+        "Running",
+        click.option(
+            "--hyperparameters", metavar="FILE", help="SageMaker's JSON map of settings; flags override it."
+        ),
+        dry_run,
+        click.option(
+            "--shape", metavar="NxD", help="With --dry-run: plan for a float32 matrix, without a file."
+        ),
+        click.option(
+            "--ranks", type=click.IntRange(1, 2**31), metavar="P", help="With --dry-run: plan for P ranks."
+        ),
     ),
 )

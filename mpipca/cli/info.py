@@ -9,7 +9,7 @@ from mpipca.options import ReadOptions, pick
 from mpipca.units import count, format_size
 
 
-@click.command()
+@flags.command
 @click.argument("files", metavar="[FILE]...", nargs=-1)
 @flags.locating
 @flags.selecting

@@ -18,7 +18,7 @@ from mpipca.version import __version__
 
 BAD_INPUT, STOPPED = 2, 75
 _PATIENCE = 5.0  # seconds that a failing rank waits for the others to fail with it
-_COMMANDS = "pca kmeans transform inverse evaluate summarize info generate convert plot scale".split()
+_COMMANDS = "pca kmeans transform export inverse evaluate summarize info generate convert plot scale".split()
 
 
 class Commands(click.Group):

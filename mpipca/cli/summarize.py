@@ -1,13 +1,11 @@
 from typing import Any
 
-import click
-
 from mpipca.cli import flags
 from mpipca.cli.job import describe_plan, job, report, report_written
 from mpipca.options import ReadOptions, pick
 
 
-@click.command()
+@flags.command
 @flags.inputs()
 @flags.output("SUMMARY", "The summary file.")
 @flags.block_rows

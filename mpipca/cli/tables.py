@@ -23,6 +23,11 @@ def pca_table(model: "PCAModel") -> str:
         header, title = f"{header}  {'share':>7}  {'cumulative':>10}", title + _remarks(model)
         cells = zip(lines, shares, accumulate(shares), strict=True)
         lines = [f"{line}  {share:>7.2%}  {total:>10.2%}" for line, share, total in cells]
+    if model.rotated_variance is not None:
+        header = f"{header}  {'rotated':>14}"
+        lines = [
+            f"{line}  {variance:>14.8g}" for line, variance in zip(lines, model.rotated_variance, strict=True)
+        ]
     return "\n".join([title, "", header, *_shortened(lines)])
 
 

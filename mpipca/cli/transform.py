@@ -7,10 +7,11 @@ from mpipca.cli.job import job, report_written
 from mpipca.options import ReadOptions, pick
 
 
-@click.command()
+@flags.command
 @click.argument("model")
 @flags.inputs()
 @flags.row_output
+@flags.keep
 @flags.first_components
 @flags.locating
 @flags.missing
@@ -27,8 +28,9 @@ def transform(model: str, inputs: tuple[str, ...], k: int | None, split: str | N
     """
     with job(given) as runtime:
         from mpipca.api import applying
+        from mpipca.api.outputs import Output
 
         record = applying.transform(
-            runtime, model, list(inputs), pick(ReadOptions, given), k, split, given["output"]
+            runtime, model, list(inputs), pick(ReadOptions, given), k, split, Output.of(given)
         )
         report_written(runtime, given, record, "the results")

@@ -147,6 +147,7 @@ def _keeps_codes(data: Dataset) -> bool:
     return (
         data.source.is_packed
         and data.source.files == 1
+        and not data.preparation.blank.is_on
         and not data.preparation.of_whole_rows.computes_values
     )
 

@@ -140,6 +140,10 @@ class Dataset:
         reader = Reader(self.source, preparation, self.rounds_values)
         return replace(self, _reader=reader, centering=centering, _plan=None, allows_gaps=allows_gaps)
 
+    def reading(self, source: Source) -> "Dataset":
+        """With another view of the same features."""
+        return replace(self, _reader=Reader(source, self.preparation, self.rounds_values), _plan=None)
+
     def centred(self, centering: Centering) -> "Dataset":
         return replace(self, centering=centering, _reader=self._reader.in_precision(centering.dtype))
 
@@ -148,7 +152,8 @@ class Dataset:
         source, preparation = self.source, self.preparation
         are_log_counts = preparation.log.log1p and np.can_cast(source.dtype, SINGLE)
         values = source.n_rows * source.features.count * (source.density or 1)
-        if not (source.is_packed or are_log_counts):
+        is_implicit = preparation.regress.is_on and source.density is not None
+        if is_implicit or not (source.is_packed or are_log_counts):
             return self
         dtype = precision.allowed(SINGLE, values, self._runtime.options.precision)
         # Dense rows are rounded after their shift. Sparse ones are rounded at once, for the cache's sake.
@@ -323,7 +328,7 @@ class Dataset:
         )
 
     def _holding(self, group: Group, values: Array, weights: Array) -> "Dataset":
-        source = MemorySource(values, weights=weights).joined(group)
+        source = MemorySource(values).weighted(weights).joined(group)
         reader = Reader(source, Preparation.none_for(source))
         reader.is_checked = True
         return Dataset(self._runtime.aside(group), reader, Centering.none(values.shape[1], values.dtype))

@@ -7,14 +7,32 @@ from typing import Any
 from mpipca.arrays import to_json
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.runtime import Runtime
+from mpipca.options import ReadOptions
 from mpipca.sources.base import Source
 
+_PLAIN = ReadOptions()
 _PROBES, _PROBE_BYTES = 32, 2**15
 # A resumed job may change these: they alter how long it goes on or what is done with the result.
-_FREE_OPTIONS = ("whiten", "max_passes")
+_FREE_OPTIONS = ("whiten", "max_passes", "rotate")
+_READING = (
+    *("format", "header", "delimiter", "decimal", "skip_lines", "comment", "encoding", "ignore_valid_range"),
+    *(
+        "join",
+        "select",
+        "min_genes",
+        "min_cells",
+        "normalize_rows",
+        "variable_genes",
+        "center_by",
+        "detrend",
+        "clip",
+    ),
+)
 
 
-def open_journal(runtime: Runtime, data: Dataset, command: str, options: dict[str, Any]) -> None:
+def open_journal(
+    runtime: Runtime, data: Dataset, command: str, read: ReadOptions, options: dict[str, Any]
+) -> None:
     if runtime.options.checkpoint is None:
         return
     source, stored = data.source, data.preparation.stored()
@@ -29,7 +47,13 @@ def open_journal(runtime: Runtime, data: Dataset, command: str, options: dict[st
         "columns": _digest(stored["feature_index"]),
         "feature_weights": _digest(stored["feature_weights"]),
         **{name: stored[name] for name in ("sample_axis", "normalize_total", "log1p", "missing")},
-        "normalize_rows": stored["normalize_rows"],
+        "reading": {
+            name: value for name in _READING if (value := getattr(read, name)) != getattr(_PLAIN, name)
+        }
+        or None,
+        "row_weights": hashlib.sha256(data.all_weights().data).hexdigest()[:24]
+        if source.is_weighted
+        else None,
         **{name: value for name, value in options.items() if name not in _FREE_OPTIONS},
         "seed": runtime.options.seed,
         "precision": runtime.options.precision,
@@ -52,7 +76,7 @@ def origins(source: Source) -> list[dict[str, Any]]:
 
 
 def _array_name(part: Source) -> str:
-    return part.name.rpartition(":")[2] if ":" in part.name else ""
+    return (part.name.rpartition(":")[2] if ":" in part.name else "") + part.variant
 
 
 def _contents(path: str) -> str:

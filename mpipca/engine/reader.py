@@ -4,16 +4,12 @@ import threading
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
-from mpipca.arrays import SINGLE, Array, DType, Matrix, Span, spans
+from mpipca.arrays import SINGLE, Array, DType, Span, spans
 from mpipca.engine import partition
 from mpipca.preparation.pipeline import Preparation
 from mpipca.preparation.rows import Rows
 from mpipca.sources.base import Source
-from mpipca.sources.stack import join_rows
-
-_SKIP_VALUES = 2**14  # reading past this many costs about as much as a new read
+from mpipca.sources.views import read_rows, runs_of
 
 Blocks = Iterator[tuple[Span, Rows]]  # each with the rows of the input that it accounts for
 
@@ -63,7 +59,9 @@ class Reader:
     def _window(self, span: Span) -> Rows:
         if span in self._cache:
             return self._cache[span]
-        rows = self._prepared(Rows(self.source.read_compactly(*span), range(*span)))
+        source, picked = self.source, self.preparation.picked_first
+        values = source.read_compactly(*span) if picked is None else source.read_picked(*span, picked)
+        rows = self._prepared(Rows(values, range(*span)))
         with self._lock:  # passes are cyclic, so keeping the first windows beats evicting the oldest
             if 0 < rows.nbytes <= self._room:
                 self._room -= rows.nbytes
@@ -72,20 +70,17 @@ class Reader:
 
     def _pick(self, window: Span, wanted: Array) -> Rows:
         source = self.source
-        skipped_rows = _SKIP_VALUES / (source.features.count * (source.density or 1))
-        runs = np.split(wanted, 1 + np.flatnonzero(np.diff(wanted) > max(source.chunk_rows, skipped_rows)))
-        decoded = sum(run[-1] - run[0] + source.chunk_rows for run in runs)
-        if window in self._cache or (self._room and 2 * decoded > window[1] - window[0]):
+        if window in self._cache or (self._room and self._decodes_most(window, wanted)):
             return self._window(window).among(wanted)
-        return self._prepared(Rows(join_rows([self._read_run(run) for run in runs]), wanted))
+        return self._prepared(Rows(read_rows(source, wanted, self.preparation.picked_first), wanted))
+
+    def _decodes_most(self, window: Span, wanted: Array) -> bool:
+        decoded = sum(run[-1] - run[0] + self.source.chunk_rows for run in runs_of(self.source, wanted))
+        return bool(2 * decoded > window[1] - window[0])
 
     def _prepared(self, rows: Rows) -> Rows:
-        rows = self.preparation.apply(rows, self.source)
+        rows = self.preparation.apply(rows, self.source, is_picked=True)
         return rows.with_stored(rows.stored.astype(SINGLE)) if self.rounds else rows
-
-    def _read_run(self, rows: Array) -> Matrix:
-        raw = self.source.read(int(rows[0]), int(rows[-1]) + 1)
-        return raw if raw.shape[0] == len(rows) else raw[rows - rows[0]]
 
 
 class Prefetched(Reader):

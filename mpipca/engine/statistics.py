@@ -32,17 +32,29 @@ class Statistics:
 
     @classmethod
     def of(
-        cls, moments: State, centering: Centering, preparation: Preparation, centre: bool, standardize: bool
+        cls,
+        moments: State,
+        centering: Centering,
+        preparation: Preparation,
+        centre: bool,
+        standardize: bool,
+        noise: Array | float = 0,
     ) -> "Statistics":
-        given = preparation.scaling.feature_weights
-        weights = None if given is None else preparation.mask.kept(given)
-        found = cls.of_columns(moments, centering.shift, weights, centre, standardize)
+        """A preparation that has learned its scale keeps it."""
+        standardize = standardize and preparation.scaling.scale is None
+        found = cls.of_columns(moments, centering.shift, preparation.factor, centre, standardize, noise)
         _require_normal_squares((found._sizes(moments) * found.factor).max(keepdims=True))
         return found
 
     @classmethod
     def of_columns(
-        cls, moments: State, shift: Array, feature_weights: Array | None, centre: bool, standardize: bool
+        cls,
+        moments: State,
+        shift: Array,
+        feature_weights: Array | None,
+        centre: bool,
+        standardize: bool,
+        noise: Array | float = 0,
     ) -> "Statistics":
         """Of any of the columns, which may all be negligible beside the others."""
         n, weight = int(moments["count"][0]), float(moments["weight"][0])
@@ -55,7 +67,7 @@ class Statistics:
             factor = np.ones_like(mean) if feature_weights is None else feature_weights
             if standardize:
                 # What varies by less than its own rounding is constant, however small its neighbours are.
-                variances[np.sqrt(variances) <= np.finfo(DOUBLE).eps * np.abs(mean)] = 0
+                variances[np.sqrt(variances) <= np.finfo(DOUBLE).eps * np.abs(mean) + noise] = 0
                 scale = scale_of(variances)
                 factor = factor / scale
             found = cls(

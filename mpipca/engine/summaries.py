@@ -152,7 +152,9 @@ class Summed(Summary):
 class Greatest(Summed):
     """Their greatest entries instead."""
 
-    def __init__(self, workload: Workload, function: Callable[[Block], State], **shapes: int) -> None:
+    def __init__(
+        self, workload: Workload, function: Callable[[Block], State], **shapes: int | tuple[int, int]
+    ) -> None:
         super().__init__(workload, function, **shapes)
         self.greatest = tuple(shapes)
 

@@ -52,8 +52,7 @@ def survey(data: Dataset, cost: Callable[[Workload], Plan] = Workload.scan) -> t
         )
     missing, dtype = data.preparation.gaps.missing, data.centering.dtype
     raw = data.prepared(replace(data.preparation, gaps=MendGaps()), allows_gaps=True)
-    size = int(np.clip(_SAMPLE_VALUES // raw.workload.n_features, *_SAMPLE_ROWS))
-    sample = raw.take(raw.sample_rows(size, "survey", run=max(1, size // _MEDIAN_ROWS)))
+    sample = sample_of(raw)
     unseen = np.asarray(np.isnan(sample).all(axis=0))
     mask, shift, fill, dropped = unseen, _medians(sample), None, 0
     if missing != "error" or mask.all():
@@ -73,6 +72,11 @@ def survey(data: Dataset, cost: Callable[[Workload], Plan] = Workload.scan) -> t
     sizes = np.concatenate([np.maximum(sample.max(axis=0), -sample.min(axis=0)), np.abs(shift)])
     centering = Centering(shift, precision.for_sizes(dtype, sizes))
     return replace(data.prepared(learned).centred(centering), dropped_rows=dropped), sample
+
+
+def sample_of(data: Dataset) -> Array:
+    size = int(np.clip(_SAMPLE_VALUES // data.workload.n_features, *_SAMPLE_ROWS))
+    return data.take(data.sample_rows(size, "survey", run=max(1, size // _MEDIAN_ROWS)))
 
 
 def report_mask(masked: int) -> None:

@@ -4,6 +4,7 @@ A column is whole on one rank, so its gaps, mean and scale are settled as it is 
 """
 
 import copy
+import math
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -18,10 +19,11 @@ from mpipca.engine.survey import report_gaps
 from mpipca.errors import InputError, require
 from mpipca.kernels.blocks import Block, Centering, make_block
 from mpipca.labels.features import Features
+from mpipca.preparation.pipeline import Preparation
 from mpipca.preparation.rows import BadValue, Rows
 from mpipca.sources.base import Source
 
-FACT_BYTES = 48  # that are kept for each of a rank's columns
+FACT_BYTES = 56  # that are kept for each of a rank's columns
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,9 @@ class Facts:
     fill: Array
     mean: Array
     variances: Array
+    scale: Array
     factor: Array
+    learned: State  # the arrays of the regression and of --clip
 
 
 class Transposed(Source):
@@ -51,7 +55,7 @@ class Transposed(Source):
         return np.asarray(self._columns.read(start, stop)).T
 
     def refusal(self, bad: BadValue, column: int) -> InputError:
-        return InputError(f"{self._preparation.position(self._source, bad.row, column)} {bad.problem}")
+        return self._preparation.refusal(bad, self._source, column)
 
 
 class Prepared(Transposed):
@@ -68,6 +72,7 @@ class Prepared(Transposed):
         weights = np.ones(len(kept)) if self._weights is None else self._weights
         self.totals = {"count": np.array([np.count_nonzero(weights)]), "weight": np.array([weights.sum()])}
         self._heaviest = int(weights.argmax())
+        self.learned_shapes = learned_shapes(data.preparation)
         self._known: dict[Span, Facts] = {}
         self._room = data.workload.per_rank(self.n_rows) + 2 * self.chunk_rows
 
@@ -80,7 +85,11 @@ class Prepared(Transposed):
         values = self._raw(start, stop)
         facts = self._known.get((start, stop)) or self._learn(values, start)
         centering = Centering(facts.mean, self.dtype, facts.factor if (facts.factor != 1).any() else None)
-        placed = make_block(_filled(values, facts), range(len(self._kept)), centering).dense()
+        values = _filled(values, facts.fill, facts.gaps)
+        if facts.learned:
+            steps = self._preparation.with_arrays(facts.learned)
+            values = steps.clipping.apply(steps.regress.apply(Rows(values, self._kept))).values
+        placed = make_block(values, self._kept, centering).dense()
         if facts.mask.any():
             placed = np.where(facts.mask, 0, placed)
         return (placed if self._weights is None else placed * np.sqrt(self._weights)[:, None]).T
@@ -117,23 +126,48 @@ class Prepared(Transposed):
             )
             if gaps.any():
                 block = self._shifted(np.where(np.isnan(values), shift, values), shift)
-        sums, squares = (np.where(mask, 0, moment) for moment in (block.column_sums, block.column_squares()))
-        fill = shift + sums / self.totals["weight"]
-        if not self._centre:
-            squares, sums = (
-                squares + shift * (2 * sums + self.totals["weight"] * shift),
-                self.totals["weight"] * fill,
-            )
-            shift = np.zeros(width)
+        fill = shift + np.where(mask, 0, block.column_sums) / self.totals["weight"]
         given = self._preparation.scaling.feature_weights
-        weights = None if given is None else given[start : start + width]
-        moments = self.totals | {"sums": sums, "squares": squares}
-        found = Statistics.of_columns(moments, shift, weights, self._centre, self._standardize)
-        found.require_finite()
-        facts = Facts(mask, gaps, fill, found.mean, found.variances, found.factor)
+        weights = np.ones(width) if given is None else given[start : start + width]
+        regress, clipping = self._preparation.regress, self._preparation.clipping
+        if regress.is_on or clipping.clip:
+            rows = Rows(_filled(values, fill, gaps), self._kept)
+        if regress.is_on:
+            sums = regress.design.empty_sums(width)
+            regress.design.add(sums, self._shifted(rows.values, shift))
+            means, trend = regress.design.solved(sums, shift)
+            regress = replace(regress, group_means=means, trend=trend)
+            rows = regress.apply(rows)
+            block = self._shifted(rows.values, np.zeros(width))
+        found = self._statistics(block, mask, weights, self._standardize, regress.noise(is_sparse=False))
+        scale = np.ones(width) if found.scale is None else found.scale
+        if clipping.clip:
+            clipping = clipping.around(found.mean, scale)
+            block = self._shifted(clipping.apply(rows).values, block.centering.shift)
+            found = self._statistics(block, mask, weights / scale, False)
+        learned = {name: (vars(regress) | vars(clipping))[name] for name in self.learned_shapes}
+        facts = Facts(mask, gaps, fill, found.mean, found.variances, scale, found.factor, learned)
         if width <= self._room:
             self._known[start, start + width], self._room = facts, self._room - width
         return facts
+
+    def _statistics(
+        self, block: Block, mask: Array, weights: Array, standardize: bool, noise: Array | float = 0
+    ) -> Statistics:
+        sums, squares = (np.where(mask, 0, moment) for moment in (block.column_sums, block.column_squares()))
+        shift, weight = block.centering.shift, self.totals["weight"]
+        if not self._centre:
+            squares, sums, shift = (
+                squares + shift * (2 * sums + weight * shift),
+                sums + weight * shift,
+                np.zeros(len(mask)),
+            )
+        moments = self.totals | {"sums": sums, "squares": squares}
+        found = Statistics.of_columns(
+            moments, shift, weights, self._centre, standardize, np.nan_to_num(noise)
+        )
+        found.require_finite()
+        return found
 
     def _mend(self, values: Matrix, columns: Array) -> tuple[Array, Array, Array]:
         """For columns that are not all finite: which are masked, the others' gaps, and their means."""
@@ -156,7 +190,7 @@ class Prepared(Transposed):
         return mask, np.where(mask, 0, is_gap.sum(axis=0)), means
 
     def _shifted(self, values: Matrix, shift: Array) -> Block:
-        return make_block(values, range(len(self._kept)), Centering(shift), None, self._weights)
+        return make_block(values, self._kept, Centering(shift), None, self._weights)
 
 
 def by_columns(data: Dataset) -> Dataset:
@@ -179,7 +213,7 @@ def prepared_by_columns(data: Dataset, centre: bool, standardize: bool) -> tuple
         )
         report_gaps("drop-rows", int(gaps.sum()), len(gaps) - len(kept))
     source = Prepared(data, columns, access, kept, centre, standardize)
-    return _view(data, source, access, FACT_BYTES).in_precision(source.dtype), source
+    return _view(data, source, access, fact_bytes(data.preparation)).in_precision(source.dtype), source
 
 
 def _view(data: Dataset, source: Source, access: Access, column_bytes: int = 0) -> Dataset:
@@ -194,5 +228,21 @@ def _gaps_by_row(block: Block) -> dict[str, Array]:
     return {"gaps": is_gap[~is_gap.all(axis=1)].sum(axis=0)}
 
 
-def _filled(values: Matrix, facts: Facts) -> Matrix:
-    return np.where(np.isnan(values), facts.fill, values) if facts.gaps.any() else values
+def fact_bytes(preparation: Preparation) -> int:
+    return FACT_BYTES + DOUBLE.itemsize * sum(map(math.prod, learned_shapes(preparation).values()))
+
+
+def learned_shapes(preparation: Preparation) -> dict[str, tuple[int, ...]]:
+    """Of what the regression and --clip hold for each column."""
+    regress, shapes = preparation.regress, dict[str, tuple[int, ...]]()
+    if regress.is_on:
+        shapes["group_means"] = (regress.design.group_count,)
+    return (
+        shapes
+        | ({"trend": ()} if regress.detrend else {})
+        | ({"clip_limits": (2,)} if preparation.clipping.clip else {})
+    )
+
+
+def _filled(values: Matrix, fill: Array, gaps: Array) -> Matrix:
+    return np.where(np.isnan(values), fill, values) if gaps.any() else values

@@ -10,6 +10,7 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, SINGLE, Array, DType, Matrix, is_sparse, spans
 from mpipca.kernels import compiled, products
+from mpipca.kernels.residuals import Residuals
 from mpipca.kernels.scratch import Scratch, lazy
 from mpipca.kernels.screen import Screen
 
@@ -107,6 +108,9 @@ class Block(ABC):
 
     def weighted(self, weights: Array) -> "Block":
         return type(self)(self.values, self._rows, self.centering, self.scratch, weights)
+
+    def holding(self, values: Matrix) -> "Block":
+        return type(self)(values, self._rows, self.centering, self.scratch, self.weights)
 
     def subset(self, which: Array | slice, dtype: DType | None = None) -> "Block":
         """Some of the rows, perhaps in another precision, as a block that lasts until the next subset."""
@@ -273,6 +277,10 @@ def make_block(
     scratch: Scratch | None = None,
     weights: Array | None = None,
 ) -> Block:
+    if isinstance(values, Residuals):
+        from mpipca.kernels.residual_blocks import ResidualBlock
+
+        return ResidualBlock(values, rows, centering, scratch or Scratch(), weights)
     kind = _kind_of_block(is_sparse(values), compiled.active())
     return kind(values, rows, centering, scratch or Scratch(), weights)
 

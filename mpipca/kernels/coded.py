@@ -1,5 +1,6 @@
 """Dense rows that are stored as 16-bit codes, such as a packed field: a quarter of their float64 size."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +24,12 @@ class Coded:
     @property
     def nbytes(self) -> int:
         return self.codes.nbytes + self.table.nbytes
+
+    def joined(self, pieces: Sequence[Any]) -> "Coded | Array":
+        """Each file has codes of its own."""
+        if all(getattr(piece, "table", None) is self.table for piece in pieces):
+            return Coded(np.concatenate([piece.codes for piece in pieces]), self.table)
+        return np.concatenate(pieces)
 
     def take(self, index: Array, axis: int) -> "Coded":
         return Coded(self.codes.take(index, axis), self.table)

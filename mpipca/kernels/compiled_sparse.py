@@ -93,7 +93,7 @@ class CompiledSparseBlock(SparseBlock):
             total[self.centering.shifted] += sum(products_of_parts, np.zeros(thin.shape[1]))
 
     def _add_sparse_gram(self, total: Array) -> None:
-        rows = self._described(self._placed)
+        rows = self._described(self.placed)
         self._typed("add_sparse_gram", rows, rows.panel(total.strides[0], least_run=1), total)
 
     @lazy

@@ -19,7 +19,7 @@ class SparseBlock(Block):
     dense_gram_density = 0.03  # above this share of stored values, BLAS on dense rows beats SciPy
 
     @lazy
-    def _placed(self) -> Matrix:
+    def placed(self) -> Matrix:
         return self._place(self.centering.dtype)
 
     def _place(self, dtype: DType) -> Matrix:
@@ -33,7 +33,7 @@ class SparseBlock(Block):
         return rows
 
     def dense(self) -> Array:
-        return self._placed.toarray()
+        return self.placed.toarray()
 
     def uncentred(self) -> Array:
         return self.values.toarray()
@@ -43,22 +43,22 @@ class SparseBlock(Block):
 
     @property
     def column_sums(self) -> Array:
-        return self._by_column(self._placed.data)
+        return self._by_column(self.placed.data)
 
     def column_squares(self) -> Array:
-        return self._by_column(np.square(self._placed.data, dtype=DOUBLE))
+        return self._by_column(np.square(self.placed.data, dtype=DOUBLE))
 
     @property
     def squared_norms(self) -> Array:
-        return _with_data(self._placed, np.square(self._placed.data)).sum(axis=1)
+        return _with_data(self.placed, np.square(self.placed.data)).sum(axis=1)
 
     def gaps(self) -> tuple[Array, Array, Array]:
-        cells = self._placed.tocoo()
+        cells = self.placed.tocoo()
         missing = np.isnan(cells.data)
         return cells.row[missing], cells.col[missing], self._by_column(np.where(missing, 0, cells.data))
 
     def add_gram(self, total: Array) -> None:
-        rows, width = self._placed, len(total)
+        rows, width = self.placed, len(total)
         if rows.nnz <= self.dense_gram_density * len(self) * width:
             return self._add_sparse_gram(total)
         for part in spans(0, len(self), int(np.clip(_PIECE_VALUES // width, *_GRAM_ROWS))):
@@ -69,7 +69,7 @@ class SparseBlock(Block):
         return None
 
     def _add_sparse_gram(self, total: Array) -> None:
-        rows = self._placed.astype(DOUBLE, copy=False)  # no slower here, and these sums are long
+        rows = self.placed.astype(DOUBLE, copy=False)  # no slower here, and these sums are long
         columns = _with_data(rows, rows.data * self.row_weights.repeat(np.diff(rows.indptr))).T.tocsr()
         for part in spans(0, len(total), _PIECE_VALUES // len(total)):
             total[part] += (columns[part] @ rows).toarray()
@@ -81,13 +81,13 @@ class SparseBlock(Block):
         return self._part(which).T @ thin
 
     def add_gram_times(self, thin: Array, total: Array) -> None:
-        rows = self._placed.astype(DOUBLE, copy=False)  # these sums are too long for float32
+        rows = self.placed.astype(DOUBLE, copy=False)  # these sums are too long for float32
         total += rows.T @ (self.times(thin) * self.row_weights[:, None])
 
     def reconstruction_errors(self, offset: Array, basis: Array) -> Array:
         sizes = self.squared_norms + offset @ offset
         scores = self.times(basis) - offset @ basis
-        errors = sizes - 2 * (self._placed @ offset) - np.vecdot(scores, scores)
+        errors = sizes - 2 * (self.placed @ offset) - np.vecdot(scores, scores)
         cancelled = np.flatnonzero(errors < _CANCELLED * sizes)
         errors[cancelled] = Block.reconstruction_errors(self.subset(cancelled), offset, basis)
         return errors
@@ -106,11 +106,11 @@ class SparseBlock(Block):
         return distances
 
     def _part(self, which: slice) -> Matrix:
-        return self._placed if which.indices(len(self))[:2] == (0, len(self)) else self._placed[which]
+        return self.placed if which.indices(len(self))[:2] == (0, len(self)) else self.placed[which]
 
     def _by_column(self, data: Array) -> Array:
-        data = data if self.weights is None else data * self.weights.repeat(np.diff(self._placed.indptr))
-        return np.bincount(self._placed.indices, data, self._placed.shape[1])
+        data = data if self.weights is None else data * self.weights.repeat(np.diff(self.placed.indptr))
+        return np.bincount(self.placed.indices, data, self.placed.shape[1])
 
 
 def _with_data(rows: Matrix, data: Array) -> Matrix:

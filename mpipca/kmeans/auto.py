@@ -4,7 +4,6 @@ import numpy as np
 
 from mpipca.engine.plan import Plan, Workload
 from mpipca.kmeans import lloyd, sample, search
-from mpipca.kmeans.batches import room_for_batches
 from mpipca.kmeans.steps import Attempt, Clustering, run
 from mpipca.options import KMeansOptions
 
@@ -29,5 +28,5 @@ def cost(workload: Workload, options: KMeansOptions) -> Plan:
     k = options.k
     seeding = sample.memory(workload, min(k, search.SEEDS))
     passes = 4 + int(search.passes(workload, k, options.tol))
-    besides = seeding + room_for_batches(workload, search.READING_SHARE)
+    besides = seeding + search.reading_room(workload, k)
     return lloyd.plan_passes(workload, "auto", k, passes, besides)

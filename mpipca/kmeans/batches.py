@@ -58,10 +58,11 @@ class Batches:
         return rows[(start <= rows) & (rows < stop)]
 
 
-def room_for_batches(workload: Workload, share: float) -> int:
+def room_for_batches(workload: Workload, share: float, size: int) -> int:
     """Each read decodes every chunk that it touches, so compressed input is read in few large ones."""
     room = min(int(share * workload.memory), 2 * _held_bytes(workload, workload.n_rows))
-    return room if workload.needs_decoding else min(room, _READ_BYTES)
+    room = room if workload.needs_decoding else min(room, _READ_BYTES)
+    return room if room >= _held_bytes(workload, size) else 0
 
 
 def _held_bytes(workload: Workload, rows: int) -> int:

@@ -7,10 +7,10 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, State, spans
 from mpipca.engine.dataset import Dataset, Iteration
+from mpipca.engine.learning import learned
 from mpipca.engine.plan import Plan, Workload
 from mpipca.engine.statistics import SMALLEST, TOO_LARGE, Statistics
 from mpipca.engine.summaries import Moments, Weighed
-from mpipca.engine.survey import survey
 from mpipca.errors import require, warn
 from mpipca.kernels.blocks import Centering
 from mpipca.kmeans import auto, lloyd, minibatch, silhouette
@@ -127,7 +127,7 @@ def _best_restart(attempt: Attempt, mean: Array) -> State:
 def _scaled(data: Dataset, options: KMeansOptions) -> tuple[Dataset, Preparation, Array]:
     """The data as it is clustered; the model's preparation; and a point for columns that weigh nothing."""
     _require_rows(data.workload.n_rows, options)
-    data, sample = survey(data, partial(cost, options=options))
+    data, sample = learned(data, options.standardize, cost=partial(cost, options=options))
     _require_rows(data.n_samples, options)
     if options.metric == "cosine":
         data = _on_sphere(data, sample).planned(partial(cost, options=options))

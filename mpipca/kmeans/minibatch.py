@@ -35,7 +35,7 @@ class Following(Iteration):
 def solve(attempt: Attempt) -> Clustering:
     data, options, size = attempt.data, attempt.options, _batch_rows(attempt.data.workload, attempt.options)
     count = options.epochs * -(-data.source.n_rows // size)
-    batches = Batches(data, size, count, attempt.seed, room_for_batches(data.workload, _READING_SHARE))
+    batches = Batches(data, size, count, attempt.seed, room_for_batches(data.workload, _READING_SHARE, size))
 
     def at(state: State | None) -> Following:
         if state is None:
@@ -59,7 +59,7 @@ def solve(attempt: Attempt) -> Clustering:
 
 def cost(workload: Workload, options: KMeansOptions) -> Plan:
     spare, batch_rows = _centre_count(workload.n_rows, options), _batch_rows(workload, options)
-    reading = room_for_batches(workload, _READING_SHARE)
+    reading = room_for_batches(workload, _READING_SHARE, batch_rows)
     seeds = 3 * 8 * _seeding_rows(workload, spare) * workload.n_features
     reducing = _REDUCING_COPIES * 8 * spare * workload.n_features
     plan = lloyd.plan_passes(workload, "minibatch", spare, options.epochs + 1, max(reading, seeds) + reducing)

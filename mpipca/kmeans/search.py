@@ -18,8 +18,8 @@ from mpipca.kmeans.summaries import BatchSums
 from mpipca.kmeans.swaps import Clusters
 
 SEEDS = 64  # at most: seeding is serial
-SPARE = 0.1  # of k, at most
-READING_SHARE = 1 / 6  # of the memory
+_SPARE = 0.25  # of k, at most
+_READING_SHARE = 1 / 6  # of the memory
 _WHOLE_BATCH = 8192  # rows; up to here every batch is the whole input
 _LEAST_BATCH = 2048
 _BATCH_PER_CLUSTER = 4, 8  # rows; fewer make more steps of a pass, and each step has a price in k·d
@@ -29,11 +29,10 @@ _TOL_OF_ONE_EPOCH, _EPOCHS_POWER, _MOST_EPOCHS = 1e-2, 0.3, 16  # so 1e-4 gives 
 _CHEAP_EPOCH = 5e9  # multiplications that no user notices
 _STEP_OVERHEAD = 2e8  # Python's calls for one batch, in the same unit
 _GROWTH, _GROWING = 1.5, 2  # by how much, and then for how many steps
-_INHALING, _EXHALING = 6, 1  # steps with and without spare centres
+_INHALING, _EXHALING = 4, 1  # steps with and without spare centres
 _SETTLING = 0.35  # of the steps
-_MEMORY = 16  # rows that a centre remembers at first. So few shake it out of shallow optima
+_MEMORY = 20  # rows that a centre remembers at first. So few shake it out of shallow optima
 _FASTEST_FADING = 0.5
-_P = 1
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ def find_centres(attempt: Attempt) -> Array:
     data, k = attempt.data, attempt.options.k
     size = batch_rows(data.workload, k)
     stages = _stages(k, _step_count(data.workload, k, attempt.options.tol, attempt.number))
-    is_whole, room = size == data.source.n_rows, room_for_batches(data.workload, READING_SHARE)
+    is_whole, room = size == data.source.n_rows, reading_room(data.workload, k)
     fading = min(_FASTEST_FADING, size / k / _MEMORY)
     batches = Batches(data, size, len(stages), attempt.seed, room)
     if not is_whole:
@@ -111,6 +110,10 @@ def batch_rows(workload: Workload, k: int) -> int:
     return n if n <= max(_WHOLE_BATCH, 2 * size) else size
 
 
+def reading_room(workload: Workload, k: int) -> int:
+    return room_for_batches(workload, _READING_SHARE, batch_rows(workload, k))
+
+
 def passes(workload: Workload, k: int, tol: float) -> float:
     """The search's work, in passes over all rows."""
     return len(_stages(k, _step_count(workload, k, tol, 0))) * batch_rows(workload, k) / workload.n_rows
@@ -134,10 +137,10 @@ def _stages(k: int, steps: int) -> list[Stage]:
     grown = [Stage(count) for count in counts]
     breaths = round(steps * (1 - _SETTLING) / (_INHALING + _EXHALING)) if k > 1 else 0
     counts = [k]
-    for spare in np.linspace(SPARE * k, SPARE * k / 4, breaths):
+    for spare in np.linspace(_SPARE * k, _SPARE * k / 4, breaths):
         counts += [k + max(2, int(spare))] * _INHALING + [k] * _EXHALING
     counts += [k] * max(1, steps - len(counts))
-    heats = (1 + np.cos(np.linspace(0, np.pi, len(counts)) ** _P / np.pi ** (_P - 1))) / 2
+    heats = (1 + np.cos(np.pi * np.linspace(0, 1, len(counts)) ** 2)) / 2
     return grown + list(map(Stage, counts, heats))
 
 

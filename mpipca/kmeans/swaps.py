@@ -16,7 +16,7 @@ from mpipca.engine.dataset import Dataset
 _LUCK = 0.3  # chance keeps a failed split from being repeated
 _OUTLYING = 16  # times a cluster's usual squared distance
 _NUDGE = 0.05
-_INHERITED = 0.25  # of a cluster's past, by each half
+_INHERITED = 0.5  # of a cluster's past, by each half
 _CANDIDATES = 3  # for each merge still wanted, that are priced again
 _TILE_CELLS = 2**18
 

@@ -1,15 +1,17 @@
-"""The labels of the feature axis, and the one function that matches two sets of features."""
+"""The labels of the feature axis."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from mpipca.arrays import Array
-from mpipca.errors import InputError, listing, require, warn
+from mpipca.arrays import Array, under, within
+from mpipca.errors import listing, require
 from mpipca.labels.grid import Grid
+
+STORED = ("feature_", "grid/", "parts/")  # how the names of the stored entries start
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,18 +19,77 @@ class Features:
     shape: tuple[int, ...]
     names: list[str] | None = None
     grid: Grid | None = None
-    masks: Mapping[str, Array] = field(default_factory=dict)  # boolean ones that the file holds, by name
+    # A value for each feature, by the label's name; or what to say if that label is used.
+    labels: Mapping[str, Array | str] = field(default_factory=dict)
     text_columns: Sequence[int] = ()
     faults: Mapping[int, str] = field(default_factory=dict)  # what to say if such a column is selected
+    parts: Mapping[str, "Features"] = field(default_factory=dict)  # of arrays side by side, by their names
+
+    @classmethod
+    def beside(cls, parts: Mapping[str, "Features"]) -> "Features":
+        starts = np.cumsum([0, *(part.count for part in parts.values())]).tolist()
+        placed = list(zip(parts.values(), starts, strict=False))
+        names = None
+        if all(part.names for part in parts.values()):
+            names = [f"{owner}/{name}" for owner, part in parts.items() for name in part.names or ()]
+        return cls(
+            (starts[-1],),
+            names,
+            text_columns=[start + column for part, start in placed for column in part.text_columns],
+            faults={start + column: fault for part, start in placed for column, fault in part.faults.items()},
+            parts=parts,
+        )
 
     @property
     def count(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def masks(self) -> list[str]:
+        return [name for name, label in self.labels.items() if isinstance(label, str) or label.dtype == bool]
+
+    def label(self, name: str) -> Array:
+        found = self.labels[name]
+        require(not isinstance(found, str), str(found) if isinstance(found, str) else "")
+        return np.asarray(found)
+
+    def pieces(self) -> Iterator[tuple[str, "Features", slice]]:
+        """Each array's name, its features, and their place among all. A single array has no name."""
+        start = 0
+        for name, part in (self.parts or {"": self}).items():
+            yield name, part, slice(start, start + part.count)
+            start += part.count
+
     def chosen(self, index: Array | None) -> "Features":
         if index is None:
-            return Features(self.shape, self.names, self.grid)
+            return Features(self.shape, self.names, self.grid, parts=self.parts)
         return Features((len(index),), self.names and [self.names[place] for place in index])
+
+    def cut(self, index: Array | None) -> "Features":
+        """As `chosen`, for rising places. A grid survives if its chosen cells form one."""
+        if index is not None and self.parts:
+            owns = {
+                name: index[(own.start <= index) & (index < own.stop)] - own.start
+                for name, _, own in self.pieces()
+            }
+            return Features.beside(
+                {name: self.parts[name].cut(own) for name, own in owns.items() if own.size}
+            )
+        if index is not None and self.grid and (places := _as_box(index, self.shape)):
+            axes = zip(self.grid.dimensions, places, self.shape, strict=True)
+            cuts = {name: own for name, own, size in axes if len(own) < size}
+            return Features(tuple(map(len, places)), grid=self.grid.cut(cuts))
+        return self.chosen(index)
+
+    def reordered(self, index: Array, like: "Features") -> "Features":
+        """Those at these places, which are `like`'s, with all that the input says about them."""
+        new_place = dict(zip(index.tolist(), range(len(index)), strict=True)) if self.names else {}
+        return replace(
+            like,
+            labels={name: own if isinstance(own, str) else own[index] for name, own in self.labels.items()},
+            text_columns=[new_place[column] for column in self.text_columns if column in new_place],
+            faults={new_place[column]: fault for column, fault in self.faults.items() if column in new_place},
+        )
 
     def listed(self, columns: Iterable[int]) -> str:
         return listing((self.names[place] if self.names else place for place in columns), 20)
@@ -39,55 +100,31 @@ class Features:
         text = [column for column in self.text_columns if index is None or column in index]
         require(not text, f"{owner} has text where the model needs numbers: {self.listed(text)}.")
 
+    def stored(self) -> dict[str, Any]:
+        entries = {"feature_shape": self.shape, "feature_names": self.names}
+        entries |= self.grid.stored() if self.grid else {}
+        for number, (name, part) in enumerate(self.parts.items()):
+            entries |= under(f"parts/{number}", {"name": name, **part.stored()})
+        return entries
 
-class _Mismatch(Exception):
-    pass
-
-
-def align(
-    wanted: Features, found: Features, refusal: str, *, exactly: bool = False, usual: Array | None = None
-) -> Array | None:
-    """Where `found` has each wanted feature; None if they are the same. Otherwise raises.
-
-    `refusal` has {difference} where the cause goes. `exactly` admits no other order and no further
-    features. `usual` is where the features once stood, which settles repeated names.
-    """
-    try:
-        if wanted.names and found.names and not exactly:
-            return _by_name(wanted.names, found.names, usual)
-        _require_same(wanted, found)
-    except _Mismatch as difference:
-        raise InputError(refusal.replace("{difference}", str(difference))) from None
-    return None
+    @classmethod
+    def restore(cls, stored: dict[str, Any]) -> "Features":
+        parts: dict[str, Features] = {}
+        while own := within(f"parts/{len(parts)}", stored):
+            parts[own["name"]] = cls.restore(own)
+        shape = tuple(int(size) for size in np.ravel(stored["feature_shape"]))
+        return cls(shape, stored.get("feature_names"), Grid.restore(stored), parts=parts)
 
 
-def _by_name(wanted: list[str], found: list[str], usual: Array | None) -> Array | None:
-    if found == wanted:
-        return None
-    if usual is not None and usual.max() < len(found) and [found[place] for place in usual] == wanted:
-        return usual
-    places, copies = {name: place for place, name in enumerate(found)}, Counter(found)
-    if absent := [repr(name) for name in wanted if name not in places]:
-        raise _Mismatch(f"it lacks columns that the model needs: {listing(absent)}. It has: {listing(found)}")
-    if repeated := [repr(name) for name in dict.fromkeys(wanted) if copies[name] > 1]:
-        raise _Mismatch(
-            f"it has several columns named {listing(repeated)}, in other places than before. "
-            "Make the names unique, or restore the order"
-        )
-    return np.array([places[name] for name in wanted])
+def flat_index(places: Sequence[Array], shape: Sequence[int]) -> Array:
+    """Of the cells that lie at these places of each axis."""
+    index = np.zeros((), np.int64)
+    for own, size in zip(places, shape, strict=True):
+        index = np.add.outer(index * size, own)
+    return index.reshape(-1)
 
 
-def _require_same(wanted: Features, found: Features) -> None:
-    are_shaped = len(wanted.shape) > 1 and len(found.shape) > 1
-    if wanted.count != found.count or (are_shaped and wanted.shape != found.shape):
-        theirs, mine = (" x ".join(map(str, features.shape)) for features in (found, wanted))
-        raise _Mismatch(f"its rows have {theirs} features, not {mine}")
-    for column, (mine, theirs) in enumerate(zip(wanted.names or (), found.names or (), strict=False)):
-        if mine != theirs:
-            raise _Mismatch(f"its column {column} is {theirs!r}, not {mine!r}")
-    if wanted.grid and found.grid:
-        one, other = (grid.attributes.get("units") for grid in (wanted.grid, found.grid))
-        if one and other and one != other:
-            warn(f"The field is in {one!r} in one file and in {other!r} in another; neither is converted.")
-        if difference := wanted.grid.difference(found.grid):
-            raise _Mismatch(difference)
+def _as_box(index: Array, shape: tuple[int, ...]) -> list[Array] | None:
+    """The reverse of `flat_index`, if there is one."""
+    places = [np.flatnonzero(np.bincount(own)) for own in np.unravel_index(index, shape)]
+    return places if math.prod(map(len, places)) == len(index) else None

@@ -10,10 +10,11 @@ import numpy as np
 from mpipca.arrays import DOUBLE, Array, DType, spans
 from mpipca.kernels.blocks import Block, Centering, make_block
 from mpipca.kernels.scratch import Scratch
-from mpipca.options import PathLike, axis_number
+from mpipca.options import PathLike
 from mpipca.preparation.pipeline import Preparation
 from mpipca.preparation.rows import Rows
 from mpipca.sources.memory import MemorySource
+from mpipca.sources.objects import open_object
 from mpipca.storage.documents import Document
 
 _NOT_STORED_AS_IS = ("_preparation", "_options", "record")
@@ -93,11 +94,25 @@ class Model(ABC):
     def _stored_fields(cls) -> list[str]:
         return [item.name for item in fields(cls) if item.name not in _NOT_STORED_AS_IS]
 
+    def _source_of(self, rows: Any) -> MemorySource:
+        """A plain array has no names for its axes, and then holds rows."""
+        axes, parts = self._preparation.sample_axis or None, list(self._preparation.features.parts)
+        is_named = isinstance(axes, str) and not axes.replace(",", "").isdecimal()
+        is_container = hasattr(rows, "data_vars") or hasattr(rows, "obs_names")
+        usual = parts or ([self._options["dataset"]] if self._options.get("dataset") else [])
+        return open_object(
+            rows, None if is_named and not hasattr(rows, "dims") else axes, usual if is_container else ()
+        )
+
+    @abstractmethod
+    def to_xarray(self) -> Any:
+        """The dataset that `mpipca export` writes: the model's vectors on the input's grid."""
+
     def _on_rows(
         self, rows: Any, make: Callable[[Centering], Callable[[Block], Array]], blank: Array
     ) -> Array:
         """Apply `make`'s function to the caller's rows, by blocks. Dropped rows get `blank`."""
-        source = MemorySource(rows, axis_number(self._preparation.sample_axis))
+        source = self._source_of(rows)
         preparation = self._preparation.bound_to(source)
         centering = self._centering(DOUBLE, source.density is not None)
         function, scratch = make(centering), Scratch()

@@ -10,6 +10,7 @@ from mpipca.arrays import Array, DType
 from mpipca.kernels.blocks import Block, Centering
 from mpipca.kernels.nearest import Nearest
 from mpipca.models.base import Model
+from mpipca.models.datasets import as_dataset
 
 _TRIED = ("tried_k", "tried_inertia", "tried_silhouette")
 
@@ -41,6 +42,16 @@ class KMeansModel(Model):
             rows, lambda centering: self._nearest(centering).distances, np.full(self._k, np.nan)
         )
         return self._in_metric(lengths)
+
+    def to_xarray(self) -> Any:
+        return as_dataset(
+            self._preparation.features,
+            ("cluster", np.arange(self._k)),
+            {"cluster_centers": (self.cluster_centers, "centre of the cluster")},
+            {"cluster_centers"},
+            {"cluster_sizes": (self.cluster_sizes, "rows in the cluster")},
+            {"n_samples": self.n_samples, "inertia": self.inertia, "metric": self.metric},
+        )
 
     def _in_metric(self, lengths: Array) -> Array:
         """Between points of length 1, 1 - cos is half the squared distance."""

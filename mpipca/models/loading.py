@@ -3,14 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
-from mpipca.errors import InputError
+from mpipca.errors import InputError, require
 from mpipca.models.kmeans import KMeansModel
-from mpipca.models.pca import PCAModel
+from mpipca.models.pca import PER_COMPONENT, PCAModel
 from mpipca.options import PathLike
-from mpipca.preparation.steps import Mask, Scale
+from mpipca.preparation.pipeline import BY_FEATURE
 from mpipca.storage import documents, hdf5
 
-_BY_FEATURE = ("components", "mean", "scale", "feature_weights", "feature_mask", "fill_values")
+_BY_FEATURE = ("components", "mean", *BY_FEATURE)
 
 
 def load_model(path: PathLike) -> PCAModel | KMeansModel:
@@ -19,11 +19,14 @@ def load_model(path: PathLike) -> PCAModel | KMeansModel:
 
 
 def load_outline(path: PathLike, components: int = 0) -> PCAModel | KMeansModel:
-    """A PCA model with no number for any feature, but for as many components as are asked for."""
+    """A PCA model with no number for any feature, unless some components are asked for."""
     if documents.kind_of(path) != "pca":
         return load_model(path)
-    cuts: dict[str, Any] = dict.fromkeys(_BY_FEATURE, (..., slice(0)))
-    return _load(path, cuts | ({"components": slice(components)} if components else {}))
+    nothing = (..., slice(0))
+    if not components:
+        return _load(path, dict.fromkeys(_BY_FEATURE, nothing))
+    is_rotated = documents.load(path, "pca", only=("rotation",)).arrays  # then each needs them all
+    return _load(path, {"group_means": nothing, "components": slice(None if is_rotated else components)})
 
 
 class ModelParts:
@@ -38,26 +41,46 @@ class ModelParts:
     def of(self, start: int, stop: int) -> PCAModel:
         file, outline, columns = self._file, self._outline, slice(start, stop)
         with hdf5.read_errors(self._path):
-            components = file["components"][: outline._k, columns]
-            parts = {name: file[name][columns] if name in file else None for name in _BY_FEATURE[1:]}
-        if components.shape[1] != stop - start or parts["mean"] is None:
+            components = file["components"][: len(outline.explained_variance), columns]
+            parts = {name: file[name][..., columns] for name in _BY_FEATURE[1:] if name in file}
+        if components.shape[1] != stop - start or "mean" not in parts:
             raise InputError(f"{self._path} is damaged: its arrays do not fit its features. Make it again.")
         return with_features(outline, parts | {"components": components})
 
 
 def with_features(outline: PCAModel, arrays: dict[str, Any]) -> PCAModel:
     """The model with these arrays over its features."""
-    old = outline._preparation
-    preparation = replace(
-        old,
-        mask=Mask(arrays.get("feature_mask")),
-        gaps=replace(old.gaps, fill_values=arrays.get("fill_values")),
-        scaling=Scale(arrays.get("scale"), arrays.get("feature_weights", old.scaling.feature_weights)),
-    )
+    preparation = outline._preparation.with_arrays(arrays)
     return replace(outline, _preparation=preparation, components=arrays["components"], mean=arrays["mean"])
 
 
 def _load(path: PathLike, cuts: dict[str, Any]) -> PCAModel | KMeansModel:
     document = documents.load(path, "pca", "kmeans", cuts=cuts)
-    with hdf5.read_errors(path):  # an entry may be missing
-        return PCAModel._restore(document) if document.kind == "pca" else KMeansModel._restore(document)
+    try:
+        model = PCAModel._restore(document) if document.kind == "pca" else KMeansModel._restore(document)
+        is_sound = _is_sound(model, cuts)
+    except (KeyError, ValueError, TypeError, AttributeError, IndexError):
+        is_sound = False
+    require(is_sound, f"{path} is damaged: its entries are missing, or do not fit each other. Make it again.")
+    return model
+
+
+def _is_sound(model: PCAModel | KMeansModel, cuts: dict[str, Any]) -> bool:
+    stored = model._document()
+    arrays, d, index = stored.arrays, model._preparation.features.count, model.feature_index
+    by_feature = [
+        arrays.get(name) for name in (*_BY_FEATURE, "cluster_centers", "origin") if name not in cuts
+    ]
+    by_vector = [
+        arrays.get(name) for name in (*PER_COMPONENT, "cluster_centers", "cluster_sizes") if name not in cuts
+    ]
+    return (
+        model.n_samples > 0
+        and all(one.shape[-1] == d and one.dtype.kind in "bf" for one in by_feature if one is not None)
+        and len({len(one) for one in by_vector if one is not None}) == 1
+        and len(model.feature_names or range(d)) == d
+        and (
+            index is None
+            or (index.shape == (d,) and 0 <= index.min() <= index.max() < stored.attributes["input_features"])
+        )
+    )

@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, DType
-from mpipca.errors import require
+from mpipca.errors import InputError, require, warn
 from mpipca.kernels.blocks import Block, Centering
 from mpipca.kernels.products import in_lines
 from mpipca.models.base import Model
+from mpipca.models.datasets import as_dataset
+from mpipca.sources.base import Source
+from mpipca.sources.objects import open_object
 
-_PER_COMPONENT = (
+PER_COMPONENT = (
     "components",
     "explained_variance",
     "explained_variance_ratio",
@@ -36,21 +39,70 @@ class PCAModel(Model):
     total_variance: float
     numerical_rank: int  # how many of the components stand above rounding
     whiten: bool
+    rotation: Array | None = None  # of the components times their deviations
+    rotated_variance: Array | None = None
 
     def transform(self, rows: Any) -> Array:
-        """The scores (n, k) of rows in memory: an array, a sparse matrix or a data frame."""
+        """The scores (n, k) of rows in memory: an array, a sparse matrix, a frame, xarray's or AnnData."""
         return self._on_rows(rows, self._projector, np.full(self._k, np.nan))
 
     def inverse(self, scores: Any) -> Array:
         """Rows (n, *feature_shape) in the input's units, from their scores on the first components."""
-        scores = np.asarray(scores, DOUBLE)
+        given, scores = scores, np.asarray(scores, DOUBLE)
         require(scores.ndim == 2, f"Scores must have shape (rows, components), not {scores.shape}.")
-        rows = self._first(scores.shape[1])._reconstructor(DOUBLE)(scores)
-        return rows.reshape(len(scores), *self.feature_shape)
+        model = self._first(scores.shape[1])._for_scores(open_object(given))
+        return model._reconstructor(DOUBLE)(scores, np.arange(len(scores))).reshape(
+            len(scores), *self.feature_shape
+        )
+
+    def to_xarray(self) -> Any:
+        variances, kind = self._shown_variances, "principal" if self.rotation is None else "rotated"
+        return as_dataset(
+            self._preparation.features,
+            ("mode", np.arange(1, self._k + 1)),
+            {
+                "components": (self._shown_components, f"{kind} component, of length 1"),
+                "patterns": (self._patterns, "regression on the score of variance 1"),
+            },
+            {"patterns"},
+            {
+                "explained_variance": (variances, "variance of the score"),
+                "explained_variance_ratio": (variances / self.total_variance, "share of the total variance"),
+                "variance_errors": (self._shown_errors, "sampling error of the variance, by North's rule"),
+            },
+            {"n_samples": self.n_samples, "total_variance": self.total_variance},
+        )
 
     @property
     def _k(self) -> int:
-        return len(self.components)
+        return len(self._shown_variances)
+
+    @property
+    def _shown_variances(self) -> Array:
+        """Scores, figures and exports show the rotated components, if there are any."""
+        return self.explained_variance if self.rotated_variance is None else self.rotated_variance
+
+    @property
+    def _shown_errors(self) -> Array:
+        return self._shown_variances * (self.variance_errors[0] / self.explained_variance[0])
+
+    @property
+    def _shown_components(self) -> Array:
+        if self.rotation is None:
+            return self.components
+        mixes = (
+            self.rotation.T
+            * np.sqrt(self.explained_variance)
+            * _inverse(np.sqrt(self._shown_variances))[:, None]
+        )
+        return mixes @ self.components
+
+    @property
+    def _patterns(self) -> Array:
+        """In the input's units. A feature of weight 0 has left no trace, and gets NaN."""
+        components, factor = self._shown_components, self._preparation.scaling.factor
+        patterns = components * np.sqrt(self._shown_variances[: len(components), None])
+        return patterns if factor is None else patterns / np.where(factor == 0, np.nan, factor)
 
     @property
     def _is_estimate(self) -> bool:
@@ -65,6 +117,7 @@ class PCAModel(Model):
                 None if np.isnan(value) else value for value in self.eigen_residuals.tolist()
             ],
             "total_variance": self.total_variance,
+            **({} if self.rotated_variance is None else {"rotated_variance": self.rotated_variance.tolist()}),
         }
 
     def _first(self, k: int) -> "PCAModel":
@@ -72,7 +125,19 @@ class PCAModel(Model):
             1 <= k <= self._k,
             f"The model has {self._k} components, so {k} cannot be used. Give a smaller -k.",
         )
-        return replace(self, **{name: getattr(self, name)[:k] for name in _PER_COMPONENT})
+        if self.rotation is not None:
+            return replace(self, rotation=self.rotation[:, :k], rotated_variance=self._shown_variances[:k])
+        return replace(self, **{name: getattr(self, name)[:k] for name in PER_COMPONENT})
+
+    def _for_scores(self, scores: Source | None) -> "PCAModel":
+        """Ready to put group means and the trend back, if the scores carry the labels for that."""
+        regress = self._preparation.regress
+        try:
+            regress = replace(regress, _design=None) if scores is None else regress.bound_to(scores)
+        except InputError as error:
+            warn(f"The result holds anomalies, without the group means and the trend. {error}")
+            regress = replace(regress, _design=None)
+        return replace(self, _preparation=replace(self._preparation, regress=regress))
 
     def _centering(self, dtype: DType, is_sparse: bool) -> Centering:
         """Nearly centred. The rest of the mean, and the factor, go on the small side of each product."""
@@ -85,9 +150,11 @@ class PCAModel(Model):
     def _projector(self, centering: Centering) -> Callable[[Block], Array]:
         factor, dtype = self._preparation.factor, centering.dtype
         basis = self._preparation.mask.kept(self.components).T * (1 if factor is None else factor[:, None])
-        if self.whiten:
-            real = np.arange(self._k) < self.numerical_rank
-            basis = basis * np.divide(1, np.sqrt(self.explained_variance), np.zeros(self._k), where=real)
+        if self.whiten or self.rotation is not None:
+            is_real = np.arange(len(self.explained_variance)) < self.numerical_rank
+            basis = basis * _inverse(np.sqrt(self.explained_variance) * is_real)
+        if self.rotation is not None:
+            basis = basis @ (self.rotation * (1 if self.whiten else np.sqrt(self._shown_variances)))
         rest = self._preparation.mask.kept(self.mean) - centering.shift
         correction, basis = (rest @ basis).astype(dtype), in_lines(basis, dtype)
         return lambda block: block.times(basis) - correction
@@ -98,18 +165,29 @@ class PCAModel(Model):
         offset = centering.apply(self._preparation.mask.kept(self.mean))
         return lambda block: block.reconstruction_errors(offset, basis)
 
-    def _reconstructor(self, dtype: DType) -> Callable[[Array], Array]:
-        basis, factor = self.components, self._preparation.factor
+    def _reconstructor(self, dtype: DType) -> Callable[[Array, Array], Array]:
+        """For scores, and the numbers of their rows."""
+        basis, factor, regress = (
+            self._shown_components,
+            self._preparation.scaling.factor,
+            self._preparation.regress,
+        )
         if factor is not None:
-            undo = np.divide(1, factor, np.zeros_like(factor), where=factor != 0)
-            basis = basis * self._preparation.mask.expanded(undo)
+            basis = basis * _inverse(factor)
         if self.whiten:
-            basis = basis * np.sqrt(self.explained_variance)[:, None]
+            basis = basis * np.sqrt(self._shown_variances)[:, None]
         basis, mean = basis.astype(dtype), self.mean.astype(dtype)
 
-        def reconstruct(scores: Array) -> Array:
+        def reconstruct(scores: Array, numbers: Array) -> Array:
             rows = scores @ basis
             rows += mean
+            if regress._design is not None:
+                rows += regress.fitted(numbers)
             return rows
 
         return reconstruct
+
+
+def _inverse(values: Array) -> Array:
+    """0 stays 0."""
+    return np.divide(1, values, np.zeros_like(values), where=values != 0)

@@ -8,8 +8,8 @@ import numpy as np
 
 from mpipca.engine.columns import Access
 from mpipca.engine.dataset import Dataset
+from mpipca.engine.learning import learned
 from mpipca.engine.plan import Plan, Workload
-from mpipca.engine.survey import survey
 from mpipca.models.pca import PCAModel
 from mpipca.options import PCAOptions
 from mpipca.pca import auto, snapshots, solving
@@ -55,7 +55,7 @@ def fit(data: Dataset, options: PCAOptions) -> Fit:
             model, {"n_iter": spectrum.n_iter, "reason": spectrum.reason, "split": "columns"}, loadings
         )
     by_rows = partial(_cost_by_rows, options=options)
-    data, sample = survey(data, by_rows)
+    data, sample = learned(data, options.standardize, options.subtract_mean, by_rows)
     solving.require_size(data.n_samples, data.workload.n_features, options)
     spectrum, data = solving.solve(data, options, sample, by_rows)
     stored = data.preparation.dtype(data.source.dtype)

@@ -1,5 +1,6 @@
 """From the eigenvectors of ZZᵀ to the components, which stay spread over the columns throughout."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,10 +8,10 @@ import numpy as np
 from mpipca import rng
 from mpipca.arrays import DOUBLE, Array, State
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.statistics import Statistics, scale_of
+from mpipca.engine.statistics import Statistics
 from mpipca.engine.summaries import Greatest, Summed
 from mpipca.engine.survey import report_gaps, report_mask
-from mpipca.engine.transposed import Facts, Prepared
+from mpipca.engine.transposed import Prepared
 from mpipca.errors import note
 from mpipca.kernels.blocks import Block
 from mpipca.kernels.products import in_lines
@@ -20,7 +21,14 @@ from mpipca.pca.solving import require_size
 from mpipca.pca.spectrum import SIGN_TIE, Spectrum, judged, real_values, storing_noise
 from mpipca.units import count
 
-_FACTS = len(Facts.__annotations__)  # the last numbers of a feature's row
+_FACTS = (
+    "feature_mask",
+    "fill_values",
+    "mean",
+    "variances",
+    "scale",
+    "factor",
+)  # after the loadings in a row
 _COUNTS = ("masked", "gaps", "constant", "variance")
 _ORTHONORMAL = 1e-3  # a Gram matrix this near the identity needs only one round
 
@@ -31,15 +39,26 @@ class Loadings:
 
     data: Dataset
     mixes: Array
-    names: tuple[str, ...]  # of the model's arrays
+    shapes: dict[str, tuple[int, ...]]  # of a feature's entry in each of the model's arrays
+    n_kept: int
+
+    def vectors(self, block: Block) -> Array:
+        return block.values[:, : len(self.mixes)] @ self.mixes
 
     def of(self, block: Block) -> State:
         """The model's entries for some features, one row each."""
-        facts = _facts(block)
-        entries = {"components": _rough(block) @ self.mixes, "mean": facts.mean, "fill_values": facts.fill}
-        entries |= {"scale": scale_of(facts.variances)}
-        entries = {name: np.where(facts.mask, np.nan, values.T).T for name, values in entries.items()}
-        return {name: entries.get(name, facts.mask) for name in self.names}
+        entries = {"components": self.vectors(block)} | _facts(block, len(self.mixes))
+        start = len(self.mixes) + len(_FACTS)
+        for name, shape in self.shapes.items():
+            if name not in entries:
+                entries[name] = block.values[:, start : (start := start + math.prod(shape))].reshape(
+                    -1, *shape
+                )
+        mask = entries["feature_mask"] > 0
+        return {
+            name: mask if name == "feature_mask" else np.where(mask, np.nan, entries[name].T).T
+            for name in self.shapes
+        }
 
 
 def complete(
@@ -65,10 +84,10 @@ def complete(
     stored = data.preparation.dtype(data.source.dtype)
 
     def noise(block: Block) -> State:
-        facts = _facts(block)
+        facts = _facts(block, k)
         return {
-            "noise": storing_noise(stored, facts.variances, facts.mean, facts.factor)
-            @ (_rough(block) @ mixes) ** 2
+            "noise": storing_noise(stored, facts["variances"], facts["mean"], facts["factor"])
+            @ (block.values[:, :k] @ mixes) ** 2
         }
 
     ratio = found.statistics.divisor / totals.divisor
@@ -84,8 +103,9 @@ def complete(
     noises = rough.reduce(Summed(rough.workload, noise, noise=k)).state["noise"]
     model = judged(spectrum, options, data.preparation, noises, n)
     optional = {"scale": options.standardize, "feature_mask": masked, "fill_values": fills}
-    names = ("components", "mean", *(name for name, is_needed in optional.items() if is_needed))
-    return model, Loadings(rough, mixes[:, : len(model.components)], names)
+    mixes = mixes[:, : len(model.components)]
+    shapes = {"components": mixes.shape[1:], "mean": ()} | {name: () for name in optional if optional[name]}
+    return model, Loadings(rough, mixes, shapes | source.learned_shapes, source.n_rows - int(masked))
 
 
 def _project(view: Dataset, source: Prepared, found: Spectrum, is_real: Array) -> tuple[Dataset, State]:
@@ -104,16 +124,18 @@ def _project(view: Dataset, source: Prepared, found: Spectrum, is_real: Array) -
         is_constant = (facts.variances == 0) & ~facts.mask
         counts = facts.mask.sum(), facts.gaps.sum(), is_constant.sum(), facts.variances @ facts.factor**2
         sums = dict(zip(_COUNTS, counts, strict=True)) | {"residuals": np.square(residuals).sum(axis=0)}
-        return np.column_stack([loadings, *vars(facts).values()]), sums
+        own = facts.mask, facts.fill, facts.mean, facts.variances, facts.scale, facts.factor
+        return np.column_stack([loadings, *own, *(values.T for values in facts.learned.values())]), sums
 
-    return view.spilled(k + _FACTS, project, residuals=k, **dict.fromkeys(_COUNTS, 1))
+    width = k + len(_FACTS) + sum(map(math.prod, source.learned_shapes.values()))
+    return view.spilled(width, project, residuals=k, **dict.fromkeys(_COUNTS, 1))
 
 
 def _orthonormal(rough: Dataset, k: int) -> Array:
     """Gram-Schmidt by Cholesky factors. Rounding leaves a little of large components in small ones."""
 
     def gram(block: Block) -> State:
-        vectors = _rough(block) @ mixes
+        vectors = block.values[:, :k] @ mixes
         return {"gram": vectors.T @ vectors}
 
     mixes = np.eye(k)
@@ -130,11 +152,11 @@ def _signs(rough: Dataset, mixes: Array) -> Array:
     k, d = len(mixes), rough.source.n_rows
 
     def sizes(block: Block) -> State:
-        return {"size": np.abs(_rough(block) @ mixes).max(axis=0)}
+        return {"size": np.abs(block.values[:, :k] @ mixes).max(axis=0)}
 
     def earliest(block: Block) -> State:
         """Earlier features get greater codes, and a positive loading an odd one."""
-        loadings = _rough(block) @ mixes
+        loadings = block.values[:, :k] @ mixes
         codes = 2 * (d - block.rows[:, None]) + (loadings > 0)
         return {"code": np.max(codes, axis=0, where=np.abs(loadings) >= (1 - SIGN_TIE) * largest, initial=0)}
 
@@ -142,10 +164,5 @@ def _signs(rough: Dataset, mixes: Array) -> Array:
     return 2 * (rough.reduce(Greatest(rough.workload, earliest, code=k)).state["code"] % 2) - 1
 
 
-def _rough(block: Block) -> Array:
-    return block.values[:, :-_FACTS]
-
-
-def _facts(block: Block) -> Facts:
-    mask, *others = block.values[:, -_FACTS:].T
-    return Facts(mask > 0, *others)
+def _facts(block: Block, k: int) -> State:
+    return dict(zip(_FACTS, block.values[:, k:].T, strict=False))

@@ -16,7 +16,8 @@ from mpipca.engine.survey import survey
 from mpipca.errors import require
 from mpipca.kernels import eigen, products
 from mpipca.kernels.blocks import Centering
-from mpipca.labels.features import align
+from mpipca.labels import features
+from mpipca.labels.alignment import align
 from mpipca.models.pca import PCAModel
 from mpipca.options import PathLike, PCAOptions
 from mpipca.pca import power, regular, rounding, solving
@@ -30,12 +31,13 @@ _MUST_AGREE = (
     "normalize_total",
     "normalize_rows",
     "measured_columns",
+    "min_genes",
     "log1p",
     "feature_index",
     "feature_mask",
     "feature_weights",
 )
-_DESCRIPTION = ("feature_", "grid/", "origins", "inputs")
+_DESCRIPTION = (*features.STORED, "measured_", "counted_", "origins", "inputs")
 _SLACK = 1e-6  # of a scatter's entry, against the squares on its diagonal; far more than rounding
 
 
@@ -150,7 +152,8 @@ def _common_preparation(paths: Sequence[PathLike], parts: list[Document]) -> Pre
     for path, other in zip(paths[1:], others, strict=True):
         refusal = f"The summary {path} does not match {paths[0]}: {{difference}}. "
         refusal += "Summarize all parts with the same options and features."
-        align(first.features, other.features, refusal, exactly=True)
+        index = align(first.features, other.features, refusal, exactly=True)
+        require(index is None, refusal.replace("{difference}", "its features are in another order"))
         mine, theirs = first.stored(), other.stored()
         for name in _MUST_AGREE:
             is_moot = name == "feature_index" and first.features.names and other.features.names

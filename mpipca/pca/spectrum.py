@@ -74,7 +74,8 @@ def require_variation(statistics: Statistics) -> None:
     statistics.require_finite()
     if not statistics.total_variance > 0:
         raise NoVariation(
-            "The data is constant: all rows are equal, so it has no components. Check --dataset and --columns."
+            "The data is constant: all rows are equal, so it has no components. "
+            "Check --dataset and --columns."
         )
 
 

@@ -10,13 +10,16 @@ from mpipca.options import ColumnSpec
 from mpipca.sources.base import Source
 
 
-def select(source: Source, columns: ColumnSpec | None, drop: ColumnSpec | None) -> Array | None:
+def select(
+    source: Source, columns: ColumnSpec | None, drop: ColumnSpec | None, among: Array | None
+) -> Array | None:
     """Positions of the selected columns, in the order asked for; None if that is all of them."""
     features = source.features
-    if columns is None and drop is None and not features.text_columns:
+    if columns is None and drop is None and among is None and not features.text_columns:
         features.require_numbers(source.name, None)
         return None
     chosen = np.arange(source.features.count) if columns is None else _parse(source, columns, "--columns")
+    chosen = chosen if among is None else chosen[among[chosen]]
     if drop is not None:
         chosen = chosen[~np.isin(chosen, _parse(source, drop, "--drop-columns"))]
     is_text = np.isin(chosen, features.text_columns)
@@ -50,7 +53,7 @@ def _parse(source: Source, spec: ColumnSpec, option: str) -> Array:
         if isinstance(item, str) and word in names:
             places += names[word]
         elif word in masks:
-            places += np.flatnonzero(masks[word]).tolist()
+            places += np.flatnonzero(source.features.label(word)).tolist()
         elif numbers:
             start = int(numbers[3] or numbers[1] or 0)
             stop = start + 1 if numbers[3] else int(numbers[2] or width)

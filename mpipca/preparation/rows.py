@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array, Matrix, is_sparse
-from mpipca.sources.stack import join_rows
+from mpipca.arrays import DOUBLE, Array, Matrix, is_sparse, join_rows, pick_columns
+from mpipca.kernels.residuals import Residuals
 
 GAP = (
     "is missing (NaN). Use --missing drop-rows to leave such rows out, "
@@ -26,6 +26,7 @@ class Rows:
     values: Matrix
     numbers: range | Array  # in the whole input, rising
     gaps: int = 0  # missing values that were mended
+    sizes: Array | None = None  # that the rows are yet to be divided by
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -60,7 +61,13 @@ class Rows:
         return values[self.values.indices] if is_sparse(self.values) else values
 
     def row_sums(self, stored: Array) -> Array:
-        return self.with_stored(stored).values.sum(axis=1)
+        """In float64."""
+        if not is_sparse(self.values):
+            return stored.sum(axis=1, dtype=DOUBLE)
+        pointers, sums = self.values.indptr, np.zeros(len(self))
+        is_filled = pointers[1:] > pointers[:-1]
+        sums[is_filled] = np.add.reduceat(stored, pointers[:-1][is_filled], dtype=DOUBLE)
+        return sums
 
     def lengths(self) -> Array:
         """Euclidean, over the finite values."""
@@ -80,12 +87,7 @@ class Rows:
         return replace(self, values=self.values[places], numbers=np.asarray(self.numbers)[places])
 
     def columns(self, index: Array) -> "Rows":
-        old = self.values
-        if not is_sparse(old):
-            return replace(self, values=old.take(index, axis=1))
-        values = old[:, index]
-        values.sort_indices()  # as the kernels need them
-        return replace(self, values=values)
+        return replace(self, values=pick_columns(self.values, index))
 
     def part(self, places: slice) -> "Rows":
         is_whole = places.stop - places.start == len(self)
@@ -119,4 +121,5 @@ class Rows:
         )
 
     def require_finite(self) -> None:
-        self.refuse(~np.isfinite(self.stored), "is {value}. Mend it, or store NaN there and use --missing.")
+        rows = replace(self, values=self.values.stored) if isinstance(self.values, Residuals) else self
+        rows.refuse(~np.isfinite(rows.stored), "is {value}. Mend it, or store NaN there and use --missing.")

@@ -1,18 +1,20 @@
 """What every input looks like to the engine: a shape, and a way to read a range of rows."""
 
+import bz2
 import copy
+import gzip
+import lzma
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from mpipca.arrays import Array, DType, Matrix, Span
+from mpipca.arrays import Array, DType, Matrix, Span, pick_columns
 from mpipca.errors import InputError, listing, require
 from mpipca.labels.features import Features
 from mpipca.labels.rows import RowLabels
-from mpipca.options import PathLike
-from mpipca.storage import hdf5
+from mpipca.options import PathLike, ReadOptions
 from mpipca.storage.workspace import Workspace
 
 
@@ -41,34 +43,37 @@ class Stamp:
         )
 
 
+Axes = int | str | tuple[int, ...] | None  # the sample axes, by number or by name; None for the usual one
+Cell = tuple["Source", int, int]
+
+
+class NoRows(InputError):
+    """The file is sound and empty, as one of many parts may be."""
+
+
+class NoSuchArray(InputError):
+    pass
+
+
 @dataclass(frozen=True)
 class Request:
     """What the user asked of one file."""
 
-    path: str
-    dataset: str | None
-    sample_axis: int
+    options: ReadOptions
     workspace: Workspace
     usual_dataset: str | None = None  # taken if the file has it and no dataset is asked for
-    is_one_row: bool = False  # the whole array is a single sample
+    usual_names: Sequence[str] | None = None  # of a model's features
+    path: str = ""
+    dataset: str | None = None
+    is_first: bool = True
 
+    @property
+    def is_one_row(self) -> bool:
+        return self.options.sample_axis == "file"
 
-@dataclass(frozen=True)
-class RowNames:
-    """Names in an HDF5 dataset."""
-
-    path: str
-    dataset: str
-    member: str | None = None  # of a compound type
-
-    @classmethod
-    def of(cls, dataset: Any, member: str | None = None) -> "RowNames":
-        return cls(os.path.abspath(dataset.file.filename), dataset.name, member)
-
-    def read(self, start: int, stop: int) -> list[str]:
-        with hdf5.read_errors(self.path), hdf5.open_for_reading(self.path) as file:
-            names = file[self.dataset][start:stop]
-        return hdf5.texts(names[self.member] if self.member else names)
+    @property
+    def axes(self) -> Axes:
+        return None if self.is_one_row else self.options.sample_axis
 
 
 class Source(ABC):
@@ -89,6 +94,8 @@ class Source(ABC):
     is_weighted = False
     is_packed = False  # its float64 values are stored in 16 bits or fewer
     chunk_columns: int | None = None  # that are decoded together, if it has `read_columns`
+    is_logged = False  # the file says that it holds logarithms
+    variant = ""  # tells this view of its files from others
     files = 1
 
     @abstractmethod
@@ -102,6 +109,10 @@ class Source(ABC):
     def read_columns(self, rows: slice, columns: slice) -> Matrix:
         """As `read_compactly`, without reading the other columns."""
         raise NotImplementedError
+
+    def read_picked(self, start: int, stop: int, index: Array) -> Matrix:
+        """As `read_compactly`, of the features at these places. Chunks without any need not be read."""
+        return pick_columns(self.read_compactly(start, stop), index)
 
     def in_precision(self, dtype: DType) -> Self:
         """A source that computes its values may give them in the products' type."""
@@ -134,10 +145,18 @@ class Source(ABC):
     def release(self) -> None:  # noqa: B027
         """Let go of open files. Reading opens them again."""
 
+    def cell(self, row: int, column: int) -> Cell:
+        """The array that holds a value, and its place there."""
+        return self, row, column
+
+    def why_missing(self, row: int, column: int) -> str | None:
+        """If the file holds a number there."""
+        return None
+
     def position(self, row: int, column: int) -> str:
-        [(part, own_row, _)] = self.pieces(row, row + 1)
-        label = f" ({self.features.names[column]!r})" if self.features.names else ""
-        return f"{part.place_of(own_row)}, column {column}{label}"
+        part, row, column = self.cell(row, column)
+        label = f" ({part.features.names[column]!r})" if part.features.names else ""
+        return f"{part.place_of(row)}, column {column}{label}"
 
     def place_of(self, row: int) -> str:
         return f"{self.name}, counting from 0: row {row}"
@@ -150,7 +169,7 @@ def choose(request: Request, shapes: Mapping[str, tuple[int, ...]], usual: Seque
     if wanted is not None:
         if wanted.strip("/") in shapes:
             return wanted.strip("/")
-        raise InputError(
+        raise NoSuchArray(
             f"{path} has no numeric array {wanted!r}. "
             + (f"Give --dataset one of: {candidates}." if shapes else "It holds none at all.")
         )
@@ -174,20 +193,44 @@ def check_not_empty(name: str, shape: tuple[int, ...]) -> None:
     require(len(shape) and all(shape), f"{name} has shape {shape}: it is empty. Give an array with rows.")
 
 
-def checked_axis(name: str, axis: int, shape: tuple[int, ...]) -> int:
+def sample_axes(
+    name: str, given: Axes, shape: tuple[int, ...], dimensions: Sequence[str] = ()
+) -> tuple[int, ...]:
+    if isinstance(given, tuple):
+        return given
+    axes = []
+    for word in (part.strip() for part in str(given or 0).split(",")):
+        is_number = word.removeprefix("-").isdecimal() and -len(shape) <= int(word) < len(shape)
+        names = f", or are named {listing(dimensions)}" if any(dimensions) else ""
+        require(
+            is_number or (word and word in dimensions),
+            f"--sample-axis {word} does not fit {name}, of shape {shape}. Axes count from 0{names}.",
+        )
+        axes.append(int(word) % len(shape) if is_number else dimensions.index(word))
+    require(len(set(axes)) == len(axes), f"--sample-axis {given} names an axis twice. Name each once.")
+    return tuple(axes)
+
+
+def sample_axis(name: str, given: Axes) -> int:
+    """Of a matrix."""
     require(
-        -len(shape) <= axis < len(shape),
-        f"--sample-axis {axis} does not fit {name}, of shape {shape}. Axes count from 0.",
+        given in (None, 0, 1, -1, -2), f"--sample-axis {given} does not fit {name}, a matrix. Give 0 or 1."
     )
-    return axis % len(shape)
+    return int(given in (1, -1))
 
 
 def require_table(request: Request) -> None:
     require(
-        request.sample_axis == 0,
+        not request.axes,
         f"{request.path} is a table, whose samples are its rows. Leave out --sample-axis, "
         "or run mpipca convert first and give it for the copy.",
     )
+
+
+def open_compressed(path: str, mode: str, **options: Any) -> Any:
+    """Each of these checks its sum at the file's end."""
+    openers: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+    return openers.get(os.path.splitext(path)[1].lower(), open)(path, mode, **options)
 
 
 def rows_within(pointers: Array, values: int) -> int:

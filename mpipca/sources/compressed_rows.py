@@ -1,21 +1,24 @@
-"""Sparse matrices in compressed rows (CSR), and the conversion of compressed columns (CSC) to them."""
+"""Sparse matrices in compressed rows (CSR), and the conversion of other layouts to them."""
 
-import copy
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, starmap
 
 import numpy as np
 from scipy import sparse
 
-from mpipca.arrays import DOUBLE, SINGLE, Array, Matrix, spans
+from mpipca.arrays import DOUBLE, SINGLE, Array, DType, Matrix, spans
 from mpipca.errors import InputError, note, require
 from mpipca.labels.features import Features
-from mpipca.sources.base import Source, Stamp, check_not_empty, check_numeric, checked_axis, rows_within
-from mpipca.sources.stores import RawStore, Store
+from mpipca.sources.base import Source, Stamp, check_not_empty, check_numeric, rows_within
+from mpipca.sources.stores import RawStore, Store, spilled
 from mpipca.storage.atomic import write_errors
 from mpipca.storage.workspace import Workspace
+from mpipca.units import format_size
 
-_SORTING_BYTES = 64  # per stored value, while columns are turned into rows
+_SORTING_BYTES = 64  # per stored value, while they are sorted by rows
+
+Entries = tuple[Array, Array, Array]  # rows, columns and values
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,8 @@ class SparseSource(Source):
     ) -> None:
         check_numeric(name, parts.data.dtype)
         check_not_empty(name, shape)
-        if checked_axis(name, axis, shape):
+        require(len(shape) == 2 and parts.indices.dtype.kind in "iu", _damage(name, "it is no matrix"))
+        if axis:
             shape, by_rows = shape[::-1], not by_rows
         self.name, self._parts, self._by_rows = name, parts, by_rows
         self.n_rows, self.features = shape[0], Features((shape[1],))
@@ -43,7 +47,7 @@ class SparseSource(Source):
         self.layout = f"{parts.data.dtype.name}, sparse {how}, {self.density:.2%} stored, {parts.data.layout}"
         require(
             parts.pointers.shape == (shape[not by_rows] + 1,) and parts.indices.shape == parts.data.shape,
-            self._damage("its arrays' lengths do not fit its shape"),
+            _damage(name, "its arrays' lengths do not fit its shape"),
         )
 
     def read(self, start: int, stop: int) -> Matrix:
@@ -72,54 +76,118 @@ class SparseSource(Source):
         if self._by_rows:
             return self
         note(f"{self.name} is stored by columns, so it is first copied by rows.")
-        converted = copy.copy(self)
-        converted._parts, converted._by_rows, converted.is_cheap = self._turned(workspace), True, True
+        columns = self._pointers(0, self.features.count)
+
+        def entries() -> Iterator[Entries]:
+            for piece in spans(int(columns[0]), int(columns[-1]), _piece_size(workspace)):
+                owners = np.searchsorted(columns, np.arange(piece.start, piece.stop), side="right") - 1
+                rows = self._indices(piece.start, piece.stop, self.n_rows)
+                yield rows, owners, self._parts.data.slab(piece.start, piece.stop)
+
+        converted = _by_rows(self, entries(), workspace)
         self.release()
         return converted
-
-    def _turned(self, workspace: Workspace) -> Compressed:
-        """Sort the values by row, in as few bands of rows as memory allows; each band is one scan."""
-        columns = self._pointers(0, self.features.count)
-        capacity = max(2**16, workspace.memory // _SORTING_BYTES)
-        pieces = spans(int(columns[0]), int(columns[-1]), min(capacity // 4, 2**22))
-        pointers = np.zeros(self.n_rows + 1, np.int64)
-        for piece in pieces:
-            np.add.at(pointers[1:], self._indices(piece.start, piece.stop, self.n_rows), 1)
-        pointers = pointers.cumsum()
-        edges = np.unique(
-            [0, *np.searchsorted(pointers, range(capacity, pointers[-1], capacity)), self.n_rows]
-        )
-        paths = [workspace.new_file(".bin") for _ in range(3)]
-        index_type = np.dtype(np.int32 if self.features.count < 2**31 else np.int64)
-        with write_errors(paths[0]), paths[0].open("wb") as data_file, paths[1].open("wb") as index_file:
-            for low, high in pairwise(edges if pieces else ()):
-                found = []
-                for piece in pieces:
-                    rows = self._indices(piece.start, piece.stop, self.n_rows)
-                    hits = np.flatnonzero((rows >= low) & (rows < high))
-                    owners = np.searchsorted(columns, piece.start + hits, side="right") - 1
-                    found.append((rows[hits], owners, self._parts.data.slab(piece.start, piece.stop)[hits]))
-                rows, owners, data = map(np.concatenate, zip(*found, strict=True))
-                order = np.argsort(rows, kind="stable")
-                data_file.write(data[order].astype(self.dtype).data)
-                index_file.write(owners[order].astype(index_type).data)
-            paths[2].write_bytes(pointers.data)
-        sizes = int(pointers[-1]), int(pointers[-1]), len(pointers)
-        layouts = zip(paths, sizes, (self.dtype, index_type, pointers.dtype), strict=True)
-        return Compressed(*(RawStore(Stamp.of(path), 0, (size,), dtype) for path, size, dtype in layouts))
 
     def _pointers(self, start: int, stop: int) -> Array:
         pointers = self._parts.pointers.slab(start, stop + 1).astype(np.int64)
         if pointers[0] < 0 or pointers[-1] > self._parts.data.shape[0] or (np.diff(pointers) < 0).any():
-            raise InputError(self._damage("its index pointers are out of order"))
+            raise InputError(_damage(self.name, "its index pointers are out of order"))
         return pointers
 
     def _indices(self, start: int, stop: int, limit: int) -> Array:
         """SciPy trusts indices, and would write outside its arrays."""
-        indices = self._parts.indices.slab(start, stop)
-        if indices.size and (indices.min() < 0 or indices.max() >= limit):
-            raise InputError(self._damage("an index lies outside its shape"))
-        return indices
+        return _within(self.name, self._parts.indices.slab(start, stop), limit)
 
-    def _damage(self, what: str) -> str:
-        return f"The sparse matrix {self.name} is damaged: {what}. Write it again."
+
+class EntrySource(Source):
+    """Values with their rows and columns, in any order. They can be read once they are sorted by rows."""
+
+    def __init__(
+        self,
+        name: str,
+        shape: tuple[int, ...],
+        dtype: DType,
+        count: int,
+        pieces: Iterable[Entries],
+        is_turned: bool,
+    ) -> None:
+        check_numeric(name, dtype)
+        check_not_empty(name, shape)
+        self.name, self._pieces, self._is_turned = name, pieces, is_turned
+        self.n_rows, self.features = shape[is_turned], Features((shape[not is_turned],))
+        self.dtype, self.density = (
+            SINGLE if np.can_cast(dtype, SINGLE) else DOUBLE,
+            count / (shape[0] * shape[1]),
+        )
+        self.layout = "sparse entries, converted once to rows"
+
+    def read(self, start: int, stop: int) -> Matrix:
+        raise NotImplementedError
+
+    def with_row_access(self, workspace: Workspace) -> Source:
+        def checked(first: Array, second: Array, values: Array) -> Entries:
+            rows, columns = (second, first) if self._is_turned else (first, second)
+            return (
+                _within(self.name, rows, self.n_rows),
+                _within(self.name, columns, self.features.count),
+                values,
+            )
+
+        return _by_rows(self, starmap(checked, self._pieces), workspace)
+
+
+def _by_rows(source: Source, pieces: Iterable[Entries], workspace: Workspace) -> Source:
+    """A copy in compressed rows. The entries are kept in a file, and each band of rows is one scan of it."""
+    (n, d), size = (source.n_rows, source.features.count), _piece_size(workspace)
+    require(
+        8 * n <= 4 * workspace.memory,
+        f"{source.name} declares {n:,} rows. Give --memory {format_size(2 * n)}.",
+    )
+    index_type = np.dtype(np.int32 if max(n, d) < 2**31 else np.int64)
+    entry = np.dtype([("row", index_type), ("column", index_type), ("value", source.dtype)])
+    pointers, (unsorted, *paths) = np.zeros(n + 1, np.int64), (workspace.new_file(".bin") for _ in range(3))
+    with write_errors(unsorted), unsorted.open("wb") as file:
+        for piece in pieces:
+            np.add.at(pointers[1:], piece[0], 1)
+            file.write(np.rec.fromarrays(piece, entry).tobytes())
+    pointers = pointers.cumsum()
+    count = int(pointers[-1])
+    edges = np.unique([0, *np.searchsorted(pointers, range(4 * size, count, 4 * size)), n])
+    with write_errors(paths[0]), paths[0].open("wb") as data_file, paths[1].open("wb") as index_file:
+        for low, high in pairwise(edges if count else ()):
+            scan = (
+                np.fromfile(unsorted, entry, size, offset=first * entry.itemsize)
+                for first in range(0, count, size)
+            )
+            band = np.concatenate([piece[(piece["row"] >= low) & (piece["row"] < high)] for piece in scan])
+            order = np.argsort(band["row"], kind="stable")
+            data_file.write(band["value"][order].data)
+            index_file.write(band["column"][order].data)
+    unsorted.unlink()
+    data, indices = (
+        RawStore(Stamp.of(path), 0, (count,), dtype)
+        for path, dtype in zip(paths, (source.dtype, index_type), strict=True)
+    )
+    converted = SparseSource(
+        source.name, Compressed(data, indices, spilled(workspace, pointers)), (n, d), True, 0
+    )
+    for name in ("features", "row_labels", "stamps", "layout", "is_logged"):
+        setattr(converted, name, getattr(source, name))
+    return converted
+
+
+def _piece_size(workspace: Workspace) -> int:
+    """A quarter of the entries that are sorted at once."""
+    return min(2**22, max(2**14, workspace.memory // _SORTING_BYTES // 4))
+
+
+def _within(name: str, indices: Array, limit: int) -> Array:
+    require(
+        not indices.size or 0 <= indices.min() <= indices.max() < limit,
+        _damage(name, "an index lies outside its shape"),
+    )
+    return indices
+
+
+def _damage(name: str, what: str) -> str:
+    return f"The sparse matrix {name} is damaged: {what}. Write it again."

@@ -14,13 +14,18 @@ from mpipca.arrays import DOUBLE, SINGLE, Matrix
 from mpipca.errors import InputError, require
 from mpipca.labels.features import Features
 from mpipca.labels.rows import RowLabels
-from mpipca.sources.base import Request, RowNames, Source, check_not_empty, choose, require_table
+from mpipca.sources.base import Request, Source, check_not_empty, choose, require_table
+from mpipca.sources.containers import StoredLabel
 from mpipca.sources.hdf5_store import HDF5Store, open_store
 from mpipca.sources.stores import Store
 from mpipca.storage.hdf5 import register_filters, text, texts
 
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
 _LITERALS = ("INT", "LONG", "FLOAT", "STRING", "UNICODE")
+_PICKLED_NAMES = (
+    "This pandas table names its columns with Python objects, which mpipca does not unpickle. "
+    "Save it with text for names: frame.rename(columns=str)."
+)
 
 
 @dataclass(frozen=True)
@@ -79,7 +84,7 @@ def open_pandas(frames: dict[str, Any], request: Request) -> Source:
     name = choose(request, shapes)
     frame, label, places = frames[name], f"{request.path}:{name}", {c: i for i, c in enumerate(columns[name])}
     require(len(places) == len(columns[name]), f"{label} has two columns of one name. Rename one.")
-    groups, row_names = [], None
+    groups, row_names, words = [], None, {}
     if "table" in frame:
         table = frame["table"]
         store, levels = HDF5Store(table), frame.attrs.get("levels")
@@ -93,8 +98,10 @@ def open_pandas(frames: dict[str, Any], request: Request) -> Source:
                 and names[0] not in index
             ):
                 groups.append(ColumnGroup(store, member, [places[column] for column in names]))
+            elif declared.startswith(("bytes", "string", "str")) and not table.dtype[member].shape:
+                words[names[0]] = StoredLabel.of(table, member)
         if text(table.attrs.get("index_kind")) == "string":
-            row_names = RowNames.of(table, table.dtype.names[0])
+            row_names = StoredLabel.of(table, table.dtype.names[0])
     else:
         for block in (f"block{number}" for number in range(int(frame.attrs["nblocks"]))):
             values = frame[f"{block}_values"]
@@ -107,8 +114,8 @@ def open_pandas(frames: dict[str, Any], request: Request) -> Source:
                 names = _axis_names(frame, f"{block}_items")
                 groups.append(ColumnGroup(open_store(values), None, [places[column] for column in names]))
         if "axis1" in frame and text(frame["axis1"].attrs.get("kind")) == "string":
-            row_names = RowNames.of(frame["axis1"])
-    return FrameSource(label, columns[name], groups, request).labelled(RowLabels(row_names))
+            row_names = StoredLabel.of(frame["axis1"])
+    return FrameSource(label, columns[name], groups, request).labelled(RowLabels(row_names, columns=words))
 
 
 def open_records(dataset: Any, request: Request) -> Source:
@@ -140,6 +147,7 @@ def _column_names(frame: Any) -> list[str]:
 
 def _axis_names(frame: Any, axis: str) -> list[str]:
     if axis in frame:
+        require(frame[axis].dtype.kind != "O", _PICKLED_NAMES)
         return texts(frame[axis][()])
     levels = [
         texts(frame[f"{axis}_level{level}"][()][frame[f"{axis}_label{level}"][()]])
@@ -175,8 +183,5 @@ def _literal(pickled: bytes) -> Any:
         elif code.name == "GET":
             stack.append(memo[argument])
         elif code.name != "STOP":
-            raise InputError(
-                "This pandas table names its columns with Python objects, which mpipca does not unpickle. "
-                "Save it with text for names: frame.rename(columns=str)."
-            )
+            raise InputError(_PICKLED_NAMES)
     return stack[-1]

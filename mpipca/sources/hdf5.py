@@ -1,13 +1,17 @@
 """Plain HDF5 files, mpipca's own outputs among them."""
 
+import json
 from typing import Any
 
 import h5py
+import numpy as np
 
 from mpipca.errors import InputError
-from mpipca.labels.grid import Coordinate, Grid
-from mpipca.labels.rows import RowLabels
-from mpipca.sources.base import Request, RowNames, Source, check_not_empty, check_numeric, choose
+from mpipca.labels import features
+from mpipca.labels.grid import Coordinate
+from mpipca.labels.rows import Label, RowLabels
+from mpipca.sources.base import Request, Source, check_not_empty, check_numeric, choose
+from mpipca.sources.containers import StoredLabel
 from mpipca.sources.dense import DenseSource
 from mpipca.sources.hdf5_store import open_store
 from mpipca.sources.packing import Packing
@@ -31,30 +35,51 @@ def open_hdf5(file: Any, request: Request) -> Source:
         from mpipca.sources.frames import open_records
 
         return open_records(dataset, request)
-    check_numeric(label, dataset.dtype)
+    check_numeric(label, dataset.dtype.base)
     if kind:
         hdf5.require_whole(dataset)
-    packing = Packing.declared(dataset.attrs, dataset.dtype)
-    source = DenseSource(label, open_store(dataset), request.sample_axis, packing=packing)
-    if kind and name == _MATRIX_OF_KIND.get(kind) and source.sample_axis == 0:
-        labels = documents.load(path, kind, only=("feature_names", "grid/", "row_coordinate/")).arrays
-        names = RowNames.of(file["row_names"]) if "row_names" in file else None
-        rows = RowLabels(names, Coordinate.restore("row_coordinate", labels))
-        return source.labelled(rows, names=labels.get("feature_names"), grid=Grid.restore(labels))
+    options, store = request.options, open_store(dataset)
+    packing = Packing.declared(label, dataset.attrs, store.dtype, None, bool(options.ignore_valid_range))
+    if packing and options.missing in ("mean", "drop-rows"):
+        packing.warn_of_stale_range(label, store)
+    dimensions = hdf5.texts(np.ravel(dataset.attrs.get("DIMENSION_LABELS", ())))
+    source = DenseSource(label, store, request.axes, packing=packing, dimensions=dimensions)
+    if kind and name == _MATRIX_OF_KIND.get(kind) and source.sample_axes == (0,):
+        stored = documents.load(path, kind, only=features.STORED).arrays
+        found = features.Features.restore(stored | {"feature_shape": source.features.shape})
+        return source.labelled(
+            stored_row_labels(file, kind), names=found.names, grid=found.grid, parts=found.parts
+        )
     return source
+
+
+def stored_row_labels(file: Any, kind: str) -> RowLabels:
+    """Of one of mpipca's own outputs."""
+    stored = documents.load(file.filename, kind, only=("row_coordinate/", "label_names")).arrays
+    coordinate, columns = Coordinate.restore("row_coordinate", stored), dict[str, Label]()
+    for name in stored.get("label_names", ()):
+        dataset = file[name]
+        about = json.loads(dataset.attrs.get("coordinate", "null"))
+        columns[name] = (
+            StoredLabel.of(dataset) if about is None else Coordinate(name, ("row",), dataset[()], about)
+        )
+    names = StoredLabel.of(file["row_names"]) if "row_names" in file else None
+    return RowLabels(names, coordinate, columns | ({coordinate.name: coordinate} if coordinate else {}))
 
 
 def _shapes(file: Any, path: str) -> dict[str, tuple[int, ...]]:
     """The numeric arrays or, if there is none, the others, whose own error then says what they hold."""
     found: dict[str, Any] = {}
 
-    def visit(name: str, link: Any) -> None:
-        item = file.get(name)
-        if item is None and isinstance(link, h5py.ExternalLink):
-            raise InputError(f"{path}:{name} links to {link.filename}, which is missing. Restore that file.")
-        if isinstance(item, h5py.Dataset) and item.shape:
-            found[name] = item.shape, item.dtype.kind in "biufV"
-
-    file.visititems_links(visit)
+    links: dict[str, Any] = {}
+    file.visititems_links(links.__setitem__)
+    for name in links:
+        if isinstance(item := file.get(name), h5py.Dataset) and item.shape:
+            found[name] = item.shape + item.dtype.shape, item.dtype.kind in "biufV"
+        elif item is None and isinstance(link := links[name], h5py.ExternalLink):
+            raise InputError(
+                f"{path}:{name} links to {link.filename}, which is missing. Restore that file, "
+                "or give --dataset."
+            )
     numeric = {hdf5.text(name): shape for name, (shape, is_numeric) in found.items() if is_numeric}
     return numeric or {hdf5.text(name): shape for name, (shape, _) in found.items()}

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import h5py
@@ -29,7 +30,10 @@ class HDF5Store(Store):
         self._path, self._name = os.path.abspath(dataset.file.filename), dataset.name
         self._open: Any = None
         self._inflater = Inflater.of(dataset)
-        self.shape, self.dtype = dataset.shape, dataset.dtype
+        self.shape, self.dtype = (
+            dataset.shape + dataset.dtype.shape,
+            dataset.dtype.base,
+        )  # items may be arrays
         self._chunks, self._needs_plugins = (1,) * dataset.ndim, False
         files, filters, external = {self._path}, set(), set()
         for stored in _stored_datasets(dataset, depth=0):
@@ -47,7 +51,7 @@ class HDF5Store(Store):
         self.layout = ", ".join([kind, *sorted(filters)])
 
     def chunk(self, axis: int) -> int:
-        return self._chunks[axis]
+        return self._chunks[axis] if axis < len(self._chunks) else self.shape[axis]
 
     def read(self, box: Box) -> Array:
         try:
@@ -58,7 +62,7 @@ class HDF5Store(Store):
                         hdf5.register_filters()
                     dataset = self._open = hdf5.open_for_reading(self._path)[self._name]
                 values = self._inflater.read(dataset, box) if self._inflater else None
-                return dataset[box] if values is None else values
+                return dataset[box[: dataset.ndim]][..., *box[dataset.ndim :]] if values is None else values
         except InputError:
             for stamp in self.stamps:
                 stamp.check()
@@ -105,7 +109,27 @@ def _stored_datasets(dataset: Any, depth: int) -> Iterator[Any]:
                 isinstance(file.get(name), h5py.Dataset),
                 f"The virtual dataset in {owner} needs {name!r} in {path}, which is not there. Restore it.",
             )
+            own = [one.src_space for one in mappings if (one.file_name, one.dset_name) == (file_name, name)]
+            sizes = [
+                one.vspace.get_select_npoints()
+                for one in mappings
+                if (one.file_name, one.dset_name) == (file_name, name)
+            ]
+            require(
+                all(map(partial(_lies_in, file[name]), own, sizes)),
+                f"The virtual dataset in {owner} needs more of {name!r} than {path} holds. "
+                "Restore that file.",
+            )
             yield from _stored_datasets(file[name], depth + 1)
+
+
+def _lies_in(dataset: Any, space: Any, size: int) -> bool:
+    """HDF5 reads zeros past the end."""
+    if space.get_select_type() != h5py.h5s.SEL_HYPERSLABS:
+        return bool(size <= dataset.size)
+    return all(
+        last < length for last, length in zip(space.get_select_bounds()[1], dataset.shape, strict=False)
+    )
 
 
 def _external_files(dataset: Any) -> set[str]:

@@ -1,6 +1,7 @@
-"""Rows that the caller holds in memory: an array, a sparse matrix or a data frame."""
+"""Rows that the caller holds in memory: an array or a sparse matrix."""
 
 import copy
+import math
 from typing import Any, Self
 
 import numpy as np
@@ -8,28 +9,40 @@ import numpy as np
 from mpipca.arrays import DOUBLE, SINGLE, Array, Matrix
 from mpipca.errors import InputError, require
 from mpipca.labels.features import Features
+from mpipca.labels.rows import RowLabels
 from mpipca.parallel.group import Group
-from mpipca.sources.base import Source, check_numeric, checked_axis, rows_within
+from mpipca.sources.base import Axes, Source, check_numeric, rows_within, sample_axes, sample_axis
+from mpipca.sources.stack import Stack
 
 
 class MemorySource(Source):
     """One rank's rows."""
 
-    def __init__(self, rows: Any, axis: int = 0, weights: Array | None = None) -> None:
+    def __init__(self, rows: Any, axes: Axes = None) -> None:
         self.name, self.layout, self.is_cheap, self._first = "the array", "held in memory", True, 0
-        labels: dict[str, Any] = {}
+        self._weights: Array | None = None
         if hasattr(rows, "tocsr"):
-            rows = self._from_sparse(rows, axis)
+            rows = self._from_sparse(rows, axes)
         else:
-            rows, labels = _from_frame(rows) if hasattr(rows, "select_dtypes") else (_as_array(rows), {})
+            rows = _as_array(rows)
             check_numeric(self.name, rows.dtype)
-            rows = np.moveaxis(rows, checked_axis(self.name, axis, rows.shape), 0)
+            self.sample_axes = own = sample_axes(self.name, axes, rows.shape)
+            rows = np.moveaxis(rows, own, range(len(own)))
+            rows = (
+                rows
+                if len(own) == 1
+                else rows.reshape(math.prod(rows.shape[: len(own)]), *rows.shape[len(own) :])
+            )
         self._rows, self.dtype, self.n_rows = rows, rows.dtype, rows.shape[0]
-        self._weights, self.is_weighted = weights, weights is not None
-        self.features = Features(rows.shape[1:] or (1,), **labels)
+        self.features = Features(rows.shape[1:] or (1,))
         require(self.features.count, f"The array has shape {rows.shape}: it has no features.")
 
-    def joined(self, group: Group) -> Self:
+    def weighted(self, weights: Array) -> Self:
+        other = copy.copy(self)
+        other._weights, other.is_weighted = weights, True
+        return other
+
+    def joined(self, group: Group, with_labels: bool = False) -> Self:
         """Collective: the ranks' rows as one matrix, of which each reads only its own part."""
         own, is_sparse = self.n_rows, self.density is not None
         is_wide = own and not np.can_cast(self.dtype, SINGLE)
@@ -46,7 +59,14 @@ class MemorySource(Source):
         whole.n_rows, whole._first = int(n), group.rows_before(own)
         whole.chunk_columns = 1 if group.size == 1 and not is_sparse and self._rows.ndim == 2 else None
         whole.own_rows = whole._first, whole._first + own
+        if group.size > 1:
+            whole.row_labels = self._joined_labels(group) if with_labels else RowLabels()
         return whole
+
+    def _joined_labels(self, group: Group) -> RowLabels:
+        own = [Outline(self.name, self.n_rows, self.features, self.row_labels)] if self.n_rows else []
+        outlines = group.fold(own, list.__add__)
+        return group.on_root(lambda: Stack(outlines).row_labels)
 
     def read(self, start: int, stop: int) -> Matrix:
         rows = self._rows[start - self._first : stop - self._first]
@@ -68,7 +88,7 @@ class MemorySource(Source):
     def stop_within(self, start: int, stop: int, values: int) -> int:
         return start + rows_within(self._rows.indptr[start - self._first : stop - self._first + 1], values)
 
-    def _from_sparse(self, rows: Any, axis: int) -> Matrix:
+    def _from_sparse(self, rows: Any, axes: Axes) -> Matrix:
         from scipy import sparse
 
         check_numeric(self.name, rows.dtype)
@@ -77,23 +97,21 @@ class MemorySource(Source):
                 type(rows)((rows.data, rows.indices, rows.indptr), shape=rows.shape).check_format()
             except ValueError as error:
                 raise InputError(f"The sparse matrix is damaged: {error}. Make it again.") from None
-        rows = sparse.csr_array(rows.T if checked_axis(self.name, axis, rows.shape) else rows)
+        rows = sparse.csr_array(rows.T if sample_axis(self.name, axes) else rows)
         self.density = rows.nnz / max(1, rows.shape[0] * rows.shape[1])
         rows = rows.astype(SINGLE if np.can_cast(rows.dtype, SINGLE) else DOUBLE, copy=False)
         return rows if rows.has_canonical_format else rows.copy()  # the caller's matrix is not ours to sort
 
 
-def _from_frame(frame: Any) -> tuple[Array, dict[str, Any]]:
-    numeric = np.array([dtype.kind in "biuf" for dtype in frame.dtypes], bool)
-    labels = {
-        "names": [str(name) for name in frame.columns],
-        "text_columns": np.flatnonzero(~numeric).tolist(),
-    }
-    if all(dtype == SINGLE for dtype in frame.dtypes):
-        return frame.to_numpy(), labels
-    rows = np.full(frame.shape, np.nan)
-    rows[:, numeric] = frame.iloc[:, numeric].to_numpy(DOUBLE, na_value=np.nan)
-    return rows, labels
+class Outline(Source):
+    """Another rank's rows, by their labels alone."""
+
+    def __init__(self, name: str, n_rows: int, features: Features, labels: RowLabels) -> None:
+        self.name, self.layout, self.dtype = name, "", DOUBLE
+        self.n_rows, self.features, self.row_labels = n_rows, features, labels
+
+    def read(self, start: int, stop: int) -> Matrix:
+        raise NotImplementedError
 
 
 def _as_array(rows: Any) -> Matrix:

@@ -1,16 +1,20 @@
 """Missing values and packed integers, by the CF conventions."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from mpipca.arrays import DOUBLE, SINGLE, Array, DType
+from mpipca.errors import InputError, warn
 from mpipca.kernels.coded import Coded
+from mpipca.sources.stores import Store
 from mpipca.storage.hdf5 import text
 
+_PROBED_VALUES = 2**20
 ATTRIBUTES = (
     "_FillValue",
     "missing_value",
@@ -34,18 +38,29 @@ class Packing:
 
     @classmethod
     def declared(
-        cls, attributes: Mapping[str, Any], dtype: DType, default_fill: Any = None
+        cls,
+        owner: str,
+        attributes: Mapping[str, Any],
+        dtype: DType,
+        default_fill: Any = None,
+        ignores_valid_range: bool = False,
     ) -> "Packing | None":
         def numbers(name: str, default: Any = None) -> list[Any]:
             values = np.ravel(attributes.get(name, [] if default is None else default))
-            return list(values.astype(DOUBLE) if values.dtype.kind in "SU" else values)
+            try:
+                return list(values if values.dtype.kind in "biuf" else values.astype(DOUBLE))
+            except (ValueError, TypeError):
+                cure = ", or give --ignore-valid-range" if name.startswith("valid") else ""
+                raise InputError(
+                    f"The attribute {name} of {owner} is {attributes[name]!r}, not a number. Mend it{cure}."
+                ) from None
 
         if default_fill is None and not any(name in attributes for name in ATTRIBUTES):
             return None
         dtype = dtype.newbyteorder("=")
         unsigned = dtype.kind == "i" and text(attributes.get("_Unsigned")).lower() == "true"
         stored = np.dtype(f"u{dtype.itemsize}") if unsigned else dtype
-        scale, offset = float(numbers("scale_factor", 1)[0]), float(numbers("add_offset", 0)[0])
+        scale, offset = float([*numbers("scale_factor"), 1][0]), float([*numbers("add_offset"), 0][0])
         is_packed = (scale, offset) != (1, 0)
 
         def as_stored(marks: list[Any]) -> Array:
@@ -68,7 +83,7 @@ class Packing:
             stored,
             SINGLE if np.can_cast(stored, SINGLE) and not is_packed else DOUBLE,
             np.unique(as_stored(numbers("_FillValue", default_fill) + numbers("missing_value"))),
-            (limit("valid_min", 0), limit("valid_max", 1)),
+            (None, None) if ignores_valid_range else (limit("valid_min", 0), limit("valid_max", 1)),
             scale,
             offset,
         )
@@ -77,6 +92,24 @@ class Packing:
     def has_codes(self) -> bool:
         """Whether the values are float64, and 16 bits or fewer stand for each."""
         return self.dtype == DOUBLE and self.stored.kind in "iu" and self.stored.itemsize <= 2
+
+    def why_missing(self, raw: Array) -> str | None:
+        """If any of these stored values is a gap only because of the valid range."""
+        values = replace(self, valid=(None, None)).unpack(raw)
+        if not (outside := values[np.isnan(self.unpack(raw)) & ~np.isnan(values)]).size:
+            return None
+        return (
+            f"is {outside[0]:g}, outside the file's valid_range, valid_min or valid_max, "
+            "and so counts as missing. "
+            "If that range is stale, give --ignore-valid-range; if not, --missing drop-rows or mean."
+        )
+
+    def warn_of_stale_range(self, owner: str, store: Store) -> None:
+        """Where gaps are mended, no error would tell. The first rows stand for all."""
+        if self.valid != (None, None):
+            rows = max(1, _PROBED_VALUES // math.prod(store.shape[1:]))
+            if why := self.why_missing(store.slab(0, min(rows, store.shape[0]))):
+                warn(f"A value of {owner} {why.partition(';')[0]}.")
 
     def coded(self, raw: Array) -> Coded:
         return Coded(raw.view(np.uint16) if raw.dtype == np.int16 else raw.astype(np.uint16), _table(self))

@@ -1,121 +1,196 @@
-"""Parquet tables, read by row groups on every rank."""
+"""Parquet tables, read by row groups on every rank. A column of lists of numbers is a matrix of its own."""
 
 import os
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, SINGLE, Matrix
-from mpipca.errors import InputError, import_extra, require
+from mpipca.arrays import DOUBLE, SINGLE, Array, Matrix
+from mpipca.errors import import_extra, library_errors, note, require
 from mpipca.labels.features import Features
 from mpipca.labels.rows import RowLabels
-from mpipca.sources.base import Request, Source, Stamp, check_not_empty, require_table
+from mpipca.sources.base import NoRows, Request, Source, Stamp, check_not_empty, choose, require_table
+from mpipca.sources.cursor import Cursor
 
 _BATCH_VALUES = 2**20
+_LABEL_ROWS, _PROBE_ROWS = 2**14, 64
 
 
-@dataclass(frozen=True)
 class Columns:
-    """Some columns of a file, and where its row groups start."""
+    """Some columns of a file. As a label, the first of them."""
 
-    path: str
-    names: list[str]
-    edges: list[int]
+    def __init__(self, path: str, names: list[str], edges: list[int], batch_rows: int = _LABEL_ROWS) -> None:
+        self._path, self._names, self._edges, self._batch_rows = path, names, edges, batch_rows
+        self._cursor = Cursor(self._batches, edges)
 
-    def batches(self, start: int, stop: int) -> Iterator[Any]:
+    def batches(self, start: int, stop: int) -> list[Any]:
+        with library_errors(self._path):
+            found = self._cursor.read(start, stop)
+        require(
+            sum(map(len, found)) == stop - start,
+            f"{self._path} has fewer rows than it declares. Copy it again.",
+        )
+        if stop == self._edges[-1]:
+            self.release()
+        return found
+
+    def read(self, start: int, stop: int) -> Array:
+        import pyarrow
+
+        column = pyarrow.chunked_array([batch[0] for batch in self.batches(start, stop)])
+        is_plain = _is_number(column.type) and not pyarrow.types.is_decimal(column.type)
+        if (is_plain and not column.null_count) or pyarrow.types.is_timestamp(column.type):
+            return np.asarray(column.to_numpy())
+        with library_errors(self._path):
+            return np.fromiter(column.to_pylist(), object)
+
+    def release(self) -> None:
+        self._cursor.release()
+
+    def _batches(self, group: int) -> Iterator[Any]:
         import pyarrow.parquet
 
-        groups = range(bisect_right(self.edges, start) - 1, bisect_right(self.edges, stop - 1))
-        row, size = self.edges[groups[0]], max(256, _BATCH_VALUES // len(self.names))
-        try:
-            with pyarrow.parquet.ParquetFile(self.path, buffer_size=2**16, pre_buffer=False) as file:
-                for batch in file.iter_batches(size, groups, self.names, use_threads=False):
-                    if row + len(batch) > start:
-                        yield batch.select(self.names)[max(0, start - row) : stop - row]
-                    if (row := row + len(batch)) >= stop:
-                        return
-        except (OSError, pyarrow.ArrowException) as error:
-            raise _damaged(self.path, error) from None
-
-    def read(self, start: int, stop: int) -> list[str]:
-        return [
-            "" if name is None else str(name)
-            for batch in self.batches(start, stop)
-            for name in batch[0].to_pylist()
-        ]
+        with pyarrow.parquet.ParquetFile(self._path, buffer_size=2**16, pre_buffer=False) as file:
+            for number in range(group, len(self._edges) - 1):
+                for batch in file.iter_batches(self._batch_rows, [number], self._names, use_threads=False):
+                    yield batch.select(self._names)
 
 
 class ParquetSource(Source):
-    def __init__(self, request: Request, file: Any) -> None:
-        from pyarrow import float32, types
-
-        require_table(request)
-        schema, path = file.schema_arrow, os.path.abspath(request.path)
-        index = [
-            name for name in (schema.pandas_metadata or {}).get("index_columns", ()) if isinstance(name, str)
-        ]
-        fields = [field for field in schema if field.name not in index]
-        require(
-            len(set(schema.names)) == len(schema), f"{request.path} has two columns of one name. Rename one."
-        )
-        sizes = (file.metadata.row_group(number).num_rows for number in range(file.num_row_groups))
-        edges = list(accumulate(sizes, initial=0))
-        self.name, self.stamps, self.n_rows = request.path, (Stamp.of(path),), edges[-1]
-
-        def is_number(kind: Any) -> bool:
-            return any(
-                test(kind)
-                for test in (types.is_floating, types.is_integer, types.is_boolean, types.is_decimal)
-            )
-
-        check_not_empty(self.name, (self.n_rows, len(fields)))
-        self._places = [place for place, field in enumerate(fields) if is_number(field.type)]
-        others = sorted(set(range(len(fields))) - set(self._places))
-        self.features = Features((len(fields),), [field.name for field in fields], text_columns=others)
-        self._columns = Columns(path, [fields[place].name for place in self._places], edges)
-        self.dtype = SINGLE if all(fields[place].type == float32() for place in self._places) else DOUBLE
-        self.chunk_rows = int(np.diff(edges).max())
+    def __init__(self, name: str, path: str, edges: list[int], read: list[str], features: Features) -> None:
+        self.name, self.stamps, self.n_rows, self.features = name, (Stamp.of(path),), edges[-1], features
+        check_not_empty(name, (self.n_rows, features.count))
+        self.chunk_rows = min(int(np.diff(edges).max()), max(256, _BATCH_VALUES // features.count))
+        self._columns, self._edges = Columns(path, read, edges, self.chunk_rows), edges
         self.layout = f"Parquet, in {len(edges) - 1:,} row groups"
-        words = [
-            field.name for field in fields if types.is_string(field.type) or types.is_large_string(field.type)
-        ]
-        for name in index[:1] + words:
-            column = Columns(path, [name], edges)
-            first = column.read(0, min(self.n_rows, 10_000))
-            if name in index or len(set(first)) == len(first):
-                self.row_labels = RowLabels(column)
-                break
 
     def chunk_start(self, row: int) -> int:
-        return self._columns.edges[bisect_right(self._columns.edges, row) - 1]
+        return row - (row - self._edges[bisect_right(self._edges, row) - 1]) % self.chunk_rows
 
     def read(self, start: int, stop: int) -> Matrix:
         rows, filled = np.full((stop - start, self.features.count), np.nan, self.dtype), 0
-        for batch in self._columns.batches(start, stop) if self._places else ():
-            columns = [
-                column.cast(self.dtype.name, safe=False).to_numpy(zero_copy_only=False)
-                for column in batch.columns
-            ]
-            rows[filled : filled + len(batch), self._places] = np.array(columns).T
+        places = np.setdiff1d(np.arange(self.features.count), self.features.text_columns)
+        for batch in self._columns.batches(start, stop) if places.size else ():
+            rows[filled : filled + len(batch), places] = np.array(
+                [self._numbers(one) for one in batch.columns]
+            ).T
             filled += len(batch)
         return rows
 
+    def release(self) -> None:
+        self._columns.release()
+
+    def _numbers(self, column: Any) -> Array:
+        return np.asarray(column.cast(self.dtype.name, safe=False).to_numpy(zero_copy_only=False))
+
+
+class ListSource(ParquetSource):
+    def read(self, start: int, stop: int) -> Matrix:
+        """A list that is null is a row of gaps."""
+        pieces, width = [], self.features.count
+        for (lists,) in (batch.columns for batch in self._columns.batches(start, stop)):
+            is_present, lengths = ~np.asarray(lists.is_null()), _lengths(lists)
+            odd = int((is_present & (lengths != width)).argmax())
+            require(
+                not is_present[odd] or lengths[odd] == width,
+                f"{self.place_of(start + odd)} has {lengths[odd]} numbers, and others have {width}. "
+                "Make all as long.",
+            )
+            rows = self._numbers(lists.flatten()).reshape(-1, width)
+            if not is_present.all():
+                rows, present = np.full((len(lists), width), np.nan, self.dtype), rows
+                rows[is_present] = present
+            pieces.append(rows)
+            start += len(lists)
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
 
 def open_parquet(request: Request) -> Source:
-    parquet = import_extra("pyarrow.parquet", "tables", f"Reading {request.path}")
-    try:
-        file = parquet.ParquetFile(os.path.abspath(request.path))
-    except ValueError as error:
-        raise _damaged(request.path, error) from None
-    with file:
-        return ParquetSource(request, file)
-
-
-def _damaged(path: str, error: Exception) -> InputError:
-    return InputError(
-        f"Cannot read {path}, which seems truncated or damaged ({error}). Copy or make it again."
+    parquet, path = (
+        import_extra("pyarrow.parquet", "tables", f"Reading {request.path}"),
+        os.path.abspath(request.path),
     )
+    require_table(request)
+    with parquet.ParquetFile(path) as file:
+        schema, groups = file.schema_arrow, map(file.metadata.row_group, range(file.num_row_groups))
+        edges = list(accumulate((group.num_rows for group in groups), initial=0))
+    require(len(set(schema.names)) == len(schema), f"{request.path} has two columns of one name. Rename one.")
+    if not edges[-1]:
+        raise NoRows(f"{request.path} is empty: it has no rows. Give a table with rows.")
+    index = [name for name in (schema.pandas_metadata or {}).get("index_columns", ()) if name in schema.names]
+    lists = [field.name for field in schema if _is_list_of_numbers(field.type)]
+    columns = {
+        name: Columns(path, [name], edges, _PROBE_ROWS if name in lists else _LABEL_ROWS)
+        for name in schema.names
+    }
+    fields = [field for field in schema if field.name not in index]
+    source: Source
+    if lists and (request.dataset or not _names_columns(request, schema.names)):
+        shapes = {name: (edges[-1], _first_length(columns[name], edges[-1])) for name in lists}
+        name = choose(request, shapes)
+        source = ListSource(f"{request.path}:{name}", path, edges, [name], Features(shapes[name][1:]))
+        types = [schema.field(name).type.value_type]
+        if request.dataset is None and request.is_first and len(fields) > 1:
+            note(
+                f"Reading the lists in the column {name!r}. To read other columns, name them with --columns."
+            )
+    else:
+        others = [place for place, field in enumerate(fields) if not _is_number(field.type)]
+        features = Features((len(fields),), [field.name for field in fields], text_columns=others)
+        numeric = [field for field in fields if _is_number(field.type)]
+        source = ParquetSource(request.path, path, edges, [field.name for field in numeric], features)
+        types = [field.type for field in numeric]
+    source.dtype = SINGLE if all(str(kind) in ("float", "halffloat") for kind in types) else DOUBLE
+    words = [field.name for field in fields if str(field.type) in ("string", "large_string")]
+    naming = next(
+        (name for name in index[:1] + words if name in index or _is_unique(columns[name], edges[-1])), None
+    )
+    labels = {name: column for name, column in columns.items() if name not in lists}
+    return source.labelled(RowLabels(columns.get(naming or ""), columns=labels))
+
+
+def _names_columns(request: Request, names: list[str]) -> bool:
+    """Whether the user, or the model, asks for plain columns by name."""
+    spec = request.options.columns
+    asked = request.usual_names or (spec.split(",") if isinstance(spec, str) else spec) or ()
+    return any(isinstance(word, str) and word.strip() in names for word in asked)
+
+
+def _is_unique(column: Columns, n_rows: int) -> bool:
+    first = column.read(0, min(n_rows, 10_000))
+    column.release()
+    return len(set(first)) == len(first)
+
+
+def _first_length(column: Columns, n_rows: int) -> int:
+    """Of the first list that is not null."""
+    for start in range(0, n_rows, _PROBE_ROWS):
+        lengths = np.concatenate(
+            [_lengths(batch[0]) for batch in column.batches(start, min(n_rows, start + _PROBE_ROWS))]
+        )
+        if lengths.any():
+            column.release()
+            return int(lengths[lengths > 0][0])
+    return 0
+
+
+def _lengths(lists: Any) -> Array:
+    return np.asarray(lists.value_lengths().fill_null(0))
+
+
+def _is_number(kind: Any) -> bool:
+    from pyarrow import types
+
+    return any(
+        test(kind) for test in (types.is_floating, types.is_integer, types.is_boolean, types.is_decimal)
+    )
+
+
+def _is_list_of_numbers(kind: Any) -> bool:
+    from pyarrow import types
+
+    is_list = types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
+    return is_list and _is_number(kind.value_type)

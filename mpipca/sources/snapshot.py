@@ -1,41 +1,29 @@
 """A whole file as one row, as simulations write their snapshots."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
-from mpipca.arrays import Matrix, is_sparse
+from mpipca.arrays import Array, Matrix, is_sparse
 from mpipca.labels.features import Features
-from mpipca.labels.rows import RowLabels
+from mpipca.labels.rows import Held, RowLabels
 from mpipca.sources.base import Source
 from mpipca.storage.workspace import Workspace
 
 
-@dataclass(frozen=True)
-class _FileName:
-    name: str
-
-    def read(self, start: int, stop: int) -> list[str]:
-        return [self.name]
-
-
 class Snapshot(Source):
     def __init__(self, array: Source, path: str) -> None:
-        """The array's own labels count if it has a single row, or if its reader gave it the whole grid."""
+        """The array's own labels count if it has a single row."""
         array.features.require_numbers(array.name, None)
         self._array, self._width, self.n_rows = array, array.features.count, 1
         self.name, self.layout, self.dtype, self.stamps = array.name, array.layout, array.dtype, array.stamps
         self.is_cheap, self.features = array.is_cheap, array.features
-        coordinate = array.row_labels.coordinate
+        labels = array.row_labels
         if array.n_rows > 1:
             shape = (array.n_rows, *array.features.shape) if self._width > 1 else (array.n_rows,)
-            grid = array.features.grid
-            self.features = Features(
-                shape, grid=grid if grid and len(grid.dimensions) == len(shape) else None
-            )
-            coordinate = coordinate if coordinate and coordinate.values.size == 1 else None
-        self.row_labels = RowLabels(_FileName(os.path.basename(path)), coordinate)
+            self.features, labels = Features(shape), RowLabels()
+        self.row_labels = replace(labels, names=Held(np.array([os.path.basename(path)], object)))
         self.chunk_columns = array.chunk_columns if array.n_rows == 1 else array.chunk_rows * self._width
 
     def read(self, start: int, stop: int) -> Matrix:
@@ -47,6 +35,10 @@ class Snapshot(Source):
         first = columns.start // self._width
         values, skipped = self._flat(first, -(-columns.stop // self._width)), first * self._width
         return values[:, columns.start - skipped : columns.stop - skipped]
+
+    def read_picked(self, start: int, stop: int, index: Array) -> Matrix:
+        is_field = self._array.n_rows == 1 and self._array.density is None
+        return self._array.read_picked(0, 1, index) if is_field else super().read_picked(start, stop, index)
 
     def with_row_access(self, workspace: Workspace) -> Source:
         self._array = self._array.with_row_access(workspace)

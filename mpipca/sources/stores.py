@@ -12,6 +12,8 @@ from mpipca.errors import InputError
 from mpipca.kernels import compiled
 from mpipca.sources.base import Stamp
 from mpipca.storage import hdf5
+from mpipca.storage.atomic import write_errors
+from mpipca.storage.workspace import Workspace
 
 _RUN_BYTES = 2**14  # the least worth one system call, where a slab is scattered over the file
 
@@ -107,3 +109,11 @@ class _Descriptor:
                 if not got:
                     raise OSError("the file ends early")
                 run, offset = run[got:], offset + got
+
+
+def spilled(workspace: Workspace, values: Array) -> RawStore:
+    """A temporary copy that every rank can read."""
+    copy = workspace.new_file(".bin")
+    with write_errors(copy):
+        copy.write_bytes(np.ascontiguousarray(values).data)
+    return RawStore(Stamp.of(copy), 0, values.shape, values.dtype)

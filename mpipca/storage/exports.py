@@ -1,18 +1,24 @@
-"""Copying a file of rows from HDF5 to CSV or NetCDF, a bounded piece at a time."""
+"""Copying a file of rows from HDF5 to another format, a bounded piece at a time."""
 
 import csv
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from mpipca.arrays import spans
-from mpipca.labels.grid import Coordinate, Grid
-from mpipca.storage import documents, hdf5
+from mpipca.labels import features, times
+from mpipca.labels.grid import Coordinate
+from mpipca.storage import documents
+from mpipca.storage.labels import WrittenLabel
 
 _PIECE_VALUES = 2**18
+_GROUP_VALUES = 2**21  # in a row group of Parquet
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -21,81 +27,177 @@ def as_text(name: str) -> str:
     return f"'{name}" if name.lstrip(" ").startswith(_FORMULA_STARTS) else name
 
 
-def to_csv(source: Path, names: list[str], target: Path) -> None:
-    with hdf5.open_for_reading(source) as file, target.open("w", newline="", encoding="utf-8") as out:
-        header = [as_text(title) for name in names for title in _titles(file, name)]
-        writer, has_names = csv.writer(out, lineterminator="\n"), "row_names" in file
-        writer.writerow(["row_names"] * has_names + header)
-        for part in spans(0, len(file[names[0]]), _PIECE_VALUES // len(header)):
-            # NumPy writes the shortest digits that read back as the same value of the stored type.
-            cells = np.hstack(
-                [file[name][part].reshape(part.stop - part.start, -1).astype(str) for name in names]
-            )
-            rows = cells.tolist()
-            if has_names:
-                rows = [
-                    [as_text(name), *row]
-                    for name, row in zip(file["row_names"].asstr()[part], rows, strict=True)
-                ]
-            writer.writerows(rows)
+@contextmanager
+def csv_writer(path: Path) -> Iterator[Any]:
+    """Lines end in \\n. The library quotes a \\r in a cell only if it is told that they end in both."""
+    with path.open("w", newline="", encoding="utf-8") as file:
+        yield csv.writer(
+            SimpleNamespace(write=lambda line: file.write(line[:-2] + "\n")), lineterminator="\r\n"
+        )
 
 
-def to_netcdf(source: Path, names: list[str], target: Path) -> None:
-    import netCDF4
-
-    header = documents.load(source, *_KINDS, only=("grid/", "row_coordinate/", "feature_names"))
-    grid, along = Grid.restore(header.arrays), Coordinate.restore("row_coordinate", header.arrays)
-    rows = along.dimensions[0] if along else "row"
+@contextmanager
+def library_write_errors() -> Iterator[None]:
     try:
-        with hdf5.open_for_reading(source) as file, netCDF4.Dataset(target, "w") as out:
-            out.setncatts(
-                {
-                    name: int(value) if isinstance(value, bool) else value
-                    for name, value in header.attributes.items()
-                }
-            )
-
-            def add(
-                name: str,
-                dimensions: tuple[str, ...],
-                values: Any,
-                attributes: dict[str, Any],
-                **options: Any,
-            ) -> None:
-                for dimension, size in zip(dimensions, values.shape, strict=True):
-                    if dimension not in out.dimensions:
-                        out.createDimension(dimension, size)
-                dtype = str if values.dtype.kind == "O" else values.dtype.newbyteorder("=")
-                variable = out.createVariable(name, dtype, dimensions, **options)
-                variable.setncatts(attributes)
-                for part in spans(0, len(values), _PIECE_VALUES // math.prod(values.shape[1:])):
-                    variable[part] = values[part]
-
-            coordinates = [*([along] if along else []), *(grid.coordinates if grid else ())]
-            if "row_names" in file:
-                coordinates.append(Coordinate("row_names", (rows,), file["row_names"].asstr(), {}))
-            if "feature_names" in header.arrays:
-                coordinates.append(
-                    Coordinate("feature", ("feature",), np.array(header.arrays["feature_names"], object), {})
-                )
-            for coordinate in coordinates:
-                add(coordinate.name, coordinate.dimensions, coordinate.values, coordinate.attributes)
-            auxiliary = " ".join(c.name for c in coordinates if c.dimensions != (c.name,))
-            for name in names:
-                values, attributes = file[name], {"coordinates": auxiliary} if auxiliary else {}
-                fill = {"fill_value": np.nan} if values.dtype.kind == "f" else {}
-                if grid:
-                    add(grid.variable, (rows, *grid.dimensions), values, grid.attributes | attributes, **fill)
-                else:
-                    add(name, (rows, *_axes(name, values.ndim - 1)), values, attributes, **fill)
-    except RuntimeError as error:  # how NetCDF reports a full disk
+        yield
+    except RuntimeError as error:  # how NetCDF and HDF5 report a full disk
         raise OSError(error) from None
 
 
-def _axes(name: str, count: int) -> list[str]:
-    if count == 1:
-        return ["component" if name == "scores" else "feature"]
-    return [f"feature_{axis}" for axis in range(count)]
+def to_csv(file: Any, names: list[str], target: Path) -> None:
+    labels = {label.name: label.readable() for label in table_labels(file)}
+    header = [*labels, *(title for name in names for title in _titles(file, name))]
+    with csv_writer(target) as writer:
+        writer.writerow(map(as_text, header))
+        for part in spans(0, len(file[names[0]]), _PIECE_VALUES // len(header)):
+            columns = [_cells(values[part]) for values in (*labels.values(), *(file[name] for name in names))]
+            writer.writerows(np.hstack(columns).tolist())
+
+
+def to_parquet(file: Any, names: list[str], target: Path) -> None:
+    import pyarrow
+    import pyarrow.parquet
+
+    def column(values: Any) -> Any:
+        if values.ndim == 1:
+            return pyarrow.array(values, pyarrow.string() if values.dtype.kind == "O" else None)
+        return pyarrow.FixedSizeListArray.from_arrays(values.reshape(-1), math.prod(values.shape[1:]))
+
+    arrays = {label.name: _with_dates(label) for label in table_labels(file)} | {
+        name: file[name] for name in names
+    }
+    parts = spans(
+        0, len(file[names[0]]), _GROUP_VALUES // (len(arrays) + math.prod(file[names[0]].shape[1:]))
+    )
+    tables = (
+        pyarrow.table({name: column(values[part]) for name, values in arrays.items()}) for part in parts
+    )
+    first = next(tables)
+    with pyarrow.parquet.ParquetWriter(target, first.schema) as writer:
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(table)
+
+
+def to_netcdf(file: Any, names: list[str], target: Path) -> None:
+    import netCDF4
+
+    header = documents.load(
+        file.filename, documents.checked_kind(file, target) or "", only=(*features.STORED, "row_coordinate/")
+    )
+    found = features.Features.restore(header.arrays | {"feature_shape": file[names[0]].shape[1:]})
+    along = Coordinate.restore("row_coordinate", header.arrays)
+    rows = along.dimensions[0] if along else "row"
+    coordinates = [
+        Coordinate(one.name.replace("/", "_"), (rows,), one.stored, one.attributes)
+        for one in WrittenLabel.all_in(file)
+    ]
+    with netCDF4.Dataset(target, "w") as out:
+        out.setncatts(
+            {
+                name: int(value) if isinstance(value, bool) else value
+                for name, value in header.attributes.items()
+            }
+        )
+        for owner, part, place in found.pieces():
+            dimensions, own = _axes(out, names[0], owner, part)
+            for one in (one for one in (*coordinates, *own) if one.name not in out.variables):
+                _add(out, one.name, one.dimensions, one.values.shape, one.values, one.attributes)
+            auxiliary = " ".join(one.name for one in (*coordinates, *own) if one.dimensions != (one.name,))
+            attributes = (part.grid.attributes if part.grid else {}) | (
+                {"coordinates": auxiliary} if auxiliary else {}
+            )
+            for name in names:
+                title, shape = (
+                    part.grid.variable if part.grid else owner or name,
+                    (len(file[name]), *part.shape),
+                )
+                fill = np.nan if file[name].dtype.kind == "f" else None
+                _add(
+                    out,
+                    title.replace("/", "_"),
+                    (rows, *dimensions),
+                    shape,
+                    file[name],
+                    attributes,
+                    fill,
+                    place if owner else None,
+                )
+
+
+def table_labels(file: Any) -> list[WrittenLabel]:
+    """A coordinate that is no time goes into a table only if it was asked for."""
+    kept = set(file["label_names"].asstr()[()]) if "label_names" in file else set()
+    return [one for one in WrittenLabel.all_in(file) if one.is_time or one.name in {*kept, "row_names"}]
+
+
+def _cells(values: Any) -> Any:
+    """NumPy writes the shortest digits that read back as the same value of the stored type."""
+    cells = (
+        np.array(list(map(as_text, values)), object)
+        if values.dtype.kind == "O"
+        else values.astype(str).astype(object)
+    )
+    return cells.reshape(len(values), -1)
+
+
+def _with_dates(label: WrittenLabel) -> Any:
+    """As timestamps, if the calendar is the real one."""
+    values, coordinate = label.readable(), Coordinate(label.name, (), np.empty(0), label.attributes)
+    is_dated = (
+        label.is_time
+        and isinstance(values, np.ndarray)
+        and times.calendar_of(coordinate) in times.REAL_CALENDARS
+    )
+    return values.astype("M8[us]") if is_dated else values
+
+
+def _axes(out: Any, name: str, owner: str, part: features.Features) -> tuple[list[str], list[Coordinate]]:
+    """A variable's axes and coordinates. Those that clash with another's get its name too."""
+    suffix = f"_{owner.replace('/', '_')}" if owner else ""
+    if not part.grid:
+        stem = "component" if name == "scores" else f"feature{suffix}"
+        dimensions = [stem] if len(part.shape) == 1 else [f"{stem}_{axis}" for axis in range(len(part.shape))]
+        return dimensions, [Coordinate(stem, (stem,), np.array(part.names, object), {})] if part.names else []
+    coordinates = part.grid.coordinates
+    clashes = {
+        one.name
+        for one in coordinates
+        if one.name in out.variables and not np.array_equal(out[one.name][...], one.values)
+    }
+    sizes = zip(part.grid.dimensions, part.shape, strict=True)
+    clashes |= {name for name, size in sizes if name in out.dimensions and len(out.dimensions[name]) != size}
+
+    def renamed(name: str) -> str:
+        return name + suffix * (name in clashes)
+
+    own = [
+        replace(one, name=renamed(one.name), dimensions=tuple(map(renamed, one.dimensions)))
+        for one in coordinates
+    ]
+    return list(map(renamed, part.grid.dimensions)), own
+
+
+def _add(
+    out: Any,
+    name: str,
+    dimensions: tuple[str, ...],
+    shape: tuple[int, ...],
+    values: Any,
+    attributes: dict[str, Any],
+    fill: float | None = None,
+    columns: slice | None = None,
+) -> None:
+    for dimension, size in zip(dimensions, shape, strict=True):
+        if dimension not in out.dimensions:
+            out.createDimension(dimension, size)
+    dtype = {"O": str, "b": np.uint8}.get(values.dtype.kind) or values.dtype.newbyteorder("=")
+    variable = out.createVariable(name, dtype, dimensions, fill_value=fill)
+    variable.setncatts(attributes)
+    if not shape:
+        variable[...] = values
+    for part in spans(0, shape[0], _PIECE_VALUES // math.prod(shape[1:])) if shape else ():
+        variable[part] = values[part] if columns is None else values[part, columns].reshape(-1, *shape[1:])
 
 
 def _titles(file: Any, name: str) -> list[str]:
@@ -105,7 +207,3 @@ def _titles(file: Any, name: str) -> list[str]:
     if name == "scores":
         return [f"PC{number + 1}" for number in range(width)]
     return list(file["feature_names"].asstr()) if "feature_names" in file else [f"x{i}" for i in range(width)]
-
-
-_KINDS = ("scores", "assignments", "reconstruction", "data")
-BY_SUFFIX: dict[str, Callable[[Path, list[str], Path], None]] = {".csv": to_csv, ".nc": to_netcdf}

@@ -3,7 +3,6 @@
 import fcntl
 import io
 import math
-import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from typing import Any
 import h5py
 
 from mpipca.arrays import Array
-from mpipca.errors import InputError
+from mpipca.errors import InputError, library_errors
 from mpipca.options import PathLike
 
 # Importing netCDF4 first points HDF5 to filters that are built for another copy of that library.
@@ -94,22 +93,17 @@ def require_whole(dataset: Any) -> None:
 
 @contextmanager
 def read_errors(path: PathLike) -> Iterator[None]:
-    """h5py and netCDF4 report a damaged file as any of several types."""
-    try:
-        yield
-    except (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError) as error:
-        raise InputError(f"Cannot read {path}: {os.strerror(error.errno or 0)}. Check the path.") from None
-    except (OSError, RuntimeError, KeyError) as error:
-        if isinstance(error, BlockingIOError) or "already open for write" in str(error):
-            raise InputError(
-                f"{path} is open for writing in another program. Wait until it has closed the file "
-                "(after a crash, h5clear -s clears the mark)."
-            ) from None
-        if "truncated file" in str(error):
-            raise truncated(path) from None
-        raise InputError(
-            f"Cannot read {path}, which seems damaged ({error}). Copy or make it again."
-        ) from None
+    """As `library_errors`, with HDF5's own reasons."""
+    with library_errors(path):
+        try:
+            yield
+        except OSError as error:
+            if isinstance(error, BlockingIOError) or "already open for write" in str(error):
+                raise InputError(
+                    f"{path} is open for writing in another program. Wait until it has closed the file "
+                    "(after a crash, h5clear -s clears the mark)."
+                ) from None
+            raise truncated(path) if "truncated file" in str(error) else error from None
 
 
 def register_filters() -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 Entries = dict[str, Any]
 
-_OPTIONS_SINCE_1 = ("normalize_rows",)  # a job that gives one must not take up an older checkpoint
+_OPTIONS_SINCE_1 = ("reading", "row_weights")  # a job that gives one must not take up an older checkpoint
 
 
 def _from_1(kind: str, attributes: Entries, arrays: Entries) -> None:

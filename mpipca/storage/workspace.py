@@ -18,8 +18,8 @@ class Workspace(ExitStack):
         self._folder: Path | None = None
         self._files = 0
 
-    def new_file(self, suffix: str) -> Path:
-        if self._is_dry:
+    def new_file(self, suffix: str, is_needed: bool = False) -> Path:
+        if self._is_dry and not is_needed:
             return Path(os.devnull)
         if self._folder is None:
             parent = self._parent or tempfile.gettempdir()

@@ -1,0 +1,57 @@
+"""A model's vectors in the formats of other tools."""
+
+from pathlib import Path
+
+import numpy as np
+
+from mpipca.api.applying import load_for
+from mpipca.arrays import Array
+from mpipca.engine.runtime import Runtime
+from mpipca.errors import import_extra, require
+from mpipca.models.kmeans import KMeansModel
+from mpipca.models.loading import load_model
+from mpipca.models.pca import PCAModel
+from mpipca.options import PathLike
+from mpipca.storage import atomic
+from mpipca.storage.exports import as_text, csv_writer, library_write_errors
+
+
+def export(runtime: Runtime, model_path: PathLike, k: int | None, output: PathLike) -> str:
+    """On one rank. Tells what it wrote."""
+    suffix = Path(output).suffix.lower()
+    require(
+        suffix in (".nc", ".csv", ".npy"),
+        f"export writes .nc, .csv and .npy, not {output}. For scores in .h5ad or .parquet, "
+        "run mpipca transform.",
+    )
+    model = load_for(runtime, model_path, k, load_model)
+    vectors = model.cluster_centers if isinstance(model, KMeansModel) else model._shown_components
+    with atomic.replacing(output) as draft, library_write_errors():
+        if suffix == ".nc":
+            import_extra("netCDF4", "netcdf", f"Writing {output}")
+            dataset = model.to_xarray()
+            dataset.to_netcdf(
+                draft,
+                engine="netcdf4",
+                encoding={
+                    name: {"_FillValue": None} for name in dataset.coords if dataset[name].dtype.kind == "f"
+                },
+            )
+        elif suffix == ".csv":
+            _to_csv(model, vectors, draft)
+        else:
+            with draft.open("wb") as file:
+                np.save(file, vectors)
+    return "centres" if isinstance(model, KMeansModel) else "components"
+
+
+def _to_csv(model: PCAModel | KMeansModel, vectors: Array, path: Path) -> None:
+    """A line for each component or centre, as in the model, and so a table that --init takes."""
+    index, is_pca = model.feature_index, isinstance(model, PCAModel)
+    names = model.feature_names or [
+        f"x{place}" for place in (range(vectors.shape[1]) if index is None else index)
+    ]
+    with csv_writer(path) as writer:
+        writer.writerow(["component" if is_pca else "cluster", *map(as_text, names)])
+        for number, vector in enumerate(vectors):
+            writer.writerow([f"PC{number + 1}" if is_pca else number, *vector.astype(str)])

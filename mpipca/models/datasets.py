@@ -1,0 +1,59 @@
+"""A model's vectors in the features' own form: on their grid, or under their names."""
+
+from typing import Any
+
+import numpy as np
+
+from mpipca.arrays import Array
+from mpipca.errors import import_extra
+from mpipca.labels.features import Features
+
+Entry = tuple[Array, str]  # values, and their long name
+_KEPT_ATTRIBUTES = ("units",)
+
+
+def as_dataset(
+    features: Features,
+    axis: tuple[str, Array],
+    vectors: dict[str, Entry],
+    in_units: set[str],
+    numbers: dict[str, Entry],
+    attributes: dict[str, Any],
+) -> Any:
+    """`vectors` lie along `axis` and the features, and `numbers` along `axis` alone."""
+    xarray = import_extra("xarray", "netcdf", "A model as a dataset")
+    dataset = xarray.Dataset(
+        {name: (axis[0], values, {"long_name": meaning}) for name, (values, meaning) in numbers.items()},
+        dict([axis]),
+        attributes,
+    )
+    for owner, part, place in features.pieces():
+        suffix = f"_{owner.replace('/', '_')}" if owner else ""
+        dimensions, coordinates = _axes(part, suffix)
+        field = xarray.Dataset(coords=coordinates)
+        for name, (values, meaning) in vectors.items():
+            own = part.grid.attributes if part.grid and name in in_units else {}
+            about = {"long_name": meaning} | {key: own[key] for key in _KEPT_ATTRIBUTES if key in own}
+            field[name + suffix] = (axis[0], *dimensions), values[:, place].reshape(-1, *part.shape), about
+        dataset = dataset.merge(
+            field.rename({name: name + (suffix or "_") for name in _clashes(dataset, field)})
+        )
+    return dataset
+
+
+def _axes(features: Features, suffix: str) -> tuple[tuple[str, ...], dict[str, Any]]:
+    if grid := features.grid:
+        return grid.dimensions, {
+            one.name: (one.dimensions, one.values, one.attributes) for one in grid.coordinates
+        }
+    if len(features.shape) > 1:
+        return tuple(f"feature_{axis}{suffix}" for axis in range(len(features.shape))), {}
+    name = f"feature{suffix}"
+    return (name,), {name: np.array(features.names, object)} if features.names else {}
+
+
+def _clashes(dataset: Any, field: Any) -> set[str]:
+    """The axes and coordinates that two grids name alike, though they differ."""
+    names = {name for name, size in field.sizes.items() if dataset.sizes.get(name, size) != size}
+    shared = (name for name in field.coords if name in dataset.variables)
+    return names | {name for name in shared if not field[name].variable.equals(dataset[name].variable)}

@@ -1,0 +1,1 @@
+"""Text tables: CleverCSV tells their delimiter, and pandas parses them."""
