@@ -7,13 +7,14 @@ from pathlib import Path
 
 import anndata
 import click
+import job_inputs
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 from jobs import ROOT, finish, start
-from matrices import decaying, prepared, svd
-from scipy import sparse
+from matrices import decaying
+from sklearn.metrics import adjusted_rand_score
 
 from mpipca.cli.main import program
 
@@ -37,7 +38,8 @@ def run_examples(page):
     [
         page.relative_to(ROOT)
         for page in PAGES
-        if page.stem not in ("inputs", "example") and EXAMPLE.search(page.read_text())
+        if page.stem not in ("inputs", "example", "climate", "cells", "embeddings")
+        and EXAMPLE.search(page.read_text())
     ],
     ids=str,
 )
@@ -52,23 +54,36 @@ def test_the_worked_example(fashion):
     assert len(pd.read_csv("assignments.csv")) == 60_000
 
 
-def test_the_inputs_page_and_its_anndata_recipe():
-    random = np.random.default_rng(0)
+def test_the_inputs_page():
     pd.DataFrame(decaying(30, 4), columns=list("abcd")).to_csv("table.csv", index=False)
-    for year in (2003, 2004):
-        axes = {"time": pd.date_range(str(year), periods=12), "lat": [0.0, 30, 60], "lon": [0.0, 10, 20, 30]}
-        xr.DataArray(random.normal(size=(12, 3, 4)), axes, name="sst").to_netcdf(f"sst_{year}.nc")
-    counts, variable = random.poisson(0.5, (80, 40)).astype(np.float32), np.arange(40) % 3 > 0
-    genes = pd.DataFrame({"highly_variable": variable}, [f"gene{number}" for number in range(40)])
-    anndata.AnnData(sparse.csr_matrix(counts), var=genes).write_h5ad("cells.h5ad")
-
     run_examples("docs/inputs.md")
+    assert list(pd.read_csv("scores.csv")) == ["PC1", "PC2"]
 
-    cells = anndata.read_h5ad("analysed.h5ad")
-    logs = np.log1p(counts / counts.sum(axis=1, keepdims=True, dtype=float) * 1e4)
-    np.testing.assert_allclose(cells.uns["pca"]["variance"], svd(logs[:, variable])[0][:10])
-    np.testing.assert_allclose(cells.obsm["X_pca"], prepared(logs) @ cells.varm["PCs"], atol=1e-9)
-    assert list(cells.obs["kmeans"].cat.categories) == [0, 1, 2, 3]
+
+def test_the_climate_page():
+    planted = job_inputs.write_seas()
+    run_examples("docs/climate.md")
+    first = xr.load_dataset("pcs.nc").scores[:, 0]
+    assert abs(np.corrcoef(first, planted)[0, 1]) > 0.95
+
+
+@pytest.mark.peers
+def test_the_cells_page():
+    job_inputs.write_cells()
+    run_examples("docs/cells.md")
+    obs = anndata.read_h5ad("clusters.h5ad").obs.dropna()
+    assert adjusted_rand_score(obs.cell_type, obs.kmeans) > 0.95
+
+
+@pytest.mark.peers
+def test_the_embeddings_page():
+    import faiss
+
+    job_inputs.write_shards()
+    run_examples("docs/embeddings.md")
+    index, clusters = faiss.read_index("index.faiss"), pd.read_parquet("clusters.parquet")
+    sizes = [index.invlists.list_size(cell) for cell in range(index.nlist)]
+    np.testing.assert_allclose(sizes, np.bincount(clusters.closest_cluster), atol=1)
 
 
 def flags_of(command):

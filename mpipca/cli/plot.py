@@ -13,10 +13,19 @@ from mpipca.errors import InputError, import_extra, require
 @click.argument("more", metavar="[ASSIGNMENTS]", required=False)
 @flags.output("FIGURE", "The figure: .png, .svg or .pdf.")
 @click.option(
-    "-k", "k", type=click.IntRange(1, 400), metavar="N", help="How many components or centres to draw."
+    "-k",
+    "k",
+    type=click.IntRange(1, 400),
+    metavar="N",
+    help="How many components, centres or series to draw.",
 )
 @click.option("--assignments", metavar="FILE", help="Colour scores by these clusters.")
-def plot(file: str, more: str | None, assignments: str | None, k: int | None, output: str) -> None:
+@click.option(
+    "--color-by", metavar="LABEL", help="Colour scores by this label, such as obs/batch or time.season."
+)
+def plot(
+    file: str, more: str | None, assignments: str | None, color_by: str | None, k: int | None, output: str
+) -> None:
     """Draw a model, scores or a scaling study.
 
     \b
@@ -26,15 +35,17 @@ def plot(file: str, more: str | None, assignments: str | None, k: int | None, ou
     """
     require(Path(output).suffix.lower() in (".png", ".svg", ".pdf"), f"Name {output} .png, .svg or .pdf.")
     with job({"output": output}) as runtime:
-        runtime.group.on_root(_draw, file, assignments or more, k, output)
+        runtime.group.on_root(_draw, file, assignments or more, color_by, k, runtime.workspace, output)
         if runtime.group.is_root:
             print(f"Wrote {output}.")
 
 
-def _draw(file: str, assignments: str | None, k: int | None, output: str) -> None:
+def _draw(
+    file: str, assignments: str | None, color_by: str | None, k: int | None, workspace: Any, output: str
+) -> None:
     import_extra("matplotlib", "plot", "Drawing")
     from mpipca.models.loading import load_outline
-    from mpipca.plots import models, scaling, scores
+    from mpipca.plots import files, models, scaling
     from mpipca.scaling.analysis import results
     from mpipca.scaling.study import Study
     from mpipca.storage.atomic import check_outputs
@@ -43,15 +54,16 @@ def _draw(file: str, assignments: str | None, k: int | None, output: str) -> Non
     path = Path(file).parent if Path(file).name in ("results.csv", "study.json") else Path(file)
     check_outputs([output], filter(None, [file, assignments]))
     kind: Any = "study" if path.is_dir() else kind_of(path)
-    require(kind == "scores" or not assignments, f"Assignments colour scores, and {file} holds none.")
+    kind = "scores" if kind is None and path.suffix.lower() in (".h5ad", ".parquet") else kind
+    require(
+        kind == "scores" or not (assignments or color_by), f"Only scores are coloured, and {file} holds none."
+    )
     if kind == "study":
         study = Study.load(path)
         scaling.draw(study.kind, results(study, path), output)
     elif kind in ("pca", "kmeans"):
         models.draw(load_outline(path, k or models.MOST_BY_DEFAULT), k, output)
     elif kind == "scores":
-        scores.draw(path, assignments, output)
+        files.draw_scores(file, assignments, color_by, k, workspace, output)
     else:
-        raise InputError(
-            f"{file} is not a model, an HDF5 file of scores or a study's folder. Give one of those."
-        )
+        raise InputError(f"{file} is not a model, a file of scores or a study's folder. Give one of those.")

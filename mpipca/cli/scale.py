@@ -187,6 +187,7 @@ def _start(kind: str, given: dict[str, Any]) -> None:
     study.save(folder)
     if for_slurm:
         script = batch.write_scripts(study, folder, site)
+        print(batch.cost(study, folder, site), flush=True)
         print(
             batch.submit(script)
             if given["submit"]

@@ -16,6 +16,8 @@ from mpipca.plots import style
 
 Rows = list[dict[str, Any]]
 
+_KINDS = {"strong": "Strong scaling", "weak": "Weak scaling", "grid": "By features"}
+
 
 def panels(kind: str, rows: Rows) -> dict[str, Callable[[Any], None]]:
     """Functions that each draw one figure on given axes."""
@@ -82,6 +84,7 @@ def _curves(kind: str, rows: Rows, measure: str, axes: Any) -> None:
         _plain_log_ticks(axes.yaxis, *axes.get_ylim())
     name = {"speedup": "scaled speed-up" if kind == "weak" else "speed-up"}.get(measure, measure)
     axes.set(
+        title=f"{_KINDS[kind]}: {'time' if measure == 'seconds' else name}",
         xlabel="cores (ranks × threads)",
         ylabel=name + " per pass" * (rows[0]["per_pass"] and measure != "seconds"),
     )
@@ -110,6 +113,7 @@ def _phases(kind: str, rows: Rows, axes: Any) -> None:
     axes.set_xticks(range(len(rows)), labels, rotation=90 if len(rows) > 10 else 0)
     crowded = "; hatched: oversubscribed" * any(hatches)
     axes.set(
+        title="Where the time went",
         xlabel="ranks × threads" + ", features" * (kind == "grid") + crowded,
         ylabel="seconds on the slowest rank",
     )
@@ -138,7 +142,7 @@ def _heat_map(rows: Rows, axes: Any) -> None:
     axes.set_xticks(range(len(layouts)), [f"{ranks}×{threads}" for _, ranks, threads in layouts])
     axes.set_yticks(range(len(features)), [f"{number:,}" for number in features])
     crowded = "; *: oversubscribed" * any(row["oversubscribed"] for row in rows)
-    axes.set(xlabel="ranks × threads" + crowded, ylabel="features")
+    axes.set(title="Time by threads and features", xlabel="ranks × threads" + crowded, ylabel="features")
 
 
 def _plain_log_ticks(axis: Any, low: float, high: float) -> None:

@@ -1,93 +1,168 @@
-"""PC1 against PC2: points for a few rows, and for any more a density built in bounded memory."""
+"""Scores: against time, or PC1 against PC2, as points or as a density built in bounded memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
-from matplotlib.colors import LogNorm
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import LogNorm, Normalize
 from matplotlib.patches import Patch
 
 from mpipca.arrays import Array, spans
 from mpipca.errors import require
+from mpipca.labels import times
+from mpipca.labels.grid import Coordinate
+from mpipca.labels.matching import settled
+from mpipca.labels.rows import Label, as_texts
 from mpipca.options import PathLike
 from mpipca.plots import style
-from mpipca.storage import documents, hdf5
+from mpipca.sources.base import Source
 
-_MOST_POINTS, _MOST_NAMES = 5000, 60
-_PIECE_VALUES = 2**21
-_FEW_COLUMNS = 64  # up to here, reading whole rows beats picking two columns
+_MOST_POINTS, _MOST_NAMES, _SERIES = 5000, 60, 4
+_PIECE_ROWS, _PIECE_VALUES = 2**17, 2**21
 _PALETTE = np.array([*colormaps["tab10"](range(10)), *colormaps["Dark2"](range(7))])[:, :3]
+_NO_VALUE = (0.8, 0.8, 0.8)
+
+Pieces = Callable[[], Iterator[tuple[Array, Array | None]]]  # points, and their colours
 
 
-def draw(path: PathLike, assignments: PathLike | None, output: PathLike) -> None:
-    k = documents.load(assignments, "assignments", only=()).attributes["n_clusters"] if assignments else 0
-    with hdf5.open_for_reading(path) as file, hdf5.open_for_reading(assignments or path) as other:
-        scores, labels = file["scores"], other["closest_cluster"] if assignments else None
-        n = len(scores)
-        require(
-            scores.shape[1] > 1, f"{path} holds one component, and the plot needs two. Fit with -k 2 or more."
+@dataclass
+class Colouring:
+    """Few values, and text, get a colour each. Other numbers lie on a scale."""
+
+    name: str
+    label: Label
+    is_code: bool = False  # its numbers only name things
+    classes: dict[str, int] = field(default_factory=dict)
+    scale: ScalarMappable | None = None
+
+    def survey(self, n_rows: int) -> None:
+        distinct: set[Any] = set()
+        low, high, is_number = np.inf, -np.inf, True
+        for part in spans(0, n_rows, _PIECE_ROWS):
+            values = settled(self.label.read(part.start, part.stop))
+            if is_number := is_number and values.dtype.kind in "iuf":
+                values = values[np.isfinite(values) & ~(self.is_code & (values < 0))]
+                low, high = values.astype(float).min(initial=low), values.astype(float).max(initial=high)
+            if len(distinct) <= _MOST_POINTS:
+                distinct |= set(np.unique(values).tolist() if is_number else as_texts(values)) - {""}
+        if is_number and len(distinct) > len(_PALETTE) and not self.is_code:
+            self.scale = ScalarMappable(
+                Normalize(low, high), colormaps["viridis"].with_extremes(bad=_NO_VALUE)
+            )
+        self.classes = {
+            str(value): number
+            for number, value in enumerate(sorted(distinct, key=None if is_number else str))
+        }
+
+    def colours(self, part: slice) -> Array:
+        values = settled(self.label.read(part.start, part.stop))
+        if self.scale:
+            return np.asarray(self.scale.to_rgba(values.astype(float)))[:, :3]
+        distinct, places = np.unique(
+            np.array(as_texts(values)) if values.dtype.kind == "O" else values, return_inverse=True
         )
-        require(
-            labels is None or len(labels) == n,
-            f"{assignments} and {path} differ in their rows. Make both from one input.",
-        )
+        numbers = [self.classes.get(text, -1) for text in as_texts(distinct)]
+        return np.array([_NO_VALUE if one < 0 else _PALETTE[one % len(_PALETTE)] for one in numbers])[places]
 
-        def pieces() -> Iterator[tuple[Array, Array]]:
-            is_narrow = scores.shape[1] < _FEW_COLUMNS
-            for part in spans(0, n, _PIECE_VALUES // (scores.shape[1] if is_narrow else 8)):
-                points = scores[part][:, :2] if is_narrow else scores[part, :2]
-                clusters = np.zeros(len(points), int) if labels is None else labels[part]
-                kept = np.isfinite(points[:, 0] + points[:, 1])
-                yield (points, clusters) if kept.all() else (points[kept], clusters[kept])
-
-        def compose(figure: Any) -> None:
-            axes = figure.subplots()
-            axes.set(xlabel="PC1", ylabel="PC2", title=f"Scores of {n:,} rows")
-            if n > _MOST_POINTS:
-                _density(axes, pieces, n, is_coloured=bool(k))
-            else:
-                points, clusters = next(pieces())
-                axes.scatter(
-                    *points.T, s=14 if n < 500 else 5, c=_PALETTE[clusters % len(_PALETTE)], linewidths=0
-                )
-                if "row_names" in file and n <= _MOST_NAMES:
-                    for name, point in zip(file["row_names"].asstr()[:], scores[:, :2], strict=True):
-                        axes.annotate(
-                            style.label(name), point, (3, 3), textcoords="offset points", fontsize=7
-                        )
-            if 0 < k <= len(_PALETTE):
-                figure.legend(
-                    handles=[Patch(color=_PALETTE[i], label=str(i)) for i in range(k)],
-                    title="cluster",
-                    loc="outside right center",
-                )
-
-        style.save(output, compose, (7.5, 6))
+    def explain(self, figure: Any, axes: Any) -> None:
+        if self.scale:
+            figure.colorbar(self.scale, ax=axes, label=style.label(self.name))
+        elif len(self.classes) <= len(_PALETTE):
+            handles = [Patch(color=_PALETTE[number]) for number in self.classes.values()]
+            figure.legend(
+                handles,
+                map(style.label, self.classes),
+                title=style.label(self.name),
+                loc="outside right center",
+            )
+        else:
+            axes.set_title(f"{axes.get_title()}, by {style.label(self.name)}; colours repeat")
 
 
-def _density(axes: Any, pieces: Any, n: int, is_coloured: bool) -> None:
+def draw(scores: Source, colouring: Colouring | None, count: int | None, output: PathLike) -> None:
+    along = scores.row_labels.coordinate
+    if along and along.is_time and colouring is None:
+        return _against_time(scores, along, min(count or _SERIES, scores.features.count), output)
+    n, first_two = scores.n_rows, np.arange(2)
+    require(
+        scores.features.count > 1,
+        f"{scores.name} holds one component, and the plot needs two. Fit with -k 2 or more.",
+    )
+    if colouring:
+        colouring.survey(n)
+
+    def pieces() -> Iterator[tuple[Array, Array | None]]:
+        for part in spans(0, n, max(_MOST_POINTS, min(_PIECE_ROWS, _PIECE_VALUES // scores.features.count))):
+            points = np.asarray(scores.read_picked(part.start, part.stop, first_two))
+            kept = np.isfinite(points[:, 0] + points[:, 1])
+            yield points[kept], colouring.colours(part)[kept] if colouring else None
+
+    def compose(figure: Any) -> None:
+        axes = figure.subplots()
+        axes.set(xlabel="PC1", ylabel="PC2", title=f"Scores of {n:,} rows")
+        if n > _MOST_POINTS:
+            _density(axes, pieces, n)
+        else:
+            points, colours = next(pieces())
+            axes.scatter(
+                *points.T, s=14 if n < 500 else 5, c=style.BLUE if colours is None else colours, linewidths=0
+            )
+        if (names := scores.row_labels.names) and n <= _MOST_NAMES:
+            for name, point in zip(as_texts(names.read(0, n)), scores.read(0, n)[:, :2], strict=True):
+                axes.annotate(style.label(name), point, (3, 3), textcoords="offset points", fontsize=7)
+        if colouring:
+            colouring.explain(figure, axes)
+
+    return style.save(output, compose, (7.5, 6))
+
+
+def _against_time(scores: Source, along: Coordinate, count: int, output: PathLike) -> None:
+    series = np.asarray(scores.read_picked(0, scores.n_rows, np.arange(count)), float)
+    if times.calendar_of(along) in times.REAL_CALENDARS:
+        moments = times.as_text(along).astype("M8[s]")
+    else:
+        moments = np.array([date.year + (date.dayofyr - 1) / 365 for date in times.dates_of(along)])
+    restarts = 1 + np.flatnonzero(np.diff(along.values) < 0)  # as the members of an ensemble do
+
+    def compose(figure: Any) -> None:
+        panels = figure.subplots(count, sharex=True, squeeze=False)[:, 0]
+        for number, axes in enumerate(panels):
+            axes.axhline(0, color=style.GREY, linewidth=0.6)
+            for when, values in zip(
+                np.split(moments, restarts), np.split(series[:, number], restarts), strict=True
+            ):
+                axes.plot(when, values, color=style.BLUE, linewidth=0.9)
+            axes.set_ylabel(f"PC{number + 1}")
+        panels[0].set_title("Scores against time")
+        panels[-1].set_xlabel(style.label(along.name))
+
+    style.save(output, compose, (8, 0.8 + 1.3 * count))
+
+
+def _density(axes: Any, pieces: Pieces, n: int) -> None:
     bins = int(np.clip(np.sqrt(n) / 1.5, 64, 512))
     ends = np.array(
-        [[(column.min(), column.max()) for column in points.T] for points, _ in pieces() if len(points)],
-        float,
+        [[points.min(axis=0), points.max(axis=0)] for points, _ in pieces() if len(points)], float
     )
     require(ends.size, "Every row of the scores was dropped, so there is nothing to draw.")
-    low = ends[:, :, 0].min(axis=0)
-    size = np.maximum(ends[:, :, 1].max(axis=0) - low, 1e-30)
+    low = ends[:, 0].min(axis=0)
+    size = np.maximum(ends[:, 1].max(axis=0) - low, 1e-30)
     counts, inks = np.zeros(bins * bins), np.zeros((3, bins * bins))
-    for points, clusters in pieces():
+    for points, colours in pieces():
         x, y = (((points[:, i] - low[i]) * (bins / size[i])).astype(np.intp) for i in (0, 1))
         cells = np.minimum(y, bins - 1) * bins + np.minimum(x, bins - 1)
         counts += np.bincount(cells, minlength=counts.size)
-        for ink, shades in zip(inks, _PALETTE.T, strict=True) if is_coloured else ():
-            ink += np.bincount(cells, shades.take(clusters, mode="wrap"), counts.size)
+        for ink, shades in () if colours is None else zip(inks, colours.T, strict=True):
+            ink += np.bincount(cells, shades, counts.size)
     placement = {
         "origin": "lower",
         "aspect": "auto",
         "extent": (low[0], low[0] + size[0], low[1], low[1] + size[1]),
     }
-    if is_coloured:  # a cell has its rows' mean colour, and its opacity shows their number
+    if inks.any():  # a cell has its rows' mean colour, and its opacity shows their number
         opacity = (counts > 0) * (0.25 + 0.75 * np.log1p(counts) / np.log1p(counts.max()))
         picture = np.vstack([inks / np.maximum(counts, 1), opacity]).clip(0, 1)
         axes.imshow(picture.T.reshape(bins, bins, 4), **placement)

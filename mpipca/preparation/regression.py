@@ -87,7 +87,7 @@ class Regress(Step):
         return self._design
 
     def bound_to(self, source: Source) -> "Regress":
-        """With the design of these rows. A step that has none yet takes its groups and its origin from them."""
+        """With the design of these rows. A new step takes its groups and its origin from them."""
         if not self.is_on:
             return self
         step, groups = self, np.zeros(source.n_rows, np.int64)

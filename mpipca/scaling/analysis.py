@@ -1,5 +1,6 @@
 """From a study's run records to its table of results."""
 
+from collections import Counter
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -10,11 +11,25 @@ from mpipca.scaling.study import Point, Study, read_json, run_path
 
 Row = dict[str, Any]
 
+_BUSY_CORES = 0.25  # that other programs kept working just before a run
+_SHORT_SECONDS = 0.5  # below this, the timer's noise and fixed costs decide
+_FAR_APART = 0.2  # the range of the repeats, as a share of their median
+
 COLUMNS = (
     *("nodes", "ranks", "threads", "rows", "features", "mode"),
     *("seconds", "seconds_min", "seconds_max", "launch_seconds", *PHASES),
     *("speedup", "efficiency", "oversubscribed", "serial_fraction", "gflops", "gb_per_second", "imbalance"),
-    *("passes", "n_iter", "seconds_per_iteration", "per_pass", "page_cache", "repeats", "check", "status"),
+    *(
+        "passes",
+        "n_iter",
+        "seconds_per_iteration",
+        "per_pass",
+        "page_cache",
+        "repeats",
+        "check",
+        "status",
+        "doubts",
+    ),
 )
 
 
@@ -45,14 +60,32 @@ def amdahl_fraction(rows: list[Row]) -> float | None:
     usable = [row for row in rows if row["serial_fraction"] is not None and not row["oversubscribed"]]
     weights = [(1 - row["efficiency"] / row["speedup"]) ** 2 for row in usable]
     total = sum(weight * row["serial_fraction"] for weight, row in zip(weights, usable, strict=True))
-    return total / sum(weights) if usable else None
+    return min(1, max(0, total / sum(weights))) if usable else None
+
+
+def doubts(rows: list[Row]) -> list[str]:
+    """Why the times cannot be trusted, as sentences."""
+    counts = Counter(doubt for row in rows for doubt in (row["doubts"] or "").split("; ") if doubt)
+    cures = {
+        "busy machine": "other programs were using the cores. Run the study on an idle machine",
+        "very short": f"a run took under {_SHORT_SECONDS} s. Give more rows",
+        "repeats far apart": f"the repeats lie more than {_FAR_APART:.0%} apart. "
+        "Give more --repeats, or a quieter machine",
+    }
+    return [f"At {count} of {len(rows)} points, {cures[doubt]}." for doubt, count in counts.items()]
 
 
 def _measures(records: list[dict[str, Any]]) -> Row:
     totals = [record["seconds"]["total"] for record in records]
     seconds, first = median(totals), records[0]
     disk_share = median(record["disk_bytes"] / record["bytes_per_pass"] for record in records)
+    doubted = {
+        "busy machine": median(record.get("busy_cores", 0) for record in records) > _BUSY_CORES,
+        "very short": seconds < _SHORT_SECONDS,
+        "repeats far apart": max(totals) - min(totals) > _FAR_APART * seconds,
+    }
     return {
+        "doubts": "; ".join(doubt for doubt, applies in doubted.items() if applies),
         "nodes": first["nodes"],
         "seconds": seconds,
         "seconds_min": min(totals),
@@ -98,4 +131,7 @@ def _compare(study: Study, rows: list[Row]) -> None:
         speedup = ratio * cores if study.kind == "weak" else ratio
         row |= {"speedup": speedup, "efficiency": speedup / cores, "per_pass": per_pass}
         if cores > 1 and study.kind != "weak":
-            row["serial_fraction"] = (1 / speedup - 1 / cores) / (1 - 1 / cores)  # Karp and Flatt's
+            fraction = (1 / speedup - 1 / cores) / (1 - 1 / cores)  # Karp and Flatt's
+            row["serial_fraction"] = min(
+                1, max(0, fraction)
+            )  # no share explains a slowdown, or a gain past p

@@ -12,7 +12,9 @@ from mpipca.errors import InputError, require
 from mpipca.scaling.launchers import MPIPCA, output_of
 from mpipca.scaling.study import Study
 from mpipca.storage.atomic import write_errors, write_text
+from mpipca.units import format_size
 
+_GENERATED_BYTES = 4
 _WHOLE_NODES = ("--exclusive", "--mem=0")  # --exclusive alone does not grant a node's memory
 
 
@@ -72,26 +74,60 @@ def write_scripts(study: Study, folder: Path, site: Site) -> Path:
         ]
         write_text(scripts / f"{name}.sbatch", "\n".join([*lines, *commands, ""]))
 
-    submit = ["#!/bin/bash", "set -euo pipefail", 'cd "$(dirname "$0")"', "", "runs=afterany"]
+    submit = ["#!/bin/bash", "set -euo pipefail", 'cd "$(dirname "$0")"', ""]
     submit += ['send() { sbatch --parsable --kill-on-invalid-dep=yes "$@" | cut -d";" -f1; }']
-    wait_for_data = ""
+    waits = []
     if not study.input:
         write("data", ["--nodes=1", *_WHOLE_NODES], "run", str(folder), "--data-only")
         submit.append("data=$(send data.sbatch)")
-        wait_for_data = '--dependency="afterok:$data" '
-    for nodes in sorted({point.nodes for point in study.points}):
+        waits.append("afterok:$data")
+    submit.append("# Timed jobs share the file system and the network, so each waits for the one before.")
+    for number, nodes in enumerate(_node_counts(study)):
         write(
             f"nodes-{nodes}", [f"--nodes={nodes}", *_WHOLE_NODES], "run", str(folder), "--nodes", str(nodes)
         )
-        submit.append(f"runs+=:$(send {wait_for_data}nodes-{nodes}.sbatch)")
+        own = ",".join(waits + ["afterany:$run"] * bool(number))
+        dependency = f'--dependency="{own}" ' if own else ""
+        submit.append(f"run=$(send {dependency}nodes-{nodes}.sbatch)")
     write("report", ["--nodes=1", "--ntasks=1"], "report", str(folder))
     submit += [
-        'report=$(send --dependency="$runs" report.sbatch)',
+        'report=$(send --dependency="afterany:$run" report.sbatch)',
         'echo "Submitted. Job $report builds the report."',
         "",
     ]
     write_text(scripts / "submit.sh", "\n".join(submit))
     return scripts / "submit.sh"
+
+
+def cost(study: Study, folder: Path, site: Site) -> str:
+    """What the study will take of the cluster, in words."""
+    nodes = sum(_node_counts(study)) + (not study.input)
+    limit = re.fullmatch(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?", site.time)
+    charge = f"{nodes:,} nodes in all, each until --time {site.time} at most"
+    if limit:
+        days, first, second, third = (int(part or 0) for part in limit.groups())
+        is_in_hours = limit[1] or limit[4]  # without days or seconds, SLURM reads minutes first
+        hours = 24 * days + (
+            first + second / 60 + third / 3600 if is_in_hours else first / 60 + second / 3600
+        )
+        charge = f"at most {round(nodes * hours, 2):,g} node-hours"
+    if study.input:
+        return (
+            f"The study reads {study.input} ({format_size(_size_of(Path(study.input)))}), and takes {charge}."
+        )
+    size = _GENERATED_BYTES * study.most_rows * sum(study.features)
+    return (
+        f"The study writes {format_size(size)} of data to {study.data_path(folder, 0).parent}, "
+        f"and takes {charge}."
+    )
+
+
+def _size_of(path: Path) -> int:
+    return sum(one.stat().st_size for one in (path, *path.rglob("*")) if one.is_file())
+
+
+def _node_counts(study: Study) -> list[int]:
+    return sorted({point.nodes for point in study.points})
 
 
 def submit(script: Path) -> str:

@@ -8,7 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from mpipca.errors import InputError, import_extra, warn
-from mpipca.scaling.analysis import COLUMNS, Row, amdahl_fraction, results
+from mpipca.scaling.analysis import COLUMNS, Row, amdahl_fraction, doubts, results
 from mpipca.scaling.study import Study, read_json
 from mpipca.storage.atomic import write_text
 from mpipca.storage.exports import as_text
@@ -17,6 +17,8 @@ from mpipca.storage.exports import as_text
 def build(folder: Path) -> list[Row]:
     study = Study.load(folder)
     rows = results(study, folder)
+    for doubt in doubts(rows):
+        warn(f"These times cannot be trusted. {doubt}")
     table = io.StringIO()
     cells = (
         [as_text(row[name]) if isinstance(row[name], str) else row[name] for name in COLUMNS] for row in rows
@@ -40,6 +42,7 @@ def build(folder: Path) -> list[Row]:
         study=study,
         fit=shlex.join(study.fit),
         rows=rows,
+        doubts=doubts(rows),
         images=images,
         serial=amdahl_fraction(rows) if study.kind == "strong" else None,
         machine=read_json(folder / "machine.json") if (folder / "machine.json").exists() else {},

@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from mpipca.api.describing import machine
 from mpipca.errors import InputError, note, warn
 from mpipca.parallel.limits import usable_cpus
@@ -15,6 +17,8 @@ from mpipca.scaling import checks
 from mpipca.scaling.launchers import MPIPCA, launch_words
 from mpipca.scaling.study import Point, Study, read_json, run_path, write_json
 from mpipca.storage.atomic import write_errors
+
+_LOOK_SECONDS = 0.1
 
 
 def make_data(study: Study, folder: Path) -> None:
@@ -80,11 +84,12 @@ def _fit(study: Study, folder: Path, point: Point, layout: Point) -> dict[str, A
     words = [*study.fit, str(study.data_path(folder, point.features)), "--mode", study.mode]
     words += ["--row-range", f"0:{point.rows}"] if point.rows < rows else []
     words += ["--columns", f"0:{point.features}"] if point.features < features else []
+    busy_cores = _busy_cores()
     try:
         outcome = _launch(study, layout, [*words, "-o", str(model), "--json", str(record)])
         if "failure" in outcome or not record.exists():
             return {"failure": "the launcher did not run the job"} | outcome
-        result = read_json(record) | outcome
+        result = read_json(record) | outcome | {"busy_cores": busy_cores}
     finally:
         model.unlink(missing_ok=True)
         record.unlink(missing_ok=True)
@@ -93,6 +98,12 @@ def _fit(study: Study, folder: Path, point: Point, layout: Point) -> dict[str, A
     return result | {
         "known_answer": checks.against_generator(study, study.data_path(folder, point.features), result)
     }
+
+
+def _busy_cores() -> float:
+    """How many of the cores that this study may use are at work, while it runs nothing itself."""
+    shares = psutil.cpu_percent(_LOOK_SECONDS, percpu=True)
+    return sum(shares[cpu] for cpu in usable_cpus() if cpu < len(shares)) / 100
 
 
 def _launch(study: Study, layout: Point, words: list[str]) -> dict[str, Any]:
