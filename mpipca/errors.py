@@ -58,7 +58,7 @@ def library_errors(path: object) -> Iterator[None]:
             raise
         cause = " ".join(str(error).split())[:300]
         raise InputError(
-            f"Cannot read {path}, which seems truncated or damaged ({cause}). Copy or make it again."
+            f"Cannot read {path}, which seems damaged ({cause}). Copy or make it again."
         ) from None
 
 

@@ -28,7 +28,8 @@ def anomalies(one):
 
 
 def clipped(rows, limit):
-    return np.clip(prepared(rows, standardize=True), -limit, limit)
+    deviations = rows.std(axis=0, ddof=1)
+    return np.clip(prepared(rows) / np.where(deviations > 0, deviations, 1), -limit, limit)
 
 
 @pytest.mark.parametrize(
@@ -240,7 +241,7 @@ def test_filtered_cells_keep_their_places_in_an_anndata(split):
     assert_exact(out.uns["pca"]["variance"], rows)
     np.testing.assert_allclose(out.obsm["X_pca"][is_kept], rows @ out.varm["PCs"][is_common], atol=1e-9)
     assert np.isnan(out.obsm["X_pca"][~is_kept]).all() and out.X is None
-    pd.testing.assert_frame_equal(out.obs, passed.obs, check_like=True)
+    pd.testing.assert_frame_equal(out.obs, passed.copy().obs)
     pd.testing.assert_frame_equal(out.var, whole.var)
 
 

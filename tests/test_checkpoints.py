@@ -60,7 +60,7 @@ def test_a_kill_after_every_save_changes_nothing(monkeypatch, fit, options):
         raise Killed
 
     monkeypatch.setattr(Journal, "save", dying)
-    for _ in range(100):
+    for _ in range(200):
         try:
             model = fit("x.h5", 3, checkpoint="c.h5", checkpoint_every=0, **options)
             break

@@ -100,7 +100,7 @@ def test_packed_files_each_have_their_own_scale_and_time_units():
 
 def test_another_grid_is_refused():
     netcdf("a.nc", FIELD)
-    netcdf("flipped.nc", FIELD, lat=(90, 60, -30))
+    netcdf("flipped.nc", FIELD, lat=(80, 60, -30))
     assert "its lat has other values" in refusal("pca a.nc flipped.nc -k 1 -o m.h5")
     cli("pca a.nc -k 1 -o m.h5")
     assert "its lat has other values" in refusal("transform m.h5 flipped.nc -o s.h5")

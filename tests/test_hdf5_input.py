@@ -79,13 +79,13 @@ def test_each_chunk_is_decoded_once_a_pass_and_kept_for_later_passes(monkeypatch
         compression="gzip",
         compression_opts=1,
     )
-    decoded, slab = Counter(), HDF5Store.slab
+    decoded, read_box = Counter(), HDF5Store.read
 
-    def counting(self, start, stop, axis=0):
-        decoded.update(range(start // 20_000, (stop - 1) // 20_000 + 1))
-        return slab(self, start, stop, axis)
+    def counting(self, box):
+        decoded.update(range(box[0].start // 20_000, (box[0].stop - 1) // 20_000 + 1))
+        return read_box(self, box)
 
-    monkeypatch.setattr(HDF5Store, "slab", counting)
+    monkeypatch.setattr(HDF5Store, "read", counting)
     fit_pca("x.h5", 3, mode="regular", mini_batch_size=100)
     assert decoded == {0: 2, 1: 1, 2: 1, 3: 1}  # the first also gives the sample
     decoded.clear()

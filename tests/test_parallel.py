@@ -115,4 +115,4 @@ mpipca.fit_pca([[1, 2], [3, 5]], 1)
 assert not {"mpi4py", "scipy"} & set(sys.modules)
 """
     pages = finish(start([sys.executable, "-c", code])).stdout
-    assert pages.count("Example:") == pages.count("Usage:") == 12
+    assert pages.count("Example:") == pages.count("Usage:") == 13

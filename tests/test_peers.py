@@ -44,7 +44,7 @@ def test_eofs_of_anomalies_in_a_region(shared):
     np.testing.assert_allclose(ours.explained_variance_ratio, peer.varianceFraction(4), rtol=1e-9)
     np.testing.assert_allclose(ours.variance_errors, peer.northTest(4), rtol=1e-9)
     assert_same_but_for_sign(ours.components, peer.eofs(neofs=4), atol=1e-9)
-    assert_same_but_for_sign(ours.patterns, peer.eofsAsCovariance(neofs=4, weighted=False), atol=1e-8)
+    assert_same_but_for_sign(ours.patterns, peer.eofsAsCovariance(neofs=4), atol=1e-8)
     assert_same_but_for_sign(xr.load_dataset("pcs.nc").scores.T, peer.pcs(npcs=4).T, atol=1e-7)
 
 

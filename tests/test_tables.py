@@ -39,7 +39,7 @@ def with_line(number, line):
         CLEAN.replace(",", ", "),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace("\n", ",\n"),
-        CLEAN.replace("\n", "\n\n,,,\n", 9) + "\n\n",
+        CLEAN.replace("\n", "\n\n", 9) + ",,,\n\n",
         "Survey results, 2024\n\n" + CLEAN,
         "Survey results,,,\n,,,\n" + CLEAN,
         FRAME.to_csv(),
@@ -71,8 +71,11 @@ def test_forms_without_names(name, text):
 
 
 def test_a_first_row_that_may_be_a_header_of_years():
-    with pytest.warns(MpipcaWarning, match="--row-range 1:"):
-        assert fit_pca(saved("1990,1995,2000\n" + BARE), 1).n_samples == 61
+    with pytest.raises(InputError, match="--no-header"):
+        fit_pca(saved("1990,1995,2000\n" + BARE), 1)
+    assert_exact(fit_pca("x.csv", 1, row_range="1:").explained_variance, VALUES)
+    with pytest.warns(MpipcaWarning, match="--header"):
+        assert fit_pca(saved("3,4,5\n" + BARE), 1).n_samples == 61
 
 
 @pytest.mark.parametrize(
@@ -82,14 +85,15 @@ def test_a_first_row_that_may_be_a_header_of_years():
         (with_line(2, "kg,m,s,"), r"line 2, column 0 \('a'\): 'kg'"),
         (with_line(9, "1,,3,x"), r"line 9.*column 1 \('b'\) is missing"),
         (with_line(30, "1,2,3,x,5"), "line 30 has more cells"),
-        (with_line(30, '1,2,3,"x'), "quote that is not closed"),
+        (with_line(30, '1,2,3,"x'), "close its quote"),
+        (with_line(30, '1,2,3,"x\n4,5,6,y\n7,8,9,z"'), "quote that is not closed"),
         ('a,b\n"1,234",1\n"5,678",2\n', "decimal comma or grouped thousands"),
         ("a;b\n1,5;1.234\n2,5;7\n", "has a point where"),
         ("a,b\n5%,1\n7%,2\n", "'5%' is not a plain number"),
         ("a\n1,5\n2,5\n", "decimal commas"),
         ("a,b\n", "no rows of numbers"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_what_cannot_be_read_is_named(text, message):
     with pytest.raises(InputError, match=message):
@@ -102,7 +106,7 @@ def test_a_stray_word_in_a_column_that_is_dropped_does_no_harm():
 
 def test_text_that_is_not_utf_8():
     Path("x.csv").write_bytes(CLEAN.encode("utf-16"))
-    assert "Save it as UTF-8" in refusal("pca x.csv -k 1 -o m.h5")
+    assert "--encoding" in refusal("pca x.csv -k 1 -o m.h5")
 
 
 @pytest.mark.mpi
@@ -122,7 +126,7 @@ def test_names_travel_are_matched_and_stay_text():
     )
     assert fit_pca("x.csv", 1, columns="2,0").feature_names == ["2", "=1+1"], "a name wins over a number"
     frame.drop(columns="c").to_csv("short.csv", index=False)
-    assert "lacks columns that the model needs: 'c'" in refusal("transform m.h5 short.csv -o s.h5")
+    assert "lacks columns that are needed: 'c'" in refusal("transform m.h5 short.csv -o s.h5")
     assert not [name for name in os.listdir() if name.startswith(".")], "the parsed copies are gone"
 
 
@@ -178,7 +182,7 @@ def test_a_table_of_records():
 
 def test_a_missing_extra_is_named():
     assert "pip install '.[tables]'" in refusal(
-        "pca", saved(CLEAN), "-k 1 -o m.h5", patch="import sys; sys.modules['duckdb'] = None"
+        "pca", saved(CLEAN), "-k 1 -o m.h5", patch="import sys; sys.modules['clevercsv'] = None"
     )
 
 

@@ -63,7 +63,7 @@ def open_dataset(
     if paths is None:
         source: Source = _own_rows(runtime, inputs, read, sample_weight)
     else:
-        request = Request(read, runtime.workspace, usual_dataset, fitted.features.names if fitted else None)
+        request = Request(read, runtime.workspace, usual_dataset, fitted.features if fitted else None)
         datasets = read.datasets or list(fitted.features.parts if fitted else ())
         with group.clock.phase("read"):
             source = group.on_root(_open, runtime, paths, request, datasets, shape_only)

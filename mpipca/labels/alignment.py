@@ -76,7 +76,7 @@ def _by_name(wanted: list[str], found: list[str], usual: Array | None) -> Array 
         return usual
     places, copies = {name: place for place, name in enumerate(found)}, Counter(found)
     if absent := [repr(name) for name in wanted if name not in places]:
-        raise _Mismatch(f"it lacks the columns {listing(absent)}. It has: {listing(found)}")
+        raise _Mismatch(f"it lacks columns that are needed: {listing(absent)}. It has: {listing(found)}")
     if repeated := [repr(name) for name, count in Counter(wanted).items() if max(count, copies[name]) > 1]:
         raise _Mismatch(
             f"there are several columns named {listing(repeated)}, in other places than before. "

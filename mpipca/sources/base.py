@@ -62,10 +62,11 @@ class Request:
     options: ReadOptions
     workspace: Workspace
     usual_dataset: str | None = None  # taken if the file has it and no dataset is asked for
-    usual_names: Sequence[str] | None = None  # of a model's features
+    usual_features: Features | None = None  # a model's
     path: str = ""
     dataset: str | None = None
     is_first: bool = True
+    is_alone: bool = True
 
     @property
     def is_one_row(self) -> bool:

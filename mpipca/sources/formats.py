@@ -136,7 +136,7 @@ def _open_all(files: list[str], request: Request, may_lack: bool = False) -> lis
     excuses: list[InputError] = []
     for path in files:
         try:
-            part = _open(replace(request, path=path, is_first=not parts))
+            part = _open(replace(request, path=path, is_first=not parts, is_alone=len(files) == 1))
         except (NoRows, NoSuchArray) as error:
             if isinstance(error, NoSuchArray) and not may_lack:
                 raise

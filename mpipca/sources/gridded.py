@@ -107,7 +107,8 @@ def open_field(
     options = request.options
     declared = field.packing(bool(options.ignore_valid_range))
     axes: Axes = () if field.shape[0] > 1 else 0  # no axis at all makes the whole field one row
-    axes = axes if request.is_one_row else usual_axes(request.axes, label, field, coordinates)
+    if not request.is_one_row:
+        axes = usual_axes(request.axes, label, field, coordinates, _may_be_one_row(request, field))
     source = DenseSource(label, store, axes, packing=declared, dimensions=field.dimensions)
     if declared and options.missing in ("mean", "drop-rows"):
         declared.warn_of_stale_range(label, store)
@@ -130,7 +131,9 @@ def with_coordinates(source: S, axes: tuple[int, ...], field: Variable, coordina
     return source.labelled(labels, grid=grid if len(dimensions) == len(source.features.shape) else None)
 
 
-def usual_axes(given: Axes, label: str, field: Variable, variables: list[Variable]) -> Axes:
+def usual_axes(
+    given: Axes, label: str, field: Variable, variables: list[Variable], may_be_one_row: bool = True
+) -> Axes:
     """The first, unless the field is of a single time."""
     outlines = [Coordinate(one.name, one.dimensions, np.empty(0), dict(one.attributes)) for one in variables]
     times = [one.dimensions for one in outlines if one.is_time]
@@ -144,12 +147,23 @@ def usual_axes(given: Axes, label: str, field: Variable, variables: list[Variabl
         )
     elif times:
         meanings = [first, *(one.meaning for one in outlines if first in one.dimensions)]
-        if any(meaning.lower() in _SPATIAL for meaning in meanings):
+        if may_be_one_row and any(meaning.lower() in _SPATIAL for meaning in meanings):
             return tuple(field.dimensions.index(name) for name in times[0])
         warn(
             f"{label} is of one time, and its rows are along {first!r}. For one row, give --sample-axis file."
         )
     return None
+
+
+def _may_be_one_row(request: Request, field: Variable) -> bool:
+    """A fit needs more than one, and a model's features have axes of their own."""
+    if request.usual_features is None:
+        return not request.is_alone
+    shapes = [part.shape for _, part, _ in request.usual_features.pieces()]
+    return any(
+        np.count_nonzero(np.greater(shape, 1)) == np.count_nonzero(np.greater(field.shape, 1))
+        for shape in shapes
+    )
 
 
 def _without_rows(variable: Variable, rows: list[str]) -> Coordinate | None:

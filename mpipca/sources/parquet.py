@@ -155,7 +155,11 @@ def open_parquet(request: Request) -> Source:
 def _names_columns(request: Request, names: list[str]) -> bool:
     """Whether the user, or the model, asks for plain columns by name."""
     spec = request.options.columns
-    asked = request.usual_names or (spec.split(",") if isinstance(spec, str) else spec) or ()
+    asked = (
+        (request.usual_features and request.usual_features.names)
+        or (spec.split(",") if isinstance(spec, str) else spec)
+        or ()
+    )
     return any(isinstance(word, str) and word.strip() in names for word in asked)
 
 

@@ -209,7 +209,7 @@ def runs_of(source: Source, rows: Array) -> list[Array]:
     """The rows, cut where a new read costs less than reading on, or where a read would grow too large."""
     values = max(1, source.features.count * (source.density or 1))
     longest = max(1, int(_RUN_VALUES / values) // source.chunk_rows) * source.chunk_rows
-    is_cut = np.diff(rows) > max(source.chunk_rows, _SKIP_VALUES / values)
+    is_cut = np.diff(rows) > (source.chunk_rows if source.chunk_rows > 1 else max(1, _SKIP_VALUES / values))
     if rows[-1] - rows[0] >= 2 * len(rows):
         is_cut |= np.diff(rows // longest) > 0
     return np.split(rows, 1 + np.flatnonzero(is_cut))

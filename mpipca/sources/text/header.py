@@ -48,6 +48,8 @@ def find_layout(dialect: Dialect, head: list[Record], options: ReadOptions) -> L
     names = None if header is None else _names(table[header], dialect)
     # Trailing delimiters and the odd overlong line do not make columns.
     filled = (kinds[first:] != EMPTY).sum(axis=0)
+    if names and table[first - 1][0].startswith("#") and sum(map(bool, names)) != np.count_nonzero(filled):
+        names = None  # a remark
     is_used = (2 * filled > len(table) - first) | (filled > 1 if names is None else np.array(names) != "")
     width, columns = int(np.flatnonzero(is_used).max(initial=0)) + 1, list(zip(*table[first:], strict=True))
     is_word = (kinds[first:] == WORD).all(axis=0)
