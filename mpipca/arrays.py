@@ -32,9 +32,15 @@ def is_sparse(rows: Matrix) -> bool:
 
 
 def pick_columns(rows: Matrix, index: Array) -> Matrix:
+    """No place may come twice."""
     if not is_sparse(rows):
         return rows.take(index, axis=1)
-    picked = rows[:, index]
+    places = np.full(rows.shape[1], -1, rows.indices.dtype)
+    places[index] = np.arange(len(index))
+    columns = places.take(rows.indices)
+    kept = np.flatnonzero(columns >= 0)
+    parts = rows.data.take(kept), columns.take(kept), kept.searchsorted(rows.indptr).astype(columns.dtype)
+    picked = type(rows)(parts, shape=(rows.shape[0], len(index)))
     picked.sort_indices()  # as the kernels need them
     return picked
 

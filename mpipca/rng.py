@@ -1,5 +1,6 @@
 """Random numbers that depend on the seed, their purpose and global row numbers, never on ranks."""
 
+from functools import lru_cache
 from zlib import crc32
 
 import numpy as np
@@ -13,10 +14,7 @@ def stream(seed: int, purpose: str, *numbers: int) -> "np.random.Generator":
 
 def uniform(seed: int, purpose: str, rows: Array, draw: int = 0) -> Array:
     """One number in (0, 1) for each row number, wherever and whenever it is asked for."""
-    key = np.array([seed], np.uint64)
-    for part in (crc32(purpose.encode()), draw):
-        key = _mix(key) + np.uint64(part)
-    bits = _mix(_mix(key) + rows.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15))
+    bits = _mix(_key(seed, purpose, draw) + rows.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15))
     return ((bits >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
@@ -27,6 +25,14 @@ def stratified(seed: int, purpose: str, n: int, size: int, draw: int = 0) -> Arr
     strata = np.arange(size + 1)
     edges = strata * (n // size) + strata * (n % size) // size
     return edges[:-1] + (uniform(seed, purpose, strata[:-1], draw) * np.diff(edges)).astype(np.int64)
+
+
+@lru_cache(64)
+def _key(seed: int, purpose: str, draw: int) -> Array:
+    key = np.array([seed], np.uint64)
+    for part in (crc32(purpose.encode()), draw):
+        key = _mix(key) + np.uint64(part)
+    return _mix(key)
 
 
 def _mix(bits: Array) -> Array:

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from jobs import ROOT, finish, start
 
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")  # spinning threads would slow the other workers
 os.environ["SCIPY_ARRAY_API"] = "1"  # or scikit-learn skips one of its estimator checks
 
 

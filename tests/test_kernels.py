@@ -31,6 +31,7 @@ FORMS = [
 @pytest.fixture(autouse=True, params=compiled.available())
 def kernels(request, monkeypatch):
     monkeypatch.setenv("MPIPCA_KERNELS", request.param)
+    monkeypatch.setattr("mpipca.kernels.nearest._LEAST_SCREENED", 0)
     with np.errstate(all="ignore"):
         yield request.param
 

@@ -150,7 +150,9 @@ class Dataset:
     def coarse(self) -> "Dataset":
         """With float32 products for packed values and log counts too. The caller must bound the error."""
         source, preparation = self.source, self.preparation
-        are_log_counts = preparation.log.log1p and np.can_cast(source.dtype, SINGLE)
+        # Of a few chosen genes, the cache is small and the scatter matrix no faster in float32.
+        are_most = 2 * preparation.features.count > source.features.count
+        are_log_counts = preparation.log.log1p and np.can_cast(source.dtype, SINGLE) and are_most
         values = source.n_rows * source.features.count * (source.density or 1)
         is_implicit = preparation.regress.is_on and source.density is not None
         if is_implicit or not (source.is_packed or are_log_counts):
@@ -159,6 +161,10 @@ class Dataset:
         # Dense rows are rounded after their shift. Sparse ones are rounded at once, for the cache's sake.
         reader = Reader(source, preparation, rounds=dtype == SINGLE and source.density is not None)
         return replace(self, centering=replace(self.centering, dtype=dtype), _reader=reader)
+
+    def rounded(self) -> "Dataset":
+        """With values that are centred already, and so may be kept in the products' type."""
+        return replace(self, _reader=Reader(self.source, self.preparation, self.centering.dtype == SINGLE))
 
     def as_shift(self, point: Array) -> Array:
         """The point in the values' own precision, so that a constant column can become exactly zero."""

@@ -12,7 +12,7 @@ from mpipca.units import MIB, format_size, parse_size
 
 # Rates of one core. Only their ratios decide anything; docs/scaling.md checks them against runs.
 FLOPS = {SINGLE: 100e9, DOUBLE: 50e9}
-SPARSE_FLOPS = 6e9
+SPARSE_FLOPS = {SINGLE: 20e9, DOUBLE: 10e9}
 CACHED_BYTES_PER_SECOND = 8e9
 SLOW_BYTES_PER_SECOND = 0.4e9  # from a disk, or through a decompressor
 NETWORK_BYTES_PER_SECOND = 2e9
@@ -116,7 +116,7 @@ class Workload:
 
     def product_seconds(self, columns: float) -> float:
         """The time to multiply every row by this many columns."""
-        rate = FLOPS[self.dtype] if self.density is None else SPARSE_FLOPS
+        rate = (FLOPS if self.density is None else SPARSE_FLOPS)[self.dtype]
         return 2 * self.slab_rows * self.values_per_row * columns / self.threads / rate
 
     def plan(

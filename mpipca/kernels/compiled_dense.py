@@ -4,7 +4,7 @@ import ctypes
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, LINE_BYTES, SINGLE, Array
+from mpipca.arrays import DOUBLE, LINE_BYTES, SINGLE, Array, spans
 from mpipca.kernels import products
 from mpipca.kernels.blocks import DenseBlock
 from mpipca.kernels.coded import Coded
@@ -52,7 +52,12 @@ class CompiledDenseBlock(DenseBlock):
     @lazy
     def _moments(self) -> Array:
         moments = np.zeros((2, self.values.shape[1]))
-        self.kernels.call("add_moments", self._by_rows, *moments)
+        if not (self._is_placed and self.weights is None and self._lies_by_columns):
+            self.kernels.call("add_moments", self._by_rows, *moments)
+            return moments
+        for part in spans(0, len(self), products.SINGLE_SUM_ROWS):  # turning them would take far longer
+            columns = self.values[part].T
+            moments += columns @ np.ones(columns.shape[1], columns.dtype), np.vecdot(columns, columns)
         return moments
 
     @property
@@ -76,7 +81,7 @@ class CompiledDenseBlock(DenseBlock):
         return scores
 
     def add_gram_times(self, thin: Array, total: Array) -> None:
-        if thin.shape[1] > _THIN_COLUMNS:
+        if thin.shape[1] > _THIN_COLUMNS or (self._is_placed and self._lies_by_columns):
             return super().add_gram_times(thin, total)
         lined = self._thin(thin)
         scores = self.scratch.get("times", (self.kernels.tile_rows, lined.step), self.centering.dtype)
@@ -97,6 +102,10 @@ class CompiledDenseBlock(DenseBlock):
         labels, distances = np.empty(len(self), np.int64), np.empty(len(self))
         self.kernels.call("nearest", self._by_rows, screen, height, *buffers, labels, distances)
         return labels, distances
+
+    @property
+    def _lies_by_columns(self) -> bool:
+        return self.values.strides[0] == self.values.itemsize < self.values.strides[1]
 
     @lazy
     def _is_placed(self) -> bool:

@@ -9,6 +9,7 @@ from mpipca.kernels.scratch import lazy
 from mpipca.kernels.screen import Screen, screen_of
 
 _TILE_CELLS = 2**17  # scores held at once: they must stay in cache, and never grow to n x k
+_LEAST_SCREENED = 2**13  # multiplications; fewer take less time than preparing the screen
 _PRECISE = 100  # times its error, for a distance that is good to 1%
 _CANCELLED = 1e8  # times its error, for one that is good to eight digits
 
@@ -45,7 +46,8 @@ class Nearest:
         return np.sqrt(squares)
 
     def _screened(self, block: Block) -> tuple[Array, Array] | None:
-        found = block.screened(self._screen) if block.has_screen and self._screen else None
+        is_worthwhile = block.has_screen and len(block) * self.centres.size >= _LEAST_SCREENED
+        found = block.screened(self._screen) if is_worthwhile and self._screen else None
         if found and (doubtful := np.flatnonzero(found[0] < 0)).size:
             found[0][doubtful], found[1][doubtful] = self._by_differences(block.subset(doubtful, DOUBLE))
         return found

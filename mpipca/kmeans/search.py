@@ -25,8 +25,9 @@ _LEAST_BATCH = 2048
 _BATCH_PER_CLUSTER = 4, 8  # rows; fewer make more steps of a pass, and each step has a price in k·d
 _BATCHES_PER_EPOCH = 16
 _EPOCH_PER_CLUSTER = 256  # rows; more tell the search nothing new
-_TOL_OF_ONE_EPOCH, _EPOCHS_POWER, _MOST_EPOCHS = 1e-2, 0.3, 16  # so 1e-4 gives four
+_TOL_OF_ONE_EPOCH, _EPOCHS_POWER, _MOST_EPOCHS = 2.2e-3, 0.45, 16  # so 1e-2 gives a half, and 1e-4 four
 _CHEAP_EPOCH = 5e9  # multiplications that no user notices
+_CHEAP_PER_CLUSTER = 0.5  # steps of an epoch; few centres have few optima to try
 _STEP_OVERHEAD = 2e8  # Python's calls for one batch, in the same unit
 _GROWTH, _GROWING = 1.5, 2  # by how much, and then for how many steps
 _INHALING, _EXHALING = 4, 1  # steps with and without spare centres
@@ -122,8 +123,11 @@ def passes(workload: Workload, k: int, tol: float) -> float:
 def _step_count(workload: Workload, k: int, tol: float, restart: int) -> int:
     """Cheap steps are many, except in restarts, which are chances of their own."""
     size = batch_rows(workload, k)
+    work = size * k * (workload.n_features + 16)
+    if restart and work < _STEP_OVERHEAD / 10:
+        return 0
     epochs = min(_MOST_EPOCHS, (_TOL_OF_ONE_EPOCH / max(tol, 1e-300)) ** _EPOCHS_POWER)
-    cheap_steps = 0 if restart else _CHEAP_EPOCH / (size * k * (workload.n_features + 16) + _STEP_OVERHEAD)
+    cheap_steps = 0 if restart else min(_CHEAP_EPOCH / (work + _STEP_OVERHEAD), 1 + k * _CHEAP_PER_CLUSTER)
     return round(epochs * max(min(workload.n_rows, _EPOCH_PER_CLUSTER * k) / size, cheap_steps))
 
 

@@ -56,6 +56,8 @@ def fit(data: Dataset, options: PCAOptions) -> Fit:
         )
     by_rows = partial(_cost_by_rows, options=options)
     data, sample = learned(data, options.standardize, options.subtract_mean, by_rows)
+    if data.preparation.regress.is_on:
+        data = data.rounded()
     solving.require_size(data.n_samples, data.workload.n_features, options)
     spectrum, data = solving.solve(data, options, sample, by_rows)
     stored = data.preparation.dtype(data.source.dtype)

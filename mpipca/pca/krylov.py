@@ -18,7 +18,7 @@ _PLAIN_PASSES = 6  # that a falling spectrum usually takes
 _WELL_SAMPLED = 192  # rows for each feature, with which a guided search takes two passes and not three
 _VARIANCE_PASSES = 3  # times as many, while the block grows to reach a share of the variance
 _READING_COLUMNS = 8  # shifting a row costs as much as multiplying it by this many columns
-_ALGEBRA_SECONDS = 2e-9  # times dℓ², for each pass
+_ALGEBRA_SECONDS = 3e-9  # times dℓ², for each pass
 _WORKING_BLOCKS = 7  # temporaries of a block's size
 
 

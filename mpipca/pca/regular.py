@@ -13,8 +13,7 @@ from mpipca.options import PCAOptions
 from mpipca.pca.rounding import checked_statistics
 from mpipca.pca.spectrum import Spectrum, count_wanted
 
-_SPARSE_PAIR_COLUMNS = 10  # a pair of stored values costs as much as this many columns of a thin product
-_ADDITIONS_PER_SECOND = 1e8  # of a block's sparse products to the dense total
+_SPARSE_PAIR_COLUMNS = 4  # a pair of stored values costs as much as so many columns of a float64 product
 _EIGEN_FLOPS = 5  # times d³, at BLAS's rate: half of the reduction to tridiagonal form waits for memory
 
 
@@ -50,10 +49,7 @@ def scatter_seconds(workload: Workload) -> float:
     d, density = workload.n_features, workload.density
     if density is None or density >= DENSE_GRAM_DENSITY:
         return workload.slab_rows * d * d / FLOPS[workload.dtype] / workload.threads
-    blocks = workload.slab_rows / Scatter.demand(workload).rows
-    return (
-        workload.product_seconds(_SPARSE_PAIR_COLUMNS * d * density) + blocks * d * d / _ADDITIONS_PER_SECOND
-    )
+    return replace(workload, dtype=DOUBLE).product_seconds(_SPARSE_PAIR_COLUMNS * d * density)
 
 
 def eigen_seconds(workload: Workload) -> float:

@@ -23,7 +23,7 @@ from mpipca.pca.spectrum import NoVariation, Spectrum
 
 _SAMPLE_COLUMNS = 512
 _LIKELY_COMPONENTS = 32  # for --variance
-_CENTRING_READS = 2  # gathering and centring the columns costs a pass as much as reading them so often
+_CENTRING_READS = 3  # gathering and centring the columns costs a pass as much as reading them so often
 _RESULT_COPIES = 6  # of a window's loadings and of the vectors that give them
 
 

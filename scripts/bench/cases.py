@@ -24,6 +24,7 @@ class Case:
     k: int
     entries: list[Entry]
     has_start: bool = False  # all begin from the input's first k rows
+    has_answer: bool = True  # the plain PCA of the input is what all compute
 
     @property
     def is_pca(self):
@@ -42,6 +43,10 @@ SCANPY = Entry("scanpy", "scanpy_counts", ranks=1, threads=2)
 FIELD_PEERS = [Entry("netCDF4 and scikit-learn", "sklearn_field", 1, 2), Entry("xeofs", "xeofs_field", 1, 2)]
 PCA = "pca {X} -k 10"
 REGULAR = PCA + " --mode regular"
+RECIPE = Entry("scanpy", "scanpy_recipe", ranks=1, threads=2)
+FIELD = "pca {X} -k 20 --feature-weights coslat"
+ANOMALIES = " --center-by time.month --detrend"
+COUNTS = "pca {X} -k 30 --normalize-total 1e4 --log1p"
 BLOBS = "kmeans {X} -k 256"
 CHECKPOINTED = REGULAR + " --checkpoint {model}.ck"
 
@@ -55,7 +60,7 @@ DENSE = [
     ours("transform", "transform {model} {X}"),
 ]
 SPARSE = [SKLEARN_PCA, ours("", "pca {X} -k 50"), ours("--memory 256M", "pca {X} -k 50 --memory 256M")]
-CLUSTERING = [SKLEARN_KMEANS, EMEANS, ours("", BLOBS), ours("minibatch", BLOBS + " --mode minibatch")]
+CLUSTERING = [EMEANS, ours("", BLOBS), ours("minibatch", BLOBS + " --mode minibatch")]
 BY_TOL = [ours(f"--tol {tol}", f"kmeans {{X}} -k 2048 --tol {tol}") for tol in ("1e-2", "1e-3", "1e-4")]
 CHECKPOINT = [
     ours("10x rows", REGULAR, copies=10),
@@ -88,13 +93,21 @@ CASES = {
     "long-few": Case("long", 20, [SKLEARN_PCA, ours("", "pca {X} -k 20")]),
     "flat": Case("flat", 10, [ours("regular", REGULAR), ours("", PCA)]),
     "sparse": Case("sparse", 50, SPARSE),
-    "field": Case("field", 20, [*FIELD_PEERS, ours("", "pca {X} -k 20 --feature-weights coslat")]),
-    "counts": Case("counts", 30, [SCANPY, ours("", "pca {X} -k 30 --normalize-total 1e4 --log1p")]),
+    "field": Case("field", 20, [*FIELD_PEERS, ours("", FIELD)]),
+    "counts": Case("counts", 30, [SCANPY, ours("", COUNTS)]),
+    "anomalies": Case("field", 20, [ours("", FIELD), ours("anomalies", FIELD + ANOMALIES)], has_answer=False),
+    "recipe": Case("counts", 30, [RECIPE, ours("", COUNTS + " --variable-genes 2000")], has_answer=False),
+    "text": Case(
+        "table",
+        1,
+        [Entry("pandas", "pandas_csv", 1), ours("convert", "convert {X}", ranks=1)],
+        has_answer=False,
+    ),
     "lloyd": lloyd(256),
     "lloyd-few": lloyd(10),
     "blobs": Case("blobs", 256, CLUSTERING),
     "few": Case("blobs", 10, [SKLEARN_KMEANS, EMEANS, ours("", "kmeans {X} -k 10")]),
-    "fashion": Case("fashion", 100, [SKLEARN_KMEANS, EMEANS, ours("", "kmeans {X} -k 100")]),
+    "fashion": Case("fashion", 100, [EMEANS, ours("", "kmeans {X} -k 100")]),
     "fashion-1000": Case("fashion", 1000, [EMEANS, SUPER_KMEANS, ours("", "kmeans {X} -k 1000")]),
     "embeddings": Case("embeddings", 2048, [EMEANS, SUPER_KMEANS, *BY_TOL]),
     "many-clusters": Case("embeddings", 16384, [ours("256M", "kmeans {X} -k 16384 --memory 256M")]),

@@ -19,7 +19,7 @@ RECIPES = {
     "flat": "--rows 1000000 --features 512 --offset 3 --rank 512 --decay 0",
     "blobs": f"--rows 1000000 {BLOBS}",
 }
-SUFFIXES = {"sparse": ".h5ad", "counts": ".h5ad", "field": ".nc"}
+SUFFIXES = {"sparse": ".h5ad", "counts": ".h5ad", "field": ".nc", "table": ".csv"}
 
 
 def path_of(name: str, folder: Path) -> Path:

@@ -55,6 +55,23 @@ def scanpy_counts(path, k, start):
     return cells.uns["pca"]["variance"]
 
 
+def scanpy_recipe(path, k, start):
+    import scanpy
+
+    cells = scanpy.read_h5ad(path)
+    scanpy.pp.normalize_total(cells, target_sum=1e4)
+    scanpy.pp.log1p(cells)
+    scanpy.pp.highly_variable_genes(cells, n_top_genes=2000)
+    scanpy.pp.pca(cells, k)
+    return cells.uns["pca"]["variance"]
+
+
+def pandas_csv(path, k, start):
+    import pandas
+
+    return pandas.read_csv(path, float_precision="round_trip").select_dtypes("number").var().to_numpy()
+
+
 def sklearn_kmeans(path, k, start):
     from sklearn.cluster import KMeans
 

@@ -24,6 +24,12 @@ def write_embeddings(path, rows=400_000, width=384, branches=(20, 25, 40)):
             stored[start : start + 10_000] = part / np.linalg.norm(part, axis=1, keepdims=True)
 
 
+def write_table(path, rows=400_000, columns=50):
+    values = np.random.default_rng(0).standard_normal((rows, columns))
+    names = ",".join(f"x{number}" for number in range(columns))
+    np.savetxt(path, values, "%.6f", ",", header=names, comments="")
+
+
 def write_sparse(path, cells=200_000, genes=20_000, per_cell=400, types=61):
     """Counts with 60 planted components: 61 cell types of falling size, each with 200 raised genes."""
     random = np.random.default_rng(0)

@@ -10,12 +10,14 @@ from pathlib import Path
 from statistics import median
 
 import ceiling
+import figure
 import h5py
 import inputs
 import numpy as np
 from cases import CASES
 from threadpoolctl import threadpool_info
 
+LONG_SECONDS = 10  # a run this long averages the noise itself, and is not repeated
 HEADER = "| | seconds | range | without launch | speed | error | MB a process | passes |\n" + "|---" * 8 + "|"
 
 
@@ -71,7 +73,7 @@ def error_of(result, path, k):
     if result is None:
         return ""
     if result.ndim == 2:
-        return f"msd {inputs.mean_squared_distance(path, result):,.3f}"
+        return f"msd {inputs.mean_squared_distance(path, result):.7g}"
     return f"{np.abs(result / inputs.variances(path, k) - 1).max():.0e}"
 
 
@@ -83,6 +85,8 @@ def measure(name, arguments):
     runs = {entry: [] for entry in case.entries if entry.is_ours or not arguments.no_peers}
     for _ in range(arguments.repeats):
         for entry, own in runs.items():
+            if own and own[0].seconds > LONG_SECONDS:
+                continue
             ceiling.read(path)  # idle pages leave the cache
             if entry.is_ours:
                 own.append(run_ours(entry, path, start))
@@ -92,6 +96,13 @@ def measure(name, arguments):
     seconds = {entry: [run.seconds for run in own] for entry, own in runs.items()}
     rivals = [entry for entry in runs if not entry.is_ours] or list(runs)[:1]
     fastest = min(median(seconds[entry]) for entry in rivals)
+    errors = {
+        entry: error_of(own[-1].result, path, case.k) if case.has_answer else ""
+        for entry, own in runs.items()
+    }
+    if name == "embeddings":
+        points = {entry.label: (median(seconds[entry]), float(errors[entry].split()[1])) for entry in runs}
+        figure.draw(points, path.with_name("time-and-loss.png"))
     print(HEADER)
     for entry, own in runs.items():
         times = seconds[entry]
@@ -101,7 +112,7 @@ def measure(name, arguments):
             f"{min(times):.2f}-{max(times):.2f}",
             f"{median(run.record['seconds']['total'] for run in own):.2f}" if entry.is_ours else "",
             f"{fastest / median(times):.2f}x",
-            error_of(own[-1].result, path, case.k),
+            errors[entry],
             f"{max(run.peak for run in own) / 1e6:,.0f}",
             str(own[-1].record["passes"]) if entry.is_ours else "",
         ]
