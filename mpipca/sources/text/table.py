@@ -24,6 +24,7 @@ from mpipca.storage.atomic import write_errors
 
 _BATCH_CELLS, _LEAST_BATCH_ROWS = 2**20, 256  # pandas pays for each column of each batch
 _LOCATED_FAULTS = 8  # each costs a scan of the file
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]?")
 _SUMMARY_WORDS = re.compile(r"(grand )?(totals?|sum|mean|average|all)\W*", re.IGNORECASE)
 
 
@@ -231,7 +232,7 @@ def _problem(table: Table, row: int, column: int, text: str) -> str:
         return "may have a decimal comma or grouped thousands. Give --decimal , or save numbers with neither"
     if table.dialect.decimal == "," and "." in text:
         return "has a point where other numbers have a decimal comma. Save all with the same mark"
-    if not column and text[0] in "#!%":
+    if not column and text[0] in "#!%" and not _SPREADSHEET_ERROR.fullmatch(text):
         return f"is not a plain number. If such lines are comments, give --comment '{text[0]}'"
     if not row and table.layout.names is None:
         return "is not a plain number. If this line names the columns, give --header"
