@@ -75,10 +75,8 @@ def main(signals, seed=0):
     for output, words in JOBS.items():
         cli(words, "-o", output)
     for _ in range(signals):
-        output, number = (
-            random.choice(list(JOBS)),
-            random.choice([signal.SIGINT, signal.SIGTERM, signal.SIGKILL]),
-        )
+        output = random.choice(list(JOBS))
+        number = random.choice([signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
         tally["during a save"] += interrupt(str(output), int(number), [None, 2][random.integers(2)], random)
         tally[signal.Signals(number).name] += 1
         check(str(output))

@@ -164,10 +164,8 @@ def test_sparse_rows_through_every_step(mode, steps, is_weighted):
         "row_weights": "weight" if is_weighted else None,
     }
     if mode == "cosine":
-        options, rows = (
-            options | {"clip": None, "standardize": False},
-            rows / np.linalg.norm(rows, axis=1, keepdims=True),
-        )
+        options = options | {"clip": None, "standardize": False}
+        rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
     elif "clip" in steps:
         copies = rows.repeat(weights, axis=0)
         deviations = np.where(copies.std(axis=0) > 0, copies.std(axis=0, ddof=1), 1)
@@ -243,6 +241,7 @@ def test_filtered_cells_keep_their_places_in_an_anndata(split):
     assert np.isnan(out.obsm["X_pca"][~is_kept]).all() and out.X is None
     pd.testing.assert_frame_equal(out.obs, passed.copy().obs)
     pd.testing.assert_frame_equal(out.var, whole.var)
+    assert np.isnan(fit_pca(passed, 1, min_genes=15).transform(passed)[:, 0]).tolist() == (~is_kept).tolist()
 
 
 def test_convert_and_summarize_take_what_they_can():

@@ -126,3 +126,8 @@ def test_a_newer_file_is_refused_and_kept(rows, path, command):
 def test_a_newer_study_is_refused(rows):
     Path("study/study.json").write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
     assert "Upgrade" in refusal("scale report study")
+
+
+@pytest.mark.parametrize("name", ["checkpoint-regular.h5", "summary.h5", "kmeans.h5"])
+def test_info_describes_a_stored_file(rows, name):
+    assert "format_version" in cli("info", name).stdout

@@ -100,10 +100,8 @@ def test_the_largest_pairs_of_clustered_spectra(monkeypatch, seed):
     monkeypatch.setattr("mpipca.kernels.eigen._NUMPY_SIZE", 0)
     random = np.random.default_rng(seed)
     d, scale = int(random.integers(2, 200)), 10.0 ** random.choice([-200, 0, 200])
-    k, spectrum = (
-        int(random.integers(1, d + 1)),
-        np.sort(random.choice([0, 1e-9, 1, 1 + 1e-14, 2], d))[::-1] + 1e-12,
-    )
+    k = int(random.integers(1, d + 1))
+    spectrum = np.sort(random.choice([0, 1e-9, 1, 1 + 1e-14, 2], d))[::-1] + 1e-12
     axes = np.linalg.qr(random.standard_normal((d, d))).Q if seed % 3 else np.eye(d)
     matrix = axes * spectrum @ axes.T
     given = scale * (matrix + matrix.T) / 2

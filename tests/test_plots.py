@@ -3,12 +3,19 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
+from fields import cells, field
 from jobs import cli, refusal
 from matplotlib.image import imread
 from matrices import blobs, decaying, write
 
 from mpipca import fit_kmeans, fit_pca
-from mpipca.plots import models, scores, style
+from mpipca.plots import files, models, scores, style
+from mpipca.storage.workspace import Workspace
+
+
+def draw_scores(path, color_by=None):
+    files.draw_scores(path, None, color_by, None, Workspace(".", 2**28), "s.png")
 
 
 @pytest.fixture
@@ -51,7 +58,7 @@ def test_the_density_counts_every_row_and_takes_colours(drawn, monkeypatch):
     monkeypatch.setattr(scores, "_PIECE_VALUES", 1)
     fit_pca(write("x.h5", blobs(12_000, 5, 3, spread=3)[0]), 2, output="m.h5")
     cli("transform m.h5 x.h5 -o s.h5")
-    scores.draw("s.h5", None, "s.png")
+    draw_scores("s.h5")
     assert drawn[0].images[0].get_array().sum() == 12_000
     fit_kmeans("s.h5", 3, output="c.h5")
     cli("transform c.h5 s.h5 -o a.h5")
@@ -61,3 +68,60 @@ def test_the_density_counts_every_row_and_takes_colours(drawn, monkeypatch):
     cli("transform c.h5 s.h5 --row-range 0:9 -o few.h5")
     assert "differ in their rows" in refusal("plot s.h5 --assignments few.h5 -o s.png")
     assert "is not a model" in refusal("plot x.h5 -o s.png")
+
+
+def maps_among(drawn):
+    return {axes.get_title(): axes.collections[0] for axes in drawn if axes.get_ylabel() == "latitude"}
+
+
+def test_patterns_are_in_the_fields_units_and_join_across_the_seam(drawn):
+    region = field().isel(lon=[6, 7, 0, 1])
+    model = fit_pca(field(), 1, select="lon=-90:45", feature_weights="coslat", standardize=True)
+    models.draw(model, None, "m.png")
+    score = model.transform(field())[:, 0]
+    regression = np.tensordot(score / score.std(ddof=1), region - region.mean("time"), 1) / 47
+    [mesh] = maps_among(drawn).values()
+    np.testing.assert_allclose(mesh.get_array(), regression, atol=1e-9)
+    assert mesh.get_coordinates()[0, :, 0].tolist() == [-112.5, -67.5, -22.5, 22.5, 67.5]
+    assert mesh.colorbar.ax.get_ylabel() == "sst (K)"
+    [[(_, low), (_, high)]] = drawn[0].collections[0].get_segments()
+    assert high - low == pytest.approx(2 * model.explained_variance[0] * np.sqrt(2 / 48))
+
+
+def test_every_variable_and_level_is_shown_or_named(drawn):
+    levels = xr.concat([field("t", seed) for seed in range(4)], pd.Index([200, 300, 500, 850], name="level"))
+    models.draw(fit_pca(xr.Dataset({"t": levels.transpose("time", ...), "sst": field()}), 1), None, "m.png")
+    shown = [title.partition("\n")[2] for title in maps_among(drawn)]
+    assert shown == ["t, level 200", "t, level 300", "t, level 500", "sst"]
+    assert drawn[-1].figure.get_suptitle().endswith("Not shown: t, level 850")
+
+
+def test_centres_are_departures_from_the_mean_and_noise_is_left_out(drawn):
+    model = fit_kmeans(field(), 2)
+    models.draw(model, None, "m.png")
+    departure = model.cluster_centers[model.cluster_sizes.argmax()].reshape(7, 8) - field().mean("time")
+    np.testing.assert_allclose(next(iter(maps_among(drawn).values())).get_array(), departure, atol=1e-9)
+    drawn.clear()
+    models.draw(fit_kmeans(np.random.default_rng(0).normal(size=(900, 64)), 200, tol=0.1), None, "m.png")
+    assert [axes.get_ylabel() for axes in drawn] == ["rows"]
+
+
+@pytest.mark.parametrize("output", ["s.h5", "s.nc"])
+def test_scores_with_times_are_drawn_against_them(drawn, output):
+    field().to_netcdf("f.nc")
+    model = fit_pca("f.nc", 2, output="m.h5")
+    cli("transform m.h5 f.nc -o", output)
+    draw_scores(output)
+    np.testing.assert_array_equal(drawn[1].lines[1].get_xdata(), field().time)
+    np.testing.assert_allclose(drawn[1].lines[1].get_ydata(), model.transform(field())[:, 1], atol=1e-9)
+
+
+def test_scores_take_their_colours_from_a_label_of_their_input(drawn):
+    cells().write_h5ad("c.h5ad")
+    fit_pca("c.h5ad", 2, output="m.h5")
+    cli("transform m.h5 c.h5ad -o s.h5")
+    draw_scores("s.h5", "obs/kind")
+    np.testing.assert_allclose(
+        drawn[0].collections[0].get_facecolor()[:, :3], scores._PALETTE[cells().obs.kind]
+    )
+    assert "obs/batch" in refusal("plot s.h5 --color-by obs/nothing -o s.png")

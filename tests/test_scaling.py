@@ -1,10 +1,11 @@
 import csv
 import json
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
-from jobs import MPIRUN, cli, finish, refusal, start
+from jobs import MPIRUN, ROOT, cli, finish, refusal, start
 from matrices import blobs, write
 
 from mpipca.parallel.limits import usable_cpus
@@ -33,7 +34,7 @@ def test_a_strong_study_from_launch_to_report():
     speedup = float(base["seconds"]) / (sum(totals) / 2)
     assert [
         float(two[name]) for name in ("speedup", "efficiency", "serial_fraction", "seconds_max")
-    ] == pytest.approx([speedup, speedup / 2, 2 / speedup - 1, max(totals)])
+    ] == pytest.approx([speedup, speedup / 2, min(1, max(0, 2 / speedup - 1)), max(totals)])
     assert float(two["gflops"]) == pytest.approx(20_000 * 16**2 / 1e9 / float(two["seconds"]))
     assert (base["oversubscribed"], rows[1, crowded]["oversubscribed"]) == ("False", "True")
     assert (two["mode"], two["check"]) == ("regular", "known answer, same as on fewer cores")
@@ -102,7 +103,10 @@ def test_batch_scripts_keep_users_text_as_text():
     Path("modules.sh").write_text("module load site-mpi\n")
     folder = Path("a $(touch run) study")
     flags = "--slurm --cores-per-node 4 --partition short --sbatch=--qos=low --setup modules.sh"
-    cli("scale strong --ranks 1,2,8 --threads 2 --rows 9000 --features 8", flags, "-o", folder, "-- pca -k 2")
+    study = "scale strong --ranks 1,2,8 --threads 2 --rows 131072 --features 8 --time 90"
+    told = cli(study, flags, "-o", folder, "-- pca -k 2").stdout
+    assert "writes 4M of data" in told and "at most 9 node-hours" in told
+    assert '"afterok:$data,afterany:$run" nodes-4' in (folder / "slurm/submit.sh").read_text()
     assert sorted(path.stem for path in (folder / "slurm").iterdir()) == [
         "data",
         "nodes-1",
@@ -117,3 +121,32 @@ def test_batch_scripts_keep_users_text_as_text():
     )
     finish(start(["bash", folder / "slurm/report.sbatch"]))
     assert not Path("run").exists() and {row["status"] for row in results(folder)} == {"missing"}
+
+
+@pytest.mark.parametrize(
+    ("change", "doubt"),
+    [
+        ({}, None),
+        ({"busy_cores": 1}, "other programs"),
+        ({"total": 0.1}, "under 0.5 s"),
+        ({"total": 30}, "apart"),
+    ],
+)
+def test_a_report_says_when_it_cannot_be_trusted(change, doubt):
+    shutil.copytree(ROOT / "tests/stored/v2/study", "study")
+    study = json.loads(Path("study/study.json").read_text())
+    Path("study/study.json").write_text(json.dumps(study | {"repeats": 2}))
+    for path in list(Path("study/runs").glob("*-0.json")):
+        record = json.loads(path.read_text()) | {
+            "busy_cores": change.get("busy_cores", 0),
+            "oversubscribed": False,
+        }
+        for repeat in range(2):
+            is_changed = "total" in change and (repeat or change["total"] < 1)
+            record["seconds"]["total"] = (
+                change["total"] if is_changed else 10 * record["ranks"]
+            )  # slower on two
+            path.with_name(path.name.replace("-0.", f"-{repeat}.")).write_text(json.dumps(record))
+    warnings, page = cli("scale report study").stderr, Path("study/report.html").read_text()
+    assert ("cannot be trusted" in page) == bool(doubt) and (doubt or "") in warnings
+    assert "does not fit" in page and float(results()[1]["serial_fraction"]) == 1

@@ -80,7 +80,9 @@ def test_comments_and_skipped_lines():
     Path("t.csv").write_text(
         "".join(["1,2,3,4,5\n", "!a,1,1,1,1\n", *lines[:9], "!note\n", *lines[9:], "!end\n"])
     )
-    assert_reads(ROWS, skip_lines=1, comment="!")
+    model = assert_reads(ROWS, skip_lines=1, comment="!", output="m.h5")
+    cli("transform m.h5 t.csv -o s.h5")
+    np.testing.assert_allclose(read("s.h5", "scores"), model.transform(ROWS), atol=1e-12)
 
 
 @pytest.mark.parametrize("delimiter", " ,")

@@ -40,7 +40,8 @@ from mpipca.units import format_size
 
 # Of a model's vectors: as stored, masked, scaled, transposed and rounded; or as stored, shifted and coded.
 _MODEL_COPIES = {"pca": 5, "kmeans": 4}
-_INHERITED = ("ignore_valid_range", "join")
+_OF_ANY_INPUT = ("sample_axis", "ignore_valid_range", "join")
+_OF_ONE_FILE = ("format", "header", "delimiter", "decimal", "skip_lines", "comment", "encoding")
 
 M = TypeVar("M", bound=PCAModel | KMeansModel)
 
@@ -132,7 +133,8 @@ def inverse(
     whole = runtime.group.on_root(load_for, runtime, model_path, used, load_model)
     assert isinstance(whole, PCAModel)
     whole = _with_design(whole, model._preparation)
-    reconstruct, columns = whole._reconstructor(dtype), {"X": Column(model.feature_shape, dtype)}
+    reconstruct = whole._reconstructor(dtype)
+    columns = {"X": Column(model.feature_shape, dtype)}
     write_rows(
         runtime,
         data,
@@ -157,7 +159,9 @@ def evaluate(
     results: dict[str, Any] = {"mode": model.mode, "n_features": data.preparation.features.count}
     if parts is not None:
         projection = by_columns.Projection(data.in_precision(DOUBLE), parts, model._k)
-        n, total, results["split"] = int(projection.is_kept.sum()), projection.total_error(), "columns"
+        n = int(projection.is_kept.sum())
+        total = projection.total_error()
+        results["split"] = "columns"
     else:
         if isinstance(model, PCAModel):
             shift = model._centering(DOUBLE, data.workload.density is not None).shift
@@ -221,16 +225,11 @@ def _open_with_model(
 
     model = loaded(load_outline)
     fitted, options = model._preparation, model._options
-    # Files are read as the fit's were, unless the command says otherwise.
-    inherited = {name: options[name] for name in _INHERITED if name in options and not getattr(read, name)}
-    axis = (fitted.sample_axis or None) if read.sample_axis is None else read.sample_axis
-    own = replace(read, missing=None, sample_axis=axis, **inherited)
+    own = _as_in_the_fit(read, model, paths)
     first_steps = replace(fitted.of_whole_rows, regress=replace(fitted.regress, group_means=None, trend=None))
     data = open_dataset(runtime, paths, own, fitted=first_steps, usual_dataset=options.get("dataset"))
-    missing, dtype = (
-        read.missing or fitted.gaps.missing,
-        data.centering.dtype,
-    )  # k-means' labels are exact in either
+    missing = read.missing or fitted.gaps.missing
+    dtype = data.centering.dtype  # k-means' labels are exact in either type
     if isinstance(model, PCAModel):
         dtype = precision.for_scores(dtype, model.explained_variance)
         if by_columns.is_better(split, data, model._k, _model_bytes(model), Access.to(data).is_direct):
@@ -251,6 +250,15 @@ def _open_with_model(
     data = data.prepared(replace(data.preparation.continued_by(fitted), gaps=MendGaps(missing, fill)))
     dtype = DOUBLE if missing == "mean" or (is_sparse and fitted.regress.is_on) else dtype
     return model, data.centred(model._centering(dtype, is_sparse)), None
+
+
+def _as_in_the_fit(read: ReadOptions, model: PCAModel | KMeansModel, paths: list[PathLike]) -> ReadOptions:
+    """Unless the command says otherwise. How a file is written is known only of the fit's own."""
+    known = model._options | {"format": model._options.get("input_format")}
+    known["sample_axis"] = model._preparation.sample_axis or None
+    names = _OF_ANY_INPUT + (_OF_ONE_FILE if set(absolute(paths)) <= set(model.inputs) else ())
+    unset = [name for name in names if getattr(read, name) is getattr(ReadOptions, name)]
+    return replace(read, missing=None, **{name: known[name] for name in unset if name in known})
 
 
 def _with_design(model: M, bound: Preparation) -> M:
@@ -275,7 +283,7 @@ def _model_bytes(model: PCAModel | KMeansModel) -> int:
 
 def _column_means(model: PCAModel | KMeansModel) -> Array | None:
     """Of the fit's rows. An uncentred PCA does not know them, nor does a model of anomalies or directions."""
-    if model._preparation.regress.is_on or model._preparation.direction.metric:
+    if model._preparation.regress.is_on or model._preparation.direction.is_on:
         return None
     if isinstance(model, KMeansModel):
         return np.average(model.cluster_centers, 0, model.cluster_sizes)

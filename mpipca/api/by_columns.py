@@ -52,10 +52,8 @@ class Projection:
         data.workload.fitted(lambda rows: _cost(rows, Access.to(data, rows), k))
         self._view = by_columns(data).planned(lambda view: _cost_on_view(view, k))
         state = self._reduce(self._scores, scores=(n, k), gaps=n)
-        self.scores, self.is_kept = (
-            state["scores"],
-            has_genes & ((state["gaps"] == 0) | (self._missing == "mean")),
-        )
+        self.scores = state["scores"]
+        self.is_kept = has_genes & ((state["gaps"] == 0) | (self._missing == "mean"))
         self.scores[~self.is_kept] = np.nan
         if state["gaps"].any():
             report_gaps(self._missing, int(state["gaps"].sum()), int((~self.is_kept).sum()))

@@ -45,10 +45,8 @@ def data_file(runtime: Runtime, paths: list[PathLike], read: ReadOptions) -> dic
     """Collective: what would be read, and how."""
     data = open_dataset(runtime, paths, read, shape_only=True)
     source, selected = data.source, data.preparation.features
-    features, (row_names, coordinate) = (
-        source.features,
-        (source.row_labels.names, source.row_labels.coordinate),
-    )
+    features = source.features
+    (row_names, coordinate) = (source.row_labels.names, source.row_labels.coordinate)
     facts = {
         "input": source.name,
         "n_samples": source.n_rows,

@@ -215,6 +215,8 @@ def _stored_options(options: FitOptions, read: ReadOptions, runtime: Runtime) ->
         "seed": runtime.options.seed,
         "precision": runtime.options.precision,
         "requested_mode": options.mode,
+        "input_format": read.format,  # the attribute "format" is the model's own
+        "select": "; ".join(map("=".join, read.selections)) or None,
     }
     return {
         name: value

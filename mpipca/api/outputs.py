@@ -140,7 +140,7 @@ def count_gaps(runtime: Runtime, data: Dataset) -> None:
     gaps, dropped = runtime.group.sum(np.array([runtime.tally.gaps, runtime.tally.dropped_rows])).tolist()
     if gaps:
         report_gaps(data.preparation.gaps.missing, gaps, dropped)
-    elif dropped and (data.preparation.cells.is_on or data.preparation.direction.metric):
+    elif dropped and (data.preparation.cells.is_on or data.preparation.direction.is_on):
         why = "for too few genes" if data.preparation.cells.is_on else "as they have no direction"
         warn(f"{dropped:,} rows were left out, {why}. They keep their places, with NaN or cluster -1.")
 

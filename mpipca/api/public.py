@@ -68,7 +68,9 @@ def _fit(
             output, record = keywords.pop("output", None), keywords.pop("json", None)
             feature_dim = keywords.pop("feature_dim", None)
             reject_unknown(keywords, kind, ReadOptions, RunOptions)
-            options, read, run = pick(kind, keywords), pick(ReadOptions, keywords), pick(RunOptions, keywords)
+            options = pick(kind, keywords)
+            read = pick(ReadOptions, keywords)
+            run = pick(RunOptions, keywords)
             keywords["n_clusters"] = getattr(options, "n_clusters", None)
         _require_same_on_all_ranks(group, keywords, [weights is None, not output, not record])
         with running(group, run, [output, record]) as current:

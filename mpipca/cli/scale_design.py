@@ -21,7 +21,9 @@ _CHANGE_THE_ANSWER = ("standardize", "init", *(field.name for field in fields(Re
 def design(kind: str, given: dict[str, Any]) -> Study:
     fit, path = list(given["fit"]), given["input"] and os.path.abspath(given["input"])
     settings = _parse(fit)
-    features, rows, per_core = given["features"], given.get("rows"), given.get("rows_per_core")
+    features = given["features"]
+    rows = given.get("rows")
+    per_core = given.get("rows_per_core")
     ranks, threads = given["ranks"] or [1], given["threads"] or [1]
     require(
         path or (features and (rows or per_core)),

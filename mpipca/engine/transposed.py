@@ -114,11 +114,9 @@ class Prepared(Transposed):
 
     def _learn(self, values: Matrix, start: int) -> Facts:
         width = values.shape[1]
-        mask, gaps, shift = (
-            np.zeros(width, bool),
-            np.zeros(width, np.int32),
-            np.array(values[self._heaviest], DOUBLE),
-        )
+        mask = np.zeros(width, bool)
+        gaps = np.zeros(width, np.int32)
+        shift = np.array(values[self._heaviest], DOUBLE)
         block = self._shifted(values, shift)
         if (suspects := np.flatnonzero(~np.isfinite(block.column_sums))).size:
             mask[suspects], gaps[suspects], shift[suspects] = self._mend(
@@ -157,11 +155,9 @@ class Prepared(Transposed):
         sums, squares = (np.where(mask, 0, moment) for moment in (block.column_sums, block.column_squares()))
         shift, weight = block.centering.shift, self.totals["weight"]
         if not self._centre:
-            squares, sums, shift = (
-                squares + shift * (2 * sums + weight * shift),
-                sums + weight * shift,
-                np.zeros(len(mask)),
-            )
+            squares = squares + shift * (2 * sums + weight * shift)
+            sums = sums + weight * shift
+            shift = np.zeros(len(mask))
         moments = self.totals | {"sums": sums, "squares": squares}
         found = Statistics.of_columns(
             moments, shift, weights, self._centre, standardize, np.nan_to_num(noise)
@@ -181,7 +177,8 @@ class Prepared(Transposed):
             rows.require_finite()
         except BadValue as bad:
             raise self.refusal(bad, int(columns[~mask][bad.column])) from None
-        weights, means = np.ones(len(values)) if self._weights is None else self._weights, np.zeros(len(mask))
+        weights = np.ones(len(values)) if self._weights is None else self._weights
+        means = np.zeros(len(mask))
         present = np.where(is_gap[:, ~mask], np.nan, rows.values)
         least = np.nanmin(present, axis=0)  # about which a constant column's mean is exact
         means[~mask] = least + np.nan_to_num(

@@ -112,7 +112,8 @@ class CompiledSparseBlock(SparseBlock):
             return rows, None
         shifted, shape = len(centering.shifted), rows.arrays[0].shape
         dense = get("shifted", (len(self), shifted + 1), centering.dtype)
-        values, columns = get("rest", shape, centering.dtype), get("rest columns", shape, _INDEX)
+        values = get("rest", shape, centering.dtype)
+        columns = get("rest columns", shape, _INDEX)
         pointers = np.empty(len(self) + 1, np.int64)
         self._typed("split", rows, centering.slots, shifted, dense, values, columns, pointers)
         if centering.factor is not None:

@@ -73,7 +73,9 @@ class Nearest:
         """Measures every centre that float64 products cannot rule out."""
         if self._dtype != DOUBLE:
             return self._in_double._by_differences(block)
-        labels, distances, norms = np.empty(len(block), np.int64), np.empty(len(block)), block.squared_norms
+        labels = np.empty(len(block), np.int64)
+        distances = np.empty(len(block))
+        norms = block.squared_norms
         for part in spans(0, len(block), self._tile_rows):
             scores = self._scores(block, part)
             best = scores.min(axis=1)

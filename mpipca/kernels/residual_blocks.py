@@ -52,7 +52,8 @@ class ResidualBlock(Block):
 
     def add_by_label(self, sums: Array, labels: Array) -> None:
         self._sparse.add_by_label(sums, labels)
-        design, met = self.values.design.tocoo(), np.zeros((len(sums), len(self._coefficients)))
+        design = self.values.design.tocoo()
+        met = np.zeros((len(sums), len(self._coefficients)))
         np.add.at(met, (labels[design.row], design.col), design.data * self.row_weights[design.row])
         for part in spans(0, len(sums), _PIECE_VALUES // sums.shape[1]):
             sums[part] -= met[part] @ self._coefficients

@@ -26,10 +26,8 @@ class Residuals:
 
         values, columns = np.ones((len(groups), 1)), groups[:, None]
         if times is not None and trend is not None:
-            values, columns = (
-                np.column_stack([values, times]),
-                np.column_stack([groups, np.full_like(groups, len(means))]),
-            )
+            values = np.column_stack([values, times])
+            columns = np.column_stack([groups, np.full_like(groups, len(means))])
             means = np.vstack([means, trend])
         pointers = np.arange(len(groups) + 1) * values.shape[1]
         design = sparse.csr_array(
@@ -49,7 +47,8 @@ class Residuals:
         return self.design @ self.coefficients[:, columns]
 
     def fitted_at_stored(self) -> Array:
-        counts, shape = np.diff(self.stored.indptr), (self.shape[0], self.design.nnz // max(1, self.shape[0]))
+        counts = np.diff(self.stored.indptr)
+        shape = (self.shape[0], self.design.nnz // max(1, self.shape[0]))
         terms = zip(self.design.data.reshape(shape).T, self.design.indices.reshape(shape).T, strict=True)
         return sum(
             (v.repeat(counts) * self.coefficients[c.repeat(counts), self.stored.indices] for v, c in terms),
@@ -73,7 +72,8 @@ class Residuals:
         return replace(self, stored=stored, design=design)
 
     def joined(self, pieces: Sequence["Residuals"]) -> "Residuals":
-        stored, design = join_rows([one.stored for one in pieces]), join_rows([one.design for one in pieces])
+        stored = join_rows([one.stored for one in pieces])
+        design = join_rows([one.design for one in pieces])
         return replace(self, stored=stored, design=design)
 
     def toarray(self) -> Array:

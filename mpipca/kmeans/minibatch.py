@@ -58,7 +58,8 @@ def solve(attempt: Attempt) -> Clustering:
 
 
 def cost(workload: Workload, options: KMeansOptions) -> Plan:
-    spare, batch_rows = _centre_count(workload.n_rows, options), _batch_rows(workload, options)
+    spare = _centre_count(workload.n_rows, options)
+    batch_rows = _batch_rows(workload, options)
     reading = room_for_batches(workload, _READING_SHARE, batch_rows)
     seeds = 3 * 8 * _seeding_rows(workload, spare) * workload.n_features
     reducing = _REDUCING_COPIES * 8 * spare * workload.n_features

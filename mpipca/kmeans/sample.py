@@ -117,7 +117,8 @@ class _Image(Summary):
 
     def __init__(self, workload: Workload, thin: Array, rows: Array, growth: Array) -> None:
         self._thin, self._rows, self._growth = thin, rows, growth / growth.max()
-        self.state, self.block_rows = {"image": np.zeros(thin.shape)}, 2 * demand(workload, 1).rows
+        self.state = {"image": np.zeros(thin.shape)}
+        self.block_rows = 2 * demand(workload, 1).rows
 
     def absorb(self, block: Block) -> None:
         weights = block.row_weights * self._growth[self._rows.searchsorted(block.rows)]

@@ -79,7 +79,8 @@ class Lloyd(Iteration):
     def __init__(self, attempt: Attempt, centres: Array, saved: State | None = None) -> None:
         state = saved or {}
         self.data, self._sphere, self.centres = attempt.data, attempt.sphere, state.get("centres", centres)
-        self.n_iter, self.converged = int(state.get("n_iter", 0)), bool(state.get("converged"))
+        self.n_iter = int(state.get("n_iter", 0))
+        self.converged = bool(state.get("converged"))
         self._last_move = state.get("last_move", np.zeros(centres.shape))
         # Of an assignment whose move is still to come.
         self._totals = {name: state[name] for name in (*_TOTALS, "inertia")} if "inertia" in state else {}

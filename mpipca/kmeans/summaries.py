@@ -40,11 +40,9 @@ class ClusterSums(Summary):
         self.block_rows, self.columns = demand(workload, k).rows, k
 
     def absorb(self, block: Block) -> None:
-        (labels, distances), weights, k = (
-            self._nearest.locate(block),
-            block.row_weights,
-            len(self.state["sums"]),
-        )
+        (labels, distances) = self._nearest.locate(block)
+        weights = block.row_weights
+        k = len(self.state["sums"])
         block.add_by_label(self.state["sums"], labels)
         self.state["weights"] += np.bincount(labels, block.weights, k)
         self.state["counts"] += np.bincount(labels if block.weights is None else labels[weights > 0], None, k)
@@ -130,7 +128,8 @@ class TopRows(TreeSummary):
         if filled + len(good) > 2 * self._size:
             new = {name: np.concatenate([state[name][:filled], array]) for name, array in new.items()}
             state["least"][0] = least = np.partition(new["keys"], -self._size)[-self._size]
-            above, tied = np.flatnonzero(new["keys"] > least), np.flatnonzero(new["keys"] == least)
+            above = np.flatnonzero(new["keys"] > least)
+            tied = np.flatnonzero(new["keys"] == least)
             kept = np.concatenate([above, tied[np.argsort(new["rows"][tied])]])[: self._size]
             new, filled = {name: array[kept] for name, array in new.items()}, 0
         state["filled"][0] = filled + len(new["keys"])

@@ -97,7 +97,9 @@ def _disjoint_pairs(ones: Array, partners: Array, prices: Array, most: int) -> A
 
 def _cheapest_partners(centres: Array, sizes: Array, is_left: Array, asked: Array, share: slice) -> Array:
     """For a share of the asked centres: the partner whose merge adds the least inertia, and how much."""
-    asked, squares, most = asked[share], np.vecdot(centres, centres), np.finfo(centres.dtype).max
+    asked = asked[share]
+    squares = np.vecdot(centres, centres)
+    most = np.finfo(centres.dtype).max
     found = np.empty((len(asked), 2))
     for part in spans(0, len(asked), max(64, _TILE_CELLS // len(centres))):
         own, places = asked[part], np.arange(part.stop - part.start)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mpipca.arrays import Array, under, within
-from mpipca.errors import listing, require
+from mpipca.errors import InputError, listing, require
 from mpipca.labels.grid import Grid
 
 STORED = ("feature_", "grid/", "parts/")  # how the names of the stored entries start
@@ -50,8 +50,9 @@ class Features:
 
     def label(self, name: str) -> Array:
         found = self.labels[name]
-        require(not isinstance(found, str), str(found) if isinstance(found, str) else "")
-        return np.asarray(found)
+        if isinstance(found, str):
+            raise InputError(found)
+        return found
 
     def pieces(self) -> Iterator[tuple[str, "Features", slice]]:
         """Each array's name, its features, and their place among all. A single array has no name."""

@@ -21,7 +21,7 @@ _ROUNDING = 1e-6  # of a value that was stored in float32
 
 def row_label(labels: RowLabels, word: str, n_rows: int) -> Label | None:
     """A column, a coordinate by name or by meaning, or a part of a date."""
-    for name in (word, f"obs/{word}"):
+    for name in (word, f"obs/{word}", word.replace("/", "_")):  # NetCDF has no slash in a name
         if name in labels.columns:
             return labels.columns[name]
     coordinates = [

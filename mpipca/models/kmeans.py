@@ -11,6 +11,7 @@ from mpipca.kernels.blocks import Block, Centering
 from mpipca.kernels.nearest import Nearest
 from mpipca.models.base import Model
 from mpipca.models.datasets import as_dataset
+from mpipca.storage.documents import Document
 
 _TRIED = ("tried_k", "tried_inertia", "tried_silhouette")
 
@@ -52,6 +53,9 @@ class KMeansModel(Model):
             {"cluster_sizes": (self.cluster_sizes, "rows in the cluster")},
             {"n_samples": self.n_samples, "inertia": self.inertia, "metric": self.metric},
         )
+
+    def _document(self) -> Document:
+        return super()._document().add({"metric": self.metric})
 
     def _in_metric(self, lengths: Array) -> Array:
         """Between points of length 1, 1 - cos is half the squared distance."""

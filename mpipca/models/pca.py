@@ -167,11 +167,9 @@ class PCAModel(Model):
 
     def _reconstructor(self, dtype: DType) -> Callable[[Array, Array], Array]:
         """For scores, and the numbers of their rows."""
-        basis, factor, regress = (
-            self._shown_components,
-            self._preparation.scaling.factor,
-            self._preparation.regress,
-        )
+        basis = self._shown_components
+        factor = self._preparation.scaling.factor
+        regress = self._preparation.regress
         if factor is not None:
             basis = basis * _inverse(factor)
         if self.whiten:

@@ -83,7 +83,8 @@ class Group:
         """Give each rank its piece of one type, and get this rank's from each of them, flattened."""
         if self.size == 1:
             return [pieces[0].reshape(-1)]
-        sizes, own_sizes = np.array([piece.nbytes for piece in pieces]), np.empty(self.size, np.int64)
+        sizes = np.array([piece.nbytes for piece in pieces])
+        own_sizes = np.empty(self.size, np.int64)
         sent = np.concatenate([piece.reshape(-1) for piece in pieces])
         self.sent_bytes += sent.nbytes - pieces[self.rank].nbytes
         with self.clock.phase("communicate"):

@@ -48,7 +48,8 @@ def allot(group: Group, threads: int | None, memory: str | int | None) -> Resour
     threads, budget, room = (-group.max(-np.array(wishes))).tolist()
 
     nodes, crowded_ranks = group.sum(np.array([1 / ranks_on_node, threads > own_cpus]))
-    used, allowed = len(frozenset().union(*nodes_cores)), _allowed_cores(len(cpus) // len(cores))
+    used = len(frozenset().union(*nodes_cores))
+    allowed = _allowed_cores(len(cpus) // len(cores))
     if crowded_ranks:
         warn(
             f"Cores are oversubscribed: {count(group.size, 'rank')} x {count(threads, 'thread')}, "

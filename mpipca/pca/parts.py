@@ -24,7 +24,7 @@ from mpipca.pca import power, regular, rounding, solving
 from mpipca.pca.power_iteration import PowerIteration
 from mpipca.pca.spectrum import Spectrum, require_variation, to_model
 from mpipca.preparation.pipeline import Preparation
-from mpipca.storage import documents, hdf5
+from mpipca.storage import documents
 from mpipca.storage.documents import Document
 
 _MUST_AGREE = (
@@ -130,8 +130,7 @@ def _merge(paths: Sequence[PathLike]) -> tuple[Array, Array]:
 def _load(path: PathLike) -> tuple[int, Array, Array, Array]:
     """Zeros where a write was lost pass HDF5's checksum, but not the laws of a scatter matrix."""
     part = documents.load(path, "summary")
-    with hdf5.read_errors(path):
-        shift, offset, scatter = (part.arrays[name] for name in ("shift", "offset", "scatter"))
+    shift, offset, scatter = (part.arrays[name] for name in ("shift", "offset", "scatter"))
     n = part.attributes["n_samples"]
     sizes = np.sqrt(np.abs(scatter.diagonal()) + n * offset**2)
     for rows in spans(0, len(scatter), 2**17 // len(scatter)):

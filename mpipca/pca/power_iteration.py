@@ -70,7 +70,8 @@ class PowerIteration(Iteration):
         if not is_settled and self._counts[-1] < options.max_iter and steps_left > 1:
             self.block = self._outside_found(deflated[None], 1)
             return
-        self._found, self._images = np.vstack([found, vector]), np.vstack([self._images, images])
+        self._found = np.vstack([found, vector])
+        self._images = np.vstack([self._images, images])
         self.values = values
         if count_wanted(np.sort(values)[::-1], statistics, options) or steps_left <= 0:
             self._polishes = 1

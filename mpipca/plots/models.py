@@ -41,9 +41,11 @@ def draw(model: PCAModel | KMeansModel, count: int | None, path: PathLike) -> No
     per_row, height, usual = _FORMS[form]
     top: Callable[[Any], None]
     if isinstance(model, PCAModel):
-        top, vectors = partial(variances.draw, model=model), _components(model, count or usual, planes)
+        top = partial(variances.draw, model=model)
+        vectors = _components(model, count or usual, planes)
     else:
-        top, vectors = partial(clusters.draw, model=model), _centres(model, count or usual, form != "image")
+        top = partial(clusters.draw, model=model)
+        vectors = _centres(model, count or usual, form != "image")
         if form == "line" and count is None and _is_noise(vectors.values):
             return style.save(path, top, (_WIDTH, _TOP_HEIGHT + _HEADING_HEIGHT))
     shown = _some(planes)

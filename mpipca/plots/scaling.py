@@ -126,7 +126,8 @@ def _heat_map(rows: Rows, axes: Any) -> None:
     seconds = np.full((len(features), len(layouts)), np.nan)
     norm = LogNorm(min(row["seconds"] for row in rows) / 1.01, max(row["seconds"] for row in rows) * 1.01)
     for row in rows:
-        y, x = features.index(row["features"]), layouts.index((row["cores"], row["ranks"], row["threads"]))
+        y = features.index(row["features"])
+        x = layouts.index((row["cores"], row["ranks"], row["threads"]))
         seconds[y, x], ink = row["seconds"], "black" if norm(row["seconds"]) > 0.55 else "white"
         axes.text(
             x, y, f"{row['seconds']:.3g}" + " *" * row["oversubscribed"], ha="center", va="center", color=ink

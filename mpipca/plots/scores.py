@@ -45,7 +45,8 @@ class Colouring:
             values = settled(self.label.read(part.start, part.stop))
             if is_number := is_number and values.dtype.kind in "iuf":
                 values = values[np.isfinite(values) & ~(self.is_code & (values < 0))]
-                low, high = values.astype(float).min(initial=low), values.astype(float).max(initial=high)
+                low = values.astype(float).min(initial=low)
+                high = values.astype(float).max(initial=high)
             if len(distinct) <= _MOST_POINTS:
                 distinct |= set(np.unique(values).tolist() if is_number else as_texts(values)) - {""}
         if is_number and len(distinct) > len(_PALETTE) and not self.is_code:

@@ -13,7 +13,8 @@ def most_variable(sums: Array, squares: Array, weight: float, count: int) -> Arr
     means = sums / weight
     variances = (squares - weight * means**2) / (weight - 1)
     means = np.where(means == 0, _NO_MEAN, means)
-    dispersions, levels = np.log(np.where(variances > 0, variances / means, np.nan)), np.log1p(means)
+    dispersions = np.log(np.where(variances > 0, variances / means, np.nan))
+    levels = np.log1p(means)
     bins = np.digitize(levels, np.linspace(levels.min(), levels.max(), _BINS + 1)[1:-1], right=True)
     scores = np.full(len(means), np.nan)
     for number in np.unique(bins):

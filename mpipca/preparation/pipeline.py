@@ -106,7 +106,7 @@ class Preparation:
 
     @property
     def computes_values(self) -> bool:
-        rescales = self.normalize.is_on or self.direction.metric == "cosine"
+        rescales = self.normalize.is_on or self.direction.is_on
         has_learned = self.regress.group_means is not None or self.clipping.clip_limits is not None
         return rescales or has_learned or self.log.log1p or self.gaps.missing == "mean"
 
@@ -193,7 +193,7 @@ class Preparation:
             )
             return flags
 
-        cells, normalize = self.cells, self.normalize
+        cells, normalize = replace(self.cells, _is_done=None), self.normalize
         if cells.is_on:
             cells = replace(cells, counted_columns=rebound(cells.counted_columns, cells.counted_names))
         if normalize.is_on:

@@ -199,8 +199,12 @@ class Direction(Step):
     metric: str | None = None
     _factor: Array | None = None
 
+    @property
+    def is_on(self) -> bool:
+        return self.metric == "cosine"
+
     def apply(self, rows: Rows) -> Rows:
-        if self.metric != "cosine":
+        if not self.is_on:
             return rows
         factor = self._factor
         if isinstance(values := rows.values, Residuals):

@@ -115,6 +115,10 @@ class Source(ABC):
         """As `read_compactly`, of the features at these places. Chunks without any need not be read."""
         return pick_columns(self.read_compactly(start, stop), index)
 
+    def read_scattered(self, rows: Array) -> Matrix | None:
+        """As `read_compactly`, of these rising rows; None unless that beats reading them in runs."""
+        return None
+
     def in_precision(self, dtype: DType) -> Self:
         """A source that computes its values may give them in the products' type."""
         return self

@@ -115,10 +115,8 @@ class EntrySource(Source):
         check_not_empty(name, shape)
         self.name, self._pieces, self._is_turned = name, pieces, is_turned
         self.n_rows, self.features = shape[is_turned], Features((shape[not is_turned],))
-        self.dtype, self.density = (
-            SINGLE if np.can_cast(dtype, SINGLE) else DOUBLE,
-            count / (shape[0] * shape[1]),
-        )
+        self.dtype = SINGLE if np.can_cast(dtype, SINGLE) else DOUBLE
+        self.density = count / (shape[0] * shape[1])
         self.layout = "sparse entries, converted once to rows"
 
     def read(self, start: int, stop: int) -> Matrix:

@@ -12,6 +12,7 @@ from mpipca.sources.base import Axes, Source, check_not_empty, check_numeric, sa
 from mpipca.sources.packing import Packing
 from mpipca.sources.stores import RawStore, Store
 
+_CALL_BYTES = 2**12  # that could be read in the time of a system call
 _MOST_RUNS = 8  # of one axis, that a selection reads one by one
 
 
@@ -40,7 +41,8 @@ class DenseSource(Source):
         self.layout = f"{store.dtype.name}, {store.layout}" + (", masked and unpacked" if packing else "")
         # From here on, axes are counted as the store has them.
         order = [len(shape) - 1 - axis if transposed else axis for axis in (*self.sample_axes, *others)]
-        self._row_axes, self._other_axes = order[: len(self.sample_axes)], order[len(self.sample_axes) :]
+        self._row_axes = order[: len(self.sample_axes)]
+        self._other_axes = order[len(self.sample_axes) :]
         self._store, self._flat = store, None
         if isinstance(store, RawStore) and order == sorted(order):
             self._flat = store.reshaped((self.n_rows, self.features.count))
@@ -84,6 +86,12 @@ class DenseSource(Source):
             boxes[place] = self._box(start, stop, dict(zip(self._other_axes, cuts, strict=True)))
         rows = (np.block(boxes.tolist()) if boxes.size > 1 else boxes.item()).reshape(stop - start, -1)
         return self._compact(rows if places is None else pick_columns(rows, places))
+
+    def read_scattered(self, rows: Array) -> Matrix | None:
+        if self._flat is None:
+            return None
+        skipped = (rows[-1] - rows[0] + 1 - len(rows)) * self.features.count * self._flat.dtype.itemsize
+        return self._compact(self._flat.rows(rows)) if skipped > _CALL_BYTES * len(rows) else None
 
     def why_missing(self, row: int, column: int) -> str | None:
         if self._packing is None:

@@ -90,7 +90,8 @@ def open_pandas(frames: dict[str, Any], request: Request) -> Source:
         store, levels = HDF5Store(table), frame.attrs.get("levels")
         index = _names(levels) if isinstance(levels, bytes) else []  # a MultiIndex is stored as columns
         for member in table.dtype.names[1:]:
-            declared, names = text(table.attrs[f"{member}_dtype"]), _names(table.attrs[f"{member}_kind"])
+            declared = text(table.attrs[f"{member}_dtype"])
+            names = _names(table.attrs[f"{member}_kind"])
             is_coded = "category" in text(table.attrs.get(f"{member}_meta"))
             if (
                 declared.startswith(("float", "int", "uint", "bool"))

@@ -63,7 +63,8 @@ class Variable:
         }
 
     def coordinate(self, index: Any = ...) -> Coordinate:
-        values, declared = np.asarray(self.read(index)), self.packing() if self.dtype.kind in "iuf" else None
+        values = np.asarray(self.read(index))
+        declared = self.packing() if self.dtype.kind in "iuf" else None
         if declared and (values.dtype.kind == "f" or (declared.scale, declared.offset) != (1, 0)):
             values = declared.unpack(values.reshape(-1)).reshape(values.shape)
         return Coordinate(self.name, self.dimensions, values, self.plain_attributes)

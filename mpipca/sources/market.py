@@ -75,15 +75,11 @@ class _Pieces:
             banner, *_ = _header(file)
             while lines := file.readlines(_PIECE_BYTES):
                 lines = [line for line in lines if not line.isspace()]
-                require(
-                    not any(b"\0" in line for line in lines),
-                    f"{self._path} is damaged: it holds NUL bytes. Copy it again.",
-                )  # SciPy would crash
-                sizes = b"%d %d %d\n" % (*self._shape, len(lines))
-                entries, count = (
-                    mmread(io.BytesIO(b"".join([banner, sizes, *lines, b"\n"]))),
-                    count + len(lines),
-                )
+                piece = b"".join([banner, b"%d %d %d\n" % (*self._shape, len(lines)), *lines, b"\n"])
+                # SciPy's parser crashes on these.
+                require(b"\0" not in piece, f"{self._path} is damaged: it holds NUL bytes. Copy it again.")
+                entries = mmread(io.BytesIO(piece))
+                count += len(lines)
                 yield entries.row, entries.col, entries.data
         require(
             count == self._count,

@@ -60,7 +60,8 @@ class Packing:
         dtype = dtype.newbyteorder("=")
         unsigned = dtype.kind == "i" and text(attributes.get("_Unsigned")).lower() == "true"
         stored = np.dtype(f"u{dtype.itemsize}") if unsigned else dtype
-        scale, offset = float([*numbers("scale_factor"), 1][0]), float([*numbers("add_offset"), 0][0])
+        scale = float([*numbers("scale_factor"), 1][0])
+        offset = float([*numbers("add_offset"), 0][0])
         is_packed = (scale, offset) != (1, 0)
 
         def as_stored(marks: list[Any]) -> Array:

@@ -109,10 +109,8 @@ class ListSource(ParquetSource):
 
 
 def open_parquet(request: Request) -> Source:
-    parquet, path = (
-        import_extra("pyarrow.parquet", "tables", f"Reading {request.path}"),
-        os.path.abspath(request.path),
-    )
+    parquet = import_extra("pyarrow.parquet", "tables", f"Reading {request.path}")
+    path = os.path.abspath(request.path)
     require_table(request)
     with parquet.ParquetFile(path) as file:
         schema, groups = file.schema_arrow, map(file.metadata.row_group, range(file.num_row_groups))

@@ -44,10 +44,8 @@ class Remembered(View):
         while start < stop:
             with self._lock:
                 place = bisect_right(self._starts, start)
-                first, following = (
-                    self._starts[place - 1] if place else -1,
-                    min([*self._starts[place : place + 1], stop]),
-                )
+                first = self._starts[place - 1] if place else -1
+                following = min([*self._starts[place : place + 1], stop])
             end, held = self._held.get(first, (0, None))
             if end > start:
                 pieces.append(self._restored(held, start - first, min(stop, end) - first))

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
@@ -112,19 +113,15 @@ class Stack(Source):
                 return replace(whole, values=whole.values[start:stop])
             return _StackedLabel(own, self._edges)
 
-        names = dict.fromkeys(name for own in labels for name in own.columns)
-        coordinate: Any = all(own.coordinate for own in labels) and stacked(
-            [own.coordinate for own in labels]
-        )
-        columns = {
-            name: coordinate
-            if coordinate and name == coordinate.name
-            else stacked([own.columns.get(name) for own in labels])
-            for name in names
-        }
-        has_names = any(own.names for own in labels)
-        row_names = stacked([own.names for own in labels]) if has_names else None
-        return RowLabels(row_names, coordinate or None, columns, labels[0].axes)
+        coordinates: list[Any] = [own.coordinate for own in labels]
+        coordinate: Any = stacked(coordinates) if all(coordinates) else None
+        columns = {}
+        for name in dict.fromkeys(name for own in labels for name in own.columns):
+            with suppress(InputError):  # a further label in units that differ is no reason to refuse
+                is_main = coordinate and name == coordinate.name
+                columns[name] = coordinate if is_main else stacked([own.columns.get(name) for own in labels])
+        names = stacked([own.names for own in labels]) if any(own.names for own in labels) else None
+        return RowLabels(names, coordinate, columns, labels[0].axes)
 
 
 def stacked(parts: Sequence[Source], join: str | None) -> list[Source]:
@@ -154,10 +151,8 @@ def _shared_features(parts: Sequence[Source]) -> Features:
             part.features.names,
             f"--join inner matches features by name, and {part.name} names none. Leave it out.",
         )
-    first, everywhere = (
-        parts[0].features,
-        set.intersection(*(set(part.features.names or ()) for part in parts)),
-    )
+    first = parts[0].features
+    everywhere = set.intersection(*(set(part.features.names or ()) for part in parts))
     require(
         everywhere,
         "The inputs have no feature's name in common: "

@@ -73,6 +73,14 @@ class RawStore(Store):
         offsets = np.array([self._offset + box[last_cut].start * self._stride(last_cut)])
         for axis, part in enumerate(box[:last_cut]):
             offsets = np.add.outer(offsets, np.arange(part.start, part.stop) * self._stride(axis)).reshape(-1)
+        return self._filled(values, offsets)
+
+    def rows(self, numbers: Array) -> Array:
+        """Of the first axis, each by a read of its own."""
+        values = aligned_empty((len(numbers), *self.shape[1:]), self.dtype)
+        return self._filled(values, self._offset + numbers.astype(np.int64) * self._stride(0))
+
+    def _filled(self, values: Array, offsets: Array) -> Array:
         try:
             file = self._file = self._file or _Descriptor(self._stamp)
             file.fill(values.reshape(-1).view(np.uint8), offsets)

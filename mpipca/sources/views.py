@@ -101,7 +101,9 @@ class SomeRows(View):
 
     def __init__(self, inner: Source, index: Array) -> None:
         super().__init__(inner)
-        self._index, self.n_rows, self.row_labels = index, len(index), inner.row_labels.only(index)
+        self._index = index
+        self.n_rows = len(index)
+        self.row_labels = inner.row_labels.only(index)
         self.chunk_rows = min(self.n_rows, inner.chunk_rows)
         self.variant = hashlib.sha256(index.astype(np.int64).data).hexdigest()[:24]
         if inner.own_rows:
@@ -197,6 +199,8 @@ class Beside(Source):
 
 def read_rows(source: Source, rows: Array, columns: Array | None = None) -> Matrix:
     """Rows with these rising numbers, and perhaps only some of their columns."""
+    if columns is None and (scattered := source.read_scattered(rows)) is not None:
+        return scattered
     pieces = []
     for run in runs_of(source, rows):
         span = int(run[0]), int(run[-1]) + 1

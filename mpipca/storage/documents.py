@@ -4,7 +4,7 @@ import os
 import stat
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import h5py
 import numpy as np
@@ -49,6 +49,14 @@ class Document:
                 file.create_dataset(name, data=value, fletcher32=checksums and np.size(value) > 1)
 
 
+class _Entries(dict[str, Any]):
+    def __init__(self, path: PathLike) -> None:
+        self._path = path
+
+    def __missing__(self, name: str) -> NoReturn:
+        raise InputError(f"{self._path} is damaged: it lacks {name!r}. Make it again.")
+
+
 def kind_of(path: PathLike) -> str | None:
     """The kind of a file that mpipca wrote, or None for any other file."""
     with hdf5.read_errors(path):
@@ -85,7 +93,7 @@ def load(
                 f"{path} {found}; a file of kind {' or '.join(map(repr, kinds))} is needed here. "
                 "Check the order of the arguments."
             )
-        document = Document(kind)
+        document = Document(kind, _Entries(path), _Entries(path))
 
         def read(name: str, item: Any) -> None:
             if isinstance(item, h5py.Dataset) and name.startswith(only):
@@ -98,7 +106,7 @@ def load(
                 )
 
         with hdf5.open_for_reading(path) as file:
-            document.attributes = {name: _plain(value) for name, value in file.attrs.items()}
+            document.attributes.update((name, _plain(value)) for name, value in file.attrs.items())
             file.visititems(read)
         upgrade(kind, document.attributes, document.arrays)
         return document

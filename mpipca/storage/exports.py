@@ -108,10 +108,8 @@ def to_netcdf(file: Any, names: list[str], target: Path) -> None:
                 {"coordinates": auxiliary} if auxiliary else {}
             )
             for name in names:
-                title, shape = (
-                    part.grid.variable if part.grid else owner or name,
-                    (len(file[name]), *part.shape),
-                )
+                title = part.grid.variable if part.grid else owner or name
+                shape = (len(file[name]), *part.shape)
                 fill = np.nan if file[name].dtype.kind == "f" else None
                 _add(
                     out,
@@ -143,7 +141,8 @@ def _cells(values: Any) -> Any:
 
 def _with_dates(label: WrittenLabel) -> Any:
     """As timestamps, if the calendar is the real one."""
-    values, coordinate = label.readable(), Coordinate(label.name, (), np.empty(0), label.attributes)
+    values = label.readable()
+    coordinate = Coordinate(label.name, (), np.empty(0), label.attributes)
     is_dated = (
         label.is_time
         and isinstance(values, np.ndarray)

@@ -17,7 +17,7 @@ _OPTIONS_SINCE_1 = ("reading", "row_weights")  # a job that gives one must not t
 def _from_1(kind: str, attributes: Entries, arrays: Entries) -> None:
     if kind == "pca" and "explained_variance" in arrays:
         arrays["variance_errors"] = arrays["explained_variance"] * np.sqrt(2 / attributes["n_samples"])
-    if kind == "checkpoint":
+    if kind == "checkpoint" and "job" in arrays:
         _checkpoint_from_1(attributes, arrays)
 
 

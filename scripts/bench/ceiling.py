@@ -20,6 +20,8 @@ def describe(case, path):
     flops, rate = 2 * 3000**3 / _best_time(lambda: square @ other), size / _best_time(lambda: read(path))
     text = f"GEMM {flops / 1e9:.0f} GFLOP/s; one core reads {rate / 1e9:.1f} GB/s. "
     text += f"Ceilings: one read on 2 cores {size / rate / 2:.2f} s"
+    if not h5py.is_hdf5(path):
+        return text + "."
     with h5py.File(path) as file:
         if isinstance(file.get("X"), h5py.Dataset):
             n, values = len(file["X"]), file["X"].size

@@ -5,14 +5,10 @@ from matplotlib.figure import Figure
 
 def draw(points, path):
     """`points` has the seconds and the msd of each program, by its label."""
-    figure, base = (
-        Figure(figsize=(6, 3.8), layout="constrained"),
-        points.get("e-means", min(points.values()))[1],
-    )
-    axes, excess = (
-        figure.subplots(),
-        {label: (x, 100 * (msd / base - 1)) for label, (x, msd) in points.items()},
-    )
+    figure = Figure(figsize=(6, 3.8), layout="constrained")
+    base = points.get("e-means", min(points.values()))[1]
+    axes = figure.subplots()
+    excess = {label: (x, 100 * (msd / base - 1)) for label, (x, msd) in points.items()}
     axes.plot(
         *zip(*(excess[label] for label in excess if label.startswith("mpipca")), strict=True), color="#0072B2"
     )

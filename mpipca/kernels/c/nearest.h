@@ -58,7 +58,7 @@ INLINE void encode(const Centres *centres, const float *in_units, uint8_t *restr
     floats errors = {0};
     for (int64_t j = 0; j < centres->width; j += FLOAT_LANES) {
         const floats scaled = *(const floats *)(in_units + j) * per_step, rounded = scaled + rounder;
-        *(bytes_of_floats *)(codes + j) = __builtin_convertvector((ints)rounded, bytes_of_floats);
+        *(bytes_of_floats *)(codes + j) = last_bytes((ints)rounded);
         errors += (scaled - (rounded - rounder)) * (scaled - (rounded - rounder));
     }
     const float length = sqrtf(search->square), error = search->step * sqrtf(sum_of_floats(errors));

@@ -61,13 +61,12 @@ INLINE uint64_t lanes_at_most(floats a, float b) { return _mm512_cmp_ps_mask(a, 
 INLINE float least_lane(floats a) { return _mm512_reduce_min_ps(a); }
 INLINE float sum_of_floats(floats a) { return _mm512_reduce_add_ps(a); }
 INLINE double sum_of_doubles(doubles a) { return _mm512_reduce_add_pd(a); }
+INLINE bytes_of_floats last_bytes(ints a) { return __builtin_convertvector(a, bytes_of_floats); }
 
-#else
-enum { ROW_ZERO = 64 };
-
-#if defined(__AVX2__)
+#elif defined(__AVX2__)
 #include <immintrin.h>
 
+enum { ROW_ZERO = 64 };
 INLINE ints add_dots(ints sums, int32_t row, ints centres) {
     __m256i pairs = _mm256_maddubs_epi16(_mm256_set1_epi32(row), (__m256i)centres);
     return sums + (ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
@@ -75,8 +74,27 @@ INLINE ints add_dots(ints sums, int32_t row, ints centres) {
 INLINE floats lesser(floats a, floats b) { return _mm256_min_ps(a, b); }
 INLINE floats narrowed(doubles a, doubles b) { return _mm256_set_m128(_mm256_cvtpd_ps(b), _mm256_cvtpd_ps(a)); }
 INLINE uint64_t lanes_at_most(floats a, float b) { return (uint64_t)_mm256_movemask_ps((__m256)(a <= b)); }
+INLINE float least_lane(floats a) {
+    __m128 half = _mm_min_ps(_mm256_castps256_ps128(a), _mm256_extractf128_ps(a, 1));
+    half = _mm_min_ps(half, _mm_movehl_ps(half, half));
+    return MIN(half[0], half[1]);
+}
+INLINE float sum_of_floats(floats a) {
+    __m128 half = _mm256_castps256_ps128(a) + _mm256_extractf128_ps(a, 1);
+    half += _mm_movehl_ps(half, half);
+    return half[0] + half[1];
+}
+INLINE double sum_of_doubles(doubles a) {
+    const __m128d half = _mm256_castpd256_pd128(a) + _mm256_extractf128_pd(a, 1);
+    return half[0] + half[1];
+}
+INLINE bytes_of_floats last_bytes(ints a) {
+    const __m256i packed = _mm256_shuffle_epi8((__m256i)a, _mm256_set1_epi32(0x0c080400));
+    return (bytes_of_floats)_mm_cvtsi128_si64(_mm_unpacklo_epi32(_mm256_castsi256_si128(packed), _mm256_extracti128_si256(packed, 1)));
+}
 
 #else
+enum { ROW_ZERO = 64 };
 INLINE ints add_dots(ints sums, int32_t row, ints centres) {
     UNROLLED for (int bit = 0; bit < 32; bit += 8)
         sums += ((((centres >> bit) & 255) ^ 128) - 128) * ((row >> bit) & 255);
@@ -89,8 +107,7 @@ INLINE uint64_t lanes_at_most(floats a, float b) {
     for (int lane = 0; lane < FLOAT_LANES; lane++) lanes |= (uint64_t)(a[lane] <= b) << lane;
     return lanes;
 }
-#endif
-
+INLINE bytes_of_floats last_bytes(ints a) { return __builtin_convertvector(a, bytes_of_floats); }
 INLINE float least_lane(floats a) {
     float least = a[0];
     for (int lane = 1; lane < FLOAT_LANES; lane++) least = MIN(least, a[lane]);

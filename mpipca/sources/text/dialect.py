@@ -21,6 +21,9 @@ _DELIMITERS = list(",;\t| ")
 _HEAD_LINES, _HEAD_CHARACTERS = (8, 200), 2**20  # at least and at most so many lines
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = (2, 32), 2**13
 
+# It tells of a line with extra cells, which we refuse with its number.
+warnings.filterwarnings("ignore", category=pd.errors.ParserWarning, module=__name__)
+
 Record = tuple[int, list[str]]  # the number of its last line, and its cells
 
 
@@ -102,10 +105,7 @@ class Dialect:
 
     @contextmanager
     def _opened(self, skipped: int) -> Iterator[IO[str]]:
-        with library_errors(self.name), warnings.catch_warnings():
-            warnings.simplefilter(
-                "ignore", pd.errors.ParserWarning
-            )  # of a line with extra cells, which we find
+        with library_errors(self.name):
             try:
                 with open_compressed(self.path, "rt", encoding=self.encoding, newline="") as file:
                     for _ in islice(file, skipped):

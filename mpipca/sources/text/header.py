@@ -51,7 +51,8 @@ def find_layout(dialect: Dialect, head: list[Record], options: ReadOptions) -> L
     if names and table[first - 1][0].startswith("#") and sum(map(bool, names)) != np.count_nonzero(filled):
         names = None  # a remark
     is_used = (2 * filled > len(table) - first) | (filled > 1 if names is None else np.array(names) != "")
-    width, columns = int(np.flatnonzero(is_used).max(initial=0)) + 1, list(zip(*table[first:], strict=True))
+    width = int(np.flatnonzero(is_used).max(initial=0)) + 1
+    columns = list(zip(*table[first:], strict=True))
     is_word = (kinds[first:] == WORD).all(axis=0)
     after_line = head[first - 1][0] if first else dialect.skipped_lines
     if names and names[0] and not names[width - 1]:
@@ -81,7 +82,8 @@ def _find_header(kinds: Array) -> tuple[int | None, int]:
     is_number, is_word = (kinds == NUMBER) | (kinds == ODD_NUMBER), kinds == WORD
     later = slice(len(kinds) // 2, None)
     numeric = is_number[later].sum(axis=0) > is_word[later].sum(axis=0)
-    numbers, words = (is_number | (kinds == GAP))[:, numeric].sum(axis=1), is_word[:, numeric].sum(axis=1)
+    numbers = (is_number | (kinds == GAP))[:, numeric].sum(axis=1)
+    words = is_word[:, numeric].sum(axis=1)
     filled = (kinds != EMPTY).sum(axis=1)
     is_data = (numbers > words) & ((words == 0) | (2 * filled > kinds.shape[1]))
     first = int(is_data.argmax()) if is_data.any() else len(kinds)

@@ -111,10 +111,8 @@ class _Scan:
         is_filled |= is_number
         self._require_width(np.asarray(is_filled[:, width:].any(axis=1)))
         if (filled := np.flatnonzero(is_filled.any(axis=1))).size:
-            self.n_filled, self.last_row = (
-                self.n_rows + int(filled[-1]) + 1,
-                values[filled[-1], :width].copy(),
-            )
+            self.n_filled = self.n_rows + int(filled[-1]) + 1
+            self.last_row = values[filled[-1], :width].copy()
             self.last_words = [str(own.iloc[filled[-1]]) for own in texts.values()]
         self.sums += values.sum(axis=0, where=is_number)[:width]
         self.numbers += is_number.sum(axis=0)[:width]
