@@ -18,7 +18,9 @@ from mpipca.options import INIT_METHODS, KMEANS_MODES, METRICS, KMeansOptions
     help="How many clusters. Of several, the best by silhouette is saved.",
 )
 @flags.output("MODEL", "The model file.", required=False)
-@click.option("--metric", type=click.Choice(METRICS), help="cosine clusters directions. [default: euclidean]")
+@click.option(
+    "--metric", type=click.Choice(METRICS), help="cosine clusters by direction. [default: euclidean]"
+)
 @flags.section(
     "Solver",
     click.option("--mode", type=click.Choice(KMEANS_MODES), help="The solver. [default: auto]"),

@@ -10,7 +10,7 @@ from mpipca.arrays import DOUBLE, SINGLE, DType
 from mpipca.errors import InputError
 from mpipca.units import MIB, format_size, parse_size
 
-# Rates of one core. Only their ratios decide anything; docs/scaling.md checks them against runs.
+# Rates of one core. Only their ratios decide anything.
 FLOPS = {SINGLE: 100e9, DOUBLE: 50e9}
 SPARSE_FLOPS = {SINGLE: 20e9, DOUBLE: 10e9}
 CACHED_BYTES_PER_SECOND = 8e9
