@@ -48,7 +48,6 @@ def clipped(rows, limit):
         (["time.season=JJA", "lat=0:"], lambda one: one[one.time.dt.season == "JJA"][:, 3:]),
         ({"lat": slice(0, 90), "time.year": [2000, 2003]}, lambda one: one[[*range(12), *range(36, 48)], 3:]),
     ],
-    ids=str,
 )
 @pytest.mark.parametrize("split", SPLITS)
 def test_a_selection_keeps_its_grid(select, expected, split):
