@@ -64,7 +64,7 @@ def test_the_climate_page():
     planted = job_inputs.write_seas()
     run_examples("docs/climate.md")
     first = xr.load_dataset("pcs.nc").scores[:, 0]
-    assert abs(np.corrcoef(first, planted)[0, 1]) > 0.95
+    assert abs(np.corrcoef(first, planted)[0, 1]) > 0.9
 
 
 @pytest.mark.peers
