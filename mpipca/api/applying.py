@@ -254,7 +254,7 @@ def _open_with_model(
 
 def _as_in_the_fit(read: ReadOptions, model: PCAModel | KMeansModel, paths: list[PathLike]) -> ReadOptions:
     """Unless the command says otherwise. How a file is written is known only of the fit's own."""
-    known = model._options | {"format": model._options.get("input_format")}
+    known: dict[str, Any] = model._options | {"format": model._options.get("input_format")}
     known["sample_axis"] = model._preparation.sample_axis or None
     names = _OF_ANY_INPUT + (_OF_ONE_FILE if set(absolute(paths)) <= set(model.inputs) else ())
     unset = [name for name in names if getattr(read, name) is getattr(ReadOptions, name)]
