@@ -68,7 +68,8 @@ def test_the_climate_page():
 
 
 @pytest.mark.peers
-def test_the_cells_page():
+def test_the_cells_page(monkeypatch):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")  # compiling scanpy's neighbours takes minutes
     job_inputs.write_cells()
     run_examples("docs/cells.md")
     obs = anndata.read_h5ad("clusters.h5ad").obs.dropna()
