@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
+
 ROOT = Path(__file__).parents[1]
 # CI sets this, with MPI4PY_LIBMPI, to repeat the MPI tests under another library.
 MPIRUN = shlex.split(os.environ.get("MPIPCA_TEST_MPIRUN", "mpirun"))
@@ -48,6 +50,10 @@ def finish(process, status=0, timeout=TIMEOUT):
         raise AssertionError(f"{process.args} hung:\n{process.communicate(timeout=20)[1]}") from None
     assert status is None or process.returncode == status, f"exit {process.returncode}\n{out}\n{err}"
     return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def ranks_of(launcher):
+    return [child for child in psutil.Process(launcher.pid).children(True) if "python" in child.name()]
 
 
 def program(patch=""):

@@ -77,10 +77,12 @@ def main(signals, seed=0):
     for _ in range(signals):
         output = random.choice(list(JOBS))
         number = random.choice([signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-        tally["during a save"] += interrupt(str(output), int(number), [None, 2][random.integers(2)], random)
+        ranks = [None, 2][random.integers(2)]
+        tally["during a save"] += interrupt(str(output), int(number), ranks, random)
         tally[signal.Signals(number).name] += 1
         check(str(output))
-        assert number == signal.SIGKILL or not list(Path().glob(".*")), f"{number} left files behind"
+        left = [*Path().glob(".*"), *Path().glob(".*/*")]
+        assert number == signal.SIGKILL or not left, f"signal {number}, {output}, {ranks} ranks: {left}"
         fit_pca(VALUES[:9, :3], 1).save("next.h5")
         assert not list(Path().glob(".*")), "the next run left them too"
     cli(JOBS["resumed.h5"], "-o resumed.h5")

@@ -6,9 +6,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
-from jobs import STOP_AFTER, cli, finish, program, record, refusal, start
+from jobs import STOP_AFTER, cli, finish, program, ranks_of, record, refusal, start
 from matrices import assert_exact, blobs, decaying, read, write
 
 from mpipca import fit_kmeans, fit_pca
@@ -110,12 +109,6 @@ def wait_for(condition, process):
     while not condition():
         assert process.poll() is None and time.monotonic() < deadline, finish(process, None).stderr
         time.sleep(0.01)
-
-
-def ranks_of(launcher):
-    return [
-        child for child in psutil.Process(launcher.pid).children(True) if "--checkpoint" in child.cmdline()
-    ]
 
 
 @pytest.mark.mpi

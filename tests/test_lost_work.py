@@ -9,7 +9,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from jobs import cli, finish, program, refusal, script, start
+from jobs import cli, finish, program, ranks_of, refusal, script, start
 from matrices import assert_exact, decaying, read, write
 
 from mpipca import InputError, fit_pca, load_model
@@ -28,8 +28,8 @@ atomic.publish = held
 """
 
 
-def held_job(words, ranks=None):
-    job, deadline = start([*program(HELD), *words.split()], ranks), time.monotonic() + 60
+def held_job(words, ranks=None, patch=HELD, env=None):
+    job, deadline = start([*program(patch), *words.split()], ranks, env), time.monotonic() + 60
     while not Path("waiting").exists():
         assert job.poll() is None and time.monotonic() < deadline, finish(job, None).stderr
         time.sleep(0.01)
@@ -120,6 +120,35 @@ def test_a_signal_removes_drafts_and_copies(number, ranks):
     job.send_signal(number)
     finish(job, None)
     assert not hidden() and not Path("m.h5").exists()
+
+
+@pytest.mark.mpi
+def test_other_ranks_wait_for_a_busy_rank_0_to_clean_up():
+    """PyDLL keeps the GIL, as SciPy's LAPACK does."""
+    np.savetxt("x.csv", decaying(60, 8), delimiter=",")
+    busy = """
+import ctypes, mpipca.storage.atomic as atomic
+atomic.publish = lambda *_: ctypes.PyDLL(None).system(b"touch waiting; sleep 1.5")
+"""
+    job = held_job("pca x.csv -k 3 -o m.h5", 2, busy)
+    for rank in ranks_of(job):
+        rank.terminate()
+    finish(job, None)
+    assert not hidden()
+
+
+@pytest.mark.mpi
+def test_a_signal_ends_a_rank_that_waits_for_mpi_to_start():
+    """The other rank is gone, so MPI's start never returns, and it keeps the GIL meanwhile."""
+    stuck = """
+import ctypes, mpipca.parallel.launcher as launcher
+launcher._load_mpi = lambda: ctypes.PyDLL(None).system(b"touch waiting; exec sleep 60 >&- 2>&- <&-")
+"""
+    job = held_job("info", None, stuck, {"PMI_SIZE": "2"})
+    job.terminate()
+    job.wait(20)
+    os.killpg(job.pid, signal.SIGKILL)
+    finish(job, -signal.SIGTERM)
 
 
 def test_the_next_job_removes_what_a_killed_one_left():

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from mpipca.cli.signals import STOP
+from mpipca.cli import signals
 from mpipca.errors import InputError, require
 from mpipca.options import KMeansOptions, PCAOptions, ReadOptions, RunOptions, pick
 from mpipca.units import MIB, count, format_size
@@ -41,7 +41,7 @@ def load_numpy_quietly() -> None:
 
 
 @contextmanager
-def ranks() -> Iterator["Group"]:
+def ranks(has_checkpoint: bool = False) -> Iterator["Group"]:
     _keep_freed_memory()
     load_numpy_quietly()
     import mpipca.engine.runtime  # noqa: F401  (before the clock starts: loading is part of the launch)
@@ -50,12 +50,13 @@ def ranks() -> Iterator["Group"]:
     gc.freeze()
     gc.enable()
     with join() as group:
+        signals.install(has_checkpoint, group.is_root)
         yield group
 
 
 @contextmanager
 def job(flags: dict[str, Any]) -> Iterator["Runtime"]:
-    with ranks() as group, _running(group, flags) as runtime:
+    with ranks(bool(flags.get("checkpoint"))) as group, _running(group, flags) as runtime:
         yield runtime
 
 
@@ -90,7 +91,7 @@ def run_fit(
         "Name the input files, or plan with --dry-run --shape NxD; not both.",
     )
     require(is_dry or flags["output"], "Give -o, the file for the model.")
-    with ranks() as group:
+    with ranks(bool(flags.get("checkpoint"))) as group:
         from mpipca.api import fitting
         from mpipca.sagemaker import with_hyperparameters
 
@@ -143,7 +144,6 @@ def table(rows: Sequence[tuple[str, str]]) -> str:
 
 
 def _running(group: "Group", flags: dict[str, Any]) -> Any:
-
     from mpipca.engine.runtime import running
 
     outputs = [flags.get("output"), None if flags.get("json") == "-" else flags.get("json")]
@@ -152,7 +152,7 @@ def _running(group: "Group", flags: dict[str, Any]) -> Any:
         group,
         pick(RunOptions, flags),
         outputs,
-        STOP,
+        signals.STOP,
         reads=[flags.get("hyperparameters")],
         is_dry=bool(flags.get("dry_run")),
     )

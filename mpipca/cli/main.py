@@ -42,8 +42,8 @@ def program() -> None:
 
 def main() -> NoReturn:
     gc.disable()  # collecting during the imports is a tenth of a short job
-    if sys.argv[1:2] != ["scale"]:  # a study holds no temporary files, and must live to end its launcher
-        signals.install(has_checkpoint=any(word.startswith("--checkpoint") for word in sys.argv))
+    if sys.argv[1:2] != ["scale"]:  # a study must live to end its launcher
+        signals.end_at_once()
     _route_messages()
     try:
         sys.exit(program.main(prog_name="mpipca", standalone_mode=False))

@@ -7,10 +7,18 @@ import threading
 import time
 
 STOP = threading.Event()
-_CLEANING_SECONDS = 0.3  # for rank 0 to delete its files, before one rank's end makes the launcher kill all
+# One rank's end makes the launcher kill all, so each leaves the others time to delete their files.
+_CLEANING_SECONDS = 0.3
+_ROOT_CLEANING_SECONDS = 5.0  # rank 0 has most of the files, and may be in a call that keeps the GIL
 
 
-def install(has_checkpoint: bool) -> None:
+def end_at_once() -> None:
+    """Until MPI has started. That keeps the GIL, for ever if a rank is gone, so no handler would run."""
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def install(has_checkpoint: bool, is_root: bool) -> None:
     stopping = {signal.SIGUSR1, signal.SIGTERM} if has_checkpoint else set()
     ending = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP} - stopping
     ending = {number for number in ending if signal.getsignal(number) != signal.SIG_IGN}  # as under nohup
@@ -18,14 +26,15 @@ def install(has_checkpoint: bool) -> None:
     hearing, telling = os.pipe()
     os.set_blocking(telling, False)
     signal.set_wakeup_fd(telling, warn_on_full_buffer=False)
-    threading.Thread(target=_end_on_signal, args=(hearing, ending), daemon=True).start()
+    patience = _CLEANING_SECONDS if is_root else _ROOT_CLEANING_SECONDS
+    threading.Thread(target=_end_on_signal, args=(hearing, ending, patience), daemon=True).start()
     for number in stopping:
         signal.signal(number, lambda *_: STOP.set())
     for number in ending:
         signal.signal(number, lambda *_: time.sleep(60))  # the main thread must not go on meanwhile
 
 
-def _end_on_signal(pipe: int, ending: set[signal.Signals]) -> None:
+def _end_on_signal(pipe: int, ending: set[signal.Signals], patience: float) -> None:
     while (number := os.read(pipe, 1)[0]) not in ending:
         pass
     try:
@@ -33,7 +42,7 @@ def _end_on_signal(pipe: int, ending: set[signal.Signals]) -> None:
             temporary.remove_all()
         mpi = sys.modules.get("mpi4py.MPI")
         if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
-            time.sleep(_CLEANING_SECONDS)
+            time.sleep(patience)
             mpi.COMM_WORLD.Abort(128 + number)  # srun would leave the other ranks waiting
     finally:
         os._exit(128 + number)

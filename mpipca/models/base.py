@@ -1,5 +1,6 @@
 """What the fitted models share: their preparation, their file, and their use on rows in memory."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
@@ -8,6 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, DType, spans
+from mpipca.errors import require
 from mpipca.kernels.blocks import Block, Centering, make_block
 from mpipca.kernels.scratch import Scratch
 from mpipca.options import PathLike
@@ -96,6 +98,11 @@ class Model(ABC):
 
     def _source_of(self, rows: Any) -> MemorySource:
         """A plain array has no names for its axes, and then holds rows."""
+        first = rows[0] if isinstance(rows, list | tuple) and rows else rows
+        require(
+            not isinstance(first, str | os.PathLike),
+            "A model's methods take rows in memory, not paths. For files, run mpipca transform.",
+        )
         axes, parts = self._preparation.sample_axis or None, list(self._preparation.features.parts)
         is_named = isinstance(axes, str) and not axes.replace(",", "").isdecimal()
         is_container = hasattr(rows, "data_vars") or hasattr(rows, "obs_names")
