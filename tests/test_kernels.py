@@ -181,6 +181,15 @@ def test_rounding_that_all_points_one_way(kernels):
     assert_nearest(make_block(rows, range(50), Centering(np.zeros(d))), rows, centres)
 
 
+@pytest.mark.parametrize("d", [16, 32, 45, 130])
+def test_the_largest_dot_products_do_not_wrap_around(random, d):
+    """Every column is as large as it can be, and a row has its centre's signs."""
+    centres = random.choice([-1.0, 1.0], (40, d))
+    centres[::2] *= np.arange(d) // 2 % 2 == random.integers(2, size=(20, 1))
+    rows = np.tile(centres, (3, 1)) * random.uniform(0.98, 1, (120, d))
+    assert_nearest(make_block(rows, range(120), Centering(np.zeros(d))), rows, centres)
+
+
 @pytest.mark.parametrize("damage", ["negative", "too large", "pointers"])
 @pytest.mark.parametrize("shift", [0, 1])
 def test_damaged_indices_are_refused_and_never_followed(random, kernels, damage, shift):

@@ -3,13 +3,16 @@
  * Rounding a row x and a centre c to bytes moves x.c by at most |x - x^||c| + |x^||c - c^|. That gives
  * a floor under each score |c|^2 - 2 x.c, and only a centre whose floor is below the best score so far
  * is measured. kernels/screen.py prepares the centres.
+ *
+ * With HALF_LANES, a sum takes half of a run of columns. Steps are coarse enough that over any such
+ * half, the lengths of a row's and a centre's codes multiply to less than 2^15. So the sum is right.
  */
 
 typedef struct {
     int64_t count, width;   /* the width is padded with zeros to a multiple of 16 */
     const double *exact;
     const int8_t *codes;    /* by vector of centres, group of four columns, centre and column */
-    const int32_t *offsets; /* cancel the ROW_ZERO in a row's codes */
+    const int32_t *offsets; /* by run and centre; they cancel the ROW_ZERO in a row's codes */
     const float *squares, *steps, *sizes; /* in units; a size is at least |c| and |c - c^| / roughness */
     double per_unit, roughness;
 } Centres;
@@ -25,6 +28,8 @@ enum {
     MOST_SEARCHES = 48, /* rows that meet each group of centres while it is in the first cache */
     CHUNK = 1024,       /* centres that are screened together; a floor's last bits hold its place there */
     FLOOR_STEP = CHUNK + 16, /* rows a power of two apart would evict each other from the cache */
+    RUN = HALF_LANES ? 64 : 1 << 15, /* columns */
+    HALF_LENGTH = 148,               /* of a row's codes before rounding, which adds at most 2 */
     SCREEN_ROWS = REGISTERS == 32 ? 6 : 4,
     SCREEN_VECTORS = REGISTERS / 8,
 };
@@ -34,20 +39,29 @@ enum {
 #define NEAR_TIE 1e-10       /* the order of a sum could decide between distances this close */
 
 int64_t search_rows(void) { return MOST_SEARCHES; }
+int64_t run_columns(void) { return RUN; }
 int64_t floor_step(void) { return FLOOR_STEP; }
 
 /* The steps for a row are separate loops over all rows, so that the processor overlaps their long chains. */
 
 INLINE Search begin_search(const Centres *centres, const double *row, float *restrict in_units) {
-    floats squares = {0}, lowest = (floats){0} - 1e-30f;
-    for (int64_t j = 0; j < centres->width; j += FLOAT_LANES) {
-        const floats values = narrowed(*(const doubles *)(row + j) * centres->per_unit,
-                                       *(const doubles *)(row + j + DOUBLE_LANES) * centres->per_unit);
-        *(floats *)(in_units + j) = values;
-        squares += values * values;
-        lowest = lesser(lowest, (floats)((ints)values | INT32_MIN));
+    floats squares = {0}, lowest = (floats){0} - 1e-30f, lowest_half = {0};
+    for (int64_t run = 0; run < centres->width; run += RUN) {
+        floats half = {0};
+        for (int64_t j = run; j < MIN(run + RUN, centres->width); j += FLOAT_LANES) {
+            const floats values = narrowed(*(const doubles *)(row + j) * centres->per_unit,
+                                           *(const doubles *)(row + j + DOUBLE_LANES) * centres->per_unit);
+            *(floats *)(in_units + j) = values;
+            half += values * values;
+            lowest = lesser(lowest, (floats)((ints)values | INT32_MIN));
+        }
+        squares += half;
+        UNROLLED for (int distance = 4; distance < FLOAT_LANES; distance *= 2) half = plus_partners(half, distance);
+        lowest_half = lesser(lowest_half, -plus_partners(half, 1));
     }
-    const float square = sum_of_floats(squares), step = least_lane(lowest) * (-1.0f / (ROW_ZERO - 1));
+    const float square = sum_of_floats(squares), by_value = least_lane(lowest) * (-1.0f / (ROW_ZERO - 1));
+    const float by_length = HALF_LANES ? sqrtf(-least_lane(lowest_half)) * (1.0f / HALF_LENGTH) : 0;
+    const float step = by_length > by_value ? by_length : by_value;
     /* With NaN for a square, no floor is low enough. */
     return (Search){INFINITY, INFINITY, -1, square < LARGEST_SQUARE ? square : NAN, step, 0, 0};
 }
@@ -66,20 +80,26 @@ INLINE void encode(const Centres *centres, const float *in_units, uint8_t *restr
     search->slack = reach + PLACE_ERROR * (length + 8 * reach);
 }
 
+#define FOR_ROWS_AND_VECTORS UNROLLED for (int i = 0; i < SCREEN_ROWS; i++) UNROLLED for (int v = 0; v < vectors; v++)
+
 /* The floors of SCREEN_ROWS rows for some vectors of centres, from centre `first` on. */
 INLINE void screen(const Centres *centres, int64_t first, const uint8_t *codes, const Search *searches,
                    float *floors, floats *lowest, const int vectors) {
     const int64_t width = centres->width;
     const ints *theirs = (const ints *)(centres->codes + first * width);
-    ints dots[SCREEN_ROWS][4], lanes;
-    UNROLLED for (int i = 0; i < SCREEN_ROWS; i++)
-        UNROLLED for (int v = 0; v < vectors; v++) dots[i][v] = ((const ints *)(centres->offsets + first))[v];
-    for (int64_t group = 0; group < width / 4; group++)
-        UNROLLED for (int i = 0; i < SCREEN_ROWS; i++) {
-            int32_t four;
-            memcpy(&four, codes + i * width + 4 * group, sizeof four);
-            UNROLLED for (int v = 0; v < vectors; v++) dots[i][v] = add_dots(dots[i][v], four, theirs[v * (width / 4) + group]);
-        }
+    const int32_t *offsets = centres->offsets + first;
+    ints dots[SCREEN_ROWS][4], sums[SCREEN_ROWS][4], lanes;
+    FOR_ROWS_AND_VECTORS dots[i][v] = (ints){0};
+    for (int64_t run = 0; run < width; run += RUN, offsets += rounded_up(centres->count, FLOAT_LANES)) {
+        FOR_ROWS_AND_VECTORS sums[i][v] = ((const ints *)offsets)[v];
+        for (int64_t group = run / 4; group < MIN(run + RUN, width) / 4; group++)
+            FOR_ROWS_AND_VECTORS {
+                int32_t four;
+                memcpy(&four, codes + i * width + 4 * group, sizeof four);
+                sums[i][v] = add_dots(sums[i][v], four, theirs[v * (width / 4) + group]);
+            }
+        FOR_ROWS_AND_VECTORS dots[i][v] += widened(sums[i][v]);
+    }
     UNROLLED for (int lane = 0; lane < FLOAT_LANES; lane++) lanes[lane] = lane;
     UNROLLED for (int i = 0; i < SCREEN_ROWS; i++) {
         const float step = 2 * searches[i].step, slack = 2 * searches[i].slack;

@@ -37,21 +37,24 @@ INLINE int64_t rounded_up(int64_t count, int64_t step) { return (count + step - 
 
 /* add_dots adds to each lane the dot product of four unsigned bytes of a row and four signed ones.
  * A row's bytes are below 2 * ROW_ZERO: without VNNI, two products must fit in 16 bits.
+ * With HALF_LANES, each half of a lane sums two of the four, modulo 2^16, until `widened` joins them.
+ * That saves every second multiplication.
  */
 #if defined(__AVX512F__)
 #include <immintrin.h>
 
 #if defined(__AVX512VNNI__)
-enum { ROW_ZERO = 128 };
+enum { ROW_ZERO = 128, HALF_LANES = false };
 INLINE ints add_dots(ints sums, int32_t row, ints centres) {
     return (ints)_mm512_dpbusd_epi32((__m512i)sums, _mm512_set1_epi32(row), (__m512i)centres);
 }
+INLINE ints widened(ints sums) { return sums; }
 #else
-enum { ROW_ZERO = 64 };
+enum { ROW_ZERO = 64, HALF_LANES = true };
 INLINE ints add_dots(ints sums, int32_t row, ints centres) {
-    __m512i pairs = _mm512_maddubs_epi16(_mm512_set1_epi32(row), (__m512i)centres);
-    return sums + (ints)_mm512_madd_epi16(pairs, _mm512_set1_epi16(1));
+    return (ints)_mm512_add_epi16((__m512i)sums, _mm512_maddubs_epi16(_mm512_set1_epi32(row), (__m512i)centres));
 }
+INLINE ints widened(ints sums) { return (ints)_mm512_madd_epi16((__m512i)sums, _mm512_set1_epi16(1)); }
 #endif
 INLINE floats lesser(floats a, floats b) { return _mm512_min_ps(a, b); }
 INLINE floats narrowed(doubles a, doubles b) {
@@ -66,11 +69,11 @@ INLINE bytes_of_floats last_bytes(ints a) { return __builtin_convertvector(a, by
 #elif defined(__AVX2__)
 #include <immintrin.h>
 
-enum { ROW_ZERO = 64 };
+enum { ROW_ZERO = 64, HALF_LANES = true };
 INLINE ints add_dots(ints sums, int32_t row, ints centres) {
-    __m256i pairs = _mm256_maddubs_epi16(_mm256_set1_epi32(row), (__m256i)centres);
-    return sums + (ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+    return (ints)_mm256_add_epi16((__m256i)sums, _mm256_maddubs_epi16(_mm256_set1_epi32(row), (__m256i)centres));
 }
+INLINE ints widened(ints sums) { return (ints)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1)); }
 INLINE floats lesser(floats a, floats b) { return _mm256_min_ps(a, b); }
 INLINE floats narrowed(doubles a, doubles b) { return _mm256_set_m128(_mm256_cvtpd_ps(b), _mm256_cvtpd_ps(a)); }
 INLINE uint64_t lanes_at_most(floats a, float b) { return (uint64_t)_mm256_movemask_ps((__m256)(a <= b)); }
@@ -94,7 +97,8 @@ INLINE bytes_of_floats last_bytes(ints a) {
 }
 
 #else
-enum { ROW_ZERO = 64 };
+enum { ROW_ZERO = 64, HALF_LANES = false };
+INLINE ints widened(ints sums) { return sums; }
 INLINE ints add_dots(ints sums, int32_t row, ints centres) {
     UNROLLED for (int bit = 0; bit < 32; bit += 8)
         sums += ((((centres >> bit) & 255) ^ 128) - 128) * ((row >> bit) & 255);
@@ -125,5 +129,12 @@ INLINE double sum_of_doubles(doubles a) {
 }
 #endif
 
+INLINE floats plus_partners(floats a, const int distance) {
+    floats partners;
+    UNROLLED for (int lane = 0; lane < FLOAT_LANES; lane++) partners[lane] = a[lane ^ distance];
+    return a + partners;
+}
+
+int64_t has_half_lanes(void) { return HALF_LANES; }
 int64_t float_lanes(void) { return FLOAT_LANES; }
 int64_t row_zero(void) { return ROW_ZERO; }
