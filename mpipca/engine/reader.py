@@ -4,11 +4,12 @@ import threading
 from collections.abc import Iterator
 from dataclasses import replace
 
-from mpipca.arrays import SINGLE, Array, DType, Span, spans
+from mpipca.arrays import SINGLE, Array, DType, Span, is_sparse, spans
 from mpipca.engine import partition
 from mpipca.preparation.pipeline import Preparation
 from mpipca.preparation.rows import Rows
 from mpipca.sources.base import Source
+from mpipca.sources.compact import CompactRows
 from mpipca.sources.views import read_rows, runs_of
 
 Blocks = Iterator[tuple[Span, Rows]]  # each with the rows of the input that it accounts for
@@ -58,15 +59,23 @@ class Reader:
 
     def _window(self, span: Span) -> Rows:
         if span in self._cache:
-            return self._cache[span]
+            held = self._cache[span]
+            return replace(held, values=held.values[:]) if isinstance(held.values, CompactRows) else held
         source, picked = self.source, self.preparation.picked_first
         values = source.read_compactly(*span) if picked is None else source.read_picked(*span, picked)
         rows = self._prepared(Rows(values, range(*span)))
-        with self._lock:  # passes are cyclic, so keeping the first windows beats evicting the oldest
+        if self._room:
+            self._keep(span, rows)
+        return rows
+
+    def _keep(self, span: Span, rows: Rows) -> None:
+        """Passes are cyclic, so keeping the first windows beats evicting the oldest."""
+        if is_sparse(rows.values) and rows.nbytes <= self._room:
+            rows = replace(rows, values=CompactRows(rows.values))
+        with self._lock:
             if 0 < rows.nbytes <= self._room:
                 self._room -= rows.nbytes
                 self._cache[span] = rows
-        return rows
 
     def _pick(self, window: Span, wanted: Array) -> Rows:
         source = self.source

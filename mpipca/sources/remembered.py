@@ -2,28 +2,16 @@
 
 import threading
 from bisect import bisect_right, insort
-from dataclasses import dataclass
 
 import numpy as np
 
 from mpipca.arrays import Array, Matrix, is_sparse, join_rows, pick_columns
 from mpipca.sources.base import Source
+from mpipca.sources.compact import CompactRows
 from mpipca.sources.views import View
 
-_SMALL_TYPES = (np.uint8, np.uint16)
 _SPARSE_VALUE_BYTES = 4  # of a count and its column, as a rule
 _LEAST_VALUES = 2**16  # smaller reads are those of a sample, and would only break up the windows
-
-
-@dataclass(frozen=True)
-class _Counts:
-    values: Array
-    columns: Array
-    pointers: Array
-
-    @property
-    def nbytes(self) -> int:
-        return self.values.nbytes + self.columns.nbytes + self.pointers.nbytes
 
 
 class Remembered(View):
@@ -47,8 +35,8 @@ class Remembered(View):
                 first = self._starts[place - 1] if place else -1
                 following = min([*self._starts[place : place + 1], stop])
             end, held = self._held.get(first, (0, None))
-            if end > start:
-                pieces.append(self._restored(held, start - first, min(stop, end) - first))
+            if held is not None and end > start:
+                pieces.append(held[start - first : min(stop, end) - first])
             else:
                 pieces.append(self._read(start, following))
             start += pieces[-1].shape[0]
@@ -62,33 +50,9 @@ class Remembered(View):
     def _read(self, start: int, stop: int) -> Matrix:
         rows = self._inner.read_compactly(start, stop)
         if self._left > 0 and (rows.nnz if is_sparse(rows) else np.prod(rows.shape)) >= _LEAST_VALUES:
-            held = (
-                _Counts(_smallest(rows.data), _smallest(rows.indices), rows.indptr)
-                if is_sparse(rows)
-                else rows
-            )
+            held = CompactRows(rows) if is_sparse(rows) else rows
             with self._lock:
                 if held.nbytes <= self._left and start not in self._held:
                     self._held[start], self._left = (stop, held), self._left - held.nbytes
                     insort(self._starts, start)
         return rows
-
-    def _restored(self, held: Matrix, start: int, stop: int) -> Matrix:
-        if not isinstance(held, _Counts):
-            return held[start:stop]
-        from scipy import sparse
-
-        pointers = held.pointers[start : stop + 1]
-        own = slice(pointers[0], pointers[-1])
-        parts = (
-            held.values[own].astype(self.dtype),
-            held.columns[own].astype(pointers.dtype),
-            pointers - pointers[0],
-        )
-        return sparse.csr_array(parts, shape=(stop - start, self.features.count))
-
-
-def _smallest(values: Array) -> Array:
-    largest = values.max()
-    small = next((values.astype(kind) for kind in _SMALL_TYPES if largest <= np.iinfo(kind).max), values)
-    return small if values.dtype.kind == "i" or np.array_equal(small, values) else values

@@ -20,7 +20,7 @@ typedef VECTOR(double, VECTOR_BYTES) doubles;
 typedef VECTOR(int32_t, VECTOR_BYTES) ints;
 typedef VECTOR(uint8_t, VECTOR_BYTES / 4) bytes_of_floats;
 
-enum { LINE_BYTES = 64, FLOAT_LANES = VECTOR_BYTES / 4, DOUBLE_LANES = VECTOR_BYTES / 8 };
+enum { LINE_BYTES = 64, LINE_VECTORS = LINE_BYTES / VECTOR_BYTES, FLOAT_LANES = VECTOR_BYTES / 4, DOUBLE_LANES = VECTOR_BYTES / 8 };
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")

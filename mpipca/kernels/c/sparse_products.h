@@ -1,6 +1,7 @@
 /* Loops over sparse rows whose values have the type `real`. Each returns 1 if the rows are damaged. */
 
 #define LANES ((int64_t)(VECTOR_BYTES / sizeof(real)))
+#define LINE ((int64_t)(LINE_BYTES / sizeof(real))) /* a strip of a thin matrix is up to four lines wide */
 #define FOR_VALUES_BEFORE(end) \
     for (const int64_t last = rows->pointers[row + 1], limit = (end); at < last && rows->columns[at] < limit; at++)
 
@@ -41,10 +42,11 @@ int64_t TYPED(add_sparse_moments)(const SparseRows *rows, double *restrict momen
 }
 
 /* One panel and one strip of the thin matrix. */
-INLINE void TYPED(gather)(SparseRows own, int64_t end, const real *thin, int64_t step, real *scores, const int vectors) {
+INLINE void TYPED(gather)(SparseRows own, int64_t end, const real *thin, int64_t step, real *scores, const int lines) {
     const SparseRows *rows = &own;
+    const int vectors = lines * LINE_VECTORS;
     for (int64_t row = 0; row < rows->count; row++) {
-        reals sums[4] = {0};
+        reals sums[4 * LINE_VECTORS] = {0};
         int64_t at = rows->cursors[row];
         fetch_ahead(rows, row, sizeof(real));
         FOR_VALUES_BEFORE(end) {
@@ -58,10 +60,10 @@ INLINE void TYPED(gather)(SparseRows own, int64_t end, const real *thin, int64_t
 
 /* scores += X thin. They are laid out as `thin` is. */
 int64_t TYPED(add_sparse_times)(const SparseRows *rows, int64_t panel, const Matrix *thin, real *scores) {
-    for (int64_t j = 0; j < thin->columns; j += 4 * LANES) {
+    for (int64_t j = 0; j < thin->columns; j += 4 * LINE) {
         rewind_cursors(rows);
         for (int64_t first = 0; first < rows->width; first += panel)
-            WITH_CONSTANT((thin->columns - j + LANES - 1) / LANES, TYPED(gather), *rows, MIN(first + panel, rows->width),
+            WITH_CONSTANT((thin->columns - j + LINE - 1) / LINE, TYPED(gather), *rows, MIN(first + panel, rows->width),
                           (const real *)thin->values + j, thin->row_step, scores + j);
     }
     return is_damaged(rows);
@@ -74,12 +76,13 @@ static void TYPED(flush)(real *restrict sums, int64_t lanes, double *restrict to
 
 /* One panel and one strip. A column's sums move on to the total when its count of terms wraps around. */
 INLINE void TYPED(scatter)(SparseRows own, uint32_t first, uint32_t count, Matrix scores, reals *sums, uint8_t *terms,
-                           double *total, int64_t step, const int vectors) {
+                           double *total, int64_t step, const int lines) {
     const SparseRows *rows = &own;
+    const int vectors = lines * LINE_VECTORS;
     for (int64_t row = 0; row < rows->count; row++) {
         const int64_t last = rows->pointers[row + 1];
         int64_t at = rows->cursors[row];
-        reals mine[4];
+        reals mine[4 * LINE_VECTORS];
         fetch_ahead(rows, row, sizeof(real));
         UNROLLED for (int v = 0; v < vectors; v++) mine[v] = ((const reals *)((const real *)scores.values + row * scores.row_step))[v];
         for (int64_t place; at < last && (place = rows->columns[at] - first) < count; at++) {
@@ -99,11 +102,11 @@ INLINE void TYPED(scatter)(SparseRows own, uint32_t first, uint32_t count, Matri
 int64_t TYPED(add_sparse_transposed)(const SparseRows *rows, int64_t panel, const Matrix *scores, reals *sums,
                                      uint8_t *terms, double *total) {
     const int64_t width = scores->columns;
-    for (int64_t j = 0; j < width; j += 4 * LANES) {
-        const Matrix strip = {(const real *)scores->values + j, scores->rows, MIN(4 * LANES, width - j), scores->row_step, 1};
+    for (int64_t j = 0; j < width; j += 4 * LINE) {
+        const Matrix strip = {(const real *)scores->values + j, scores->rows, MIN(4 * LINE, width - j), scores->row_step, 1};
         rewind_cursors(rows);
         for (int64_t first = 0; first < rows->width; first += panel)
-            WITH_CONSTANT((strip.columns + LANES - 1) / LANES, TYPED(scatter), *rows, first, MIN(panel, rows->width - first),
+            WITH_CONSTANT((strip.columns + LINE - 1) / LINE, TYPED(scatter), *rows, first, MIN(panel, rows->width - first),
                           strip, sums, terms, total + first * width + j, width);
     }
     return is_damaged(rows);
@@ -130,4 +133,5 @@ int64_t TYPED(add_sparse_gram)(const SparseRows *rows, int64_t panel, double *re
 }
 
 #undef FOR_VALUES_BEFORE
+#undef LINE
 #undef LANES
