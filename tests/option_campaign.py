@@ -12,12 +12,14 @@ import warnings
 import anndata
 import numpy as np
 import pandas as pd
+import xarray as xr
 from mpi4py import MPI
 from scipy import sparse
 
 from mpipca import InputError, fit_kmeans, fit_pca
 
 WORLD = MPI.COMM_WORLD
+PACKING_STEP = 2.0**-9
 
 
 def make_values(random, is_counts):
@@ -30,7 +32,7 @@ def make_values(random, is_counts):
         values[:, :2] += 1  # no row is empty
         return values
     values = (signal + 0.1 * random.normal(size=(n, d))) * random.uniform(0.5, 2, d)
-    values += random.choice([0, 3, 300])
+    values = np.round(values.clip(-60, 60) / PACKING_STEP) * PACKING_STEP + random.choice([0, 3, 300])
     return values.astype(random.choice(["f4", "f8"]))
 
 
@@ -69,7 +71,8 @@ def prepare(values, labels, steps):
     rows = np.arange(len(values))[slice(*steps.get("row_range", (None,)))]
     if "select" in steps:
         rows = rows[labels.batch.values[rows] != "c"]
-    table = pd.DataFrame(values[rows].astype(float), index=rows).assign(place=np.arange(len(rows)))
+    places = labels.day.values[rows] if "day" in labels else np.arange(len(rows))
+    table = pd.DataFrame(values[rows].astype(float), index=rows).assign(place=places)
     if "row_weights" in steps:
         table = table.loc[np.repeat(rows, labels.copies.values[rows])]
     place = table.pop("place")
@@ -108,22 +111,46 @@ def prepare(values, labels, steps):
     return matrix, table.index.values
 
 
-def write(random, values, labels, is_counts):
+def write_cells(random, values, labels, path):
     layouts = [np.asarray, sparse.csr_matrix, sparse.csr_matrix, sparse.csc_matrix]
-    layout = layouts[random.integers(4) if is_counts else 0]
-    compression = [None, "gzip"][random.integers(2)]
+    layout = layouts[random.integers(4) if np.mean(values == 0) > 0.1 else 0]
+    cells = anndata.AnnData(layout(values), labels.copy())
+    cells.write_h5ad(path, compression=[None, "gzip"][random.integers(2)])
+
+
+def write_field(random, values, labels, path):
+    along_time = {name: ("time", labels[name].to_numpy()) for name in ("batch", "copies")}
+    times = pd.to_datetime(labels.day.values, unit="D")
+    encoding = {}
+    if random.random() < 0.5:
+        offset = np.round(np.nanmean(values))
+        encoding = {
+            "dtype": "i2",
+            "scale_factor": PACKING_STEP,
+            "add_offset": float(offset),
+            "_FillValue": -(2**15),
+        }
+    if random.random() < 0.7:
+        chunks = [(1, values.shape[1]), (len(values), 5), (min(7, len(values)), 11)][random.integers(3)]
+        encoding |= {"zlib": True, "chunksizes": chunks}
+    field = xr.Dataset({"sst": (("time", "cell"), values)}, {"time": times, **along_time})
+    field.to_netcdf(path, encoding={"sst": encoding})
+
+
+def write(random, values, labels):
+    writer, suffix = (write_field, "nc") if "day" in labels else (write_cells, "h5ad")
     cuts = [0, *sorted(random.choice(np.arange(1, len(values)), random.integers(3), False)), len(values)]
-    paths = [f"part{number}.h5ad" for number in range(len(cuts) - 1)]
+    paths, own = [f"part{number}.{suffix}" for number in range(len(cuts) - 1)], random.spawn(1)[0]
     if WORLD.rank == 0:
         for path, start, stop in zip(paths, cuts, cuts[1:], strict=False):
-            part = anndata.AnnData(layout(values[start:stop]), labels[start:stop].copy())
-            part.write_h5ad(path, compression=compression)
+            writer(own, values[start:stop], labels[start:stop], path)
     WORLD.barrier()
     return paths
 
 
 def transformed(model, paths):
-    return np.concatenate([model.transform(anndata.read_h5ad(path)) for path in paths])
+    load = xr.load_dataset if paths[0].endswith("nc") else anndata.read_h5ad
+    return np.concatenate([model.transform(load(path)) for path in paths])
 
 
 def check_pca(random, paths, steps, matrix, rows):
@@ -134,6 +161,8 @@ def check_pca(random, paths, steps, matrix, rows):
     if matrix.shape[1] > 2000 and how["mode"] in ("regular", "power", "tsqr"):
         how["split"] = "columns"
     steps |= how
+    if how["mode"] in ("auto", "krylov"):
+        steps["memory"] = [None, "96M"][random.integers(2)]
     model = fit_pca(paths, 3, **steps)
     left, singular, _ = np.linalg.svd(matrix, full_matrices=False)
     np.testing.assert_allclose(model.explained_variance, singular[:3] ** 2 / (len(matrix) - 1), rtol=2e-5)
@@ -166,8 +195,14 @@ def run_case(seed):
         {"batch": random.choice(list("abc"), len(values)), "copies": random.integers(1, 4, len(values))},
         index=[f"cell{number}" for number in range(len(values))],
     )
+    if not is_counts and random.random() < 0.7:
+        labels["day"] = random.integers(1, 4, len(values)).cumsum()
+        steps = {
+            name: value.removeprefix("obs/") if isinstance(value, str) else value
+            for name, value in steps.items()
+        }
     matrix, rows = prepare(values, labels, steps)
-    paths = write(random, values, labels, is_counts)
+    paths = write(random, values, labels)
     steps |= {"threads": int(random.integers(1, 3))}
     check = check_pca if random.random() < 0.75 else check_kmeans
     try:

@@ -72,3 +72,10 @@ def test_sagemakers_force_dense_and_tolerance():
     # Any step gains less than all of the ssd, however far it moves the centres.
     options = {"mode": "minibatch", "local_lloyd_max_iter": 1, "local_lloyd_init_method": "random"}
     assert fit_kmeans(ROWS, 3, local_lloyd_tol=1, local_lloyd_num_trials=1, seed=2, **options).converged
+
+
+def test_a_models_methods_point_from_paths_to_the_command():
+    model = fit_pca(np.random.default_rng(0).normal(size=(9, 3)), 1)
+    for paths in ("x.h5", ["a.h5", "b.h5"]):
+        with pytest.raises(InputError, match="mpipca transform"):
+            model.transform(paths)

@@ -45,10 +45,9 @@ def cost(rows: Workload, options: PCAOptions, access: Access) -> Plan:
         / CACHED_BYTES_PER_SECOND
         / view.threads
     )
-    memory = max(plan.memory, exchange.memory)
-    return replace(
-        plan, passes=plan.passes + exchange.passes + 1, seconds=seconds, memory=memory, split="columns"
-    )
+    if exchange.memory > plan.memory:  # which no other mode would change
+        plan = replace(plan, memory=exchange.memory, smaller_mode="")
+    return replace(plan, passes=plan.passes + exchange.passes + 1, seconds=seconds, split="columns")
 
 
 def fit(data: Dataset, options: PCAOptions) -> tuple[PCAModel, Spectrum, Loadings]:
