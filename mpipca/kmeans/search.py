@@ -33,6 +33,7 @@ _GROWTH, _GROWING = 1.5, 2  # by how much, and then for how many steps
 _INHALING, _EXHALING = 4, 1  # steps with and without spare centres
 _SETTLING = 0.35  # of the steps
 _MEMORY = 20  # rows that a centre remembers at first. So few shake it out of shallow optima
+_MEMORY_SHARE = 0.25  # of a cluster's rows, at most, or small clusters would never be shaken
 _FASTEST_FADING = 0.5
 
 
@@ -67,7 +68,8 @@ def find_centres(attempt: Attempt) -> Array:
     size = batch_rows(data.workload, k)
     stages = _stages(k, _step_count(data.workload, k, attempt.options.tol, attempt.number))
     is_whole, room = size == data.source.n_rows, reading_room(data.workload, k)
-    fading = min(_FASTEST_FADING, size / k / _MEMORY)
+    memory = min(_MEMORY, _MEMORY_SHARE * data.source.n_rows / k)
+    fading = min(_FASTEST_FADING, size / k / memory)
     batches = Batches(data, size, len(stages), attempt.seed, room)
     if not is_whole:
         batches = replace(batches, constant_rows=attempt.sample.far_rows(size // 8))
