@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array
+from mpipca.arrays import DOUBLE, SINGLE, Array
 from mpipca.errors import InputError, listing, require, suggestion, warn
 from mpipca.labels import times
 from mpipca.labels.grid import Coordinate, Grid
@@ -159,6 +159,9 @@ def _texts(item: str, texts: Array) -> Array:
 
 def _contents(word: str, values: Array) -> str:
     distinct = np.unique(values[values == values])
-    if len(distinct) > 20 and (values.dtype.kind != "U" or re.match(r"\d{4}-", distinct[0])):
-        return f"{word} runs from {distinct[0]} to {distinct[-1]}."
+    is_scale = len(distinct) > 20 and (values.dtype.kind != "U" or re.match(r"\d{4}-", distinct[0]))
+    if values.dtype.kind == "f" and np.array_equal(distinct.astype(SINGLE), distinct):
+        distinct = distinct.astype(SINGLE)  # or 50.025 would show as 50.025001525878906
+    if is_scale:
+        return f"{word} runs from {distinct[0]!s} to {distinct[-1]!s}."
     return f"{word} has: {listing(distinct, 20)}."
