@@ -19,10 +19,9 @@ class Kernels:
 
     def __init__(self, name: str) -> None:
         self.name, self._library = name, ctypes.CDLL(str(library_paths()[name]))
-        self.float_lanes, self.row_zero = self.call("float_lanes"), self.call("row_zero")
+        self.float_lanes = self.call("float_lanes")
         self.tile_rows, self.search_rows = self.call("tile_rows"), self.call("search_rows")
         self.floor_step, self.run_columns = self.call("floor_step"), self.call("run_columns")
-        self.has_half_lanes = bool(self.call("has_half_lanes"))
 
     def call(self, function: str, *arguments: Any) -> int:
         """Whole numbers go as 64 bits, and arrays and structures by their address."""

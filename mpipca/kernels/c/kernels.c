@@ -14,6 +14,8 @@
 #include "rows.h"
 
 #include "nearest.h"
+
+#include "centres.h"
 #include "sparse.h"
 
 #define real float

@@ -2,7 +2,7 @@
  *
  * Rounding a row x and a centre c to bytes moves x.c by at most |x - x^||c| + |x^||c - c^|. That gives
  * a floor under each score |c|^2 - 2 x.c, and only a centre whose floor is below the best score so far
- * is measured. kernels/screen.py prepares the centres.
+ * is measured. centres.h and kernels/screen.py prepare the centres.
  *
  * With HALF_LANES, a sum takes half of a run of columns. Steps are coarse enough that over any such
  * half, the lengths of a row's and a centre's codes multiply to less than 2^15. So the sum is right.
@@ -11,8 +11,8 @@
 typedef struct {
     int64_t count, width;   /* the width is padded with zeros to a multiple of 16 */
     const double *exact;
-    const int8_t *codes;    /* by vector of centres, group of four columns, centre and column */
-    const int32_t *offsets; /* by run and centre; they cancel the ROW_ZERO in a row's codes */
+    int8_t *codes;          /* by vector of centres, group of four columns, centre and column */
+    int32_t *offsets;       /* by run and centre; they cancel the ROW_ZERO in a row's codes */
     const float *squares, *steps, *sizes; /* in units; a size is at least |c| and |c - c^| / roughness */
     double per_unit, roughness;
 } Centres;
@@ -61,7 +61,7 @@ INLINE Search begin_search(const Centres *centres, const double *row, float *res
     }
     const float square = sum_of_floats(squares), by_value = least_lane(lowest) * (-1.0f / (ROW_ZERO - 1));
     const float by_length = HALF_LANES ? sqrtf(-least_lane(lowest_half)) * (1.0f / HALF_LENGTH) : 0;
-    const float step = by_length > by_value ? by_length : by_value;
+    const float step = MAX(by_length, by_value);
     /* With NaN for a square, no floor is low enough. */
     return (Search){INFINITY, INFINITY, -1, square < LARGEST_SQUARE ? square : NAN, step, 0, 0};
 }

@@ -97,9 +97,12 @@ void unshuffle(const uint8_t *planes, int64_t count, int64_t size, uint8_t *out)
     else interleave(planes, count, out, (int)size);
 }
 
-/* Reads runs of `size` bytes that lie scattered in a file. Returns how many came whole. */
+/* Reads runs of `size` bytes that lie scattered in a file; neighbours in one call. Returns how many came whole. */
 int64_t read_runs(int64_t file, const int64_t *offsets, int64_t count, int64_t size, uint8_t *out) {
     int64_t run = 0;
-    while (run < count && pread((int)file, out + run * size, size, offsets[run]) == size) run++;
+    for (int64_t joined; run < count; run += joined) {
+        for (joined = 1; run + joined < count && offsets[run + joined] == offsets[run] + joined * size;) joined++;
+        if (pread((int)file, out + run * size, joined * size, offsets[run]) != joined * size) break;
+    }
     return run;
 }

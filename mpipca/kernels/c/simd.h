@@ -25,6 +25,7 @@ enum { LINE_BYTES = 64, LINE_VECTORS = LINE_BYTES / VECTOR_BYTES, FLOAT_LANES = 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
 
 /* Calls `function` with `count`, 1 to 4, as a constant last argument, so that its sums stay in registers. */
 #define WITH_CONSTANT(count, function, ...)     \
@@ -135,6 +136,4 @@ INLINE floats plus_partners(floats a, const int distance) {
     return a + partners;
 }
 
-int64_t has_half_lanes(void) { return HALF_LANES; }
 int64_t float_lanes(void) { return FLOAT_LANES; }
-int64_t row_zero(void) { return ROW_ZERO; }
