@@ -91,6 +91,7 @@ class Workload:
     page_cache: float = np.inf
     block_rows: int | None = None  # if the user set them
     taken: int = 0  # bytes of the memory, whatever the plan
+    reads: float = 1  # a pass gets its rows in the time of so many plain reads
 
     @property
     def slab_rows(self) -> int:
@@ -99,6 +100,11 @@ class Workload:
     @property
     def values_per_row(self) -> float:
         return self.n_features * (1 if self.density is None else self.density)
+
+    @property
+    def read_seconds(self) -> float:
+        """Of one pass, from the page cache."""
+        return self.reads * self.slab_rows * self.row_bytes / CACHED_BYTES_PER_SECOND / self.threads
 
     @property
     def merge_levels(self) -> float:
@@ -132,7 +138,7 @@ class Workload:
         if self.needs_decoding or slab_bytes > self.page_cache:
             read_again = (passes - 1) * max(0, slab_bytes - cache)
             seconds += (slab_bytes + read_again) / SLOW_BYTES_PER_SECOND
-        seconds += passes * slab_bytes / CACHED_BYTES_PER_SECOND / self.threads
+        seconds += passes * self.read_seconds
         seconds += passes * self._allreduce_seconds(message)
         return Plan(mode, passes, seconds, message, memory, window, workers, demand.held, cache)
 

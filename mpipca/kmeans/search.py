@@ -28,6 +28,7 @@ _EPOCH_PER_CLUSTER = 256  # rows; more tell the search nothing new
 _TOL_OF_ONE_EPOCH, _EPOCHS_POWER, _MOST_EPOCHS = 2.2e-3, 0.45, 16  # so 1e-2 gives a half, and 1e-4 four
 _CHEAP_EPOCH = 5e9  # multiplications that no user notices
 _CHEAP_PER_CLUSTER = 0.5  # steps of an epoch; few centres have few optima to try
+_CHEAP_SHARE = 0.25  # of the rows; up to here, an epoch costs less than the exact passes that it saves
 _STEP_OVERHEAD = 2e8  # Python's calls for one batch, in the same unit
 _GROWTH, _GROWING = 1.5, 2  # by how much, and then for how many steps
 _INHALING, _EXHALING = 4, 1  # steps with and without spare centres
@@ -129,7 +130,8 @@ def _step_count(workload: Workload, k: int, tol: float, restart: int) -> int:
     if restart and work < _STEP_OVERHEAD / 10:
         return 0
     epochs = min(_MOST_EPOCHS, (_TOL_OF_ONE_EPOCH / max(tol, 1e-300)) ** _EPOCHS_POWER)
-    cheap_steps = 0 if restart else min(_CHEAP_EPOCH / (work + _STEP_OVERHEAD), 1 + k * _CHEAP_PER_CLUSTER)
+    useful_steps = max(1 + k * _CHEAP_PER_CLUSTER, _CHEAP_SHARE * workload.n_rows / size)
+    cheap_steps = 0 if restart else min(_CHEAP_EPOCH / (work + _STEP_OVERHEAD), useful_steps)
     return round(epochs * max(min(workload.n_rows, _EPOCH_PER_CLUSTER * k) / size, cheap_steps))
 
 

@@ -14,7 +14,7 @@ from mpipca.pca.spectrum import Solver, Spectrum
 from mpipca.units import format_size
 
 SMALL_SECONDS = 0.5
-_WORTHWHILE = 1.3  # an iteration's speed depends on the spectrum, so it must promise this much
+WORTHWHILE = 1.3  # an iteration's speed depends on the spectrum, so it must promise this much
 _SOLVERS: dict[str, Solver] = {"krylov": krylov, "regular": regular, "tsqr": tsqr}
 CHOICES = tuple(_SOLVERS)  # stored in checkpoints by position
 
@@ -31,7 +31,7 @@ def cost(workload: Workload, options: PCAOptions) -> Plan:
     if exact.seconds < SMALL_SECONDS:
         return replace(exact, reason="the job is small, so it is solved exactly")
     gain = exact.seconds / iterative.seconds
-    if workload.fits(iterative) and gain > _WORTHWHILE and not options.max_passes:
+    if workload.fits(iterative) and gain > WORTHWHILE and not options.max_passes:
         return replace(
             iterative, reason=f"a few thin passes should be {gain:.1f} times as fast as {exact.mode}"
         )

@@ -43,6 +43,8 @@ def cost(workload: Workload, options: PCAOptions, access: Access) -> Plan:
     columns = snapshots.cost(workload, options, access)
     if not (workload.fits(rows) and workload.fits(columns)):
         return min(rows, columns, key=lambda plan: plan.memory)
+    if (rows.mode, columns.mode) == ("krylov", "regular"):
+        return rows if auto.WORTHWHILE * rows.seconds < columns.seconds else columns
     return columns if _WORTH_TURNING * columns.seconds < rows.seconds or columns.mode == "tsqr" else rows
 
 

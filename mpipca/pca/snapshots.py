@@ -13,7 +13,7 @@ from mpipca.arrays import DOUBLE
 from mpipca.engine import precision
 from mpipca.engine.columns import Access
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.plan import CACHED_BYTES_PER_SECOND, Plan, Workload, spill_room
+from mpipca.engine.plan import Plan, Workload, spill_room
 from mpipca.engine.transposed import FACT_BYTES, prepared_by_columns
 from mpipca.models.pca import PCAModel
 from mpipca.options import PCAOptions
@@ -23,28 +23,17 @@ from mpipca.pca.spectrum import NoVariation, Spectrum
 
 _SAMPLE_COLUMNS = 512
 _LIKELY_COMPONENTS = 32  # for --variance
-_CENTRING_READS = 3  # gathering and centring the columns costs a pass as much as reading them so often
+_CENTRING_READS = 4  # gathering and centring the columns costs a pass as much as reading them so often
 _RESULT_COPIES = 6  # of a window's loadings and of the vectors that give them
 
 
 def cost(rows: Workload, options: PCAOptions, access: Access) -> Plan:
     solving.require_size(rows.n_rows, rows.n_features, options)
     view = access.workload(rows)
-    view = replace(view, taken=view.taken + FACT_BYTES * view.slab_rows)
+    view = replace(view, taken=view.taken + FACT_BYTES * view.slab_rows, reads=_CENTRING_READS)
     plan, exchange = _cost_on_view(view, _for_view(view, options)), access.exchange(rows)
-    seconds = (
-        plan.seconds
-        + exchange.seconds
-        + view.product_seconds(2 * (options.n_components or _LIKELY_COMPONENTS))
-    )
-    seconds += (
-        (plan.passes + 1)
-        * _CENTRING_READS
-        * view.slab_rows
-        * view.row_bytes
-        / CACHED_BYTES_PER_SECOND
-        / view.threads
-    )
+    projection = view.product_seconds(2 * (options.n_components or _LIKELY_COMPONENTS)) + view.read_seconds
+    seconds = exchange.seconds + plan.seconds + projection
     if exchange.memory > plan.memory:  # which no other mode would change
         plan = replace(plan, memory=exchange.memory, smaller_mode="")
     return replace(plan, passes=plan.passes + exchange.passes + 1, seconds=seconds, split="columns")
@@ -88,5 +77,5 @@ def _for_view(view: Workload, options: PCAOptions) -> PCAOptions:
 def _cost_on_view(view: Workload, options: PCAOptions) -> Plan:
     k = options.n_components or _LIKELY_COMPONENTS
     results = _RESULT_COPIES * 8 * k * (view.n_features + view.threads * view.chunk_rows)
-    view = replace(view, taken=view.taken + results + spill_room(view))
+    view = replace(view, taken=view.taken + results + spill_room(view), reads=_CENTRING_READS)
     return solving.SOLVERS[options.mode].cost(view, options)
