@@ -47,6 +47,7 @@ def test_examples_that_need_no_files(page):
     run_examples(page)
 
 
+@pytest.mark.campaign
 def test_the_worked_example(fashion):
     os.symlink(ROOT / "scripts", "scripts")
     run_examples("docs/example.md")

@@ -146,6 +146,7 @@ def test_a_tiny_far_cluster_gets_its_own_centre(mode, d):
 
 
 @pytest.mark.parametrize("mode", ["auto", "minibatch"])
+@pytest.mark.campaign
 def test_more_rows_than_float32_can_count(mode):
     values = np.zeros(2**24 + 2**20, np.uint8)
     values[2**24 :] = 200

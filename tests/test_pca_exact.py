@@ -207,6 +207,7 @@ def test_ranks_threads_and_blocks_change_nothing(ranks, flags):
 
 
 @pytest.mark.mpi
+@pytest.mark.campaign
 def test_fashion_mnist_there_and_back(fashion):
     cli("pca", fashion, "--variance 0.9 -o model.h5", ranks=2)
     cli("transform model.h5", fashion, "-o scores.h5", ranks=2)

@@ -19,6 +19,7 @@ def results(folder="study"):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.campaign
 def test_a_strong_study_from_launch_to_report():
     crowded = len(usable_cpus()) + 1
     study = f"scale strong --ranks 1,2 --threads 1,{crowded} {SMALL} --repeats {{}} -- pca -k 3"
@@ -70,6 +71,7 @@ def test_the_classic_grid():
     assert Path("study/grid.png").exists()
 
 
+@pytest.mark.campaign
 def test_a_failed_point_is_recorded_and_done_later():
     Path("launch").write_text(
         f'[ "$1" = 2 ] && [ ! -e mended ] && echo no nodes >&2 && exit 9\nexec {shlex.join(MPIRUN)} -n "$@"'
