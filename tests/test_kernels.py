@@ -190,6 +190,20 @@ def test_the_largest_dot_products_do_not_wrap_around(random, d):
     assert_nearest(make_block(rows, range(120), Centering(np.zeros(d))), rows, centres)
 
 
+def test_codes_that_all_round_up_do_not_wrap_around():
+    """For each pair of lengths near the screen's limits, half of a run lies just above halves of a step."""
+
+    def rounding_up(length):
+        values, most = np.zeros(64), np.floor(length / np.sqrt(31) - 0.501) + 0.501
+        values[np.arange(64) % 4 < 2] = [most] * 31 + [np.sqrt(length**2 - 31 * most**2)]
+        return values / length
+
+    rows = np.tile([rounding_up(length) for length in range(140, 156)], (5, 1))
+    for length in range(208, 224):
+        centres = np.array([rounding_up(length), np.zeros(64)])
+        assert_nearest(make_block(rows, range(len(rows)), Centering(np.zeros(64))), rows, centres)
+
+
 @pytest.mark.parametrize("damage", ["negative", "too large", "pointers"])
 @pytest.mark.parametrize("shift", [0, 1])
 def test_damaged_indices_are_refused_and_never_followed(random, kernels, damage, shift):

@@ -2,8 +2,10 @@
 
 enum {
     LARGEST_CODE = 127,
-    CENTRE_HALF_LENGTH = 216, /* with a row's, and 2 more for each from rounding, it multiplies to less than 2^15 */
+    CENTRE_HALF_LENGTH = 216,
 };
+_Static_assert(!HALF_LANES || RUN / 2 <= 4 * HALF_ROUNDING * HALF_ROUNDING, "each of a half's codes rounds by up to 1/2");
+_Static_assert((HALF_LENGTH + HALF_ROUNDING) * (CENTRE_HALF_LENGTH + HALF_ROUNDING) < 1 << 15, "a half's sum must fit");
 
 typedef VECTOR(double, 32) four_doubles; /* a group of columns */
 typedef VECTOR(int32_t, 16) four_ints;

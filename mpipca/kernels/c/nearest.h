@@ -29,7 +29,8 @@ enum {
     CHUNK = 1024,       /* centres that are screened together; a floor's last bits hold its place there */
     FLOOR_STEP = CHUNK + 16, /* rows a power of two apart would evict each other from the cache */
     RUN = HALF_LANES ? 64 : 1 << 15, /* columns */
-    HALF_LENGTH = 148,               /* of a row's codes before rounding, which adds at most 2 */
+    HALF_LENGTH = 146,               /* of a row's codes before rounding */
+    HALF_ROUNDING = 3,               /* the most that rounding adds to such a length */
     SCREEN_ROWS = REGISTERS == 32 ? 6 : 4,
     SCREEN_VECTORS = REGISTERS / 8,
 };
