@@ -7,10 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from mpipca.api.inputs import as_paths
 from mpipca.api.public import KMeansModel, PCAModel, fit_kmeans, fit_pca
 from mpipca.arrays import DOUBLE, Array
 from mpipca.errors import InputError, import_extra, require
+from mpipca.options import as_paths
 from mpipca.parallel.launcher import join
 
 import_extra("sklearn", "sklearn", "mpipca.estimators")

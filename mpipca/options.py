@@ -37,6 +37,19 @@ _DELIMITER_NAMES = {r"\t": "\t", "tab": "\t", "space": " ", r"\s+": " "}
 _MOST_THREADS = 4096
 
 
+def as_paths(inputs: Any) -> list[PathLike] | None:
+    """None if the inputs are rows in memory."""
+    if isinstance(inputs, str | os.PathLike):
+        return [inputs]
+    if (
+        isinstance(inputs, list | tuple)
+        and inputs
+        and all(isinstance(item, str | os.PathLike) for item in inputs)
+    ):
+        return list(inputs)
+    return None
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 

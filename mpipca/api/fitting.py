@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mpipca.api import summarizing
-from mpipca.api.inputs import as_paths, open_dataset, read_small
+from mpipca.api.inputs import open_dataset, read_small
 from mpipca.api.outputs import warn_of_suffix
 from mpipca.arrays import SINGLE, Array
 from mpipca.engine import precision
@@ -25,7 +25,7 @@ from mpipca.models.base import Model
 from mpipca.models.kmeans import KMeansModel
 from mpipca.models.loading import load_model
 from mpipca.models.pca import PCAModel
-from mpipca.options import KMeansOptions, PathLike, PCAOptions, ReadOptions
+from mpipca.options import KMeansOptions, PathLike, PCAOptions, ReadOptions, as_paths
 from mpipca.preparation.pipeline import Preparation
 from mpipca.sources.memory import Outline
 from mpipca.storage import documents

@@ -14,7 +14,7 @@ from mpipca.engine.runtime import Runtime
 from mpipca.errors import require
 from mpipca.labels import matching
 from mpipca.labels.alignment import align
-from mpipca.options import PathLike, ReadOptions
+from mpipca.options import PathLike, ReadOptions, as_paths
 from mpipca.preparation import requested, selection
 from mpipca.preparation.pipeline import Preparation
 from mpipca.sources.base import Request, Source
@@ -23,19 +23,6 @@ from mpipca.sources.memory import MemorySource
 from mpipca.sources.objects import open_object
 from mpipca.sources.views import SomeRows, Weighted
 from mpipca.storage.atomic import check_outputs
-
-
-def as_paths(inputs: Any) -> list[PathLike] | None:
-    """None if the inputs are rows in memory."""
-    if isinstance(inputs, str | os.PathLike):
-        return [inputs]
-    if (
-        isinstance(inputs, list | tuple)
-        and inputs
-        and all(isinstance(item, str | os.PathLike) for item in inputs)
-    ):
-        return list(inputs)
-    return None
 
 
 def open_dataset(

@@ -1,6 +1,5 @@
 """What the fitted models share: their preparation, their file, and their use on rows in memory."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
@@ -12,7 +11,7 @@ from mpipca.arrays import DOUBLE, Array, DType, spans
 from mpipca.errors import require
 from mpipca.kernels.blocks import Block, Centering, make_block
 from mpipca.kernels.scratch import Scratch
-from mpipca.options import PathLike
+from mpipca.options import PathLike, as_paths
 from mpipca.preparation.pipeline import Preparation
 from mpipca.preparation.rows import Rows
 from mpipca.sources.memory import MemorySource
@@ -98,9 +97,8 @@ class Model(ABC):
 
     def _source_of(self, rows: Any) -> MemorySource:
         """A plain array has no names for its axes, and then holds rows."""
-        first = rows[0] if isinstance(rows, list | tuple) and rows else rows
         require(
-            not isinstance(first, str | os.PathLike),
+            as_paths(rows) is None,
             "A model's methods take rows in memory, not paths. For files, run mpipca transform.",
         )
         axes, parts = self._preparation.sample_axis or None, list(self._preparation.features.parts)
