@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import stored_analyses
 import xarray as xr
 from jobs import ROOT, STOP_AFTER, cli
 from matrices import blobs
@@ -82,6 +83,7 @@ def main():
         for name, (_, saves) in STOPPED.items():
             cli(checkpointed(name), "--checkpoint-every 0", patch=STOP_AFTER.format(saves), status=75)
         keep_only_records(Path("study"))
+        stored_analyses.write_all("analyses")
         shutil.copytree(folder, target)
 
 
