@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mpipca.arrays import Array
-from mpipca.errors import listing, require
+from mpipca.errors import listing, require, warn
 from mpipca.kernels.sets import library_paths
 
 REFERENCE = "numpy"
@@ -73,7 +73,14 @@ def _chosen(wish: str) -> str:
         f"MPIPCA_KERNELS is {wish!r}, but this installation and processor have only: "
         f"{listing(available())}. Name one of those, or unset it.",
     )
-    return wish or available()[-1]
+    name = wish or available()[-1]
+    if (kernels := _loaded(name)) and not kernels.call("is_exact"):
+        warn(
+            f"The {name} kernels were compiled with inexact arithmetic, so NumPy does their work, "
+            "more slowly. Install again with another compiler in CC."
+        )
+        return REFERENCE
+    return name
 
 
 @cache

@@ -49,7 +49,7 @@ void round_centres(const Centres *given, double *lengths, double *steps, double 
             for (int64_t j = run; j < MIN(run + RUN, centres.width); j += 4) {
                 const four_doubles scaled = *(const four_doubles *)(centre + j) * centres.per_unit * per_step;
                 const four_doubles rounded = (scaled + rounder) - rounder;
-                const four_ints four = __builtin_convertvector(rounded, four_ints);
+                const four_ints four = CONVERTED(rounded, four_ints);
                 squares += (scaled - rounded) * (scaled - rounded);
                 sums += four;
                 for (int lane = 0; lane < 4; lane++) codes[j * FLOAT_LANES + lane] = (int8_t)four[lane];

@@ -9,6 +9,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#if defined(__FAST_MATH__) || __FINITE_MATH_ONLY__
+#error "The compiler overrides -fno-fast-math, and would give wrong results. Name another one in CC."
+#endif
+#if SET_NUMBER != defined(__AVX__) + defined(__AVX512F__) + defined(__AVX512VNNI__)
+#error "The compiler overrides -march, so this set would not run on other nodes. Name another one in CC."
+#endif
+
 #include "simd.h"
 
 #include "rows.h"
@@ -32,6 +39,17 @@
 #define TYPED(name) name##_float64
 #include "dense_products.h"
 #include "sparse_products.h"
+
+/* Whether the compiler has kept what the kernels rely on: rounding by addition, NaN and subnormal numbers. */
+int64_t is_exact(void) {
+    volatile float given = 0.25f, zero = 0, least = FLT_MIN;
+    float in_units[FLOAT_LANES] = {given};
+    uint8_t codes[FLOAT_LANES];
+    Search search = {.step = 1};
+    encode(&(Centres){.width = FLOAT_LANES}, in_units, codes, &search);
+    const float gap = zero / zero;
+    return search.slack >= given && codes[0] == ROW_ZERO && gap != gap && least / 2 > 0;
+}
 
 /* How many of the sets after "portable", in the order of sets.py, this processor can run. */
 int64_t supported_sets(void) {

@@ -109,7 +109,7 @@ INLINE void screen(const Centres *centres, int64_t first, const uint8_t *codes, 
             const int64_t at = first + v * FLOAT_LANES;
             const int32_t place = at & (CHUNK - 1);
             floats floor = *(const floats *)(centres->squares + at) - slack * *(const floats *)(centres->sizes + at);
-            floor -= step * (*(const floats *)(centres->steps + at) * __builtin_convertvector(dots[i][v], floats));
+            floor -= step * (*(const floats *)(centres->steps + at) * CONVERTED(dots[i][v], floats));
             *(floats *)(floors + i * FLOOR_STEP + place) = floor;
             least = lesser(least, (floats)(((ints)floor & -CHUNK) | (lanes + place)));
         }

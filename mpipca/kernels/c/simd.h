@@ -24,6 +24,16 @@ enum { LINE_BYTES = 64, LINE_VECTORS = LINE_BYTES / VECTOR_BYTES, FLOAT_LANES = 
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 16")
+#if defined(__clang__) || __GNUC__ > 8
+#define CONVERTED(vector, type) __builtin_convertvector(vector, type)
+#else
+#define CONVERTED(vector, type) /* lane by lane */                                                  \
+    ({                                                                                              \
+        type to;                                                                                    \
+        UNROLLED for (size_t n = 0; n < sizeof to / sizeof to[0]; n++) to[n] = (vector)[n];         \
+        to;                                                                                         \
+    })
+#endif
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
@@ -65,7 +75,7 @@ INLINE uint64_t lanes_at_most(floats a, float b) { return _mm512_cmp_ps_mask(a, 
 INLINE float least_lane(floats a) { return _mm512_reduce_min_ps(a); }
 INLINE float sum_of_floats(floats a) { return _mm512_reduce_add_ps(a); }
 INLINE double sum_of_doubles(doubles a) { return _mm512_reduce_add_pd(a); }
-INLINE bytes_of_floats last_bytes(ints a) { return __builtin_convertvector(a, bytes_of_floats); }
+INLINE bytes_of_floats last_bytes(ints a) { return CONVERTED(a, bytes_of_floats); }
 
 #elif defined(__AVX2__)
 #include <immintrin.h>
@@ -112,7 +122,7 @@ INLINE uint64_t lanes_at_most(floats a, float b) {
     for (int lane = 0; lane < FLOAT_LANES; lane++) lanes |= (uint64_t)(a[lane] <= b) << lane;
     return lanes;
 }
-INLINE bytes_of_floats last_bytes(ints a) { return __builtin_convertvector(a, bytes_of_floats); }
+INLINE bytes_of_floats last_bytes(ints a) { return CONVERTED(a, bytes_of_floats); }
 INLINE float least_lane(floats a) {
     float least = a[0];
     for (int lane = 1; lane < FLOAT_LANES; lane++) least = MIN(least, a[lane]);
