@@ -1,149 +1,181 @@
-"""The options of a job, validated once for the command line and for Python callers.
+"""Every option of a job, declared once for the command line and for Python callers."""
 
-Field names are the flags' names. This module loads no NumPy, which keeps `--help` quick.
-"""
-
-import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
-from numbers import Integral, Real
-from typing import Any, TypeAlias, TypeVar
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeAlias
 
-from mpipca.errors import InputError, require, suggestion
+from mpipca.declaring import SWITCH, Options, Values, number_or_word, one_of, option, plain, positive, whole
+from mpipca.errors import InputError, require
 from mpipca.units import parse_size
 
 PathLike: TypeAlias = str | os.PathLike[str]
 ColumnSpec: TypeAlias = str | Sequence[str | int]
 
-PCA_MODES = ("auto", "regular", "randomized", "power", "krylov", "tsqr")
-KMEANS_MODES = ("auto", "minibatch", "lloyd")
-METRICS = ("euclidean", "cosine")
-FORMATS = (
-    *("csv", "tsv", "txt", "text", "hdf5", "h5", "netcdf", "nc", "zarr", "h5ad", "anndata", "10x", "loom"),
-    *("mtx", "npy", "npz", "parquet", "matlab", "mat"),
-)
-JOINS = ("inner",)
-ROTATIONS = ("varimax",)
-SPLITS = ("auto", "rows", "columns")
-SKETCHES = ("sign", "fjlt")
-INIT_METHODS = ("random", "kmeans++", "k-means++")
-MISSING = ("error", "drop-rows", "mean")
-PRECISIONS = ("auto", "double")
-PROGRESS = ("auto", "bar", "log", "none")
-
-MOST_STORED = 2**63 - 1  # files hold whole numbers in 64 bits
+_FORMATS = "csv tsv txt text hdf5 h5 netcdf nc zarr h5ad anndata 10x loom mtx npy npz parquet matlab mat"
 _DELIMITER_NAMES = {r"\t": "\t", "tab": "\t", "space": " ", r"\s+": " "}
 _MOST_THREADS = 4096
+_MOST_AXES = 32
+_FITS = ("pca", "kmeans", "summarize")
+_PREPARERS = (*_FITS, "convert")
 
 
 def as_paths(inputs: Any) -> list[PathLike] | None:
-    """None if the inputs are rows in memory."""
-    if isinstance(inputs, str | os.PathLike):
-        return [inputs]
-    if (
-        isinstance(inputs, list | tuple)
-        and inputs
-        and all(isinstance(item, str | os.PathLike) for item in inputs)
-    ):
-        return list(inputs)
-    return None
+    """The inputs as a list of paths; None if they are rows in memory."""
+    items = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+    return items if items and all(isinstance(item, str | os.PathLike) for item in items) else None
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+def _format(flag: str, value: Any) -> Any:
+    return one_of(*_FORMATS.split()).checked(flag, str(value).lower())
 
 
-@dataclass(frozen=True)
-class Options:
-    """Checks shared by the groups of options. An option left as None passes them all."""
+def _character(flag: str, value: Any) -> Any:
+    value = _DELIMITER_NAMES.get(str(value), value) if flag == "--delimiter" else value
+    is_plain = isinstance(value, str) and len(value) == 1 and value.isascii() and not value.isdigit()
+    require(
+        is_plain and value not in '"\r\n\0', f"{flag} must be one character, such as ; or #, not {value!r}."
+    )
+    return value
 
-    def _whole(self, least: int, *names: str, most: int = MOST_STORED) -> None:
-        for name, value in self._given(names):
-            require(
-                isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least,
-                f"{flag(name)} must be a whole number of at least {least}, not {value!r}.",
-            )
-            require(value <= most, f"{flag(name)} is too large. Give at most {most:,}.")
 
-    def _positive(self, *names: str, or_zero: bool = False) -> None:
-        for name, value in self._given(names):
-            number = float(value) if isinstance(value, int | float) and abs(value) < 1e308 else math.nan
-            require(
-                math.isfinite(number) and (number >= 0 if or_zero else number > 0),
-                f"{flag(name)} must be a number {'of at least' if or_zero else 'above'} 0, not {value!r}.",
-            )
-            object.__setattr__(self, name, number)
+def _encoding(flag: str, value: Any) -> Any:
+    try:
+        "".encode(value)
+    except (LookupError, TypeError, ValueError):
+        raise InputError(f"{flag} {value!r} is unknown. Give one such as cp1252 or utf-16.") from None
+    return value
 
-    def _one_of(self, choices: Sequence[str], *names: str) -> None:
-        for name, value in self._given(names):
-            if value not in choices:
-                raise InputError(f"{flag(name)} cannot be {value!r}. {suggestion(str(value), choices)}")
 
-    def _given(self, names: Sequence[str]) -> list[tuple[str, Any]]:
-        return [(name, getattr(self, name)) for name in names if getattr(self, name) is not None]
+def _datasets(flag: str, value: Any) -> Any:
+    names = [value] if isinstance(value, str) else list(dict.fromkeys(value))
+    return tuple(names) if len(names) > 1 else next(iter(names), None)
+
+
+def _axes(flag: str, value: Any) -> Any:
+    value = ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+    return number_or_word(value) if isinstance(value, str) else whole(-_MOST_AXES).checked(flag, value)
+
+
+def _label(flag: str, value: Any) -> Any:
+    require(isinstance(value, str), f"{flag} takes the name of a label.")
+    return value
+
+
+def _as_spec(value: Any) -> str:
+    if isinstance(value, slice):
+        return ":".join("" if end is None else str(end) for end in (value.start, value.stop))
+    is_several = isinstance(value, Iterable) and not isinstance(value, str)
+    return ",".join(map(_as_spec, value)) if is_several else str(value)
+
+
+def _cluster_counts(flag: str, value: Any) -> int | tuple[int, ...]:
+    """One number, or several from a sequence or from text with commas."""
+    if isinstance(value, str):
+        value = [number_or_word(word.strip()) for word in value.split(",")]
+    numbers = [plain(item) for item in value] if isinstance(value, Iterable) else [value]
+    require(numbers, "Give -k, the number of clusters.")
+    for item in numbers:
+        require(isinstance(item, int | float), f"-k takes whole numbers with commas between, not {item!r}.")
+    ks = tuple(dict.fromkeys(whole(1).checked(flag, item) for item in numbers))
+    return ks if len(ks) > 1 else ks[0]
+
+
+_CHARACTER = Values("C", checked=_character)
+_SEEDING = one_of("random", "kmeans++", "k-means++")
+_of_input = partial(option, section="What a file is", merges=True)
+_of_file = partial(_of_input, inherited="by the fit's files")
+_selecting = partial(option, section="Selecting", merges=True)
+_of_columns = partial(_selecting, Values("SPEC"), commands=(*_PREPARERS, "info"), identifies=False)
+_step = partial(option, section="Preparing", commands=_PREPARERS, is_step=True)
+_solver = partial(option, section="Solver")
+_minibatch = partial(option, section="Mode minibatch")
+_running = partial(option, section="Running", identifies=False)
+_standardize = partial(_step, SWITCH, "Divide each column by its standard deviation.", False)
 
 
 @dataclass(frozen=True)
 class ReadOptions(Options):
-    format: str | None = None
-    header: bool | None = None
-    delimiter: str | None = None
-    decimal: str | None = None
-    skip_lines: int | None = None
-    comment: str | None = None
-    encoding: str | None = None
-    dataset: str | Sequence[str] | None = None
-    sample_axis: int | str | None = None  # several have commas between
-    ignore_valid_range: bool = False
-    join: str | None = None
-    row_range: str | tuple[int, int] | None = None
-    select: str | Sequence[str] | Mapping[str, Any] | None = None
-    min_genes: int | None = None
-    min_cells: int | None = None
-    normalize_total: float | None = None
-    normalize_rows: bool = False
-    log1p: bool = False
-    columns: ColumnSpec | None = None
-    drop_columns: ColumnSpec | None = None
-    variable_genes: int | None = None
-    missing: str | None = None
-    center_by: str | None = None
-    detrend: bool = False
-    clip: float | None = None
-    feature_weights: Any = None
-    row_weights: Any = None
+    """What is read, and how it is prepared.
+
+    Some identify a checkpoint not by their own value, but by the arrays, rows, columns or weights they name.
+    """
+
+    dataset: str | Sequence[str] | None = _of_input(
+        Values("NAME", checked=_datasets, repeats=True),
+        "The array in the file. Several lie side by side.",
+        identifies=False,
+    )
+    sample_axis: int | str | None = _of_input(
+        Values("A", checked=_axes),
+        "The axes that count samples, by number or name; or file, for one a file.",
+        usual=0,
+        inherited="always",
+    )
+    format: str | None = _of_file(Values("NAME", checked=_format), "For a file whose name does not tell.")
+    join: str | None = _of_input(one_of("inner"), "Stack on the features that all have.", inherited="always")
+    ignore_valid_range: bool = _of_input(
+        SWITCH, "Keep values outside valid_range.", False, inherited="always"
+    )
+    header: bool | None = _of_file(SWITCH, "Text: whether the first row names the columns.")
+    delimiter: str | None = _of_file(_CHARACTER, "Text: what separates cells.")
+    decimal: str | None = _of_file(_CHARACTER, "Text: the decimal mark.")
+    skip_lines: int | None = _of_file(whole(0), "Text: lines above the table.")
+    comment: str | None = _of_file(_CHARACTER, "Text: what starts a comment.")
+    encoding: str | None = _of_file(Values("NAME", checked=_encoding), "Text: such as cp1252, if not utf-8.")
+    select: str | Sequence[str] | Mapping[str, Any] | None = _selecting(
+        Values("LABEL=SPEC", checked=lambda flag, value: value or None, repeats=True),
+        "Such as lat=-30:30, time.month=12,1,2 or obs/batch=a.",
+    )
+    row_range: str | tuple[int, int] | None = _selecting(
+        Values("A:B"), "Use only rows A to B, counting from 0, B excluded.", identifies=False
+    )
+    columns: ColumnSpec | None = _of_columns(
+        "Names, numbers from 0, ranges a:b or a mask, with commas between."
+    )
+    drop_columns: ColumnSpec | None = _of_columns("Columns to leave out, written the same way.")
+    min_genes: int | None = _step(whole(0), "Drop rows with fewer positive values.", merges=True)
+    min_cells: int | None = _step(whole(0), "Then drop columns with fewer positive values.")
+    normalize_total: float | None = _step(
+        positive("T"), "Scale each row of counts to the sum T.", merges=True
+    )
+    normalize_rows: bool = _step(SWITCH, "Scale each row to length 1.", False, merges=True)
+    log1p: bool = _step(SWITCH, "Take log(1 + x).", False, merges=True)
+    variable_genes: int | None = _step(whole(1), "Keep the N columns of highest dispersion.")
+    missing: str | None = _step(
+        one_of("error", "drop-rows", "mean"),
+        "What to do about scattered gaps.",
+        usual="error",
+        commands=(*_PREPARERS, "transform", "evaluate"),
+        merges=("error", "drop-rows"),
+    )
+    center_by: str | None = _step(
+        Values("LABEL", checked=_label), "Subtract each group's mean; time.month gives anomalies."
+    )
+    detrend: bool = _step(SWITCH, "Remove each column's straight line in time.", False)
+    clip: float | None = _step(positive(), "With --standardize: limit scaled values to ±X.", commands=_FITS)
+    feature_weights: Any = _step(
+        Values("coslat|FILE"),
+        "Multiply each column by a weight; coslat is sqrt(cos(latitude)).",
+        commands=_FITS,
+        merges=True,
+        identifies=False,
+    )
+    row_weights: Any = option(
+        Values("FILE|LABEL"),
+        "Count each row as so many copies.",
+        section="Preparing",
+        commands=(*_FITS, "evaluate"),
+        identifies=False,
+    )
 
     def __post_init__(self) -> None:
-        self._tidy()
-        if not isinstance(self.sample_axis, str):
-            self._whole(-32, "sample_axis")
-        self._whole(0, "skip_lines", "min_genes", "min_cells")
-        self._whole(1, "variable_genes")
-        self._positive("normalize_total", "clip")
-        self._one_of(MISSING, "missing")
-        self._one_of(FORMATS, "format")
-        self._one_of(JOINS, "join")
-        for name, value in self._given(("delimiter", "decimal", "comment")):
-            is_plain = (
-                isinstance(value, str) and len(value) == 1 and value.isascii() and value not in '"\r\n\0'
-            )
-            require(
-                is_plain and not value.isdigit(),
-                f"{flag(name)} must be one character, such as ; or #, not {value!r}.",
-            )
-        for name, value in self._given(("encoding",)):
-            try:
-                "".encode(value)
-            except (LookupError, TypeError, ValueError):
-                raise InputError(
-                    f"{flag(name)} {value!r} is unknown. Give one such as cp1252 or utf-16."
-                ) from None
+        super().__post_init__()
         require(
             not (self.normalize_total and self.normalize_rows),
             "--normalize-total and --normalize-rows each set a row's size. Give only one.",
         )
-        require(isinstance(self.center_by, str | None), "--center-by takes the name of a label.")
         for word, spec in self.selections:
             require(word and spec, f"--select {word}{spec} is not LABEL=SPEC. Write it like lat=-30:30.")
 
@@ -158,72 +190,70 @@ class ReadOptions(Options):
         items = [self.select] if isinstance(self.select, str) else self.select or ()
         return [(word.strip(), spec) for word, _, spec in (str(item).partition("=") for item in items)]
 
-    def _tidy(self) -> None:
-        """One form for what the command line and Python may give in several."""
-        names, axes = list(dict.fromkeys(self.datasets)), self.sample_axis
-        axes = ",".join(map(str, axes)) if isinstance(axes, list | tuple) else axes
-        tidy = {
-            "dataset": tuple(names) if len(names) > 1 else next(iter(names), None),
-            "sample_axis": int(axes)
-            if isinstance(axes, str) and axes.removeprefix("-").isdecimal()
-            else axes,
-            "select": self.select or None,
-            "delimiter": _DELIMITER_NAMES.get(str(self.delimiter), self.delimiter),
-            "format": self.format and str(self.format).lower(),
+    def inheriting(self, of_fit: Mapping[str, Any], are_its_files: bool) -> "ReadOptions":
+        """These options, with a fit's where they are unset. It knows only how its own files are written."""
+        wanted = ("always", "by the fit's files") if are_its_files else ("always",)
+        inherited = {
+            name: of_fit[name]
+            for name, declared in self.declared().items()
+            if declared.inherited in wanted and name in of_fit and getattr(self, name) is declared.default
         }
-        for name, value in tidy.items():
-            object.__setattr__(self, name, value)
-
-
-def _as_spec(value: Any) -> str:
-    if isinstance(value, slice):
-        return ":".join("" if end is None else str(end) for end in (value.start, value.stop))
-    return (
-        ",".join(map(_as_spec, value))
-        if isinstance(value, Iterable) and not isinstance(value, str)
-        else str(value)
-    )
+        return replace(self, **inherited)
 
 
 @dataclass(frozen=True)
 class RunOptions(Options):
-    threads: int | None = None
-    memory: str | int | None = None
-    precision: str = "auto"
-    seed: int = 0
-    checkpoint: PathLike | None = None
-    checkpoint_every: float | None = None
-    progress: str = "none"
+    threads: int | None = _running(
+        whole(1, _MOST_THREADS), "Threads per rank. [default: OMP_NUM_THREADS, else its share of the cores]"
+    )
+    memory: str | int | None = _running(
+        Values("SIZE", checked=lambda flag, value: parse_size(value)),
+        "Working memory per rank, such as 2G. [default: a share of the node's]",
+    )
+    precision: str = _running(
+        one_of("auto", "double"), "auto multiplies in float32 where that is safe.", "auto", identifies=True
+    )
+    seed: int = _running(whole(0), "Fixes every random choice.", 0, identifies=True)
+    progress: str | None = _running(
+        one_of("auto", "bar", "log", "none"), "On standard error. [default: auto]"
+    )
+    checkpoint: PathLike | None = _running(
+        Values("FILE"), "Save progress here; the same command resumes from it.", commands=_FITS
+    )
+    checkpoint_every: float | None = _running(
+        positive("SECONDS", or_zero=True), "Time between saves. [default: 300]", commands=_FITS
+    )
 
     def __post_init__(self) -> None:
-        self._whole(1, "threads", most=_MOST_THREADS)
-        self._whole(0, "seed")
-        self._one_of(PRECISIONS, "precision")
-        self._one_of(PROGRESS, "progress")
-        self._positive("checkpoint_every", or_zero=True)
+        super().__post_init__()
         require(
             self.checkpoint or self.checkpoint_every is None, "--checkpoint-every needs --checkpoint FILE."
         )
-        if self.memory is not None:
-            parse_size(self.memory)
 
 
 @dataclass(frozen=True)
 class PCAOptions(Options):
-    n_components: int | None = None
-    variance: float | None = None
-    mode: str = "auto"
-    split: str = "auto"
-    extra_components: int = -1
-    sketch: str = "sign"
-    tol: float = 1e-4
-    max_passes: int | None = None
-    max_iter: int = 1000
-    subtract_mean: bool = True
-    standardize: bool = False
-    whiten: bool = False
-    rotate: str | None = None
-    mini_batch_size: int | None = None
+    """A resumed job may change how long it goes on, and what is done with the result."""
+
+    n_components: int | None = option(whole(1), "How many components.", aliases=("-k", "--num-components"))
+    variance: float | None = option(positive("F"), "Instead of -k: the fewest that explain this share.")
+    whiten: bool = option(SWITCH, "Make transform give scores of variance 1.", False, identifies=False)
+    rotate: str | None = option(one_of("varimax"), "Rotate towards few large loadings.", identifies=False)
+    standardize: bool = _standardize()
+    mode: str = _solver(
+        one_of("auto", "regular", "randomized", "power", "krylov", "tsqr"),
+        "The solver.",
+        "auto",
+        aliases=("--algorithm-mode",),
+    )
+    extra_components: int = _solver(whole(-1), "Added width of the sketch or block; -1 chooses by k.", -1)
+    sketch: str = _solver(one_of("sign", "fjlt"), "The random matrix of randomized.", "sign")
+    tol: float = _solver(positive(), "The largest eigen-residual allowed.", 1e-4)
+    max_passes: int | None = _solver(whole(1), "Limit on passes. [default: 100 for krylov]", identifies=False)
+    max_iter: int = _solver(whole(1), "Limit on power's iterations per component.", 1000)
+    subtract_mean: bool = _solver(SWITCH, "Centre the columns. [default: yes]", True)
+    split: str = _solver(one_of("auto", "rows", "columns"), "How ranks share the matrix.", "auto")
+    mini_batch_size: int | None = _solver(whole(1), "Rows per block. [default: fits the cache]")
 
     def __post_init__(self) -> None:
         require(
@@ -231,13 +261,7 @@ class PCAOptions(Options):
             "Give either -k (a number of components) or --variance (a share of the total), not "
             + ("neither." if self.variance is None else "both."),
         )
-        self._whole(1, "n_components", "max_passes", "max_iter", "mini_batch_size")
-        self._whole(-1, "extra_components")
-        self._positive("variance", "tol")
-        self._one_of(PCA_MODES, "mode")
-        self._one_of(SKETCHES, "sketch")
-        self._one_of(ROTATIONS, "rotate")
-        self._one_of(SPLITS, "split")
+        super().__post_init__()
         require(
             (self.mode, self.split) != ("randomized", "columns"),
             "--mode randomized sketches the rows, so it cannot use --split columns. Use --mode krylov.",
@@ -256,45 +280,42 @@ class PCAOptions(Options):
 
 @dataclass(frozen=True)
 class KMeansOptions(Options):
-    n_clusters: int | tuple[int, ...] | None = None  # several are tried in turn
-    mode: str = "auto"
-    metric: str = "euclidean"
-    init_method: str | None = None  # random for minibatch, as in SageMaker; otherwise kmeans++
-    init: Any = None
-    max_iter: int = 300
-    tol: float = 1e-4
-    restarts: int = 1
-    standardize: bool = False
-    extra_center_factor: int | str = "auto"
-    mini_batch_size: int | None = None
-    epochs: int = 1
-    half_life_time_size: int = 0
-    local_lloyd_init_method: str = "kmeans++"
-    local_lloyd_max_iter: int = 300
-    local_lloyd_tol: float = 1e-4
-    local_lloyd_num_trials: int | str = "auto"
+    n_clusters: int | tuple[int, ...] | None = option(
+        Values("N[,N...]", number_or_word, _cluster_counts),
+        "How many clusters. Of several, the best by silhouette is saved.",
+        aliases=("-k",),
+    )
+    metric: str = option(one_of("euclidean", "cosine"), "cosine clusters by direction.", "euclidean")
+    standardize: bool = _standardize()
+    mode: str = _solver(one_of("auto", "minibatch", "lloyd"), "The solver.", "auto")
+    init_method: str | None = _solver(_SEEDING, "[default: kmeans++; random for minibatch, as in SageMaker]")
+    init: Any = _solver(
+        Values("FILE"), "Starting centres: a model, or any input of k rows.", identifies=False
+    )
+    max_iter: int = _solver(whole(1), "Limit on Lloyd's steps.", 300)
+    tol: float = _solver(positive(or_zero=True), "Larger is faster, and smaller gives a lower loss.", 1e-4)
+    restarts: int = _solver(whole(1), "Keep the best of N runs.", 1)
+    mini_batch_size: int | None = _minibatch(whole(1), "Rows per batch. [default: 5000]")
+    extra_center_factor: int | str = _minibatch(
+        whole(1, or_auto=True), "Follow N·k centres; auto: 10.", "auto"
+    )
+    epochs: int = _minibatch(whole(1), "Passes over the data.", 1)
+    half_life_time_size: int = _minibatch(whole(0), "Halve a row's weight after N more; 0 is never.", 0)
+    local_lloyd_init_method: str = _minibatch(_SEEDING, "For reducing to k.", "kmeans++")
+    local_lloyd_max_iter: int = _minibatch(whole(1), "For reducing to k.", 300)
+    local_lloyd_tol: float = _minibatch(positive(or_zero=True), "For reducing to k.", 1e-4)
+    local_lloyd_num_trials: int | str = _minibatch(whole(1, or_auto=True), "For reducing; auto: 10.", "auto")
 
     def __post_init__(self) -> None:
         require(self.n_clusters is not None, "Give -k, the number of clusters.")
-        if isinstance(self.n_clusters, Iterable):
-            object.__setattr__(self, "n_clusters", _several(self.n_clusters))
-        if isinstance(self.n_clusters, tuple):
-            require(self.init is None, "--init holds the centres for one k. Give -k one number.")
-        else:
-            self._whole(1, "n_clusters")
-        self._whole(1, "max_iter", "restarts", "mini_batch_size", "epochs", "local_lloyd_max_iter")
-        self._one_of(METRICS, "metric")
+        super().__post_init__()
+        require(
+            self.init is None or len(self.ks) == 1, "--init holds the centres for one k. Give -k one number."
+        )
         require(
             not (self.metric == "cosine" and self.standardize),
             "--standardize moves the origin, from which --metric cosine measures angles. Give only one.",
         )
-        self._whole(0, "half_life_time_size")
-        self._whole(
-            1, *(n for n in ("extra_center_factor", "local_lloyd_num_trials") if getattr(self, n) != "auto")
-        )
-        self._positive("tol", "local_lloyd_tol", or_zero=True)
-        self._one_of(KMEANS_MODES, "mode")
-        self._one_of(INIT_METHODS, "init_method", "local_lloyd_init_method")
 
     @property
     def block_rows(self) -> int | None:
@@ -308,43 +329,3 @@ class KMeansOptions(Options):
     @property
     def k(self) -> int:
         return max(self.ks)
-
-
-def _several(given: Iterable[Any]) -> int | tuple[int, ...]:
-    """Numbers of clusters, from a sequence or from text with commas."""
-    items = given.split(",") if isinstance(given, str) else given
-    numbers = [int(item) if isinstance(item, str) and item.strip().isdecimal() else item for item in items]
-    require(numbers, "Give -k, the number of clusters.")
-    ks = tuple(dict.fromkeys(KMeansOptions(_one_number(number)).k for number in numbers))
-    return ks if len(ks) > 1 else ks[0]
-
-
-def _one_number(value: Any) -> Any:
-    value = plain(value)
-    require(isinstance(value, int | float), f"-k takes whole numbers with commas between, not {value!r}.")
-    return value
-
-
-Kind = TypeVar("Kind", bound=Options)
-
-
-def pick(kind: type[Kind], keywords: Mapping[str, Any]) -> Kind:
-    """The options of one kind among the keywords. None stands for the default."""
-    given = {field.name: plain(keywords.get(field.name)) for field in fields(kind)}
-    return kind(**{name: value for name, value in given.items() if value is not None})
-
-
-def plain(value: Any) -> Any:
-    """Any kind of number as Python's own: NumPy's overflow, and no file holds a Fraction."""
-    if getattr(value, "shape", None) == ():
-        value = value.item()
-    if isinstance(value, Integral):
-        return value if isinstance(value, bool) else int(value)
-    return float(value) if isinstance(value, Real) else value
-
-
-def reject_unknown(keywords: Mapping[str, Any], *kinds: type[Options]) -> None:
-    known = [field.name for kind in kinds for field in fields(kind)]
-    for name in keywords:
-        if name not in known:
-            raise InputError(f"There is no option {name!r}. {suggestion(name, known)}")

@@ -40,8 +40,6 @@ from mpipca.units import format_size
 
 # Of a model's vectors: as stored, masked, scaled, transposed and rounded; or as stored, shifted and coded.
 _MODEL_COPIES = {"pca": 5, "kmeans": 4}
-_OF_ANY_INPUT = ("sample_axis", "ignore_valid_range", "join")
-_OF_ONE_FILE = ("format", "header", "delimiter", "decimal", "skip_lines", "comment", "encoding")
 
 M = TypeVar("M", bound=PCAModel | KMeansModel)
 
@@ -256,9 +254,7 @@ def _as_in_the_fit(read: ReadOptions, model: PCAModel | KMeansModel, paths: list
     """Unless the command says otherwise. How a file is written is known only of the fit's own."""
     known: dict[str, Any] = model._options | {"format": model._options.get("input_format")}
     known["sample_axis"] = model._preparation.sample_axis or None
-    names = _OF_ANY_INPUT + (_OF_ONE_FILE if set(absolute(paths)) <= set(model.inputs) else ())
-    unset = [name for name in names if getattr(read, name) is getattr(ReadOptions, name)]
-    return replace(read, missing=None, **{name: known[name] for name in unset if name in known})
+    return replace(read, missing=None).inheriting(known, set(absolute(paths)) <= set(model.inputs))
 
 
 def _with_design(model: M, bound: Preparation) -> M:

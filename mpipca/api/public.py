@@ -5,12 +5,13 @@ from typing import Any, cast
 
 from mpipca.api import fitting
 from mpipca.arrays import to_json
+from mpipca.declaring import pick, plain, reject_unknown
 from mpipca.engine.runtime import running
 from mpipca.errors import require
 from mpipca.models.kmeans import KMeansModel
 from mpipca.models.loading import load_model
 from mpipca.models.pca import PCAModel
-from mpipca.options import KMeansOptions, PCAOptions, ReadOptions, RunOptions, pick, plain, reject_unknown
+from mpipca.options import KMeansOptions, PCAOptions, ReadOptions, RunOptions
 from mpipca.parallel.group import Group
 from mpipca.parallel.launcher import join
 from mpipca.sagemaker import with_hyperparameters

@@ -8,16 +8,15 @@ from typing import Any
 from mpipca.api.inputs import open_dataset
 from mpipca.api.outputs import warn_of_suffix
 from mpipca.arrays import DOUBLE
+from mpipca.declaring import flag
 from mpipca.engine.choosing import chosen
 from mpipca.engine.identity import open_journal, origins
 from mpipca.engine.runtime import Runtime
-from mpipca.errors import require
+from mpipca.errors import InputError, require
 from mpipca.models.pca import PCAModel
-from mpipca.options import PathLike, PCAOptions, ReadOptions, flag
+from mpipca.options import PathLike, PCAOptions, ReadOptions
 from mpipca.storage import documents
 from mpipca.storage.atomic import check_outputs
-
-_NOT_MERGED = ("min_cells", "variable_genes", "center_by", "detrend", "clip", "row_weights")
 
 
 def summarize(
@@ -25,16 +24,7 @@ def summarize(
 ) -> dict[str, Any]:
     from mpipca.pca import parts
 
-    require(
-        read.missing != "mean",
-        "Summaries cannot use --missing mean: each part would fill in other means. Use drop-rows.",
-    )
-    for name in _NOT_MERGED:
-        require(
-            getattr(read, name) is None or getattr(read, name) is False,
-            f"Summaries cannot use {flag(name)}: it rests on all rows, so the parts could not be merged. "
-            "Give it to mpipca pca, with all the files.",
-        )
+    _require_mergeable(read)
     warn_of_suffix(output, "a summary", "Fit it with mpipca pca, and run mpipca export on the model.")
     data = open_dataset(runtime, paths, read, block_rows=block_rows)
     open_journal(runtime, data, "summarize", read, {})
@@ -50,6 +40,17 @@ def summarize(
     runtime.journal.remove()
     shape = {"n_samples": summary.attributes["n_samples"], "n_features": data.preparation.features.count}
     return runtime.record("summarize", mode="regular", **shape)
+
+
+def _require_mergeable(read: ReadOptions) -> None:
+    for name, value in read.given().items():
+        merges = read.declared()[name].merges
+        shown = flag(name) if isinstance(merges, bool) else f"{flag(name)} {value}"
+        require(
+            merges if isinstance(merges, bool) else value in merges,
+            f"Summaries cannot use {shown}: it rests on all rows, so the parts could not be merged. "
+            "Give it to mpipca pca, with all the files.",
+        )
 
 
 def plan_summary(
@@ -81,11 +82,8 @@ def fit_summaries(
 ) -> tuple[PCAModel, dict[str, Any]]:
     from mpipca.pca import parts
 
-    for name, value in vars(read).items():
-        require(
-            value is None or value is False,
-            f"{flag(name)} belongs to summarize; summaries are already prepared.",
-        )
+    for name in read.given():
+        raise InputError(f"{flag(name)} belongs to summarize; summaries are already prepared.")
     group, resources = runtime.group, runtime.resources
     group.on_root(check_outputs, runtime.outputs, paths)
     with group.clock.phase("solve"):

@@ -2,15 +2,15 @@ from typing import Any
 
 from mpipca.cli import flags
 from mpipca.cli.job import job, report_written
-from mpipca.options import ReadOptions, pick
+from mpipca.declaring import pick
+from mpipca.options import ReadOptions, RunOptions
 
 
-@flags.command
+@flags.command(ReadOptions, RunOptions)
 @flags.inputs()
 @flags.row_output
 @flags.keep
-@flags.reading
-@flags.running
+@flags.record
 def convert(inputs: tuple[str, ...], **given: Any) -> None:
     """Rewrite any input as a plain HDF5 matrix X, the fastest layout to read.
 

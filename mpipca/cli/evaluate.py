@@ -4,17 +4,16 @@ import click
 
 from mpipca.cli import flags
 from mpipca.cli.job import job, report, table, timing
-from mpipca.options import ReadOptions, pick
+from mpipca.declaring import pick
+from mpipca.options import ReadOptions, RunOptions
 
 
-@flags.command
+@flags.command(ReadOptions, RunOptions)
 @click.argument("model")
 @flags.inputs()
 @flags.first_components
-@flags.locating
-@flags.missing
 @flags.split
-@flags.running
+@flags.record
 def evaluate(model: str, inputs: tuple[str, ...], k: int | None, split: str | None, **given: Any) -> None:
     """Measure a model on data: PCA's reconstruction error, or k-means' msd and ssd.
 

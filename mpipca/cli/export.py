@@ -4,7 +4,7 @@ from mpipca.cli import flags
 from mpipca.cli.job import job
 
 
-@flags.command
+@flags.command()
 @click.argument("model")
 @flags.output("OUT", "The result: .nc, .csv or .npy.")
 @flags.first_components

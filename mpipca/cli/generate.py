@@ -5,11 +5,12 @@ import click
 
 from mpipca.cli import flags
 from mpipca.cli.job import job, report_written
+from mpipca.options import RunOptions
 
 _COUNT, _SIZE = click.IntRange(1, 2**48), click.FloatRange(0, 1e30)
 
 
-@click.command()
+@flags.command(RunOptions)
 @click.argument("output", metavar="OUT")
 @click.option("--rows", type=_COUNT, required=True, metavar="N", help="How many rows.")
 @click.option("--features", type=_COUNT, required=True, metavar="D", help="How many columns.")
@@ -31,7 +32,7 @@ _COUNT, _SIZE = click.IntRange(1, 2**48), click.FloatRange(0, 1e30)
 @click.option(
     "--spread", type=_SIZE, metavar="X", help="blobs: standard deviation of their centres. [default: 10]"
 )
-@flags.running
+@flags.record
 def generate(**given: Any) -> None:
     """Write test data X, with its known answer in the group `truth`.
 

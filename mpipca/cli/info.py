@@ -5,14 +5,13 @@ import click
 from mpipca.cli import flags
 from mpipca.cli.job import job, report, table
 from mpipca.cli.tables import kmeans_table, pca_table
-from mpipca.options import ReadOptions, pick
+from mpipca.declaring import pick
+from mpipca.options import ReadOptions
 from mpipca.units import count, format_size
 
 
-@flags.command
+@flags.command(ReadOptions)
 @click.argument("files", metavar="[FILE]...", nargs=-1)
-@flags.locating
-@flags.selecting
 @flags.record
 def info(files: tuple[str, ...], **given: Any) -> None:
     """Describe a data file or a model; with no file, the MPI, BLAS, cores and versions in use.

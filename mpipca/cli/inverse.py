@@ -4,18 +4,18 @@ import click
 
 from mpipca.cli import flags
 from mpipca.cli.job import job, report_written
-from mpipca.options import ReadOptions, pick
+from mpipca.declaring import pick
+from mpipca.options import ReadOptions, RunOptions
 
 
-@flags.command
+@flags.command(ReadOptions, RunOptions)
 @click.argument("model")
 @click.argument("scores")
 @flags.row_output
 @flags.keep
 @flags.first_components
-@flags.locating
 @flags.split
-@flags.running
+@flags.record
 def inverse(model: str, scores: str, k: int | None, split: str | None, **given: Any) -> None:
     """Map scores back to the input's units and shape.
 

@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from mpipca.cli import signals
+from mpipca.declaring import pick
 from mpipca.errors import InputError, require
-from mpipca.options import KMeansOptions, PCAOptions, ReadOptions, RunOptions, pick
+from mpipca.options import KMeansOptions, PCAOptions, ReadOptions, RunOptions
 from mpipca.units import MIB, count, format_size
 
 if TYPE_CHECKING:
@@ -150,7 +151,7 @@ def _running(group: "Group", flags: dict[str, Any]) -> Any:
     require("" not in outputs, "An output's name is empty. Is a shell variable unset?")
     return running(
         group,
-        pick(RunOptions, flags),
+        pick(RunOptions, flags | {"progress": flags.get("progress") or "auto"}),
         outputs,
         signals.STOP,
         reads=[flags.get("hyperparameters")],

@@ -3,19 +3,20 @@
 import json
 import os
 import subprocess
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 from mpipca.cli.kmeans import kmeans
 from mpipca.cli.pca import pca
+from mpipca.declaring import flag
 from mpipca.errors import require
-from mpipca.options import ReadOptions, flag
+from mpipca.options import ReadOptions
 from mpipca.sagemaker import with_hyperparameters
 from mpipca.scaling.launchers import MPIPCA, launch_words
 from mpipca.scaling.study import Study
 
 _SET_BY_THE_STUDY = ("output", "json", "threads", "row_range", "checkpoint", "dry_run", "shape", "ranks")
-_CHANGE_THE_ANSWER = ("standardize", "init", *(field.name for field in fields(ReadOptions)))
+_CHANGE_THE_ANSWER = ("standardize", "init", *ReadOptions.declared())
 
 
 def design(kind: str, given: dict[str, Any]) -> Study:

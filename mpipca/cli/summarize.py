@@ -2,17 +2,15 @@ from typing import Any
 
 from mpipca.cli import flags
 from mpipca.cli.job import describe_plan, job, report, report_written
-from mpipca.options import ReadOptions, pick
+from mpipca.declaring import pick
+from mpipca.options import PCAOptions, ReadOptions, RunOptions
 
 
-@flags.command
+@flags.command(ReadOptions, RunOptions)
 @flags.inputs()
 @flags.output("SUMMARY", "The summary file.")
 @flags.block_rows
-@flags.reading
-@flags.weighting
-@flags.running
-@flags.checkpointing
+@flags.record
 @flags.dry_run
 def summarize(inputs: tuple[str, ...], mini_batch_size: int | None, **given: Any) -> None:
     """Save the one-pass summary of some rows; pca merges any number of them.
@@ -26,6 +24,7 @@ def summarize(inputs: tuple[str, ...], mini_batch_size: int | None, **given: Any
         from mpipca.api import summarizing
 
         read = pick(ReadOptions, given)
+        PCAOptions(n_components=1, mini_batch_size=mini_batch_size)  # checks it
         if given["dry_run"]:
             plan = summarizing.plan_summary(runtime, inputs, read, mini_batch_size)
             report(runtime.group, given, plan, describe_plan(plan))

@@ -4,19 +4,18 @@ import click
 
 from mpipca.cli import flags
 from mpipca.cli.job import job, report_written
-from mpipca.options import ReadOptions, pick
+from mpipca.declaring import pick
+from mpipca.options import ReadOptions, RunOptions
 
 
-@flags.command
+@flags.command(ReadOptions, RunOptions)
 @click.argument("model")
 @flags.inputs()
 @flags.row_output
 @flags.keep
 @flags.first_components
-@flags.locating
-@flags.missing
 @flags.split
-@flags.running
+@flags.record
 def transform(model: str, inputs: tuple[str, ...], k: int | None, split: str | None, **given: Any) -> None:
     """Project rows on a PCA model, or assign them to a k-means model's clusters.
 

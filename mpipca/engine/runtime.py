@@ -116,7 +116,7 @@ def running(
         ThreadPoolExecutor(resources.threads) as helpers,
     ):
         journal = Journal(group, options.checkpoint, options.checkpoint_every, stop)
-        progress = Progress(options.progress if group.is_root else "none")
+        progress = Progress(options.progress if options.progress and group.is_root else "none")
         yield Runtime(
             group, options, resources, outputs, workspace, journal, progress, helpers, at_end, kernels
         )

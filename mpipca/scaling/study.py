@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from mpipca.arrays import to_json
+from mpipca.declaring import flag
 from mpipca.errors import InputError, require
-from mpipca.options import flag
 from mpipca.storage.atomic import write_errors, write_text
 from mpipca.storage.migrations import FORMAT_VERSION
 
