@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 Matrix: TypeAlias = Any  # a two-dimensional Array, a SciPy CSR array, or coded values
+Index: TypeAlias = slice | Array  # a range with both of its ends, or places
+Shape: TypeAlias = int | tuple[int, ...]
 State: TypeAlias = dict[str, Array]
 Span: TypeAlias = tuple[int, int]  # a half-open range of rows
 Choice: TypeAlias = Callable[[int, int], Array]  # the rising numbers of the chosen rows within a range
@@ -31,8 +33,14 @@ def is_sparse(rows: Matrix) -> bool:
     return hasattr(rows, "indptr")
 
 
-def pick_columns(rows: Matrix, index: Array) -> Matrix:
-    """No place may come twice."""
+def as_dense(rows: Matrix) -> Array:
+    return np.asarray(rows.toarray() if is_sparse(rows) else rows)
+
+
+def pick_columns(rows: Matrix, index: Index | None) -> Matrix:
+    """These columns, or all for None. No place may come twice."""
+    if index is None or isinstance(index, slice):
+        return rows if index is None else rows[:, index]
     if not is_sparse(rows):
         return rows.take(index, axis=1)
     places = np.full(rows.shape[1], -1, rows.indices.dtype)
@@ -79,6 +87,11 @@ def norms(rows: Array) -> Array:
     largest = np.maximum(rows.max(axis=-1), -rows.min(axis=-1))
     scaled = rows / np.where(largest > 0, largest, 1)[..., None]
     return largest * np.sqrt(np.vecdot(scaled, scaled))
+
+
+def add_to(sums: State, terms: Mapping[str, Any]) -> None:
+    for name, term in terms.items():
+        sums[name] += term
 
 
 def under(prefix: str, entries: Mapping[str, Any]) -> dict[str, Any]:

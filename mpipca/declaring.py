@@ -34,6 +34,7 @@ class Option:
     commands: Container[str] | None = None  # that take it, if not all that take its group
     aliases: tuple[str, ...] = ()
     is_step: bool = False  # some step of the preparation must claim it
+    reads_labels: bool = False  # of the rows
     merges: bool | Container[Any] = False  # whether, or with which values, summaries of parts can use it
     inherited: Literal["never", "always", "by the fit's files"] = "never"  # by `transform` from its model
     identifies: bool = True  # a checkpoint is refused if this differs
@@ -62,11 +63,6 @@ class Options:
     def given(self) -> dict[str, Any]:
         """The options that were set, if their default is None or False."""
         return {name: value for name, value in vars(self).items() if value is not None and value is not False}
-
-    def in_effect(self) -> dict[str, Any]:
-        """Each option's value, or the usual one where none was given."""
-        usual = {name: declared.usual for name, declared in self.declared().items()}
-        return usual | {name: value for name, value in vars(self).items() if value is not None}
 
 
 SWITCH = Values(parse=bool)

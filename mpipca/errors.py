@@ -33,6 +33,10 @@ class Stopped(Exception):
     """The job saved a checkpoint and stopped on request."""
 
 
+def out_of_memory(error: MemoryError) -> InputError:
+    return InputError(f"The system has no more memory for this job. Give a smaller --memory. {error}".strip())
+
+
 def warn(message: str) -> None:
     warnings.warn(message, MpipcaWarning, stacklevel=2)
 

@@ -83,7 +83,7 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             "Only fit takes a path, since results for a whole file may not fit in memory. "
             "Save estimator.model_ and run mpipca transform.",
         )
-        has_gaps = self._model._preparation.mask.feature_mask is not None
+        has_gaps = self._model._preparation.gaps.mask is not None
         finite = "allow-nan" if has_gaps else True
         return validate_data(
             self,

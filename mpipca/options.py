@@ -127,6 +127,7 @@ class ReadOptions(Options):
     select: str | Sequence[str] | Mapping[str, Any] | None = _selecting(
         Values("LABEL=SPEC", checked=lambda flag, value: value or None, repeats=True),
         "Such as lat=-30:30, time.month=12,1,2 or obs/batch=a.",
+        reads_labels=True,
     )
     row_range: str | tuple[int, int] | None = _selecting(
         Values("A:B"), "Use only rows A to B, counting from 0, B excluded.", identifies=False
@@ -151,9 +152,11 @@ class ReadOptions(Options):
         merges=("error", "drop-rows"),
     )
     center_by: str | None = _step(
-        Values("LABEL", checked=_label), "Subtract each group's mean; time.month gives anomalies."
+        Values("LABEL", checked=_label),
+        "Subtract each group's mean; time.month gives anomalies.",
+        reads_labels=True,
     )
-    detrend: bool = _step(SWITCH, "Remove each column's straight line in time.", False)
+    detrend: bool = _step(SWITCH, "Remove each column's straight line in time.", False, reads_labels=True)
     clip: float | None = _step(positive(), "With --standardize: limit scaled values to ±X.", commands=_FITS)
     feature_weights: Any = _step(
         Values("coslat|FILE"),
@@ -167,6 +170,7 @@ class ReadOptions(Options):
         "Count each row as so many copies.",
         section="Preparing",
         commands=(*_FITS, "evaluate"),
+        reads_labels=True,
         identifies=False,
     )
 
@@ -285,7 +289,9 @@ class KMeansOptions(Options):
         "How many clusters. Of several, the best by silhouette is saved.",
         aliases=("-k",),
     )
-    metric: str = option(one_of("euclidean", "cosine"), "cosine clusters by direction.", "euclidean")
+    metric: str = option(
+        one_of("euclidean", "cosine"), "cosine clusters by direction.", "euclidean", is_step=True
+    )
     standardize: bool = _standardize()
     mode: str = _solver(one_of("auto", "minibatch", "lloyd"), "The solver.", "auto")
     init_method: str | None = _solver(_SEEDING, "[default: kmeans++; random for minibatch, as in SageMaker]")

@@ -16,8 +16,8 @@ class Progress:
         self._bar: Any = None
         self.is_started = False
 
-    def start(self, label: str, rows: int, done: int, row_bytes: float) -> None:
-        self._label, self._rows, self._row_bytes = label, rows, row_bytes
+    def start(self, label: str, rows: int, done: int, row_bytes: float, noun: str = "rows") -> None:
+        self._label, self._rows, self._row_bytes, self._noun = label, rows, row_bytes, noun
         self._done_before, self._started, self.is_started = done, perf_counter(), True
 
     def update(self, done: int) -> None:
@@ -33,7 +33,7 @@ class Progress:
         elif rate:
             self._silent_until = now + _LOG_SECONDS
             print(
-                f"{self._label}: {done / self._rows:.0%} of {self._rows:,} rows, {throughput}, "
+                f"{self._label}: {done / self._rows:.0%} of {self._rows:,} {self._noun}, {throughput}, "
                 f"{(self._rows - done) / rate:,.0f} s left",
                 file=sys.stderr,
                 flush=True,
@@ -50,7 +50,12 @@ class Progress:
 
         if self._bar is None:
             self._bar = tqdm(
-                desc=self._label, total=self._rows, initial=done, unit=" rows", unit_scale=True, leave=False
+                desc=self._label,
+                total=self._rows,
+                initial=done,
+                unit=f" {self._noun}",
+                unit_scale=True,
+                leave=False,
             )
         self._bar.update(done - self._bar.n)
         self._bar.set_postfix_str(throughput)

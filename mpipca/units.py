@@ -6,7 +6,7 @@ from mpipca.errors import InputError
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 _PREFIXES = "KMGTP"
-_ANY_SIZE = 2**60  # more than any machine has, and still a 64-bit number
+MOST_BYTES = 2**60  # more than any machine has, and still a 64-bit number
 
 
 def parse_size(size: str | int) -> int:
@@ -14,7 +14,7 @@ def parse_size(size: str | int) -> int:
     if not match or not float(match[1]):
         raise InputError(f"{size!r} is not a size. Write it like 512M or 2G.")
     power = _PREFIXES.index(match[2]) + 1 if match[2] else 0
-    return int(min(float(match[1]) * 1024**power, _ANY_SIZE))
+    return int(min(float(match[1]) * 1024**power, MOST_BYTES))
 
 
 def format_size(size: float) -> str:

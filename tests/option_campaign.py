@@ -1,15 +1,22 @@
 """Fit seeded random mixes of files, steps, modes and splits, and compare each with plain NumPy.
 
+Each model then goes through the command line's transform, evaluate and inverse.
+
 mpirun -n RANKS python -m mpi4py tests/option_campaign.py FIRST_SEED CASES
 """
 
+import contextlib
+import io
+import json
 import os
 import sys
 import tempfile
 import traceback
 import warnings
+from collections import namedtuple
 
 import anndata
+import h5py
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -17,9 +24,13 @@ from mpi4py import MPI
 from scipy import sparse
 
 from mpipca import InputError, fit_kmeans, fit_pca
+from mpipca.cli.main import program
 
 WORLD = MPI.COMM_WORLD
 PACKING_STEP = 2.0**-9
+
+
+Expected = namedtuple("Expected", "matrix rows places undone")
 
 
 def make_values(random, is_counts):
@@ -67,10 +78,13 @@ def choose_steps(random, values, is_counts):
 
 
 def prepare(values, labels, steps):
-    """The centred matrix that the fit must see, and the input's row that each of its rows stands for."""
+    """The centred matrix that the fit must see; the input's row that each of its rows stands for; its place
+    among the selected rows; and the function that takes such a matrix back to the input's units.
+    """
     rows = np.arange(len(values))[slice(*steps.get("row_range", (None,)))]
     if "select" in steps:
         rows = rows[labels.batch.values[rows] != "c"]
+    selected = rows
     places = labels.day.values[rows] if "day" in labels else np.arange(len(rows))
     table = pd.DataFrame(values[rows].astype(float), index=rows).assign(place=places)
     if "row_weights" in steps:
@@ -99,16 +113,24 @@ def prepare(values, labels, steps):
     if "detrend" in steps:
         design.append(place.values / len(rows))
     design = np.array(design, float).T
-    matrix = matrix - design @ np.linalg.lstsq(design, matrix, rcond=1e-10)[0]
+    fitted = design @ np.linalg.lstsq(design, matrix, rcond=1e-10)[0]
+    matrix, scale, rest, weights = matrix - fitted, 1, 0, 1
     if "standardize" in steps:
         deviations = matrix.std(axis=0, ddof=1)
-        matrix /= np.where(deviations > 1e-12, deviations, 1)
+        scale = np.where(deviations > 1e-12, deviations, 1)
+    matrix /= scale
     if "clip" in steps:
         matrix = matrix.clip(-steps["clip"], steps["clip"])
-        matrix -= matrix.mean(axis=0)
+        rest = matrix.mean(axis=0)
     if "feature_weights" in steps:
-        matrix *= steps["feature_weights"][table.columns.values.astype(int)]
-    return matrix, table.index.values
+        weights = steps["feature_weights"][table.columns.values.astype(int)]
+    rows = table.index.values
+    return Expected(
+        (matrix - rest) * weights,
+        rows,
+        selected.searchsorted(rows),
+        lambda own: (own / weights + rest) * scale + fitted,
+    )
 
 
 def write_cells(random, values, labels, path):
@@ -153,7 +175,42 @@ def transformed(model, paths):
     return np.concatenate([model.transform(load(path)) for path in paths])
 
 
-def check_pca(random, paths, steps, matrix, rows):
+def command(words, paths, steps, names, split="rows"):
+    """Run a command on all ranks, with some of the fit's options. Gives its record."""
+    for name in set(names) & set(steps):
+        value = steps[name] if isinstance(steps[name], str) else "{}:{}".format(*steps[name])
+        paths = [*paths, "--" + name.replace("_", "-"), value]
+    with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO())):
+        program.main(
+            [*words.split(), *paths, "--split", split, "--json", "record.json"], standalone_mode=False
+        )
+    with open("record.json") as file:
+        return json.load(file)
+
+
+def read(path, name):
+    with h5py.File(path) as file:
+        return file[name][()]
+
+
+def check_pca_commands(random, paths, steps, expected, model):
+    splits, matrix = random.choice(["rows", "columns"], 3), expected.matrix
+    is_kept = np.isfinite(model.mean)
+    scores = matrix @ model.components[:, is_kept].T
+    rebuilt = scores @ model.components[:, is_kept]
+    command("transform model.h5 -o scores.h5", paths, steps, ("select", "row_range"), splits[0])
+    found = read("scores.h5", "scores")
+    np.testing.assert_allclose(found[expected.places], scores, atol=1e-7 * np.abs(scores).max())
+    assert np.isnan(np.delete(found, expected.places, axis=0)).all()
+    loss = command("evaluate model.h5", paths, steps, ("select", "row_range", "row_weights"), splits[1])
+    np.testing.assert_allclose(loss["reconstruction_error"], np.square(matrix - rebuilt).sum(1).mean(), 1e-7)
+    command("inverse model.h5 scores.h5 -o back.h5", [], steps, (), splits[2])
+    back = read("back.h5", "X")[expected.places][:, is_kept]
+    np.testing.assert_allclose(back, expected.undone(rebuilt), atol=1e-7 * np.abs(back).max())
+
+
+def check_pca(random, paths, steps, expected):
+    matrix, rows = expected.matrix, expected.rows
     how = {
         "mode": str(random.choice(["auto", "regular", "krylov", "power", "tsqr"])),
         "split": str(random.choice(["auto", "rows", "columns"])),
@@ -163,27 +220,31 @@ def check_pca(random, paths, steps, matrix, rows):
     steps |= how
     if how["mode"] in ("auto", "krylov"):
         steps["memory"] = [None, "96M"][random.integers(2)]
-    model = fit_pca(paths, 3, **steps)
+    model = fit_pca(paths, 3, output="model.h5", **steps)
+    check_pca_commands(random, paths, steps, expected, model)
     left, singular, _ = np.linalg.svd(matrix, full_matrices=False)
     np.testing.assert_allclose(model.explained_variance, singular[:3] ** 2 / (len(matrix) - 1), rtol=2e-5)
     np.testing.assert_allclose(model.explained_variance_ratio, singular[:3] ** 2 / np.sum(singular**2), 2e-5)
     if singular[1] < 0.95 * singular[0] and "select" not in steps and "detrend" not in steps:
         scores = transformed(model, paths)[rows, 0]
-        expected = left[:, 0] * singular[0] * np.sign(scores @ left[:, 0])
-        np.testing.assert_allclose(scores, expected, atol=5e-3 * np.abs(expected).max())
+        first = left[:, 0] * singular[0] * np.sign(scores @ left[:, 0])
+        np.testing.assert_allclose(scores, first, atol=5e-3 * np.abs(first).max())
 
 
-def check_kmeans(random, paths, steps, matrix, rows):
+def check_kmeans(random, paths, steps, expected):
+    matrix, rows = expected.matrix, expected.rows
     steps |= {"mode": str(random.choice(["auto", "lloyd"])), "tol": 0}
-    if "select" in steps or "detrend" in steps:
-        assert fit_kmeans(paths, 3, **steps).cluster_sizes.sum() == len(set(rows))
-        return
-    model = fit_kmeans(paths, 3, **steps)
-    clusters = transformed(model, paths)[rows]
+    model = fit_kmeans(paths, 3, output="model.h5", **steps)
+    command("transform model.h5 -o clusters.h5", paths, steps, ("select", "row_range"))
+    clusters = read("clusters.h5", "closest_cluster")[expected.places]
+    if "select" not in steps and "detrend" not in steps:
+        np.testing.assert_array_equal(transformed(model, paths)[rows], clusters)
     once = np.unique(rows, return_index=True)[1]
     np.testing.assert_array_equal(model.cluster_sizes, np.bincount(clusters[once], minlength=3))
     inertia = sum(np.var(matrix[clusters == c], axis=0).sum() * np.sum(clusters == c) for c in set(clusters))
     np.testing.assert_allclose(model.inertia, inertia, rtol=1e-5)
+    loss = command("evaluate model.h5", paths, steps, ("select", "row_range", "row_weights"))
+    np.testing.assert_allclose([loss["ssd"], loss["msd"]], [inertia, inertia / len(matrix)], rtol=1e-5)
 
 
 def run_case(seed):
@@ -201,12 +262,12 @@ def run_case(seed):
             name: value.removeprefix("obs/") if isinstance(value, str) else value
             for name, value in steps.items()
         }
-    matrix, rows = prepare(values, labels, steps)
+    expected = prepare(values, labels, steps)
     paths = write(random, values, labels)
     steps |= {"threads": int(random.integers(1, 3))}
     check = check_pca if random.random() < 0.75 else check_kmeans
     try:
-        check(random, paths, steps, matrix, rows)
+        check(random, paths, steps, expected)
     except (AssertionError, InputError):
         shown = {name: "..." if np.size(value) > 3 else value for name, value in steps.items()}
         WORLD.rank or print(

@@ -194,7 +194,7 @@ def test_anomalies_there_and_back_through_a_checkpoint(split):
         "m.h5 --checkpoint c.h5 --mini-batch-size 8"
     )
     cli(job, "--checkpoint-every 0", patch=STOP_AFTER.format(1), status=75, ranks=2)
-    assert "reading" in refusal(job.replace("--detrend", ""))
+    assert "detrend = True" in refusal(job.replace("--detrend", ""))
     assert_exact(record(job, ranks=3)["explained_variance"], anomalies(whole[:, 2:5]))
     for scores in ("s.h5", "s.nc"):
         cli("transform m.h5 a.nc b.nc --select time=2001:2002 --split", split, "-o", scores, ranks=2)

@@ -10,7 +10,7 @@ from matrices import assert_exact, decaying, prepared, read, residuals, svd, wri
 from scipy import sparse
 
 from mpipca import InputError, fit_pca, load_model
-from mpipca.sources.inflating import Inflater
+from mpipca.sources.formats.inflating import Inflater
 
 VALUES = decaying(40, 6000, offset=50, deviations=np.arange(1, 60) ** -0.9)
 

@@ -37,7 +37,7 @@ def test_a_fit_prints_its_table_and_writes_its_record_and_model():
     with h5py.File("m.h5") as file:
         assert [file.attrs[name] for name in ("format", "format_version", "kind", "standardize")] == [
             "mpipca",
-            2,
+            3,
             "pca",
             True,
         ]

@@ -136,7 +136,7 @@ def test_lists_that_are_null_uneven_or_several():
 
 
 def test_a_symmetric_pattern_and_a_matrix_that_ends_early(monkeypatch):
-    monkeypatch.setattr("mpipca.sources.market._PIECE_BYTES", 50)
+    monkeypatch.setattr("mpipca.sources.formats.market._PIECE_BYTES", 50)
     links = sparse.random_array((30, 30), density=0.2, random_state=np.random.default_rng(0))
     links = ((links + links.T) > 0).astype(float)
     scipy.io.mmwrite("g.mtx", links, field="pattern", symmetry="symmetric")
@@ -171,6 +171,6 @@ def test_a_name_that_does_not_tell_and_a_mixed_folder():
 
 def test_a_bug_in_a_reader_is_not_called_damage():
     np.save("x.npy", COUNTS)
-    patch = "import mpipca.sources.dense as dense; dense.math = None"
+    patch = "import mpipca.sources.formats.dense as dense; dense.math = None"
     errors = cli("pca x.npy -k 1 -o m.h5", patch=patch, status=1).stderr
     assert "AttributeError" in errors and "damaged" not in errors

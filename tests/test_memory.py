@@ -5,7 +5,9 @@ import sys
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
+import xarray as xr
 from jobs import cli, finish, start
 from matrices import decaying, write
 from scipy import sparse
@@ -107,3 +109,25 @@ def test_rows_that_are_too_long_are_refused_before_any_is_read(command):
 def test_a_dry_run_writes_no_copy_of_a_table():
     np.savetxt("x.csv", decaying(30_000, 10), "%.4f", ",")
     assert "30,000 x 10" in from_shell("pca x.csv -k 2 --dry-run", "ulimit -f 100", 0).stdout
+
+
+@pytest.mark.parametrize("suffix", ["nc", "parquet"])
+def test_dates_and_groups_stay_within_the_budget(suffix):
+    values, times = decaying(1_000_000, 2), pd.date_range("1950", periods=1_000_000, freq="h")
+    steps = "--detrend --select time=1950-02: --center-by time.month"
+    if suffix == "nc":
+        xr.DataArray(values, {"time": times}, ("time", "cell"), "t").to_netcdf("x.nc")
+    else:
+        frame = pd.DataFrame(values, columns=["a", "b"]).assign(time=times, site=["north", "south"] * 500_000)
+        frame.to_parquet("x.parquet", row_group_size=50_000)
+        steps += " --select site=north"
+    jobs = (f"pca x.{suffix} -k 1 {own} --memory 64M -o m.h5 --json -" for own in ("", steps))
+    plain, labelled = (json.loads(from_shell(job, status=0).stdout)["peak_rss_bytes"] for job in jobs)
+    assert labelled - plain <= 64 * 2**20
+
+
+def test_more_memory_than_the_system_allows_is_lowered():
+    write("x.h5", decaying(20, 20_000))
+    job = "pca x.h5 -k 2 --threads 1 --memory 900G -o m.h5"
+    assert "ulimit -v leaves" in from_shell(job, "ulimit -v 1200000", 0).stderr
+    assert "This job needs" in from_shell(f"{job} --mode regular --split rows", "ulimit -v 1200000", 2).stderr

@@ -193,7 +193,7 @@ def test_krylov_grows_its_block_for_a_variance(shape):
     ("deviations", "mode"), [(None, "krylov"), (np.ones(600), "regular")], ids=["gaps", "flat"]
 )
 def test_auto_leaves_a_slow_iteration_for_an_exact_mode(monkeypatch, deviations, mode):
-    monkeypatch.setattr("mpipca.pca.auto.SMALL_SECONDS", 0)
+    monkeypatch.setattr("mpipca.pca.planning.SMALL_SECONDS", 0)
     values = decaying(60_000, 600, deviations=deviations)
     model = fit_pca(values, 4, threads=1)
     assert model.mode == mode and model.converged and model.record["passes"] <= 4

@@ -11,16 +11,17 @@ from matrices import assert_exact, decaying, write
 from mpipca import fit_pca, rng
 from mpipca.arrays import SINGLE
 from mpipca.engine import partition, sweep
+from mpipca.engine.ledger import Ledger
 from mpipca.engine.plan import Workload
 from mpipca.engine.summaries import Moments, Scatter
 from mpipca.kernels import products
 from mpipca.kernels.blocks import Centering, make_block
 from mpipca.kmeans.summaries import TopRows
 from mpipca.options import PCAOptions
-from mpipca.pca import auto, krylov
+from mpipca.pca import krylov, planning
 from mpipca.pca.tsqr import Triangle
 from mpipca.sources.memory import MemorySource
-from mpipca.sources.stack import Stack
+from mpipca.sources.views.stack import Stack
 from mpipca.units import format_size, parse_size
 
 
@@ -44,7 +45,7 @@ def merged_in_any_order(random, summary, values):
 def test_summaries_merge_in_any_order(random, monkeypatch):
     monkeypatch.setattr(products, "GRAM_TILE", 4)
     n, d = random.integers(1, 300), int(random.integers(1, 48))
-    values, workload = random.standard_normal((n, d)), Workload(n, d, 1, 1, 2**30, 8 * d)
+    values, workload = random.standard_normal((n, d)), Workload(n, d, 1, 1, Ledger(2**30), 8 * d)
     gram = merged_in_any_order(random, Scatter(workload), values).state["products"]
     products.mirror(gram)
     factor = merged_in_any_order(random, Triangle(workload), values).state["factor"][1:]
@@ -113,11 +114,11 @@ def test_types_layouts_files_and_threads(random, monkeypatch):
 def test_plans_fit_and_no_rank_needs_more_with_more_ranks(random):
     n, d = int(10 ** random.uniform(4, 10)), int(10 ** random.uniform(1.5, 5))
     plans = [
-        krylov.cost(Workload(n, d, ranks, 1, 2**31, 4 * d, SINGLE), PCAOptions(10, mode="krylov"))
+        krylov.cost(Workload(n, d, ranks, 1, Ledger(2**31), 4 * d, SINGLE), PCAOptions(10, mode="krylov"))
         for ranks in (1, 100, 10_000)
     ]
     assert 2**31 >= plans[0].memory >= plans[1].memory >= plans[2].memory
-    assert auto.cost(Workload(n, d, 4, 1, 2**31, 4 * d, SINGLE), PCAOptions(10)).mode in (
+    assert planning.best_plan(Workload(n, d, 4, 1, Ledger(2**31), 4 * d, SINGLE), PCAOptions(10)).mode in (
         "regular",
         "krylov",
         "tsqr",

@@ -55,7 +55,7 @@ def to_anndata(
         cells.obs["kmeans_distance"] = file["distance_to_cluster"][()]
     else:
         cells.varm["PCs"] = np.zeros((features.count, model._k))
-        cells.varm["PCs"][places] = np.nan_to_num(model._shown_components.T)
+        cells.varm["PCs"][places] = np.nan_to_num(model._vectors.T)
         variances = model._shown_variances
         settings = {
             "zero_center": bool(model._options.get("subtract_mean", True)),

@@ -1,24 +1,22 @@
 """Using a PCA model that is too large for one rank. Each reads the parts for its own columns."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array, DType, State
-from mpipca.engine.choosing import census
+from mpipca.api.outputs import report_mended
+from mpipca.arrays import DOUBLE, Shape, State
 from mpipca.engine.columns import Access
 from mpipca.engine.dataset import Dataset
+from mpipca.engine.derived import all_weights
 from mpipca.engine.plan import Plan, Workload
-from mpipca.engine.summaries import Summed
-from mpipca.engine.survey import report_gaps
-from mpipca.engine.transposed import Transposed, by_columns
-from mpipca.errors import require
+from mpipca.engine.runtime import Runtime
+from mpipca.engine.summaries import Gathered, Summed
+from mpipca.engine.transposed import stored_columns
 from mpipca.kernels.blocks import Block, Centering, make_block
 from mpipca.models.loading import ModelParts
 from mpipca.models.pca import PCAModel
-from mpipca.preparation.rows import BadValue, Rows
-from mpipca.preparation.steps import FewGenes
+from mpipca.preparation.rows import Rows
 from mpipca.sources.memory import MemorySource
 from mpipca.units import MIB
 
@@ -34,113 +32,80 @@ def is_better(split: str | None, data: Dataset, k: int, model_bytes: int, is_dir
         return split == "columns"
     if _score_bytes(rows, k) > model_bytes:
         return False
-    return not rows.fits(rows.scan(reserved=model_bytes + rows.memory // 4)) or (
-        is_direct and model_bytes > _LARGE_MODEL
-    )
+    fits = rows.fits(rows.scan(reserved=model_bytes + rows.ledger.share("passes beside a model")))
+    return not fits or (is_direct and model_bytes > _LARGE_MODEL)
 
 
 class Projection:
     """The scores of all rows, as sums over the ranks' columns. Those of a dropped row are NaN."""
 
     def __init__(self, data: Dataset, parts: ModelParts, k: int) -> None:
-        cells, has_genes = data.preparation.cells, np.ones(data.source.n_rows, bool)
-        if cells.is_on:
-            has_genes = census(data, cells)["is_kept"] > 0
-            data = data.prepared(replace(data.preparation, cells=FewGenes()))
-        self._parts, self._missing, self._dtype = parts, data.preparation.gaps.missing, data.centering.dtype
-        n = data.source.n_rows
+        self._data, self._parts, n = data, parts, data.source.n_rows
         data.workload.fitted(lambda rows: _cost(rows, Access.to(data, rows), k))
-        self._view = by_columns(data).planned(lambda view: _cost_on_view(view, k))
-        state = self._reduce(self._scores, scores=(n, k), gaps=n)
-        self.scores = state["scores"]
-        self.is_kept = has_genes & ((state["gaps"] == 0) | (self._missing == "mean"))
-        self.scores[~self.is_kept] = np.nan
-        if state["gaps"].any():
-            report_gaps(self._missing, int(state["gaps"].sum()), int((~self.is_kept).sum()))
+        view, self._numbers = stored_columns(data)
+        self._view = view.planned(lambda own: _cost_on_view(own, k))
 
-    def total_error(self) -> float:
-        """The kept rows' squared distances from their reconstructions. The scores must not be whitened."""
-        scores = self.scores[self.is_kept]
+        def project(model: PCAModel, rows: Rows) -> State:
+            sums = {"scores": np.zeros((n, k)), "dropped": np.ones(n), "gaps": np.array(rows.gaps)}
+            sums["dropped"][rows.numbers] = 0
+            if len(rows) and model._preparation.n_kept:
+                centering = model._centering(data.precision.products, is_sparse=False)
+                block = make_block(rows.values, rows.numbers, centering)
+                sums["scores"][rows.numbers] = model._projector(centering)(block)
+            return sums
 
-        def error(model: PCAModel, values: Array, _: Array) -> State:
-            kept = model._preparation.mask.kept
-            rows = Centering(kept(model.mean), DOUBLE, model._preparation.factor).apply(values[self.is_kept])
-            rows -= scores @ kept(model.components)
-            return {"error": np.array(np.vdot(rows, rows))}
+        sums = self._reduce(project, scores=(n, k), dropped=n, gaps=1)
+        self.scores, self._kept = sums["scores"], np.flatnonzero(sums["dropped"] == 0)
+        self.scores[sums["dropped"] > 0] = np.nan
+        report_mended(data, int(sums["gaps"][0]), n - len(self._kept))
 
-        return float(self._reduce(error, error=1)["error"][0])
+    def errors(self) -> State:
+        """The count, weight and total of the rows' squared errors. The scores must not be whitened."""
+        scores, weights = self.scores[self._kept], all_weights(self._data)
+        weights = np.ones(len(scores)) if weights is None else weights[self._kept]
 
-    def _scores(self, model: PCAModel, values: Array, gaps: Array) -> State:
-        if not values.shape[1]:
-            return {"scores": np.zeros(1), "gaps": gaps}
-        centering = model._centering(self._dtype, is_sparse=False)
-        block = make_block(values, range(len(values)), centering)
-        return {"scores": model._projector(centering)(block), "gaps": gaps}
+        def error(model: PCAModel, rows: Rows) -> State:
+            kept = model._preparation.gaps.kept
+            placed = Centering(kept(model.mean), DOUBLE, model._preparation.factor).apply(
+                rows.among(self._kept).values
+            )
+            placed -= scores @ kept(model.components)
+            return {"total": weights @ np.vecdot(placed, placed)}
 
-    def _reduce(
-        self, function: Callable[[PCAModel, Array, Array], State], **shapes: int | tuple[int, int]
-    ) -> State:
-        summary = Summed(self._view.workload, lambda block: function(*self._mended(block)), **shapes)
-        summary.block_rows = self._view.source.chunk_rows
+        totals = {"count": np.array([np.count_nonzero(weights)]), "weight": weights.sum(keepdims=True)}
+        return totals | self._reduce(error, total=1)
+
+    def _reduce(self, function: Callable[[PCAModel, Rows], State], **shapes: Shape) -> State:
+        """Sum a function of the model of some features, and of their prepared rows."""
+
+        def of_block(block: Block) -> State:
+            model, source = self._parts.of(int(block.rows[0]), int(block.rows[-1]) + 1), self._data.source
+            rows = model._preparation.apply(Rows(block.values.T, self._numbers), source)
+            model._preparation.require_finite(rows, source)
+            return function(model, rows)
+
+        summary = Summed(self._view.workload, of_block, **shapes)
+        summary.block_rows = self._view.workload.chunk_rows
         return self._view.reduce(summary).state
-
-    def _mended(self, block: Block) -> tuple[PCAModel, Array, Array]:
-        """The model of a block's features; all rows of those that it keeps; and each row's gaps there."""
-        first, source = int(block.rows[0]), self._view.source
-        model = self._parts.of(first, int(block.rows[-1]) + 1)
-        mask, fill = model._preparation.mask, model._preparation.gaps.fill_values
-        rows = mask.apply(Rows(block.values.T, range(block.values.shape[1])))
-        gaps = np.zeros(len(rows))
-        if rows.values.dtype.kind != "f" or np.isfinite(rows.values).all():
-            return model, _regressed(model, rows), gaps
-        if self._missing != "error":
-            is_gap = np.isnan(rows.values)
-            require(
-                self._missing != "mean" or fill is not None or model._options.get("subtract_mean", True),
-                "This model holds no means to fill gaps with. Use --missing drop-rows.",
-            )
-            rows = rows.with_stored(
-                np.where(is_gap, mask.kept(model.mean if fill is None else fill), rows.values)
-            )
-            gaps += is_gap.sum(axis=1)
-        try:
-            rows.require_finite()
-        except BadValue as bad:
-            assert isinstance(source, Transposed)
-            raise source.refusal(bad, first + mask.column_before(bad.column)) from None
-        return model, _regressed(model, rows), gaps
-
-
-def _regressed(model: PCAModel, rows: Rows) -> Array:
-    own = model._preparation
-    return own.of_kept(own.clipping).apply(own.of_kept(own.regress).apply(rows)).values
 
 
 def reconstruction(
-    data: Dataset, parts: ModelParts, k: int, d: int, dtype: DType
+    runtime: Runtime, data: Dataset, parts: ModelParts, k: int, d: int
 ) -> tuple[Dataset, Callable[[Block], State]]:
     """A view with a row for each feature, and the function that gives its column of the output."""
-    rows = data.workload
+    rows, dtype = data.workload, data.precision.products
     data = data.planned(lambda own: own.scan(reserved=_score_bytes(own, k)))
-    scores = np.full((rows.n_rows, k), np.nan, dtype)
-    whole = Summed(
-        rows, lambda block: _placed(block, rows.n_rows, k), scores=(rows.n_rows, k), rows=rows.n_rows
-    )
+    numbers = np.arange(rows.n_rows)
+    whole = Gathered(numbers, lambda block: {"scores": block.dense()[:, :k]}, dtype, scores=(k,))
     state = data.reduce(whole).state
-    scores[state["rows"] > 0] = state["scores"][state["rows"] > 0]
+    scores = np.where(state["is_present"][:, None], state["scores"], np.nan)
 
     def columns(block: Block) -> State:
         model = parts.of(int(block.rows[0]), int(block.rows[-1]) + 1)
-        return {"X": model._reconstructor(dtype)(scores, np.arange(len(scores))).T}
+        return {"X": model._reconstructor(dtype)(scores, numbers).T}
 
-    features = data.beside(MemorySource(np.broadcast_to(np.uint8(0), (d, 1))))
-    return replace(features, taken=_score_bytes(rows, k)), columns
-
-
-def _placed(block: Block, n: int, k: int) -> State:
-    state = {"scores": np.zeros((n, k)), "rows": np.zeros(n)}
-    state["scores"][block.rows], state["rows"][block.rows] = block.dense()[:, :k], 1
-    return state
+    features = Dataset.of(runtime, MemorySource(np.broadcast_to(np.uint8(0), (d, 1))))
+    return features.holding("scores", _score_bytes(rows, k)), columns
 
 
 def _score_bytes(rows: Workload, k: int) -> int:

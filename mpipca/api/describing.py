@@ -52,11 +52,11 @@ def data_file(runtime: Runtime, paths: list[PathLike], read: ReadOptions) -> dic
         "n_samples": source.n_rows,
         "n_features": selected.count,
         "feature_shape": selected.shape,
-        "stored as": source.layout,
+        "stored as": source.layout.description,
         "size": f"{format_size(data.workload.row_bytes * source.n_rows)} as {source.dtype.name}",
         "read": "directly"
-        if source.is_cheap
-        else f"decoded in runs of {source.chunk_rows:,} rows, and kept if memory allows",
+        if source.layout.is_cheap
+        else f"decoded in runs of {source.layout.chunk_rows:,} rows, and kept if memory allows",
         "rows along": coordinate and coordinate.name,
         "grid": features.grid and listing(features.grid.dimensions),
         "units": features.grid and features.grid.attributes.get("units"),

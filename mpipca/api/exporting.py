@@ -8,9 +8,8 @@ from mpipca.api.applying import load_for
 from mpipca.arrays import Array
 from mpipca.engine.runtime import Runtime
 from mpipca.errors import import_extra, require
-from mpipca.models.kmeans import KMeansModel
+from mpipca.models.base import Model
 from mpipca.models.loading import load_model
-from mpipca.models.pca import PCAModel
 from mpipca.options import PathLike
 from mpipca.storage import atomic
 from mpipca.storage.exports import as_text, csv_writer, library_write_errors
@@ -25,7 +24,7 @@ def export(runtime: Runtime, model_path: PathLike, k: int | None, output: PathLi
         "run mpipca transform.",
     )
     model = load_for(runtime, model_path, k, load_model)
-    vectors = model.cluster_centers if isinstance(model, KMeansModel) else model._shown_components
+    vectors = model._vectors
     with atomic.replacing(output) as draft, library_write_errors():
         if suffix == ".nc":
             import_extra("netCDF4", "netcdf", f"Writing {output}")
@@ -42,12 +41,12 @@ def export(runtime: Runtime, model_path: PathLike, k: int | None, output: PathLi
         else:
             with draft.open("wb") as file:
                 np.save(file, vectors)
-    return "centres" if isinstance(model, KMeansModel) else "components"
+    return "centres" if model.kind == "kmeans" else "components"
 
 
-def _to_csv(model: PCAModel | KMeansModel, vectors: Array, path: Path) -> None:
+def _to_csv(model: Model, vectors: Array, path: Path) -> None:
     """A line for each component or centre, as in the model, and so a table that --init takes."""
-    index, is_pca = model.feature_index, isinstance(model, PCAModel)
+    index, is_pca = model.feature_index, model.kind == "pca"
     names = model.feature_names or [
         f"x{place}" for place in (range(vectors.shape[1]) if index is None else index)
     ]

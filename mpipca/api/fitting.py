@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from dataclasses import asdict, fields, replace
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,27 +11,25 @@ import numpy as np
 from mpipca.api import summarizing
 from mpipca.api.inputs import open_dataset, read_small
 from mpipca.api.outputs import warn_of_suffix
-from mpipca.arrays import SINGLE, Array
-from mpipca.engine import precision
-from mpipca.engine.choosing import chosen
-from mpipca.engine.columns import Access
+from mpipca.arrays import Array
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.identity import open_journal
-from mpipca.engine.plan import Plan, Workload
+from mpipca.engine.learning import foreseen, learn_whole_rows
+from mpipca.engine.precision import EXACT, Precision
 from mpipca.engine.runtime import Runtime
 from mpipca.errors import require
-from mpipca.labels.rows import RowLabels
-from mpipca.models.base import Model
+from mpipca.labels.features import Features
+from mpipca.models.base import RENAMED_OPTIONS, Model
 from mpipca.models.kmeans import KMeansModel
 from mpipca.models.loading import load_model
 from mpipca.models.pca import PCAModel
 from mpipca.options import KMeansOptions, PathLike, PCAOptions, ReadOptions, as_paths
-from mpipca.preparation.pipeline import Preparation
+from mpipca.preparation.steps.selecting import Select
 from mpipca.sources.memory import Outline
 from mpipca.storage import documents
 
 if TYPE_CHECKING:
-    from mpipca.pca.loadings import Loadings
+    from mpipca.pca.fit import Fit
 
 FitOptions = PCAOptions | KMeansOptions
 
@@ -51,22 +49,28 @@ def fit(
 
     Unless it is wanted `whole`, a model that was fitted by columns comes back as an outline.
     """
-    paths, loadings = as_paths(inputs), None
-    require(options.standardize or not read.clip, "--clip counts standard deviations. Add --standardize.")
+    paths, loadings, results, used = as_paths(inputs), None, dict[str, Any](), EXACT
     warn_of_suffix(output, "a model", "To get that format, run mpipca export on the model.")
     model: Model
     if isinstance(options, PCAOptions) and runtime.group.on_root(summarizing.are_summaries, paths):
         require(options.split != "columns", "Summaries hold no rows to split. Leave out --split columns.")
-        model, results = summarizing.fit_summaries(runtime, paths or [], read, options)
+        require(sample_weight is None, "Summaries hold no rows to weigh. Leave out sample_weight.")
+        model, results["n_iter"] = summarizing.fit_summaries(runtime, paths or [], read, options)
         _check_feature_dim(feature_dim, model._preparation.features.count)
     else:
-        data = open_dataset(runtime, inputs, read, block_rows=options.block_rows, sample_weight=sample_weight)
+        data = _open(runtime, inputs, read, options, sample_weight=sample_weight)
         _check_feature_dim(feature_dim, data.preparation.features.count)
         with np.errstate(all="ignore"):  # a result that overflowed is refused in words
             if isinstance(options, PCAOptions):
-                model, results, loadings = _fit_pca(runtime, data, read, options, whole)
+                found = _fit_pca(data, read, options, whole)
+                model, loadings, used = found.model, found.loadings, found.spectrum.precision
+                results = {
+                    "n_iter": found.spectrum.n_iter,
+                    "reason": found.spectrum.reason,
+                    "split": found.split,
+                }
             else:
-                model, results = _fit_kmeans(runtime, data, read, options), {}
+                model, used = _fit_kmeans(runtime, data, read, options)
         model.inputs = [os.path.abspath(path) for path in paths or ()]
     if isinstance(options, PCAOptions) and isinstance(model, PCAModel) and options.rotate:
         from mpipca.pca import varimax
@@ -88,7 +92,7 @@ def fit(
         with runtime.group.clock.phase("write"):
             runtime.group.on_root(model.save, output)
     runtime.journal.remove()
-    model.record = runtime.record(model.kind, **model._results(), **results)
+    model.record = runtime.record(model.kind, used, **model._results(), **results)
     return model
 
 
@@ -101,76 +105,64 @@ def plan_fit(
     ranks: int | None,
 ) -> dict[str, Any]:
     """The plan for some files, or for a float32 matrix of a given shape. No row is read."""
-    data = None
     if shape is None:
-        data = open_dataset(runtime, inputs, read, block_rows=options.block_rows, shape_only=True)
-        workload = (data.coarse() if isinstance(options, PCAOptions) else data).workload
-        workload = replace(
-            workload, n_features=min(workload.n_features, read.variable_genes or workload.n_features)
-        )
+        data = _open(runtime, inputs, read, options, shape_only=True)
     else:
-        workload = _workload_of(shape, runtime, ranks, options.block_rows)
-    workload = replace(workload, ranks=ranks or workload.ranks)
+        source = Outline("the matrix", shape[0], Features(shape[1:]))
+        data = Dataset.of(runtime, source, block_rows=options.block_rows)
     if isinstance(options, KMeansOptions):
         from mpipca.kmeans import fit as kmeans
 
-        return {
-            "command": "kmeans",
-            **workload.fitted(partial(kmeans.cost, options=options)).summary(workload),
-        }
-    from mpipca.pca import fit as pca
+        command, data = "kmeans", data.in_first_precision()
+        cost = partial(kmeans.cost, options=options)
+    else:
+        from mpipca.pca import fit as pca
 
-    def cost(rows: Workload) -> Plan:
-        return pca.cost(
-            rows, options, Access.plain(rows, SINGLE.itemsize) if data is None else Access.to(data, rows)
-        )
+        command, data = "pca", data.in_first_precision(is_checked=True)
+        cost = partial(pca.cost, data=data, options=options)
+    workload = replace(foreseen(data), ranks=ranks or runtime.group.size)
+    if shape is not None:  # it may be meant for another machine
+        threads = runtime.options.threads or (1 if ranks else workload.threads)
+        workload = replace(workload, threads=threads, page_cache=np.inf)
+    return {"command": command, **workload.fitted(cost).summary(workload)}
 
-    return {"command": "pca", **workload.fitted(cost).summary(workload)}
 
-
-def _workload_of(
-    shape: tuple[int, int], runtime: Runtime, ranks: int | None, block_rows: int | None
-) -> Workload:
-    (n, d), resources = shape, runtime.resources
-    dtype = precision.allowed(SINGLE, n * d, runtime.options.precision)
-    threads = runtime.options.threads or (1 if ranks else resources.threads)
-    return Workload(
-        n, d, runtime.group.size, threads, resources.memory, d * SINGLE.itemsize, dtype, block_rows=block_rows
+def _open(runtime: Runtime, inputs: Any, read: ReadOptions, options: FitOptions, **how: Any) -> Dataset:
+    return open_dataset(
+        runtime, inputs, read, solver_options=vars(options), block_rows=options.block_rows, **how
     )
 
 
-def _fit_pca(
-    runtime: Runtime, data: Dataset, read: ReadOptions, options: PCAOptions, whole: bool
-) -> tuple[PCAModel, dict[str, Any], "Loadings | None"]:
+def _fit_pca(data: Dataset, read: ReadOptions, options: PCAOptions, whole: bool) -> "Fit":
     from mpipca.api import spread_models
     from mpipca.pca import fit as pca
 
-    open_journal(runtime, data, "pca", read, asdict(options))
-    data = chosen(data, read)
+    open_journal(data, "pca", [read, options])
+    data = data.in_first_precision(is_checked=True)
+    data = learn_whole_rows(data, partial(pca.cost, data=data, options=options))
     if whole and (options.n_components or 0) <= data.source.n_rows:
         spread_models.require_room(
-            options.n_components or 1, data.preparation.features.count, runtime.resources.memory
+            options.n_components or 1, data.preparation.features.count, data.workload.memory
         )
     found = pca.fit(data, options)
     if whole and found.loadings is not None:
-        return spread_models.gathered(found.model, found.loadings), found.results, None
-    return found.model, found.results, found.loadings
+        return replace(found, model=spread_models.gathered(found.model, found.loadings), loadings=None)
+    return found
 
 
-def _fit_kmeans(runtime: Runtime, data: Dataset, read: ReadOptions, options: KMeansOptions) -> KMeansModel:
+def _fit_kmeans(
+    runtime: Runtime, data: Dataset, read: ReadOptions, options: KMeansOptions
+) -> tuple[KMeansModel, Precision]:
     from mpipca.kmeans import fit as kmeans
 
     table = None if options.init is None else runtime.group.on_root(_starting_centres, runtime, data, options)
     digest = None
     if table is not None:
-        values = (
-            table[1]
-            if read.min_cells or read.variable_genes
-            else runtime.group.on_root(_aligned, data, *table)
-        )
+        are_features_open = read.min_cells or read.variable_genes
+        values = table[1] if are_features_open else runtime.group.on_root(_aligned, data, *table)
         digest = hashlib.sha256(values.tobytes()).hexdigest()[:12]
-    open_journal(runtime, data, "kmeans", read, vars(options) | {"init": digest})
-    data = chosen(data, read)
+    open_journal(data, "kmeans", [read, options], init=digest)
+    data = learn_whole_rows(data, partial(kmeans.cost, options=options))
     return kmeans.fit(data, options, None if table is None else runtime.group.on_root(_aligned, data, *table))
 
 
@@ -185,14 +177,12 @@ def _starting_centres(runtime: Runtime, data: Dataset, options: KMeansOptions) -
     require(
         len(centres) == options.k, f"--init has {len(centres)} rows, and -k is {options.k}. Make them agree."
     )
-    return Outline(source.name, source.n_rows, source.features, RowLabels()), centres
+    return Outline(source.name, source.n_rows, source.features), centres
 
 
 def _aligned(data: Dataset, source: Outline, centres: Array) -> Array:
     own = data.preparation
-    index = (
-        Preparation(own.features, own.input_features, select=own.select).bound_to(source).select.feature_index
-    )
+    index = replace(own, steps=(own[Select],)).bound_to(source)[Select].index
     return centres if index is None else centres[:, index]
 
 
@@ -210,12 +200,11 @@ def _check_feature_dim(feature_dim: int | None, found: int) -> None:
 
 def _stored_options(options: FitOptions, read: ReadOptions, runtime: Runtime) -> dict[str, Any]:
     """Those that are numbers or short text; the model's own attributes then replace any of the same name."""
-    given = {field.name: getattr(group, field.name) for group in (read, options) for field in fields(group)}
+    given = vars(read) | vars(options)
+    given |= {other: given[name] for name, other in RENAMED_OPTIONS.items()}
     given |= {
         "seed": runtime.options.seed,
         "precision": runtime.options.precision,
-        "requested_mode": options.mode,
-        "input_format": read.format,  # the attribute "format" is the model's own
         "select": "; ".join(map("=".join, read.selections)) or None,
     }
     return {

@@ -1,6 +1,6 @@
 """Test data with a known answer."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,11 @@ from mpipca import rng
 from mpipca.api.outputs import Output, write_rows
 from mpipca.arrays import Array
 from mpipca.engine.dataset import Dataset
+from mpipca.engine.precision import Precision
 from mpipca.engine.runtime import Runtime
 from mpipca.errors import require
 from mpipca.options import PathLike
 from mpipca.parallel.resources import blas_threads
-from mpipca.preparation.pipeline import Preparation
 from mpipca.sources.generated import Generated
 from mpipca.storage.documents import Document
 from mpipca.storage.rows import Column
@@ -61,14 +61,14 @@ def generate(runtime: Runtime, recipe: Recipe, output: PathLike) -> dict[str, An
         return values
 
     source = Generated((recipe.rows, d), dtype, tile, seed)
-    data = replace(Dataset.of(runtime, source, Preparation.none_for(source)), allows_gaps=True)
+    data = Dataset.of(runtime, source)
     attributes = {name: value for name, value in vars(recipe).items() if name != "kind"}
     attributes |= {"generator": recipe.kind, "noise": noise, "seed": seed}
     header = Document("data", attributes, {f"truth/{name}": array for name, array in truth.items()})
     shape = write_rows(
         runtime, data, Output(output), header, {"X": Column((d,), dtype)}, lambda block: {"X": block.values}
     )
-    return runtime.record("generate", **shape)
+    return runtime.record("generate", Precision(dtype), **shape)
 
 
 def _spectrum(recipe: Recipe, rank: int, noise: float, seed: int) -> dict[str, Array]:

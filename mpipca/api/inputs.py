@@ -1,14 +1,14 @@
 """From the user's inputs, files or rows in memory, to a dataset."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array
+from mpipca.arrays import DOUBLE, Array, as_dense
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.runtime import Runtime
 from mpipca.errors import require
@@ -18,10 +18,10 @@ from mpipca.options import PathLike, ReadOptions, as_paths
 from mpipca.preparation import requested, selection
 from mpipca.preparation.pipeline import Preparation
 from mpipca.sources.base import Request, Source
-from mpipca.sources.formats import open_files
 from mpipca.sources.memory import MemorySource
 from mpipca.sources.objects import open_object
-from mpipca.sources.views import SomeRows, Weighted
+from mpipca.sources.opening import open_files
+from mpipca.sources.views.rearranged import SomeRows, Weighted
 from mpipca.storage.atomic import check_outputs
 
 
@@ -32,6 +32,7 @@ def open_dataset(
     *,
     fitted: Preparation | None = None,
     usual_dataset: str | None = None,
+    solver_options: Mapping[str, Any] | None = None,
     block_rows: int | None = None,
     sample_weight: Any = None,
     shape_only: bool = False,
@@ -59,13 +60,17 @@ def open_dataset(
         index = group.on_root(selection.selected_rows, source, read)
         given = sample_weight if paths and sample_weight is not None else read.row_weights
         weights = None if given is None else group.on_root(_row_weights, runtime, source, given, index)
+    times = source.row_labels.coordinate
     source = source if weights is None else Weighted(source, weights)
     source = source if index is None else SomeRows(source, index)
     if fitted is None:
-        preparation = group.on_root(requested.for_fit, source, read, partial(read_small, runtime))
+        asked = source, read, solver_options or {}, partial(read_small, runtime), not shape_only
+        preparation = group.on_root(requested.for_fit, *asked)
     else:
         preparation = group.on_root(fitted.bound_to, source)
-    return Dataset.of(runtime, source, preparation, block_rows)
+    by_row = sum(one.nbytes for one in (index, weights, preparation) if one is not None)
+    by_row += 0 if times is None else times.values.nbytes * (1 + (index is not None))
+    return Dataset.of(runtime, source, preparation, block_rows).holding("labels of the rows", by_row)
 
 
 def read_small(runtime: Runtime, given: Any, option: str, most_values: int) -> tuple[Source, Array]:
@@ -78,8 +83,7 @@ def read_small(runtime: Runtime, given: Any, option: str, most_values: int) -> t
             f"{option}: {source.name} is {source.n_rows:,} x {source.features.count:,}, "
             "far more than it should hold.",
         )
-        rows = source.read(0, source.n_rows)
-        return source, np.array(rows if isinstance(rows, np.ndarray) else rows.toarray(), DOUBLE)
+        return source, as_dense(source.read(slice(0, source.n_rows))).astype(DOUBLE)
     finally:
         source.release()
 
@@ -102,14 +106,16 @@ def _row_weights(runtime: Runtime, source: Source, given: Any, selected: Array |
         selection.row_label(source, given) is not None or not os.path.exists(given)
     )
     if is_word:
-        weights = matching.readable(
+        values, places = matching.condensed(
             selection.required_row_label("--row-weights", source, given), source.n_rows
         )
+        weights = values[places]
     else:
         table, values = read_small(runtime, given, "--row-weights", source.n_rows)
         weights = np.delete(values, list(table.features.text_columns), axis=1).reshape(-1)
     if selected is not None and weights.shape == (source.n_rows,) and weights.dtype.kind == "f":
-        weights = np.where(np.isin(np.arange(source.n_rows), selected), weights, 0)
+        given_weights, weights = weights, np.zeros(source.n_rows)
+        weights[selected] = given_weights[selected]
     weights = selection.checked_weights(weights, "--row-weights", source.n_rows)
     require(weights.any(), "Every one of --row-weights is zero. Give some rows a positive weight.")
     return weights
@@ -129,7 +135,7 @@ def _own_rows(runtime: Runtime, rows: Any, read: ReadOptions, sample_weight: Any
         refusal = f"Rank {group.rank}'s array does not match rank 0's: {{difference}}."
         index = align(first, source.features, refusal, exactly=True)
         require(index is None, refusal.replace("{difference}", "its features are in another order"))
-    needs_labels = read.selections or read.center_by or read.detrend or isinstance(read.row_weights, str)
+    needs_labels = any(read.declared()[name].reads_labels for name in read.given())
     source = source.joined(group, bool(needs_labels))
     require(
         group.any(sample_weight is None or bool(weights.any())),

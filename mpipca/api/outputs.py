@@ -11,11 +11,11 @@ import numpy as np
 from mpipca.arrays import State
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.runtime import Runtime
-from mpipca.engine.survey import report_gaps
 from mpipca.errors import import_extra, require, warn
 from mpipca.kernels.blocks import Block
 from mpipca.labels.rows import Label
 from mpipca.options import PathLike
+from mpipca.preparation.pipeline import Preparation
 from mpipca.preparation.selection import required_row_label
 from mpipca.sources.base import Source
 from mpipca.storage import atomic, exports, hdf5
@@ -120,11 +120,13 @@ def write_rows(
     row_bytes = sum(column.row_bytes for column in columns.values())
     block_rows = max(1, min(data.workload.rows_in(MIB), _BLOCK_BYTES // row_bytes))
     buffers = 2 * BACKLOG_BYTES + _BLOCK_COPIES * block_rows * row_bytes * data.workload.threads
-    data = planned(data, held + min(buffers, data.workload.memory // 2))
+    data = data.planned(
+        lambda own: own.scan(per_row=16, reserved=held + min(buffers, own.ledger.share("output buffers")))
+    )
     with writing_rows(runtime.group, output.path, data.source.n_rows, columns, describe, publish) as writer:
         data.map(function, writer, block_rows)
-        count_gaps(runtime, data)
-    return {"n_samples": data.n_samples, "n_features": data.preparation.features.count}
+        report_mended(data, *count_mended(runtime))
+    return {"n_samples": data.source.n_rows, "n_features": data.preparation.features.count}
 
 
 def warn_of_suffix(path: PathLike | None, what: str, cure: str) -> None:
@@ -132,17 +134,22 @@ def warn_of_suffix(path: PathLike | None, what: str, cure: str) -> None:
         warn(f"{path} will be {what} in HDF5, though it is named {suffix}. {cure}")
 
 
-def planned(data: Dataset, reserved: int) -> Dataset:
-    return data.planned(lambda workload: workload.scan(per_row=16, reserved=reserved))
-
-
-def count_gaps(runtime: Runtime, data: Dataset) -> None:
-    gaps, dropped = runtime.group.sum(np.array([runtime.tally.gaps, runtime.tally.dropped_rows])).tolist()
-    if gaps:
-        report_gaps(data.preparation.gaps.missing, gaps, dropped)
-    elif dropped and (data.preparation.cells.is_on or data.preparation.direction.is_on):
-        why = "for too few genes" if data.preparation.cells.is_on else "as they have no direction"
+def report_mended(data: Dataset, gaps: int, dropped: int) -> None:
+    """Tell of the gaps that a pass met, and of the rows that it left out."""
+    data.preparation.gaps.tell(gaps, dropped)
+    why = " or ".join(filter(None, (step.why_dropped for step in data.preparation.steps if step.drops_rows)))
+    if dropped and why and not (gaps and data.preparation.gaps.drops_rows):
         warn(f"{dropped:,} rows were left out, {why}. They keep their places, with NaN or cluster -1.")
+
+
+def count_mended(runtime: Runtime) -> list[int]:
+    """Collective: the gaps and the dropped rows of the last pass."""
+    return runtime.group.sum(np.array([runtime.tally.gaps, runtime.tally.dropped_rows])).tolist()
+
+
+def matrix_header(kind: str, preparation: Preparation, paths: list[PathLike]) -> Document:
+    labels = {name: value for name, value in preparation.features.stored().items() if name != "feature_shape"}
+    return Document(kind).add({"inputs": absolute(paths)} | labels)
 
 
 def absolute(paths: list[PathLike]) -> list[str]:

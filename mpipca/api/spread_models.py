@@ -4,9 +4,8 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE
 from mpipca.engine.runtime import Runtime
-from mpipca.engine.summaries import Disjoint
+from mpipca.engine.summaries import Gathered
 from mpipca.errors import require
-from mpipca.kernels.blocks import Block
 from mpipca.models.loading import with_features
 from mpipca.models.pca import PCAModel
 from mpipca.options import PathLike
@@ -21,14 +20,10 @@ _OTHER_ARRAYS = 4  # over the features, besides the components
 def save(runtime: Runtime, outline: PCAModel, loadings: Loadings, path: PathLike) -> None:
     """Collective: each rank writes its own features' parts of an ordinary model file."""
     data, document, d = loadings.data, outline._document(), loadings.data.source.n_rows
-    columns = {
-        name: Column(
-            shape,
-            np.dtype(bool) if name == "feature_mask" else DOUBLE,
-            transposed=(*shape, d) if shape else None,
-        )
-        for name, shape in loadings.shapes.items()
-    }
+    columns = {}
+    for name, shape in loadings.shapes.items():
+        dtype = np.dtype(bool) if name == "feature_mask" else DOUBLE
+        columns[name] = Column(shape, dtype, transposed=(*shape, d) if shape else None)
     document.arrays = {name: array for name, array in document.arrays.items() if name not in columns}
     with (
         runtime.group.clock.phase("write"),
@@ -50,17 +45,7 @@ def gathered(outline: PCAModel, loadings: Loadings) -> PCAModel:
     """Collective."""
     workload = loadings.data.workload
     require_room(outline._k, workload.n_rows, workload.memory)
-    arrays = loadings.data.reduce(_Whole(loadings)).state
-    masks = {name: array > 0 for name, array in arrays.items() if name == "feature_mask"}
-    return with_features(outline, arrays | masks)
-
-
-class _Whole(Disjoint):
-    def __init__(self, loadings: Loadings) -> None:
-        self._loadings, workload = loadings, loadings.data.workload
-        self.state = {name: np.zeros((*shape, workload.n_rows)) for name, shape in loadings.shapes.items()}
-        self.block_rows = workload.rows_in(_BLOCK_BYTES)
-
-    def absorb(self, block: Block) -> None:
-        for name, rows in self._loadings.of(block).items():
-            self.state[name][..., block.rows[0] : block.rows[-1] + 1] = rows.T
+    whole = Gathered(np.arange(workload.n_rows), loadings.of, DOUBLE, **loadings.shapes)
+    rows = loadings.data.reduce(whole).state
+    arrays = {name: rows[name].T > 0 if name == "feature_mask" else rows[name].T for name in loadings.shapes}
+    return with_features(outline, arrays)

@@ -7,10 +7,9 @@ from typing import Any
 
 from mpipca.api.inputs import open_dataset
 from mpipca.api.outputs import warn_of_suffix
-from mpipca.arrays import DOUBLE
 from mpipca.declaring import flag
-from mpipca.engine.choosing import chosen
 from mpipca.engine.identity import open_journal, origins
+from mpipca.engine.precision import EXACT
 from mpipca.engine.runtime import Runtime
 from mpipca.errors import InputError, require
 from mpipca.models.pca import PCAModel
@@ -27,8 +26,8 @@ def summarize(
     _require_mergeable(read)
     warn_of_suffix(output, "a summary", "Fit it with mpipca pca, and run mpipca export on the model.")
     data = open_dataset(runtime, paths, read, block_rows=block_rows)
-    open_journal(runtime, data, "summarize", read, {})
-    summary = parts.summarize(chosen(data, read))
+    open_journal(data, "summarize", [read])
+    summary = parts.summarize(data)
 
     def save() -> None:
         summary.arrays["inputs"] = [os.path.abspath(path) for path in paths]
@@ -39,7 +38,7 @@ def summarize(
         runtime.group.on_root(save)
     runtime.journal.remove()
     shape = {"n_samples": summary.attributes["n_samples"], "n_features": data.preparation.features.count}
-    return runtime.record("summarize", mode="regular", **shape)
+    return runtime.record("summarize", EXACT, mode="regular", **shape)
 
 
 def _require_mergeable(read: ReadOptions) -> None:
@@ -58,11 +57,7 @@ def plan_summary(
 ) -> dict[str, Any]:
     from mpipca.pca import parts
 
-    workload = (
-        open_dataset(runtime, paths, read, block_rows=block_rows, shape_only=True)
-        .in_precision(DOUBLE)
-        .workload
-    )
+    workload = open_dataset(runtime, paths, read, block_rows=block_rows, shape_only=True).workload
     return {"command": "summarize", **workload.fitted(parts.cost).summary(workload)}
 
 
@@ -79,7 +74,7 @@ def are_summaries(paths: Sequence[PathLike] | None) -> bool:
 
 def fit_summaries(
     runtime: Runtime, paths: Sequence[PathLike], read: ReadOptions, options: PCAOptions
-) -> tuple[PCAModel, dict[str, Any]]:
+) -> tuple[PCAModel, int]:
     from mpipca.pca import parts
 
     for name in read.given():
@@ -87,7 +82,6 @@ def fit_summaries(
     group, resources = runtime.group, runtime.resources
     group.on_root(check_outputs, runtime.outputs, paths)
     with group.clock.phase("solve"):
-        model, n_iter = group.on_root(
+        return group.on_root(
             parts.fit_merged, paths, options, resources.threads, resources.memory, runtime.options.seed
         )
-    return model, {"n_iter": n_iter}

@@ -93,9 +93,9 @@ block_rows = _flag_of("mini_batch_size", PCAOptions.declared()["mini_batch_size"
 first_components = click.option(
     "-k", "--n-components", "k", type=click.IntRange(1), metavar="N", help="Use only the first N components."
 )
-row_output = output("OUT", "The result: HDF5, or what its suffix says: .csv, .nc, .parquet or .h5ad.")
-keep = click.option(
-    "--keep", metavar="LABEL,...", multiple=True, help="Copy these labels of the rows, such as an ID."
+row_output = together(
+    output("OUT", "The result: HDF5, or what its suffix says: .csv, .nc, .parquet or .h5ad."),
+    click.option("--keep", metavar="LABEL,...", multiple=True, help="Copy these labels, such as an ID."),
 )
 fitting = together(
     inputs(required=False),

@@ -13,20 +13,25 @@ from typing import Any, NoReturn
 import click
 
 from mpipca.cli import signals
-from mpipca.errors import InputError, MpipcaWarning, PeerError, Stopped
+from mpipca.errors import InputError, MpipcaWarning, PeerError, Stopped, out_of_memory
 from mpipca.version import __version__
 
 BAD_INPUT, STOPPED = 2, 75
 _PATIENCE = 5.0  # seconds that a failing rank waits for the others to fail with it
-_COMMANDS = "pca kmeans transform export inverse evaluate summarize info generate convert plot scale".split()
+_MODULES = {  # of the commands, which are imported only when needed
+    **dict.fromkeys(("pca", "kmeans", "summarize"), "fits"),
+    **dict.fromkeys(("transform", "export", "inverse", "evaluate", "convert"), "uses"),
+    **{name: name for name in ("info", "generate", "plot", "scale")},
+}
 
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return getattr(import_module(f"mpipca.cli.{cmd_name}"), cmd_name) if cmd_name in _COMMANDS else None
+        module = _MODULES.get(cmd_name)
+        return getattr(import_module(f"mpipca.cli.{module}"), cmd_name) if module else None
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -54,6 +59,8 @@ def main() -> NoReturn:
         _fail_together(f"mpipca: error: {error.format_message()}{hint}", BAD_INPUT)
     except InputError as error:
         _fail_together(f"mpipca: error: {error}", BAD_INPUT)
+    except MemoryError as error:
+        _fail_together(f"mpipca: error: {out_of_memory(error)}", BAD_INPUT)
     except Stopped as stop:
         _fail_together(f"mpipca: {stop}", STOPPED)
     except PeerError:  # the rank that crashed prints its traceback and aborts this one too

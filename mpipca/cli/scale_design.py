@@ -6,8 +6,7 @@ import subprocess
 from dataclasses import replace
 from typing import Any
 
-from mpipca.cli.kmeans import kmeans
-from mpipca.cli.pca import pca
+from mpipca.cli.fits import kmeans, pca
 from mpipca.declaring import flag
 from mpipca.errors import require
 from mpipca.options import ReadOptions

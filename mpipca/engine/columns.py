@@ -1,23 +1,24 @@
 """How a rank gets all rows of its own columns: straight from the input, or by one exchange of pieces."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, DType, Matrix, Span, State
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import NETWORK_BYTES_PER_SECOND, SLOW_BYTES_PER_SECOND, Plan, Workload
+from mpipca.engine.precision import EXACT
 from mpipca.engine.runtime import Runtime
 from mpipca.engine.spill import Spill
 from mpipca.kernels.blocks import Block
 from mpipca.kernels.coded import Coded
-from mpipca.sources.stack import OPEN_FILES
+from mpipca.sources.views.stack import OPEN_FILES
 from mpipca.units import MIB
 
+READS = 4  # gathering and centring the columns costs a pass as much as reading them so often
 _RUN_BYTES = 2**13  # of a row, for each system call
 _WINDOW_BYTES = 16 * MIB
-_PART = 16  # a window takes at most this part of the memory
 _WINDOW_COPIES = 3  # as read, mended and centred, in float64 at the worst
 _BACKLOG_BYTES = 4 * MIB
 _BACKLOG_COPIES = 5  # queued, joined, cut, sent and received
@@ -29,48 +30,45 @@ class Access:
     """The plan for reading a matrix by columns."""
 
     window: int  # columns that are read together
-    is_direct: bool = True
-    needs_decoding: bool = False
-    held: int = 0  # bytes of exchanged values that stay in memory
-    value_bytes: int = 4
+    is_direct: bool
+    needs_decoding: bool
+    held: int  # bytes of exchanged values that stay in memory
+    value_bytes: int
 
     @classmethod
-    def plain(cls, rows: Workload, value_bytes: int, chunk: int = 1) -> "Access":
-        room = min(_WINDOW_BYTES, rows.memory // (_PART * rows.threads))
-        fitting = min(_RUN_BYTES // value_bytes, room // (rows.n_rows * DOUBLE.itemsize // 2))
-        return cls(max(1, fitting // chunk) * chunk, value_bytes=value_bytes)
-
-    @classmethod
-    def to(cls, data: Dataset, rows: Workload | None = None) -> "Access":
-        """`rows` may plan with other resources than the job has."""
-        source, rows, value_bytes = data.source, rows or data.workload, _exchanged_type(data).itemsize
-        share = rows.n_rows * rows.per_rank(rows.n_features) * value_bytes
-        held, chunk = share if share <= rows.memory // 2 else 0, source.chunk_columns
-        if chunk and not data.preparation.of_whole_rows.changes_rows:
-            is_small = chunk * rows.n_rows * DOUBLE.itemsize <= rows.memory // _PART
-            is_decoded_once = chunk == 1 or (is_small and 2 * chunk <= rows.per_rank(rows.n_features))
+    def to(cls, data: Dataset, rows: Workload) -> "Access":
+        """`rows` is the data's workload, perhaps with other resources than the job has."""
+        layout, value_bytes = data.source.layout, _exchanged_type(data).itemsize
+        own_columns, room = rows.per_rank(rows.n_features), rows.ledger.share("column windows")
+        share = rows.n_rows * own_columns * value_bytes
+        held = share if share <= rows.ledger.share("exchanged columns") else 0
+        column_bytes = rows.n_rows * DOUBLE.itemsize // 2 + rows.feature_bytes
+        window = min(_RUN_BYTES // value_bytes, min(_WINDOW_BYTES, room // rows.threads) // column_bytes)
+        if (chunk := layout.chunk_columns) and not data.preparation.of_whole_rows.changes_rows:
+            is_small = chunk * rows.n_rows * DOUBLE.itemsize <= room
+            is_decoded_once = chunk == 1 or (is_small and 2 * chunk <= own_columns)
             # Each window visits every file, so many files are better read once.
-            if is_decoded_once and (source.files <= OPEN_FILES or (source.is_cheap and not held)):
-                window = cls.plain(rows, value_bytes, chunk).window
-                return cls(window, needs_decoding=not source.is_cheap, value_bytes=value_bytes)
-        return cls(cls.plain(rows, value_bytes).window, False, held=held, value_bytes=value_bytes)
+            if is_decoded_once and (layout.files <= OPEN_FILES or (layout.is_cheap and not held)):
+                return cls(max(1, window // chunk) * chunk, True, not layout.is_cheap, 0, value_bytes)
+        return cls(max(1, window), False, False, held, value_bytes)
 
     def workload(self, rows: Workload) -> Workload:
-        """That of the transposed matrix."""
-        return Workload(
+        """The workload with rows and features exchanged."""
+        column_bytes = rows.n_rows * DOUBLE.itemsize // 2 + rows.feature_bytes
+        ledger = rows.ledger.holding("exchanged columns", self.held)
+        return replace(
+            rows,
             n_rows=rows.n_features,
             n_features=rows.n_rows,
-            ranks=rows.ranks,
-            threads=rows.threads,
-            memory=rows.memory,
+            ledger=ledger.holding(
+                "column windows", rows.threads * _WINDOW_COPIES * column_bytes * self.window
+            ),
             row_bytes=rows.n_rows * rows.dtype.itemsize,
-            dtype=rows.dtype,
-            chunk_rows=self.window,
+            density=None,
+            chunk_rows=min(self.window, rows.n_features),
             needs_decoding=self.needs_decoding,
-            page_cache=rows.page_cache,
-            block_rows=rows.block_rows,
-            taken=self.held
-            + rows.threads * _WINDOW_COPIES * DOUBLE.itemsize * rows.n_rows * self.window // 2,
+            feature_bytes=0,
+            reads=READS,
         )
 
     def exchange(self, rows: Workload) -> Plan:
@@ -78,7 +76,9 @@ class Access:
         if self.is_direct:
             return Plan("exchange", 0, 0, 0, 0, 0, 0, 0, 0)
         backlog = _BACKLOG_BYTES + rows.threads * rows.n_features * DOUBLE.itemsize
-        plan = rows.scan(reserved=self.held + _BACKLOG_COPIES * backlog, column_bytes=0)
+        plan = replace(rows, feature_bytes=0).scan(
+            reserved=self.held + _BACKLOG_COPIES * backlog, column_bytes=0
+        )
         rate = NETWORK_BYTES_PER_SECOND if self.held else SLOW_BYTES_PER_SECOND
         return plan.later(rows.slab_rows * rows.n_features * self.value_bytes / rate)
 
@@ -87,29 +87,31 @@ class Access:
 class Columns:
     """The selected columns, after the steps that need whole rows."""
 
-    read: Callable[[int, int], Matrix]
-    own: Span | None  # if a rank can read no others
+    read: Callable[[slice], Matrix]
+    kept: Array  # the numbers of the rows that those steps leave
+    own: Span | None = None  # if a rank can read no others
 
 
-def open_columns(runtime: Runtime, data: Dataset, access: Access) -> Columns:
+def open_columns(data: Dataset, access: Access) -> Columns:
     """Collective."""
-    source, everything = data.source, slice(0, data.source.n_rows)
+    source, runtime, everything = data.source, data._runtime, slice(0, data.source.n_rows)
     if access.is_direct:
-        return Columns(lambda start, stop: source.read_columns(everything, slice(start, stop)), None)
-    rows = data.prepared(data.preparation.of_whole_rows, allows_gaps=True).planned(access.exchange)
-    dtype = _exchanged_type(data)
-    table = source.read_compactly(0, 1).table if _keeps_codes(data) else None
-    exchange = _Exchange(runtime, rows.workload, dtype, access.held)
+        return Columns(lambda columns: source.read(everything, columns), np.arange(source.n_rows))
+    rows = data.in_precision(EXACT).prepared(data.preparation.of_whole_rows).planned(access.exchange)
+    table = source.read(slice(0, 1)).table if _keeps_codes(data) else None
+    exchange = _Exchange(runtime, rows.workload, _exchanged_type(data), access.held)
 
     def values(block: Block) -> State:
         return {"values": block.uncentred() if table is None else block.values.codes}
 
-    def read(start: int, stop: int) -> Matrix:
-        found = exchange.spill.read(everything, slice(start - exchange.own[0], stop - exchange.own[0]))
+    def read(columns: slice) -> Matrix:
+        first = exchange.own[0]
+        found = exchange.spill.read(everything, slice(columns.start - first, columns.stop - first))
         return found if table is None else Coded(found, table)
 
     rows.map(values, exchange, max(1, _BACKLOG_BYTES // (rows.workload.n_features * DOUBLE.itemsize)))
-    return Columns(read, exchange.own)
+    runtime.cache.clear("decoded rows")
+    return Columns(read, np.flatnonzero(runtime.group.max(exchange.is_kept)), exchange.own)
 
 
 class _Exchange:
@@ -119,6 +121,7 @@ class _Exchange:
         self._group = group = runtime.group
         self._edges = [rows.n_features * rank // group.size for rank in range(group.size + 1)]
         self.own = self._edges[group.rank], self._edges[group.rank + 1]
+        self.is_kept = np.zeros(rows.n_rows, np.uint8)
         self._backlog: list[tuple[Span, Array]] = []
         with group.together():
             self.spill = Spill(runtime, (rows.n_rows, self.own[1] - self.own[0]), dtype, room)
@@ -128,6 +131,10 @@ class _Exchange:
         return sum(values.nbytes for _, values in self._backlog) >= _BACKLOG_BYTES
 
     def write(self, span: Span, numbers: range | Array, results: State) -> None:
+        self.is_kept[numbers] = 1
+        if len(numbers) < span[1] - span[0]:  # dropped rows keep their places
+            kept, results = results, {"values": np.zeros((span[1] - span[0], self._edges[-1]))}
+            results["values"][np.subtract(numbers, span[0])] = kept.get("values", 0)
         self._backlog.append((span, np.asarray(results["values"], self.spill.dtype)))
 
     def drain(self) -> None:
@@ -144,17 +151,11 @@ class _Exchange:
 
 
 def _keeps_codes(data: Dataset) -> bool:
-    return (
-        data.source.is_packed
-        and data.source.files == 1
-        and not data.preparation.blank.is_on
-        and not data.preparation.of_whole_rows.computes_values
-    )
+    layout, steps = data.source.layout, data.preparation.of_whole_rows
+    return layout.is_packed and layout.files == 1 and steps.dtype(_CODE) == _CODE
 
 
 def _exchanged_type(data: Dataset) -> DType:
-    return (
-        _CODE
-        if _keeps_codes(data)
-        else data.preparation.of_whole_rows.dtype(data.source.dtype).newbyteorder("=")
-    )
+    if _keeps_codes(data):
+        return _CODE
+    return data.preparation.of_whole_rows.dtype(data.source.dtype).newbyteorder("=")

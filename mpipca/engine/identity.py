@@ -2,63 +2,42 @@
 
 import hashlib
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from mpipca.arrays import to_json
+from mpipca.declaring import Options
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.runtime import Runtime
-from mpipca.options import ReadOptions
+from mpipca.engine.derived import all_weights
 from mpipca.sources.base import Source
 
-_PLAIN = ReadOptions()
 _PROBES, _PROBE_BYTES = 32, 2**15
-# A resumed job may change these: they alter how long it goes on or what is done with the result.
-_FREE_OPTIONS = ("whiten", "max_passes", "rotate")
-_READING = (
-    *("format", "header", "delimiter", "decimal", "skip_lines", "comment", "encoding", "ignore_valid_range"),
-    *(
-        "join",
-        "select",
-        "min_genes",
-        "min_cells",
-        "normalize_rows",
-        "variable_genes",
-        "center_by",
-        "detrend",
-        "clip",
-    ),
-)
 
 
-def open_journal(
-    runtime: Runtime, data: Dataset, command: str, read: ReadOptions, options: dict[str, Any]
-) -> None:
-    if runtime.options.checkpoint is None:
+def open_journal(data: Dataset, command: str, groups: Sequence[Options], **digests: str | None) -> None:
+    """Collective: take up the job's checkpoint. `digests` stand for options that name arrays."""
+    if data.options.checkpoint is None:
         return
-    source, stored = data.source, data.preparation.stored()
+    source, stored, weights = data.source, data.preparation.stored(), all_weights(data)
     parts = [(_array_name(part), start, stop) for part, start, stop in source.pieces(0, source.n_rows)]
     files = [(stamp.size, stamp.modified) for stamp in source.stamps if not stamp.is_external]
     external = [(stamp.size, stamp.modified) for stamp in source.stamps if stamp.is_external]
-    identity = {
+    identity = digests | {
         "command": command,
         "data": _digest([parts, files]),
         "external_data": _digest(external),
         "n_rows": source.n_rows,
         "columns": _digest(stored["feature_index"]),
-        "feature_weights": _digest(stored["feature_weights"]),
-        **{name: stored[name] for name in ("sample_axis", "normalize_total", "log1p", "missing")},
-        "reading": {
-            name: value for name in _READING if (value := getattr(read, name)) != getattr(_PLAIN, name)
-        }
-        or None,
-        "row_weights": hashlib.sha256(data.all_weights().data).hexdigest()[:24]
-        if source.is_weighted
-        else None,
-        **{name: value for name, value in options.items() if name not in _FREE_OPTIONS},
-        "seed": runtime.options.seed,
-        "precision": runtime.options.precision,
+        "feature_weights": _digest(stored.get("feature_weights")),
+        "row_weights": None if weights is None else hashlib.sha256(weights.data).hexdigest()[:24],
     }
-    runtime.journal.open(identity)
+    defaults: dict[str, Any] = {"row_weights": None}
+    for group in (*groups, data.options):
+        for name, declared in group.declared().items():
+            if declared.identifies:
+                defaults[name] = declared.usual if declared.default is None else declared.default
+                identity[name] = defaults[name] if getattr(group, name) is None else getattr(group, name)
+    data.journal.open(identity, defaults)
 
 
 def origins(source: Source) -> list[dict[str, Any]]:

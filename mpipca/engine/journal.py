@@ -1,20 +1,21 @@
 """Checkpoints: the solver's recorded states, and the finished rows of the pass in hand.
 
-A resumed job runs the same code from the top. The dataset recalls a state before it is computed, and
-records it afterwards; a pass that was cut short finds its merged partial summary under its label.
+A resumed job runs the same code from the top. A state is recalled before it is computed, and
+recorded afterwards; a pass that was cut short finds its merged partial summary under its label.
 """
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from threading import Event
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from mpipca.arrays import Span, State, to_json, under, within
+from mpipca.engine.iteration import Iteration
 from mpipca.errors import InputError, NewerFormat, Stopped, note, require
 from mpipca.options import PathLike
 from mpipca.parallel.group import Group
@@ -22,7 +23,10 @@ from mpipca.storage import documents
 from mpipca.storage.documents import Document
 
 DEFAULT_INTERVAL = 300.0
+_ROUND_SECONDS = 0.5  # of work between two votes
 _WORK_PER_SAVE = 60  # unless the user set the interval, saving takes at most this part of the time
+
+Iterating = TypeVar("Iterating", bound=Iteration)
 
 
 class Journal:
@@ -37,6 +41,7 @@ class Journal:
     ) -> None:
         self._group, self.path, self._every, self._stop = group, path, every, stop or Event()
         self.interval = np.inf if path is None else DEFAULT_INTERVAL if every is None else every
+        self.round_seconds = min(_ROUND_SECONDS, self.interval)  # so that a signal is heard in time
         self._due = perf_counter() + self.interval
         self._identity: dict[str, Any] = {}
         self._states: dict[str, State] = {}  # empty ones on all ranks but the first
@@ -45,12 +50,38 @@ class Journal:
         self.passes = 0
         self.resumed_rows = 0
 
-    def open(self, identity: dict[str, Any]) -> None:
-        """Collective: take up the checkpoint, if there is one. `identity` names the data and the options."""
+    def open(self, identity: dict[str, Any], defaults: Mapping[str, Any]) -> None:
+        """Collective: take up the checkpoint, if there is one.
+
+        `identity` names the data and the options. A checkpoint older than an option had its default.
+        """
         self._identity = json.loads(to_json(identity))
         if self.path is not None:
-            names, self.passes, self.resumed_rows = self._group.on_root(self._load, self.path)
+            names, self.passes, self.resumed_rows = self._group.on_root(self._load, self.path, defaults)
             self._states = {name: self._states.get(name, {}) for name in names}
+
+    def iterate(
+        self, name: str, start: Callable[[State | None], Iterating], step: Callable[[Iterating], Iterating]
+    ) -> Iterating:
+        """Collective: step until done, saving after any step. `start` gets what was last stored."""
+        saved = self.recall(name)
+        current, is_new = start(saved), saved is None
+        del saved
+        while True:
+            is_done = self._group.roots(current.is_done)
+            if is_new and (current.stores_its_end or not is_done):
+                self._record(name, current.stored)
+            if is_done:
+                return current
+            current, is_new = step(current), True
+
+    def remember(self, name: str, compute: Callable[[], State]) -> State:
+        """Collective: a result that a resumed job need not compute again."""
+        state = self.recall(name)
+        if state is None:
+            state = compute()
+            self._record(name, state.copy)
+        return state
 
     def recall(self, name: str) -> State | None:
         """Collective: the state last recorded under this name, on every rank."""
@@ -59,17 +90,17 @@ class Journal:
         self._move_to(name)
         return self._group.broadcast(self._states[name])
 
-    def keep(self, name: str, state: Callable[[], State]) -> None:
+    def keep(self, name: str, state: State) -> None:
         """Add a state to the next checkpoint. It is rank 0's, kept by reference until it is replaced."""
         if self.path is not None:
-            self._states[name] = state() if self._group.is_root else {}
+            self._states[name] = state.copy() if self._group.is_root else {}
             self._move_to(name)
 
-    def record(self, name: str, state: Callable[[], State]) -> None:
+    def _record(self, name: str, state: Callable[[], State]) -> None:
         """Collective: keep a state from which the job can go on, and save it if that is due."""
         if self.path is None:
             return
-        self.keep(name, state)
+        self.keep(name, state() if self._group.is_root else {})
         save, stop = self._group.max(np.array(self.wishes(), int))
         if save or stop:
             self.save(bool(stop))
@@ -133,7 +164,7 @@ class Journal:
             arrays |= under(f"states/{name}", state)
         Document("checkpoint", attributes, arrays).save(self.path, checksums=True)
 
-    def _load(self, path: PathLike) -> tuple[list[str], int, int]:
+    def _load(self, path: PathLike, defaults: Mapping[str, Any]) -> tuple[list[str], int, int]:
         if not os.path.exists(path):
             return [], 0, 0
         cure = "Delete it to start afresh, or give --checkpoint another name."
@@ -145,7 +176,7 @@ class Journal:
             raise InputError(
                 f"The checkpoint cannot be used: {str(error).rpartition('. ')[0]}. {cure}"
             ) from None
-        for name, value in json.loads(saved.arrays["job"]).items():
+        for name, value in {**defaults, **json.loads(saved.arrays["job"])}.items():
             now = self._identity.get(name)
             change = (
                 "other data" if name.endswith("data") else f"{name} = {value!r}, and this job has {now!r}"

@@ -1,70 +1,192 @@
-"""Learning the steps that rest on statistics of the columns: the regression, and the limits of --clip."""
+"""Letting the steps learn from all columns at once, by passes over the rows."""
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
-from mpipca.arrays import DOUBLE, Array
-from mpipca.engine.choosing import remembering
+import numpy as np
+
+from mpipca.arrays import DOUBLE, Array, State, spans
+from mpipca.engine.cache import Remembered
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.plan import BLOCK_BYTES, Demand, Plan, Workload
-from mpipca.engine.statistics import Statistics
+from mpipca.engine.derived import all_weights
+from mpipca.engine.plan import BLOCK_BYTES, COLUMN_BYTES, Cost, Plan, Workload
+from mpipca.engine.precision import EXACT
 from mpipca.engine.summaries import Moments, Summary
-from mpipca.engine.survey import sample_of, survey
-from mpipca.kernels.blocks import Block, Centering
-from mpipca.preparation.regression import Design
+from mpipca.kernels.blocks import Block
+from mpipca.preparation.pipeline import Preparation
+from mpipca.preparation.statistics import Statistics
+from mpipca.preparation.step import Step
+from mpipca.preparation.steps.gaps import Gaps
+from mpipca.sources.views.rearranged import SomeRows
 
-_COEFFICIENT_COPIES = 4  # as sums, stored, masked and scaled
-
-
-def learned(
-    data: Dataset, standardize: bool, centre: bool = True, cost: Callable[[Workload], Plan] = Workload.scan
-) -> tuple[Dataset, Array]:
-    """Collective: as `survey`, with these steps learned. Where there are any, so is the scale."""
-    if not (data.preparation.regress.is_on or data.preparation.clipping.clip):
-        return survey(data, cost)
-    data = survey(remembering(data), cost)[0]
-    if data.preparation.regress.is_on:
-        data = _regressed(data)
-    if standardize:
-        data = _scaled(data, centre)
-    return data, sample_of(data)
+# A released checkpoint holds sums about the shift, but not the shift. These three must keep giving it.
+_SAMPLE_VALUES = 2**19
+_SAMPLE_ROWS = 15, 1024
+_MEDIAN_ROWS = 127
+_TIES = 1.05  # a step that chooses so many features keeps a few more, which tie with the last
 
 
-def _regressed(data: Dataset) -> Dataset:
-    preparation, design = data.preparation, data.preparation.regress.design
-    size = DOUBLE.itemsize * (design.group_count + 1) * data.workload.n_features
-    data = replace(data, taken=data.taken + _COEFFICIENT_COPIES * size)
-    demand = Demand(data.workload.rows_in(BLOCK_BYTES, 1), size, least_rows=1)
-    exact = data.in_precision(DOUBLE).planned(
-        lambda own: own.plan("scan", demand, passes=1, seconds=0, message=size)
+def learn_whole_rows(data: Dataset, cost: Cost) -> Dataset:
+    """Collective: the data after the steps before `Gaps` have learned. `cost` is that of the fit."""
+    preparation = data.preparation
+    has_passes = any(
+        step.learns and not step.can_wait and type(step) is not Gaps for step in preparation.steps
     )
-    sums = data.remember("regression", lambda: exact.reduce(_GroupSums(exact.workload, design)).state)
-    means, trend = design.solved(sums, data.centering.shift)
-    arrays = {
-        "group_means": preparation.mask.expanded(means),
-        "trend": None if trend is None else preparation.mask.expanded(trend),
-    }
-    data = data if data.workload.density is None else data.in_precision(DOUBLE)
-    return data.prepared(preparation.with_arrays(arrays))
+    if has_passes and not data.source.layout.is_cheap:
+        room = data.workload.ledger.share("decoded rows")
+        data = data.prepared(preparation, Remembered(data.source, data._runtime.cache, room))
+    table = _Streamed(data, cost, centre=True)
+    preparation = preparation.learned(
+        table, [step for step in preparation.of_whole_rows.steps if step.learns]
+    )
+    return data.prepared(preparation, table.data.source)
 
 
-def _scaled(data: Dataset, centre: bool) -> Dataset:
-    preparation, exact = data.preparation, data.in_precision(DOUBLE).planned(Workload.scan)
-    moments = data.remember("scale", lambda: exact.reduce(Moments(exact.workload)).state)
-    noise = preparation.of_kept(preparation.regress).noise(data.workload.density is not None)
-    found = Statistics.of(moments, exact.centering, preparation, centre, True, noise)
-    found.require_finite()
-    preparation = found.taught(preparation)
-    assert preparation.scaling.scale is not None
-    clipping = preparation.clipping.around(preparation.mask.expanded(found.mean), preparation.scaling.scale)
-    centering = Centering(data.centering.shift, data.centering.dtype)
-    return data.prepared(replace(preparation, clipping=clipping)).centred(centering)
+def learn_columns(data: Dataset, cost: Cost, centre: bool = True) -> tuple[Dataset, Array]:
+    """Collective: the data after the other steps have learned, about its shift; and some of its rows.
+
+    The shift is each column's median in a sample: a stored value, so a constant column becomes
+    exactly zero and a sparse one stays sparse; and within about a standard deviation of the mean,
+    so sums of shifted products do not cancel.
+    """
+    steps = data.preparation.column_steps
+    if all(step.can_wait for step in steps[1:] if step.learns):
+        steps = [step for step in steps if not step.can_wait]
+    table = _Streamed(data, cost, centre)
+    table.survey(Gaps.place)
+    data = data.prepared(data.preparation.learned(table, steps)).centred(table.shift)
+    if any(step.changes_rows for step in steps[1:]):
+        return data, _sample_of(data)
+    table.sample -= table.shift
+    return data, np.nan_to_num(table.sample, copy=False, posinf=0, neginf=0)
 
 
-class _GroupSums(Summary):
-    def __init__(self, workload: Workload, design: Design) -> None:
-        self._design, self.block_rows = design, workload.rows_in(BLOCK_BYTES, 1)
-        self.state = design.empty_sums(workload.n_features)
+def learning_cost(workload: Workload, sum_bytes: int = 0) -> Plan:
+    """The plan of a pass that learns. Only the sample of long rows, and its copy, are worth counting."""
+    sample_bytes = 2 * DOUBLE.itemsize * min(workload.n_rows, _SAMPLE_ROWS[0]) * workload.n_features
+    column_bytes = COLUMN_BYTES + max(workload.feature_bytes, sum_bytes // workload.n_features)
+    return replace(workload, dtype=DOUBLE).scan(reserved=sample_bytes, column_bytes=column_bytes)
+
+
+def with_learning(plan: Plan, workload: Workload) -> Plan:
+    """A solver's plan, with the memory of the passes before it if they need more."""
+    return replace(plan, memory=max(plan.memory, learning_cost(workload).memory))
+
+
+def foreseen(data: Dataset, slack: float = 1) -> Workload:
+    """The workload that the steps will leave, as far as that is known before they have learned."""
+    return replace(
+        data.workload, n_features=min(data.workload.n_features, int(slack * data.preparation.most_features))
+    )
+
+
+class _Streamed:
+    """The `Table` of a dataset's rows. Each sum is a pass, which a checkpoint remembers."""
+
+    def __init__(self, data: Dataset, cost: Cost, centre: bool) -> None:
+        self.data, self._cost, self._centre = data, cost, centre
+        self.shift = np.zeros(0)
+        self._moments: State | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return self.data.source.n_rows
+
+    def width(self, step: Step) -> int:
+        return self.data.preparation.before(step.place).n_kept
+
+    @property
+    def unseen(self) -> Array:
+        return np.asarray(np.isnan(self.sample).all(axis=0))
+
+    @property
+    def weights(self) -> Array | None:
+        return all_weights(self.data)
+
+    def survey(self, place: int) -> None:
+        """Sample the rows that reach this place, and take their medians for the shift."""
+        self.sample = _sample_of(self._before(place).planned(learning_cost, self._later_memory))
+        self.shift = _medians(self.sample)
+
+    def summed(self, step: Step, empty: State, add: Callable[[State, Block], None]) -> State:
+        def located(sums: State, block: Block) -> None:
+            with self.data.preparation.before(step.place).locating(self.data.source):
+                add(sums, block)
+
+        return self._reduce(step, lambda workload: _Sums(step.name, workload, empty, located))
+
+    def statistics(self, step: Step) -> Statistics:
+        self._moments = self._moments or self._reduce(step, Moments)
+        noise = self.data.preparation.noise
+        found = Statistics.of(self._moments, self.shift, self._centre, standardize=True, noise=noise)
+        found.require_finite()
+        return found
+
+    def advance(self, step: Step, preparation: Preparation) -> Preparation:
+        source = self.data.source
+        step.report(step.findings(), preparation, source)
+        if step.place < Gaps.place:
+            step = self.data.agreed(step)
+            preparation, kept = step.narrowed(preparation.replacing(step), source)
+            if kept is not None:
+                source = SomeRows(source, kept)
+                preparation = preparation.replacing(*(own.of_rows(kept) for own in preparation.steps))
+        self.data = self.data.prepared(preparation, source)
+        if isinstance(step, Gaps):
+            self._mask(step)
+        elif step.place > Gaps.place and step.changes_rows:
+            self._follow(step)
+        return preparation
+
+    def _mask(self, gaps: Gaps) -> None:
+        """Now the features are known, so a job that cannot fit is refused before further passes."""
+        if gaps.means is not None:
+            self.shift = np.where(self.unseen, np.nan_to_num(gaps.means, posinf=0, neginf=0), self.shift)
+        self.shift, self.sample = self.data.precision.as_shift(gaps.kept(self.shift)), gaps.kept(self.sample)
+        _ = self.data.preparation.factor  # weights that are missing are refused now
+        self.data.workload.fitted(self._cost)
+
+    def _follow(self, step: Step) -> None:
+        self._moments = None
+        if step.leaves == "centred":
+            self.shift = np.zeros_like(self.shift)
+        elif step.leaves == "elsewhere":
+            self.survey(step.place + 1)
+
+    def _before(self, place: int) -> Dataset:
+        return self.data.in_precision(EXACT).prepared(self.data.preparation.before(place))
+
+    def _later_memory(self, memory: int) -> int:
+        return foreseen(self.data, _TIES).needs(self._cost, memory)
+
+    def _reduce(self, step: Step, make: Callable[[Workload], Summary]) -> State:
+        view = self._before(step.place)
+        view, summary = view.centred(self.shift) if step.place >= Gaps.place else view, make(view.workload)
+        view = view.planned(partial(learning_cost, sum_bytes=summary.nbytes), self._later_memory)
+        return view.journal.remember(step.name, lambda: view.reduce(summary).state)
+
+
+class _Sums(Summary):
+    def __init__(
+        self, name: str, workload: Workload, empty: State, add: Callable[[State, Block], None]
+    ) -> None:
+        self.kind, self.state, self._add, self.block_rows = name, empty, add, workload.rows_in(BLOCK_BYTES, 1)
 
     def absorb(self, block: Block) -> None:
-        self._design.add(self.state, block)
+        self._add(self.state, block)
+
+
+def _sample_of(data: Dataset) -> Array:
+    size = int(np.clip(_SAMPLE_VALUES // data.workload.n_features, *_SAMPLE_ROWS))
+    return data.take(data.sample_rows(size, "survey", run=max(1, size // _MEDIAN_ROWS)))
+
+
+def _medians(sample: Array) -> Array:
+    rows = sample[:: max(1, len(sample) // _MEDIAN_ROWS)] if np.isfinite(sample).all() else sample
+    medians = np.zeros(rows.shape[1])
+    for part in spans(0, len(medians), _SAMPLE_VALUES // len(rows)) if len(rows) else ():
+        columns = np.sort(rows[:, part].T, axis=1)  # NaN sorts last
+        middle = np.maximum(0, (~np.isnan(columns)).sum(axis=1) - 1) // 2
+        medians[part] = columns[np.arange(len(columns)), middle]
+    return np.nan_to_num(medians, posinf=0, neginf=0)

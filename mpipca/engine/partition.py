@@ -15,8 +15,10 @@ def deal(source: Source, pending: list[Span], rank: int, ranks: int) -> list[Spa
         for start, stop in pending:
             if offset < stop - start:
                 row = start + offset
-                if number and source.chunk_rows * ranks <= total:  # else whole chunks would idle some ranks
-                    return source.chunk_start(min(row + source.chunk_rows // 2, source.n_rows - 1))
+                if (
+                    number and source.layout.chunk_rows * ranks <= total
+                ):  # else whole chunks would idle some ranks
+                    return source.chunk_start(min(row + source.layout.chunk_rows // 2, source.n_rows - 1))
                 return row
             offset -= stop - start
         return source.n_rows
@@ -35,9 +37,9 @@ def windows(source: Source, slab: list[Span], rows: int) -> list[Span]:
     for start, stop in slab:
         while start < stop:
             end = min(start + rows, stop)
-            if source.density is not None:
+            if source.layout.density is not None:
                 end = source.stop_within(
-                    start, end, max(_FEW_VALUES, int(rows * source.density * source.features.count))
+                    start, end, max(_FEW_VALUES, int(rows * source.layout.density * source.features.count))
                 )
             if end < stop and source.chunk_start(end) > start:
                 end = source.chunk_start(end)

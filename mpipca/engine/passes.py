@@ -36,19 +36,19 @@ class Passes:
     workload: Workload
     plan: Plan
     slab: list[Span]
-    allows_gaps: bool
 
     def reduce(self, summary: Summary) -> None:
         """All rows, but for those that a checkpoint holds already."""
         group, journal, source = self.runtime.group, self.runtime.journal, self.reader.source
-        label, done, saved = journal.begin_pass(f"{type(summary).__name__} in {self.centering.dtype}")
+        kind = summary.kind or f"{type(summary).__name__} in {self.centering.dtype}"
+        label, done, saved = journal.begin_pass(kind)
         if saved is not None:
             summary.merge(saved)
         slab = self.slab
         if done:
             pending = partition.complement(done, source.n_rows)
-            if source.own_rows:
-                slab = partition.within(pending, *source.own_rows)
+            if source.layout.own_rows:
+                slab = partition.within(pending, *source.layout.own_rows)
             else:
                 slab = partition.deal(source, pending, group.rank, group.size)
         read = partial(self.reader.blocks, block_rows=self._block_rows(summary.block_rows))
@@ -136,7 +136,9 @@ class Passes:
         """The votes of a whole pass, with its progress shown and its work tallied."""
         runtime, n, row_bytes = self.runtime, self.workload.n_rows, self.workload.row_bytes
         rows_done = sum(stop - start for start, stop in done)
-        runtime.progress.start(f"pass {runtime.journal.passes + 1}", n, rows_done, row_bytes)
+        runtime.progress.start(
+            f"pass {runtime.journal.passes + 1}", n, rows_done, row_bytes, self.reader.source.row_noun
+        )
         try:
             for vote in sweep.rounds(runtime, workers, must_pause):
                 if vote.save or vote.stop or not vote.rows_left:
@@ -145,11 +147,11 @@ class Passes:
                 yield vote
         finally:
             runtime.progress.finish()
-        self.reader.is_checked |= not self.allows_gaps
+        self.reader.must_check = False
         runtime.journal.passes += 1
         tally = runtime.tally
         tally.flops += 2 * n * self.workload.values_per_row * columns
-        tally.precision, tally.bytes_per_pass = self.centering.dtype, int(n * row_bytes)
+        tally.bytes_per_pass = int(n * row_bytes)
         tally.gaps = sum(worker.gaps for worker in workers)
         tally.dropped_rows = sum(worker.dropped_rows for worker in workers)
 
@@ -166,7 +168,7 @@ class Passes:
         reader = self.reader
         weights = reader.source.weights_of(rows.numbers)
         block = make_block(rows.values, rows.numbers, self.centering, worker.scratch, weights)
-        must_check = not (reader.is_checked or self.allows_gaps) and rows.values.dtype.kind == "f"
+        must_check = reader.must_check and rows.values.dtype.kind == "f"
         if must_check and not np.isfinite(block.column_sums).all():
             reader.preparation.require_finite(rows, reader.source)
         return block

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from mpipca.arrays import DOUBLE, SINGLE, DType
+from mpipca.engine.ledger import Ledger
 from mpipca.errors import InputError
-from mpipca.units import MIB, format_size, parse_size
+from mpipca.units import MIB, MOST_BYTES, format_size, parse_size
 
 # Rates of one core. Only their ratios decide anything.
 FLOPS = {SINGLE: 100e9, DOUBLE: 50e9}
@@ -20,11 +21,14 @@ NETWORK_LATENCY = 20e-6
 
 BLOCK_BYTES = 2 * MIB  # enough to repay Python's calls; kernels cut it into tiles for a core's own cache
 _WINDOW_BYTES = 8 * MIB
-_SPILL_BYTES = 16 * MIB
 _DECODING_COPIES = 3  # of a window: as stored, decoded and prepared
 _SPARSE_VALUE_BYTES = 32  # a value, its index, and the copies that shifting makes
 _THREAD_COPY_BYTES = 64 * MIB  # a larger summary is shared by BLAS threads, not copied for each thread
-_COLUMN_BYTES = 64  # for each feature: its shift, factor and moments, and their temporaries
+COLUMN_BYTES = 64  # for each feature: its shift, factor and moments, and their temporaries
+_LEARNED_COPIES = 4  # of what the steps learn: as sums, stored, masked and scaled
+_SPARSE_LEARNED_COPIES = 3  # more for each thread, which corrects its sparse products with them
+
+Cost = Callable[["Workload"], "Plan"]
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class Plan:
     smaller_mode: str = ""  # to suggest if this one does not fit
     caveat: str = ""
     split: str = "rows"
+    read_ahead: int = 0  # bytes for rows that a solver fetches before it needs them
 
     def later(self, seconds: float) -> "Plan":
         return replace(self, seconds=self.seconds + seconds)
@@ -82,7 +87,7 @@ class Workload:
     n_features: int
     ranks: int
     threads: int
-    memory: int
+    ledger: Ledger
     row_bytes: float  # of a row as it is read
     dtype: DType = DOUBLE  # of the products
     density: float | None = None
@@ -90,12 +95,23 @@ class Workload:
     needs_decoding: bool = False
     page_cache: float = np.inf
     block_rows: int | None = None  # if the user set them
-    taken: int = 0  # bytes of the memory, whatever the plan
+    feature_bytes: int = 0  # that the steps learn for each feature
     reads: float = 1  # a pass gets its rows in the time of so many plain reads
+
+    @property
+    def memory(self) -> int:
+        return self.ledger.total
+
+    def holding(self, purpose: str, size: int) -> "Workload":
+        return replace(self, ledger=self.ledger.holding(purpose, size))
 
     @property
     def slab_rows(self) -> int:
         return self.per_rank(self.n_rows)
+
+    @property
+    def slab_bytes(self) -> float:
+        return self.slab_rows * self.row_bytes
 
     @property
     def values_per_row(self) -> float:
@@ -104,7 +120,7 @@ class Workload:
     @property
     def read_seconds(self) -> float:
         """Of one pass, from the page cache."""
-        return self.reads * self.slab_rows * self.row_bytes / CACHED_BYTES_PER_SECOND / self.threads
+        return self.reads * self.slab_bytes / CACHED_BYTES_PER_SECOND / self.threads
 
     @property
     def merge_levels(self) -> float:
@@ -129,9 +145,10 @@ class Workload:
         self, mode: str, demand: Demand, *, passes: int, seconds: float, message: int, reserved: int = 0
     ) -> Plan:
         """Fit a solver's passes into memory. `reserved` is held besides the passes."""
-        reserved += self.taken
+        copies = _LEARNED_COPIES + _SPARSE_LEARNED_COPIES * self.threads * (self.density is not None)
+        reserved += self.ledger.taken + copies * self.feature_bytes * self.n_features
         window, workers, size = self._windows(demand, self.memory - reserved)
-        memory, slab_bytes = reserved + int(workers * size) + 1, self.slab_rows * self.row_bytes
+        memory, slab_bytes = reserved + int(workers * size) + 1, self.slab_bytes
         cache = 0
         if self.needs_decoding and passes > 1:
             cache = int(min(slab_bytes + window * self.row_bytes, max(0, self.memory - memory)))
@@ -142,7 +159,7 @@ class Workload:
         seconds += passes * self._allreduce_seconds(message)
         return Plan(mode, passes, seconds, message, memory, window, workers, demand.held, cache)
 
-    def scan(self, per_row: int = 0, reserved: int = 0, column_bytes: int = _COLUMN_BYTES) -> Plan:
+    def scan(self, per_row: int = 0, reserved: int = 0, column_bytes: int = COLUMN_BYTES) -> Plan:
         """The plan of one light pass."""
         demand = Demand(
             self.rows_in(BLOCK_BYTES, least=1), column_bytes * self.n_features, per_row, least_rows=1
@@ -152,18 +169,21 @@ class Workload:
     def fits(self, plan: Plan) -> bool:
         return plan.memory <= self.memory + 1
 
-    def fitted(self, cost: Callable[["Workload"], Plan]) -> Plan:
-        """The plan, or a refusal that names enough memory."""
+    def needs(self, cost: Cost, memory: int) -> int:
+        """The memory that the plan would take if the job had so much, and might fall back on float64."""
+        given = replace(self, ledger=replace(self.ledger, total=memory))
+        return max(cost(replace(given, dtype=dtype)).memory for dtype in {self.dtype, DOUBLE})
+
+    def fitted(self, cost: Cost, later: Callable[[int], int] | None = None) -> Plan:
+        """The plan, or a refusal that names enough memory, also for what the job `needs` later."""
         plan = cost(self)
         if self.fits(plan):
             return plan
-        enough, larger = self, plan
-        while not enough.fits(larger):  # a plan spends a fraction of any further memory
-            enough = replace(self, memory=parse_size(format_size(larger.memory)))
-            if enough.memory < larger.memory:
-                break
-            larger = cost(enough)
-        needed = format_size(max(plan.memory, enough.memory))
+        enough, least = 0, plan.memory
+        while enough + 1 < least <= MOST_BYTES:  # a plan spends a share of any further memory
+            enough = parse_size(format_size(least))
+            least = max(self.needs(cost, enough), later(enough) if later else 0)
+        needed = format_size(max(enough, least - 1))
         raise InputError(
             f"This job needs {needed} of memory per rank, and has {format_size(self.memory)}. "
             f"Give --memory {needed} or more, with fewer ranks per node if need be"
@@ -197,8 +217,3 @@ class Workload:
     def _allreduce_seconds(self, message: int) -> float:
         transfer = 2 * message * (1 - 1 / self.ranks) / NETWORK_BYTES_PER_SECOND
         return transfer + 2 * self.merge_levels * NETWORK_LATENCY
-
-
-def spill_room(workload: Workload) -> int:
-    """The bytes of a pass's results that stay in memory. More go to a temporary file."""
-    return min(_SPILL_BYTES, workload.memory // 16)

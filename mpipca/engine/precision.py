@@ -1,8 +1,16 @@
-"""Every rule on when products may be float32. Sums are float64 whatever these say."""
+"""When products may be float32: the one choice beforehand, and the checks afterwards."""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mpipca.arrays import DOUBLE, SINGLE, Array, DType
+from mpipca.kernels.blocks import Block, make_block
+from mpipca.kernels.products import in_lines
+from mpipca.preparation.pipeline import Preparation
+from mpipca.preparation.steps.counts import Log
+from mpipca.preparation.steps.gaps import Gaps
+from mpipca.sources.base import Source
 
 PROMISE = 1e-5  # each variance's relative error under float32 products
 
@@ -14,40 +22,76 @@ _OWN_ROUNDINGS = 16  # that a variance gets from the columns that its component 
 _WIDEST_FIT = PROMISE / (_LEAK * float(np.finfo(SINGLE).epsneg))
 _WIDEST_TRANSFORM = 1e3  # of the variances; beyond it, the last scores would lose their digits
 _STALLING = 0.3  # of --tol: no iteration removes the rounding from a residual
+_MOST_DRIFT = 0.4 * PROMISE  # the short sums over rows may take the rest
+_DRIFT_ROWS = 16
 _GUESSING_ROWS = 128
 _TRIAL_SIZE = 512  # rows and columns of the product that is tried in both precisions
 
 
-def allowed(stored: DType, values: float, precision: str) -> DType:
-    """float32 only in large jobs, and only if it holds the stored values exactly."""
-    is_single = precision == "auto" and values >= _LARGE_VALUES and np.can_cast(stored, SINGLE)
-    return SINGLE if is_single else DOUBLE
+@dataclass(frozen=True)
+class Precision:
+    """Totals are float64 whatever this says."""
+
+    products: DType
+    rounds_values: bool = False  # prepared values are rounded to that type before their shift, and cached so
+    rounds_shift: bool = False  # the values are of that type, so a shift must be too
+
+    def as_shift(self, point: Array) -> Array:
+        """The point in the values' own precision, so that a constant column can become exactly zero."""
+        return point.astype(self.products).astype(DOUBLE) if self.rounds_shift else point
 
 
-def for_sizes(dtype: DType, sizes: Array) -> DType:
-    is_safe = (sizes == 0) | ((_SAFE_SIZES[0] < sizes) & (sizes < _SAFE_SIZES[1]))
-    return dtype if is_safe.all() else DOUBLE
+EXACT = Precision(DOUBLE)
 
 
-def for_sample(dtype: DType, rows: Array, k: int, tol: float, centre: bool, standardize: bool) -> DType:
-    """A guess that saves a pass in float32 which would have to be repeated."""
-    if dtype == DOUBLE or tol < PROMISE:
-        return DOUBLE
-    rows = rows[:: max(1, len(rows) // _GUESSING_ROWS)]
+def choose(
+    wish: str,
+    source: Source,
+    preparation: Preparation,
+    *,
+    is_checked: bool = False,
+    is_any_size: bool = False,
+    sizes: Array | None = None,
+    spread: float = 1,
+) -> Precision:
+    """The precision of a job's products. Whatever is known besides the input can only rule float32 out.
+
+    A job that `is_checked` estimates its rounding and repeats itself in float64 if need be, so it may
+    round packed values and logarithms of counts too. `sizes` are those of the numbers that it will
+    multiply, and `spread` is its largest variance over its smallest.
+    """
+    is_sparse = source.layout.density is not None
+    is_centred = any(step.leaves == "centred" for step in preparation.steps)
+    is_exact = np.can_cast(preparation.before(Gaps.place + 1).dtype(source.dtype), SINGLE)
+    # Of a few chosen genes, the cache is small and the scatter matrix no faster in float32.
+    are_most = 2 * preparation.most_features > source.features.count
+    are_log_counts = Log in preparation and np.can_cast(source.dtype, SINGLE) and are_most
+    may_round = is_checked and (source.layout.is_packed or are_log_counts)
+    is_large = is_any_size or source.n_rows * source.values_per_row >= _LARGE_VALUES
+    is_safe = sizes is None or ((sizes == 0) | ((_SAFE_SIZES[0] < sizes) & (sizes < _SAFE_SIZES[1]))).all()
+    is_narrow = spread < (_WIDEST_FIT if is_checked else _WIDEST_TRANSFORM)
+    may_cancel = is_sparse and is_centred  # their means are taken out of the products, not of the rows
+    if wish != "auto" or may_cancel or not ((is_exact or may_round) and is_large and is_safe and is_narrow):
+        return EXACT
+    # Dense rows are rounded after their shift. Sparse and centred ones are rounded at once, for the cache.
+    rounds_sparse = bool(is_sparse and may_round)
+    return Precision(SINGLE, rounds_sparse or (is_checked and is_centred), bool(is_exact or rounds_sparse))
+
+
+def sizes_of(sample: Array, shift: Array, factor: Array | None) -> Array:
+    """The sizes that products will meet in each column, from some shifted rows."""
+    largest = np.maximum(sample.max(axis=0, initial=0), -sample.min(axis=0, initial=0))
+    return np.concatenate([largest, np.abs(shift), [] if factor is None else factor])
+
+
+def spread_of(sample: Array, k: int, centre: bool, standardize: bool) -> float:
+    """A guess of the first variance over the k-th. It saves a float32 pass that would be repeated."""
+    rows = sample[:: max(1, len(sample) // _GUESSING_ROWS)]
     rows = rows - rows.mean(axis=0) if centre else rows.copy()
     if standardize:
         rows /= np.maximum(np.linalg.norm(rows, axis=0), np.finfo(DOUBLE).tiny)
     values = np.linalg.eigvalsh(rows @ rows.T if len(rows) < rows.shape[1] else rows.T @ rows)[::-1]
-    return DOUBLE if values[0] > _WIDEST_FIT * values[min(k, len(rows) // 2) - 1] else dtype
-
-
-def for_scores(dtype: DType, variances: Array) -> DType:
-    is_narrow = variances[0] < _WIDEST_TRANSFORM * variances[-1]
-    return for_sizes(dtype, np.sqrt(variances[:1])) if is_narrow else DOUBLE
-
-
-def for_reconstruction(dtype: DType, scores: DType, precision: str) -> DType:
-    return SINGLE if scores == SINGLE and precision == "auto" else dtype
+    return float(values[0] / abs(values[min(k, len(rows) // 2) - 1])) if values[0] > 0 else 1
 
 
 def kept_moments(variances: Array, offsets: Array) -> bool:
@@ -73,6 +117,15 @@ def storing_errors(values: Array, vectors: Array, means: Array) -> Array:
     along = np.sqrt(np.einsum("ij,ij,j->i", vectors, vectors, means**2))
     sizes = np.array([2 * along, np.full_like(along, np.linalg.norm(means))])
     return float(np.finfo(SINGLE).epsneg) * np.sqrt(np.abs(values)) * sizes
+
+
+def drifts(block: Block, thin: Array) -> bool:
+    """Whether float32 biases the first rows' scores. A long sum does that if its terms repeat."""
+    values, numbers = block.values[:_DRIFT_ROWS], block.rows[:_DRIFT_ROWS]
+    single = make_block(values, numbers, block.centering).times(thin)
+    exact = make_block(values, numbers, replace(block.centering, dtype=DOUBLE)).times(in_lines(thin, DOUBLE))
+    biases, squares = ((single - exact) * exact).sum(axis=0), (exact**2).sum(axis=0)
+    return bool((np.abs(biases) > _MOST_DRIFT * np.maximum(squares, squares.max() / _WIDEST_FIT)).any())
 
 
 def trial_step(n_features: int) -> int:

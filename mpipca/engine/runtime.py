@@ -1,4 +1,4 @@
-"""What lasts for a whole job: its ranks, threads, buffers, checkpoint and tally of work."""
+"""What lasts for a whole job: its ranks, threads, memory, cache, checkpoint and tally of work."""
 
 import os
 import resource
@@ -13,9 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, DType
 from mpipca.clock import PHASES
+from mpipca.engine.cache import Cache
 from mpipca.engine.journal import Journal
+from mpipca.engine.ledger import Ledger
+from mpipca.engine.precision import Precision
 from mpipca.kernels import compiled
 from mpipca.kernels.scratch import Scratch
 from mpipca.options import PathLike, RunOptions
@@ -33,7 +35,6 @@ def _disk_bytes() -> int:
 @dataclass
 class Tally:
     flops: float = 0  # of all ranks
-    precision: DType = DOUBLE  # of the last pass
     bytes_per_pass: int = 0
     gaps: int = 0  # that this rank mended in the last pass
     dropped_rows: int = 0
@@ -53,13 +54,19 @@ class Runtime:
     at_end: ExitStack
     kernels: str  # this rank's; other nodes may run other sets
     scratch: dict[int, Scratch] = field(default_factory=lambda: defaultdict(Scratch))  # by thread
+    cache: Cache = field(default_factory=Cache)
     tally: Tally = field(default_factory=Tally)
+
+    @property
+    def ledger(self) -> Ledger:
+        """The memory before anything is held."""
+        return Ledger(self.resources.memory)
 
     def aside(self, group: Group) -> "Runtime":
         """For work on a solver's own small data, which is neither saved, shown nor counted."""
         return replace(self, group=group, journal=Journal(group), progress=Progress("none"), tally=Tally())
 
-    def record(self, command: str, **results: Any) -> dict[str, Any]:
+    def record(self, command: str, precision: Precision, **results: Any) -> dict[str, Any]:
         """Collective: the run record, with the slowest rank's time for each phase."""
         group, resources, tally = self.group, self.resources, self.tally
         seconds = group.clock.seconds
@@ -75,7 +82,7 @@ class Runtime:
             "threads": resources.threads,
             "nodes": resources.nodes,
             "oversubscribed": resources.oversubscribed,
-            "precision": tally.precision.name,
+            "precision": precision.products.name,
             "kernels": self.kernels,
             "passes": self.journal.passes,
             "n_iter": 0,
@@ -101,7 +108,7 @@ def running(
     reads: Sequence[PathLike | None] = (),
     is_dry: bool = False,
 ) -> Iterator[Runtime]:
-    resources = allot(group, options.threads, options.memory)
+    resources = allot(group, options.threads, options.memory, is_dry)
     with group.together():
         kernels = compiled.active_name()
     outputs = [*outputs, options.checkpoint]

@@ -6,12 +6,21 @@ import os
 import numpy as np
 
 from mpipca.arrays import Array, DType, Matrix, Span
+from mpipca.engine.plan import Workload
 from mpipca.engine.runtime import Runtime
 from mpipca.labels.features import Features
-from mpipca.sources.base import Source, Stamp
-from mpipca.sources.stores import RawStore
+from mpipca.sources.base import Layout, RangeSource, Stamp
+from mpipca.sources.formats.stores import RawStore
 from mpipca.storage.atomic import write_errors
 from mpipca.storage.rows import write_at
+from mpipca.units import MIB
+
+_MOST_BYTES = 16 * MIB
+
+
+def spill_room(workload: Workload) -> int:
+    """The bytes of a pass's results that stay in memory. More go to a temporary file."""
+    return min(_MOST_BYTES, workload.ledger.share("spilled results"))
 
 
 class Spill:
@@ -38,13 +47,13 @@ class Spill:
         return self._store.read((rows, columns)) if self._array is None else self._array[rows, columns]
 
 
-class SpilledRows(Source):
+class SpilledRows(RangeSource):
     """A matrix of which each rank has spilled its own rows."""
 
     def __init__(self, spill: Spill, own_rows: Span, n_rows: int) -> None:
-        self.name, self.layout, self.is_cheap = "the results", "spilled", True
+        self.name, self.layout = "the results", Layout("spilled", is_cheap=True, own_rows=own_rows)
         self.n_rows, self.features, self.dtype = n_rows, Features(spill.shape[1:]), spill.dtype
-        self._spill, self._first, self.own_rows = spill, own_rows[0], own_rows
+        self._spill, self._first = spill, own_rows[0]
 
-    def read(self, start: int, stop: int) -> Matrix:
+    def _range(self, start: int, stop: int) -> Matrix:
         return self._spill.read(slice(start - self._first, stop - self._first), slice(0, self.features.count))

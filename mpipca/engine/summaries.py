@@ -1,13 +1,14 @@
 """Summaries: small states of named arrays that absorb blocks and merge. An empty one is all zeros."""
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container
 from typing import Generic, Self, TypeVar
 
 import numpy as np
 
-from mpipca.arrays import Array, DType, State, aligned_zeros
+from mpipca.arrays import DOUBLE, Array, DType, Shape, State, add_to, aligned_zeros
 from mpipca.engine.plan import BLOCK_BYTES, Demand, Workload
 from mpipca.kernels import products
 from mpipca.kernels.blocks import Block
@@ -25,6 +26,7 @@ class Summary(ABC):
     columns: float = 0  # that each row is multiplied by, for the count of flops
     greatest: Container[str] = ()  # the arrays, all at least 0, whose largest entries count instead
     is_resumable = True  # its state is all that it has done, so a checkpoint may hold a part of the pass
+    kind = ""  # in a checkpoint, if not the class's name
 
     @abstractmethod
     def absorb(self, block: Block) -> None: ...
@@ -75,27 +77,23 @@ class TreeSummary(Summary):
 class Weighed(Summary):
     """How many rows weigh something, and their total weight. Every sum over rows is weighted."""
 
-    def __init__(self, workload: Workload, **shapes: int | tuple[int, int]) -> None:
+    def __init__(self, workload: Workload, **shapes: Shape) -> None:
         shapes = {"count": 1, "weight": 1} | shapes
         self.state = {name: aligned_zeros(np.broadcast_shapes(shape)) for name, shape in shapes.items()}
         self.block_rows = workload.rows_in(BLOCK_BYTES)
 
     def absorb(self, block: Block) -> None:
-        weights = block.weights
-        self.state["count"] += len(block) if weights is None else np.count_nonzero(weights)
-        self.state["weight"] += len(block) if weights is None else weights.sum()
+        add_to(self.state, block.totals)
 
 
 class Moments(Weighed):
     """Each column's sum and sum of squares."""
 
-    def __init__(self, workload: Workload, **shapes: int | tuple[int, int]) -> None:
+    def __init__(self, workload: Workload, **shapes: Shape) -> None:
         super().__init__(workload, sums=workload.n_features, squares=workload.n_features, **shapes)
 
     def absorb(self, block: Block) -> None:
-        super().absorb(block)
-        self.state["sums"] += block.column_sums
-        self.state["squares"] += block.column_squares()
+        add_to(self.state, block.moments())
 
 
 class Scatter(Weighed):
@@ -124,24 +122,10 @@ class Scatter(Weighed):
         return {name: self.state[name] for name in ("count", "weight", "sums")} | {"squares": squares}
 
 
-class Total(Weighed):
-    """The sum of some number over the rows."""
-
-    def __init__(self, workload: Workload, of_rows: Callable[[Block], Array]) -> None:
-        super().__init__(workload, total=1)
-        self._of_rows = of_rows
-
-    def absorb(self, block: Block) -> None:
-        super().absorb(block)
-        self.state["total"] += self._of_rows(block) @ block.row_weights
-
-
 class Summed(Summary):
     """The sums of the arrays that a function gives for each block."""
 
-    def __init__(
-        self, workload: Workload, function: Callable[[Block], State], **shapes: int | tuple[int, int]
-    ) -> None:
+    def __init__(self, workload: Workload, function: Callable[[Block], State], **shapes: Shape) -> None:
         self._function, self.block_rows = function, max(workload.rows_in(BLOCK_BYTES, 1), workload.chunk_rows)
         self.state = {name: np.zeros(shape) for name, shape in shapes.items()}
 
@@ -152,9 +136,7 @@ class Summed(Summary):
 class Greatest(Summed):
     """Their greatest entries instead."""
 
-    def __init__(
-        self, workload: Workload, function: Callable[[Block], State], **shapes: int | tuple[int, int]
-    ) -> None:
+    def __init__(self, workload: Workload, function: Callable[[Block], State], **shapes: Shape) -> None:
         super().__init__(workload, function, **shapes)
         self.greatest = tuple(shapes)
 
@@ -169,16 +151,24 @@ class Disjoint(Summary):
 
 
 class Gathered(Disjoint):
-    """Some rows, dense."""
+    """Arrays with an entry for each of some rows, which a function gives; and whether the row came."""
 
-    def __init__(self, workload: Workload, rows: Array, dtype: DType) -> None:
-        self._rows, d = rows, workload.n_features
-        self.state = {"values": np.zeros((len(rows), d), dtype), "is_present": np.zeros(len(rows), np.int64)}
-        self.block_rows = max(1, 4 * MIB // (d * dtype.itemsize))  # also where rows are sparse
+    def __init__(
+        self,
+        rows: Array,
+        function: Callable[[Block], State],
+        dtype: DType = DOUBLE,
+        **shapes: tuple[int, ...],
+    ) -> None:
+        self._rows, self._function = rows, function
+        self.state = {name: np.zeros((len(rows), *shape), dtype) for name, shape in shapes.items()}
+        self.block_rows = max(1, 4 * MIB // (dtype.itemsize * sum(map(math.prod, shapes.values()))))
+        self.state["is_present"] = np.zeros(len(rows), np.uint8)
 
     def absorb(self, block: Block) -> None:
         places = self._rows.searchsorted(block.rows)
-        self.state["values"][places], self.state["is_present"][places] = block.dense(), 1
+        for name, values in (self._function(block) | {"is_present": np.array(1)}).items():
+            self.state[name][places] = values
 
 
 class Collected(Disjoint, Generic[T]):

@@ -19,8 +19,6 @@ from mpipca.kernels.scratch import Scratch
 from mpipca.parallel.resources import blas_threads
 from mpipca.preparation.rows import Rows
 
-ROUND_SECONDS = 0.5
-
 Consumer = Callable[[Span, Rows, "Worker"], None]
 
 
@@ -77,7 +75,7 @@ def rounds(runtime: Runtime, workers: list[Worker], must_pause: Callable[[], boo
     group, journal, rows_left = runtime.group, runtime.journal, 1
     with blas_threads(1 if len(workers) > 1 else runtime.resources.threads):
         while rows_left:
-            deadline, failure = perf_counter() + min(ROUND_SECONDS, journal.interval), None
+            deadline, failure = perf_counter() + journal.round_seconds, None
             helpers = [runtime.helpers.submit(worker.help, deadline, must_pause) for worker in workers[1:]]
             try:
                 workers[0].work(deadline, must_pause)

@@ -1,245 +1,215 @@
 """A matrix seen by columns: each is one row of a source, on which any solver can run.
 
-A column is whole on one rank, so its gaps, mean and scale are settled as it is read.
+A column is whole on one rank, so the steps from `Gaps` on learn from it as it is read.
 """
 
 import copy
-import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array, DType, Matrix, Span, State
-from mpipca.engine.columns import Access, Columns, open_columns
+from mpipca.arrays import DOUBLE, Array, DType, Matrix, State
+from mpipca.engine.columns import READS, Access, Columns, open_columns
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.statistics import Statistics
+from mpipca.engine.derived import all_weights
 from mpipca.engine.summaries import Summed
-from mpipca.engine.survey import report_gaps
-from mpipca.errors import InputError, require
+from mpipca.errors import require
 from mpipca.kernels.blocks import Block, Centering, make_block
+from mpipca.kernels.scratch import lazy
 from mpipca.labels.features import Features
 from mpipca.preparation.pipeline import Preparation
-from mpipca.preparation.rows import BadValue, Rows
-from mpipca.sources.base import Source
+from mpipca.preparation.rows import Rows
+from mpipca.preparation.statistics import Statistics
+from mpipca.preparation.step import Step
+from mpipca.sources.base import Layout, RangeSource, Source
 
-FACT_BYTES = 56  # that are kept for each of a rank's columns
+_STATISTICS_BYTES = 56  # for each column
 
 
 @dataclass(frozen=True)
-class Facts:
-    """Of some columns. A masked one is missing in every row, and has zeros for the rest."""
+class Window:
+    """What was learned from some columns."""
 
-    mask: Array
-    gaps: Array  # that were filled
-    fill: Array
-    mean: Array
-    variances: Array
-    scale: Array
-    factor: Array
-    learned: State  # the arrays of the regression and of --clip
+    preparation: Preparation
+    statistics: Statistics  # of those that are not masked
 
 
-class Transposed(Source):
-    """The columns as they are stored, gaps included."""
+class StoredColumns(RangeSource):
+    """The columns after the steps that need whole rows, gaps included."""
+
+    row_noun = "columns"
 
     def __init__(self, data: Dataset, columns: Columns, access: Access) -> None:
-        source = self._source = data.source
-        self._columns, self._preparation = columns, data.preparation
-        self.name, self.layout, self.stamps = source.name, source.layout, source.stamps
-        self.n_rows, self.features = data.preparation.features.count, Features((source.n_rows,))
-        self.dtype, self.own_rows = data.preparation.of_whole_rows.dtype(source.dtype), columns.own
-        self.chunk_rows, self.is_cheap = min(self.n_rows, access.window), not access.needs_decoding
+        self._columns, self.kept, self.original = columns, columns.kept, data.source
+        self.name, self.stamps = data.source.name, data.source.stamps
+        self.n_rows, self.features = data.preparation.features.count, Features((len(self.kept),))
+        self.dtype = data.preparation.of_whole_rows.dtype(data.source.dtype)
+        window, is_cheap = min(self.n_rows, access.window), not access.needs_decoding
+        self.layout = Layout("by columns", window, is_cheap=is_cheap, own_rows=columns.own, reads=READS)
 
-    def read(self, start: int, stop: int) -> Matrix:
-        return np.asarray(self._columns.read(start, stop)).T
+    def _stored(self, start: int, stop: int) -> Rows:
+        values = self._columns.read(slice(start, stop))
+        return Rows(values if len(self.kept) == self.original.n_rows else values[self.kept], self.kept)
 
-    def refusal(self, bad: BadValue, column: int) -> InputError:
-        return self._preparation.refusal(bad, self._source, column)
+    def _range(self, start: int, stop: int) -> Matrix:
+        return np.asarray(self._stored(start, stop).values).T
 
 
-class Prepared(Transposed):
-    """The columns mended, centred and scaled, and times the roots of the rows' weights."""
+class PreparedColumns(StoredColumns):
+    """The columns prepared, centred and scaled, and times the roots of the rows' weights."""
 
-    def __init__(
-        self, data: Dataset, columns: Columns, access: Access, kept: Array, centre: bool, standardize: bool
-    ) -> None:
-        """`kept` are the rows that are not dropped."""
+    def __init__(self, data: Dataset, columns: Columns, access: Access, centre: bool) -> None:
         super().__init__(data, columns, access)
-        self.features, self.dtype = Features((len(kept),)), data.centering.dtype
-        self._kept, self._centre, self._standardize = kept, centre, standardize
-        self._weights = data.all_weights()[kept] if data.source.is_weighted else None
-        weights = np.ones(len(kept)) if self._weights is None else self._weights
-        self.totals = {"count": np.array([np.count_nonzero(weights)]), "weight": np.array([weights.sum()])}
-        self._heaviest = int(weights.argmax())
-        self.learned_shapes = learned_shapes(data.preparation)
-        self._known: dict[Span, Facts] = {}
-        self._room = data.workload.per_rank(self.n_rows) + 2 * self.chunk_rows
+        self.dtype, self._centre, self._cache = data.precision.products, centre, data._runtime.cache
+        weights = all_weights(data)
+        self._weights = None if weights is None else weights[self.kept]
+        # One made-up column shows what the steps learn: their arrays' shapes, and all else.
+        self.blank, table = self._learned(data.preparation.of_columns(0, 1), 1.0 + self.kept[:, None] % 2)
+        self.totals = Statistics.of(table.moments, table.shift, centre)  # for the rows' number and weight
+        self.outline = data.preparation.replacing(*self.blank.column_steps)
+        self.outline = self.outline.with_arrays(dict.fromkeys(self.blank.arrays) | data.preparation.arrays)
 
     def in_precision(self, dtype: DType) -> Self:
         other = self if dtype == self.dtype else copy.copy(self)
         other.dtype = dtype
         return other
 
-    def read(self, start: int, stop: int) -> Matrix:
-        values = self._raw(start, stop)
-        facts = self._known.get((start, stop)) or self._learn(values, start)
-        centering = Centering(facts.mean, self.dtype, facts.factor if (facts.factor != 1).any() else None)
-        values = _filled(values, facts.fill, facts.gaps)
-        if facts.learned:
-            steps = self._preparation.with_arrays(facts.learned)
-            values = steps.clipping.apply(steps.regress.apply(Rows(values, self._kept))).values
-        placed = make_block(values, self._kept, centering).dense()
-        if facts.mask.any():
-            placed = np.where(facts.mask, 0, placed)
+    def window(self, block: Block) -> Window:
+        """What was learned from the columns that are this block's rows."""
+        span = int(block.rows[0]), int(block.rows[-1]) + 1
+        return self._cache.get("learned columns", span) or self._learn(*span)[0]
+
+    def _range(self, start: int, stop: int) -> Matrix:
+        window = self._cache.get("learned columns", (start, stop))
+        window, rows = self._learn(start, stop) if window is None else (window, None)
+        if not window.preparation.n_kept:
+            return np.zeros((stop - start, len(self.kept)), self.dtype)
+        rows = rows or window.preparation.apply(self._stored(start, stop), self.original)
+        gaps, found = window.preparation.gaps, window.statistics
+        centering = Centering(found.mean, self.dtype, found.factor if (found.factor != 1).any() else None)
+        placed = gaps.expanded(make_block(rows.values, self.kept, centering).dense(), blank=0)
         return (placed if self._weights is None else placed * np.sqrt(self._weights)[:, None]).T
 
-    def facts(self, start: int, stop: int) -> Facts:
-        return self._known.get((start, stop)) or self._learn(self._raw(start, stop), start)
-
-    def require_values(self, view: Dataset) -> None:
-        """Collective: one pass over this source's view."""
-
-        def masked(block: Block) -> State:
-            return {"masked": self.facts(int(block.rows[0]), int(block.rows[-1]) + 1).mask.sum()}
-
-        count = view.reduce(Summed(view.workload, masked, masked=1)).state["masked"][0]
-        require(
-            count < self.n_rows, f"Every value of {self.name} is missing. Choose another array or region."
+    def _learn(self, start: int, stop: int) -> tuple[Window, Rows]:
+        preparation, table = self._learned(
+            self.outline.of_columns(start, stop), self._stored(start, stop).values
         )
-
-    def _raw(self, start: int, stop: int) -> Matrix:
-        values = self._columns.read(start, stop)
-        return values if len(self._kept) == self._source.n_rows else values[self._kept]
-
-    def _learn(self, values: Matrix, start: int) -> Facts:
-        width = values.shape[1]
-        mask = np.zeros(width, bool)
-        gaps = np.zeros(width, np.int32)
-        shift = np.array(values[self._heaviest], DOUBLE)
-        block = self._shifted(values, shift)
-        if (suspects := np.flatnonzero(~np.isfinite(block.column_sums))).size:
-            mask[suspects], gaps[suspects], shift[suspects] = self._mend(
-                values.take(suspects, 1), start + suspects
-            )
-            if gaps.any():
-                block = self._shifted(np.where(np.isnan(values), shift, values), shift)
-        fill = shift + np.where(mask, 0, block.column_sums) / self.totals["weight"]
-        given = self._preparation.scaling.feature_weights
-        weights = np.ones(width) if given is None else given[start : start + width]
-        regress, clipping = self._preparation.regress, self._preparation.clipping
-        if regress.is_on or clipping.clip:
-            rows = Rows(_filled(values, fill, gaps), self._kept)
-        if regress.is_on:
-            sums = regress.design.empty_sums(width)
-            regress.design.add(sums, self._shifted(rows.values, shift))
-            means, trend = regress.design.solved(sums, shift)
-            regress = replace(regress, group_means=means, trend=trend)
-            rows = regress.apply(rows)
-            block = self._shifted(rows.values, np.zeros(width))
-        found = self._statistics(block, mask, weights, self._standardize, regress.noise(is_sparse=False))
-        scale = np.ones(width) if found.scale is None else found.scale
-        if clipping.clip:
-            clipping = clipping.around(found.mean, scale)
-            block = self._shifted(clipping.apply(rows).values, block.centering.shift)
-            found = self._statistics(block, mask, weights / scale, False)
-        learned = {name: (vars(regress) | vars(clipping))[name] for name in self.learned_shapes}
-        facts = Facts(mask, gaps, fill, found.mean, found.variances, scale, found.factor, learned)
-        if width <= self._room:
-            self._known[start, start + width], self._room = facts, self._room - width
-        return facts
-
-    def _statistics(
-        self, block: Block, mask: Array, weights: Array, standardize: bool, noise: Array | float = 0
-    ) -> Statistics:
-        sums, squares = (np.where(mask, 0, moment) for moment in (block.column_sums, block.column_squares()))
-        shift, weight = block.centering.shift, self.totals["weight"]
-        if not self._centre:
-            squares = squares + shift * (2 * sums + weight * shift)
-            sums = sums + weight * shift
-            shift = np.zeros(len(mask))
-        moments = self.totals | {"sums": sums, "squares": squares}
-        found = Statistics.of_columns(
-            moments, shift, weights, self._centre, standardize, np.nan_to_num(noise)
+        window = Window(
+            preparation, Statistics.of(table.moments, table.shift, self._centre, preparation.factor)
         )
-        found.require_finite()
-        return found
+        window.statistics.require_finite()
+        size = _STATISTICS_BYTES * (stop - start) + 2 * sum(one.nbytes for one in preparation.arrays.values())
+        self._cache.put("learned columns", (start, stop), window, size)
+        return window, table.rows
 
-    def _mend(self, values: Matrix, columns: Array) -> tuple[Array, Array, Array]:
-        """For columns that are not all finite: which are masked, the others' gaps, and their means."""
-        values = np.asarray(values)
-        is_gap = np.isnan(values)
-        mask = is_gap.all(axis=0)
-        rows = Rows(values[:, ~mask], self._kept)
-        try:
-            if self._preparation.gaps.missing == "mean":
-                rows = rows.with_stored(np.where(is_gap[:, ~mask], 0, rows.values))
-            rows.require_finite()
-        except BadValue as bad:
-            raise self.refusal(bad, int(columns[~mask][bad.column])) from None
-        weights = np.ones(len(values)) if self._weights is None else self._weights
-        means = np.zeros(len(mask))
-        present = np.where(is_gap[:, ~mask], np.nan, rows.values)
-        least = np.nanmin(present, axis=0)  # about which a constant column's mean is exact
-        means[~mask] = least + np.nan_to_num(
-            weights @ np.nan_to_num(present - least.astype(DOUBLE)) / (weights @ ~is_gap[:, ~mask])
+    def _learned(self, preparation: Preparation, values: Matrix) -> tuple[Preparation, "_Held"]:
+        table = _Held(Rows(values, self.kept), self._weights, self.original, self._centre)
+        return preparation.learned(table, preparation.column_steps), table
+
+
+class _Held:
+    """The `Table` of some whole columns in memory."""
+
+    def __init__(self, rows: Rows, weights: Array | None, source: Source, centre: bool) -> None:
+        self.rows, self.weights, self.n_rows, self._source, self._centre = (
+            rows,
+            weights,
+            len(rows),
+            source,
+            centre,
         )
-        return mask, np.where(mask, 0, is_gap.sum(axis=0)), means
+        self._noise: Array | float = 0
 
-    def _shifted(self, values: Matrix, shift: Array) -> Block:
-        return make_block(values, self._kept, Centering(shift), None, self._weights)
+    @lazy
+    def _point(self) -> Array:
+        """A value of each column that has one, so that a constant column becomes exactly zero."""
+        values = self.rows.values
+        point = np.array(values[0 if self.weights is None else int(self.weights.argmax())], DOUBLE)
+        if (gaps := np.flatnonzero(np.isnan(point))).size:
+            point[gaps] = np.fmin.reduce(np.asarray(values.take(gaps, 1)), axis=0)
+        return point
+
+    @property
+    def shift(self) -> Array:
+        return np.nan_to_num(self._point, posinf=0, neginf=0)
+
+    @property
+    def unseen(self) -> Array:
+        return np.isnan(self._point)
+
+    @lazy
+    def _block(self) -> Block:
+        return make_block(self.rows.values, self.rows.numbers, Centering(self.shift), None, self.weights)
+
+    @lazy
+    def moments(self) -> State:
+        nothing = dict.fromkeys(("sums", "squares"), self.shift)
+        return self._block.moments() if len(self.shift) else self._block.totals | nothing
+
+    def width(self, step: Step) -> int:
+        return len(self.shift)
+
+    def summed(self, step: Step, empty: State, add: Callable[[State, Block], None]) -> State:
+        add(empty, self._block)
+        return empty
+
+    def statistics(self, step: Step) -> Statistics:
+        return Statistics.of(self.moments, self.shift, self._centre, standardize=True, noise=self._noise)
+
+    def advance(self, step: Step, preparation: Preparation) -> Preparation:
+        done = preparation.before(step.place + 1)
+        if step.changes_rows:
+            self.rows, self._noise = done.apply(self.rows, self._source, [type(step)]), done.noise
+            for outdated in ("_point", "_block", "moments"):
+                vars(self).pop(outdated, None)
+        if not np.isfinite(self.moments["sums"]).all():
+            done.require_finite(self.rows, self._source)
+        return preparation
 
 
-def by_columns(data: Dataset) -> Dataset:
-    """Collective: the view of the columns as they are stored."""
-    access = Access.to(data)
-    return _view(data, Transposed(data, data.with_runtime(open_columns, access), access), access)
+def can_go_by_columns(preparation: Preparation) -> bool:
+    return not any(step.needs_whole_rows for step in preparation.column_steps)
 
 
-def prepared_by_columns(data: Dataset, centre: bool, standardize: bool) -> tuple[Dataset, Prepared]:
+def stored_columns(data: Dataset) -> tuple[Dataset, Array]:
+    """Collective: the view whose rows are the stored columns, and the numbers of the rows that they hold."""
+    access, columns = _opened(data)
+    return _view(data, StoredColumns(data, columns, access), access), columns.kept
+
+
+def prepared_columns(data: Dataset, centre: bool) -> tuple[Dataset, PreparedColumns]:
     """Collective: the view whose rows are the prepared columns, and its source."""
-    access, kept = Access.to(data), np.arange(data.source.n_rows)
-    columns = data.with_runtime(open_columns, access)
-    if data.preparation.gaps.missing == "drop-rows":
-        stored = _view(data, Transposed(data, columns, access), access)
-        census = Summed(stored.workload, _gaps_by_row, gaps=len(kept))
-        gaps = data.remember("gaps by row", lambda: stored.reduce(census).state)["gaps"]
-        kept = np.flatnonzero(gaps == 0)
-        require(
-            kept.size, f"Every row of {data.source.name} has a gap. Use --missing mean, or --drop-columns."
+    (access, columns), gaps = _opened(data), data.preparation.gaps
+    if gaps.drops_rows:  # only all columns together tell which
+        stored = _view(data, StoredColumns(data, columns, access), access)
+        census = Summed(stored.workload, _gaps_by_row, gaps=len(columns.kept))
+        by_row = data.journal.remember("gaps by row", lambda: stored.reduce(census).state)["gaps"]
+        gaps.report(
+            {"gaps": int(by_row.sum()), "dropped": int(np.count_nonzero(by_row))},
+            data.preparation,
+            data.source,
         )
-        report_gaps("drop-rows", int(gaps.sum()), len(gaps) - len(kept))
-    source = Prepared(data, columns, access, kept, centre, standardize)
-    return _view(data, source, access, fact_bytes(data.preparation)).in_precision(source.dtype), source
+        columns = replace(columns, kept=columns.kept[by_row == 0])
+    source = PreparedColumns(data, columns, access, centre)
+    return _view(data, source, access), source
 
 
-def _view(data: Dataset, source: Source, access: Access, column_bytes: int = 0) -> Dataset:
-    workload = access.workload(data.workload)
-    return replace(
-        data.beside(source), allows_gaps=True, taken=workload.taken + column_bytes * workload.slab_rows
+def _opened(data: Dataset) -> tuple[Access, Columns]:
+    require(
+        can_go_by_columns(data.preparation), "One of the steps needs whole rows. Leave out --split columns."
     )
+    access = Access.to(data, data.workload)
+    return access, open_columns(data, access)
 
 
-def _gaps_by_row(block: Block) -> dict[str, Array]:
+def _view(data: Dataset, source: Source, access: Access) -> Dataset:
+    view = Dataset.of(data._runtime, source, None, data.workload.block_rows)
+    view = replace(view, _ledger=access.workload(data.workload).ledger)
+    return view.in_precision(replace(data.precision, rounds_values=False))
+
+
+def _gaps_by_row(block: Block) -> State:
     is_gap = np.isnan(block.values)
     return {"gaps": is_gap[~is_gap.all(axis=1)].sum(axis=0)}
-
-
-def fact_bytes(preparation: Preparation) -> int:
-    return FACT_BYTES + DOUBLE.itemsize * sum(map(math.prod, learned_shapes(preparation).values()))
-
-
-def learned_shapes(preparation: Preparation) -> dict[str, tuple[int, ...]]:
-    """Of what the regression and --clip hold for each column."""
-    regress, shapes = preparation.regress, dict[str, tuple[int, ...]]()
-    if regress.is_on:
-        shapes["group_means"] = (regress.design.group_count,)
-    return (
-        shapes
-        | ({"trend": ()} if regress.detrend else {})
-        | ({"clip_limits": (2,)} if preparation.clipping.clip else {})
-    )
-
-
-def _filled(values: Matrix, fill: Array, gaps: Array) -> Matrix:
-    return np.where(np.isnan(values), fill, values) if gaps.any() else values

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, SINGLE, Array, DType, Matrix, is_sparse, spans
+from mpipca.arrays import DOUBLE, SINGLE, Array, DType, Matrix, State, is_sparse, spans
 from mpipca.kernels import compiled, products
 from mpipca.kernels.residuals import Residuals
 from mpipca.kernels.scratch import Scratch, lazy
@@ -105,6 +105,19 @@ class Block(ABC):
     def root_weights(self) -> Array:
         """Scaled by these, the rows have the cross-products of the weighted rows."""
         return np.sqrt(self.row_weights)
+
+    @property
+    def totals(self) -> State:
+        """How many rows weigh something, and their total weight."""
+        if self.weights is None:
+            return dict.fromkeys(("count", "weight"), np.array([len(self)]))
+        return {
+            "count": np.array([np.count_nonzero(self.weights)]),
+            "weight": self.weights.sum(keepdims=True),
+        }
+
+    def moments(self) -> State:
+        return self.totals | {"sums": self.column_sums, "squares": self.column_squares()}
 
     def weighted(self, weights: Array) -> "Block":
         return type(self)(self.values, self._rows, self.centering, self.scratch, weights)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mpipca.arrays import LINE_BYTES, Array, DType, aligned_zeros, spans
+from mpipca.arrays import LINE_BYTES, SINGLE, Array, DType, aligned_zeros, spans
 from mpipca.kernels.scratch import Scratch
 
 # Besides bounding the temporary, tiles avoid a crash of threaded OpenBLAS near 20,000 columns.
@@ -11,6 +11,8 @@ THIN_GRAM = 64  # columns; up to here the kernel's whole square is faster than B
 DENSE_GRAM_DENSITY = 0.1  # above this share of stored values, BLAS on dense rows beats the sparse kernel
 # A float32 sum of equal terms drifts by up to a quarter of a rounding for each, so float64 takes over.
 SINGLE_SUM_ROWS = 256
+# BLAS sums a product of matrices in panels of a few hundred rows, and then adds those.
+_SINGLE_PRODUCT_ROWS = 16 * SINGLE_SUM_ROWS
 _GRAM_PADDING = 16
 _MIRROR_TILE = 128
 _PIECE_VALUES = 2**17
@@ -30,6 +32,12 @@ def in_lines(thin: Array, dtype: DType) -> Array:
 
 def add_gram(rows: Array, total: Array, scratch: Scratch) -> None:
     """Add rowsᵀ·rows to the upper triangle of `total`; `mirror` then sets the lower one."""
+    most = SINGLE_SUM_ROWS if rows.shape[1] <= THIN_GRAM else _SINGLE_PRODUCT_ROWS
+    for part in spans(0, len(rows), most if rows.dtype == SINGLE else len(rows)):
+        _add_gram_by_tiles(rows[part], total, scratch)
+
+
+def _add_gram_by_tiles(rows: Array, total: Array, scratch: Scratch) -> None:
     tiles = spans(0, rows.shape[1], GRAM_TILE)
     for number, left in enumerate(tiles):
         for right in tiles[number:]:

@@ -8,6 +8,8 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, Matrix, join_rows
 
+CANCELLED = 1e-4  # a difference of squares this much smaller than its terms is computed another way
+
 
 @dataclass(frozen=True)
 class Residuals:
@@ -15,25 +17,29 @@ class Residuals:
 
     stored: Matrix
     design: Matrix  # sparse, with the same few entries in each row
-    coefficients: Array
+    coefficients: Array  # a row for each group, and perhaps a last one for the trend
+    cancels: bool = False  # in some column, most digits of the stored values are fitted away
     dtype = DOUBLE
 
     @classmethod
-    def of(
-        cls, stored: Matrix, groups: Array, times: Array | None, means: Array, trend: Array | None
-    ) -> "Residuals":
+    def of(cls, stored: Matrix, groups: Array, times: Array | None, coefficients: Array) -> "Residuals":
         from scipy import sparse
 
-        values, columns = np.ones((len(groups), 1)), groups[:, None]
-        if times is not None and trend is not None:
+        values, columns = np.ones((len(groups), 1)), groups[:, None].astype(np.int32)
+        if times is not None:
             values = np.column_stack([values, times])
-            columns = np.column_stack([groups, np.full_like(groups, len(means))])
-            means = np.vstack([means, trend])
+            columns = np.column_stack([columns, np.full_like(columns, len(coefficients) - 1)])
         pointers = np.arange(len(groups) + 1) * values.shape[1]
         design = sparse.csr_array(
-            (values.ravel(), columns.ravel(), pointers), shape=(len(groups), len(means))
+            (values.ravel(), columns.ravel(), pointers), (len(groups), len(coefficients))
         )
-        return cls(stored, design, means)
+        return cls(stored, design, coefficients)._checked()
+
+    def _checked(self) -> "Residuals":
+        """These residuals, knowing whether they cancel. A column's stored cells give a lower bound."""
+        columns, values = self.stored.indices, self.stored.data.astype(DOUBLE, copy=False)
+        before, after = (np.bincount(columns, one**2) for one in (values, values - self.fitted_at_stored()))
+        return replace(self, cancels=bool((after < CANCELLED * before).any()))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -41,17 +47,24 @@ class Residuals:
 
     @property
     def nbytes(self) -> int:
-        return self.stored.data.nbytes + self.stored.indices.nbytes + self.coefficients.nbytes
+        return self.stored.data.nbytes + self.stored.indices.nbytes + 2 * self.design.data.nbytes
+
+    @property
+    def terms(self) -> list[tuple[Array, Array]]:
+        """For the groups, and for any trend: each row's multiplier, and its row of the coefficients."""
+        shape = (self.shape[0], self.design.nnz // max(1, self.shape[0]))
+        return list(zip(self.design.data.reshape(shape).T, self.design.indices.reshape(shape).T, strict=True))
 
     def fitted(self, columns: Array | slice = slice(None)) -> Array:
         return self.design @ self.coefficients[:, columns]
 
     def fitted_at_stored(self) -> Array:
         counts = np.diff(self.stored.indptr)
-        shape = (self.shape[0], self.design.nnz // max(1, self.shape[0]))
-        terms = zip(self.design.data.reshape(shape).T, self.design.indices.reshape(shape).T, strict=True)
         return sum(
-            (v.repeat(counts) * self.coefficients[c.repeat(counts), self.stored.indices] for v, c in terms),
+            (
+                v.repeat(counts) * self.coefficients[c.repeat(counts), self.stored.indices]
+                for v, c in self.terms
+            ),
             np.zeros(1),
         )
 
@@ -69,12 +82,12 @@ class Residuals:
             )
             for one in (self.stored, self.design)
         )
-        return replace(self, stored=stored, design=design)
+        return replace(self, stored=stored, design=design)._checked()
 
     def joined(self, pieces: Sequence["Residuals"]) -> "Residuals":
         stored = join_rows([one.stored for one in pieces])
         design = join_rows([one.design for one in pieces])
-        return replace(self, stored=stored, design=design)
+        return replace(self, stored=stored, design=design, cancels=any(one.cancels for one in pieces))
 
     def toarray(self) -> Array:
         return self.stored.toarray() - self.fitted()

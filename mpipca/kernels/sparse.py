@@ -6,9 +6,9 @@ from scipy import sparse
 from mpipca.arrays import DOUBLE, Array, DType, Matrix, spans
 from mpipca.kernels import products
 from mpipca.kernels.blocks import Block
+from mpipca.kernels.residuals import CANCELLED
 from mpipca.kernels.scratch import lazy
 
-_CANCELLED = 1e-4  # a difference this much smaller than its terms is computed again from dense rows
 _PIECE_VALUES = 2**20
 _GRAM_ROWS = 256, 512  # that are made dense at once; a longer float32 sum would drift
 
@@ -88,7 +88,7 @@ class SparseBlock(Block):
         sizes = self.squared_norms + offset @ offset
         scores = self.times(basis) - offset @ basis
         errors = sizes - 2 * (self.placed @ offset) - np.vecdot(scores, scores)
-        cancelled = np.flatnonzero(errors < _CANCELLED * sizes)
+        cancelled = np.flatnonzero(errors < CANCELLED * sizes)
         errors[cancelled] = Block.reconstruction_errors(self.subset(cancelled), offset, basis)
         return errors
 
@@ -101,7 +101,7 @@ class SparseBlock(Block):
         rows = self._place(DOUBLE).tocoo()
         met, lengths = centres[labels[rows.row], rows.col], np.vecdot(centres, centres)[labels]
         distances = lengths + np.bincount(rows.row, (rows.data - met) ** 2 - met**2, len(self))
-        cancelled = np.flatnonzero(distances < _CANCELLED * lengths)
+        cancelled = np.flatnonzero(distances < CANCELLED * lengths)
         distances[cancelled] = Block.distances_to(self.subset(cancelled), centres, labels[cancelled])
         return distances
 

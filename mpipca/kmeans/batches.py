@@ -1,6 +1,7 @@
 """Mini-batches that cover the input evenly, are the same on any ranks, and are read several at a time."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -8,7 +9,8 @@ import numpy as np
 from mpipca import rng
 from mpipca.arrays import Array, Choice
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.plan import Workload
+from mpipca.engine.derived import prefetched, show_progress
+from mpipca.engine.plan import Plan, Workload
 from mpipca.units import MIB
 
 _READ_BYTES = 128 * MIB  # of plain input; larger reads gain nothing
@@ -24,9 +26,9 @@ class Batches:
     size: int
     count: int
     seed: int
-    room: int  # bytes for the batches that are read ahead
     constant_rows: Array = field(default_factory=lambda: np.empty(0, np.int64))  # which join every batch
     _ahead: tuple[range, Dataset] | None = None
+    _reads: float = 0  # how often the input was decoded for this stretch
 
     @property
     def per_epoch(self) -> int:
@@ -40,12 +42,24 @@ class Batches:
         last = min(self.count, first + stretch)
         if self._ahead is None or number not in self._ahead[0]:
             self._ahead = None  # so that its memory is free for the next
-            fitting = self.room // _held_bytes(self.data.workload, self.size + len(self.constant_rows))
+            fitting = self.data.plan.read_ahead // _held_bytes(
+                self.data.workload, self.size + len(self.constant_rows)
+            )
             numbers = range(number, min(last, number + fitting) if self.per_epoch > 1 else last)
             if fitting:
-                self._ahead = numbers, self.data.prefetched(partial(self._rows, numbers))
-        self.data.show_progress(number - first, last - first)
+                self._ahead = numbers, prefetched(self.data, partial(self._rows, numbers))
+            self._reads += self._share_decoded(max(1, len(numbers)))
+        show_progress(self.data, number - first, last - first, self._reads)
+        self._reads *= number + 1 < last
         return self._ahead[1] if self._ahead else self.data, partial(self._rows, range(number, number + 1))
+
+    def _share_decoded(self, batches: int) -> float:
+        """The share of the input that is decoded to read so many batches."""
+        workload = self.data.workload
+        if self.data.source.layout.is_cheap:
+            return 0
+        uncached = max(0, 1 - self.data.plan.cache / workload.slab_bytes)
+        return uncached * min(1, batches * self.size * workload.chunk_rows / workload.n_rows)
 
     def _rows(self, numbers: range, start: int, stop: int) -> Array:
         per_epoch = self.per_epoch
@@ -58,11 +72,21 @@ class Batches:
         return rows[(start <= rows) & (rows < stop)]
 
 
-def room_for_batches(workload: Workload, share: float, size: int) -> int:
+def room_for_batches(workload: Workload, share: str, size: int) -> int:
     """Each read decodes every chunk that it touches, so compressed input is read in few large ones."""
-    room = min(int(share * workload.memory), 2 * _held_bytes(workload, workload.n_rows))
+    room = min(workload.ledger.share(share), 2 * _held_bytes(workload, workload.n_rows))
     room = room if workload.needs_decoding else min(room, _READ_BYTES)
     return room if room >= _held_bytes(workload, size) else 0
+
+
+def reading_ahead(workload: Workload, room: int, plan_beside: Callable[[int], Plan]) -> Plan:
+    """The plan with this room for batches. Where few of the rows could be cached, more room saves more."""
+    plan = plan_beside(room)
+    if not workload.needs_decoding or 2 * plan.cache >= workload.slab_bytes:
+        return replace(plan, read_ahead=room)
+    if workload.fits(roomy := plan_beside(most := workload.ledger.share("uncached batches"))):
+        plan, room = roomy, most
+    return replace(plan, read_ahead=room + plan.cache, memory=plan.memory + plan.cache, cache=0)
 
 
 def _held_bytes(workload: Workload, rows: int) -> int:

@@ -6,28 +6,33 @@ from functools import partial
 import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, State, spans
-from mpipca.engine.dataset import Dataset, Iteration
-from mpipca.engine.learning import learned
+from mpipca.engine import precision
+from mpipca.engine.dataset import Dataset
+from mpipca.engine.derived import all_weights
+from mpipca.engine.iteration import Iteration
+from mpipca.engine.learning import learn_columns, with_learning
 from mpipca.engine.plan import Plan, Workload
-from mpipca.engine.statistics import SMALLEST, TOO_LARGE, Statistics
+from mpipca.engine.precision import EXACT, Precision
 from mpipca.engine.summaries import Moments, Weighed
 from mpipca.errors import require, warn
 from mpipca.kernels.blocks import Centering
 from mpipca.kmeans import auto, lloyd, minibatch, silhouette
 from mpipca.kmeans.sample import Sample
 from mpipca.kmeans.sphere import Sphere
-from mpipca.kmeans.steps import Attempt, Clustering, Solver, run
+from mpipca.kmeans.steps import Attempt, Clustering, Solver, pull
 from mpipca.kmeans.summaries import Tally
 from mpipca.models.kmeans import KMeansModel
 from mpipca.options import KMeansOptions
 from mpipca.preparation.pipeline import Preparation
 from mpipca.preparation.rows import Rows
-from mpipca.preparation.steps import Direction
+from mpipca.preparation.statistics import SMALLEST, TOO_LARGE
+from mpipca.preparation.steps.scaling import Direction
 from mpipca.units import count
 
 SOLVERS: dict[str, Solver] = {"auto": auto, "minibatch": minibatch, "lloyd": lloyd}
 _ORDERING_DIGITS = 7
 _ORDERING_COLUMNS = 64  # that are looked at together; the first few nearly always decide
+_BLUR = 1e-16  # of the inertia, that the rounding of shifted rows may add
 
 
 @dataclass
@@ -46,39 +51,70 @@ def cost(workload: Workload, options: KMeansOptions) -> Plan:
     """Of the largest k, with the passes of all."""
     _require_rows(workload.n_rows, options)
     others = (options.restarts > 1) + (len(options.ks) > 1)  # results that wait to be beaten
-    taken = workload.taken + others * 8 * options.k * workload.n_features
-    taken += silhouette.memory(workload, options.k) if len(options.ks) > 1 else 0
-    plans = [
-        SOLVERS[options.mode].cost(replace(workload, taken=taken), replace(options, n_clusters=k))
-        for k in sorted(options.ks)
-    ]
-    return replace(plans[-1], passes=sum(plan.passes for plan in plans))
+    beside = workload.holding("other results", others * 8 * options.k * workload.n_features)
+    beside = beside.holding(
+        "silhouette", silhouette.memory(workload, options.k) if len(options.ks) > 1 else 0
+    )
+    plans = [SOLVERS[options.mode].cost(beside, replace(options, n_clusters=k)) for k in sorted(options.ks)]
+    return with_learning(replace(plans[-1], passes=sum(plan.passes for plan in plans)), workload)
 
 
-def fit(data: Dataset, options: KMeansOptions, init: Array | None) -> KMeansModel:
-    """`init` holds starting centres in the input's units, over the selected features."""
+def fit(data: Dataset, options: KMeansOptions, init: Array | None) -> tuple[KMeansModel, Precision]:
+    """Fit data whose steps before `Gaps` have learned. `init` holds centres (k, d) in the input's units."""
     data, preparation, mean = _scaled(data, options)
-    sphere = Sphere.of(data.centering) if options.metric == "cosine" else Sphere()
-    start = None if init is None else data.centering.apply(preparation.mask.kept(init))
-    require(start is None or np.isfinite(start).all(), "--init holds a value that is not finite. Mend it.")
-    sample = Sample(data, options.k if options.mode == "lloyd" else 1)
-    attempt = Attempt(data, options, sphere, sample, start=None if start is None else sphere.project(start))
-    best = _best_restart(attempt, mean) if len(options.ks) == 1 else _best_k(attempt, mean)
+    init = None if init is None else preparation.gaps.kept(init)
+    require(init is None or np.isfinite(init).all(), "--init holds a value that is not finite. Mend it.")
+    if saved := data.journal.recall("origin"):
+        data = data.centred(saved["shift"], data.centering.factor)
+    best = _best(data, options, init, mean)
+    if (is_too_far := data.agreed(_costs_digits(data.centering, best))).any():
+        data = data.centred(np.where(is_too_far, 0, data.centering.shift), data.centering.factor)
+        for name in ("tried", "best", "spread", "kmeans/"):
+            data.journal.forget(name)
+        data.journal.keep("origin", {"shift": data.centering.shift})
+        best = _best(data, options, init, mean)
     _comment(best, data, options)
-    return KMeansModel(
+    model = KMeansModel(
         _preparation=preparation,
         n_samples=int(best["sizes"].sum()),
         mode=options.mode,
         converged=bool(best["converged"]),
-        cluster_centers=preparation.mask.expanded(best["centres"]),
+        cluster_centers=preparation.gaps.expanded(best["centres"]),
         cluster_sizes=best["sizes"],
-        origin=preparation.mask.expanded(data.centering.shift),
+        origin=preparation.gaps.expanded(data.centering.shift),
         inertia=float(best["inertia"][0]),
         n_iter=int(best["n_iter"]),
+        total_weight=_total_weight(data, int(best["sizes"].sum())),
         tried_k=np.array(options.ks) if len(options.ks) > 1 else None,
         tried_inertia=best.get("tried_inertia"),
         tried_silhouette=best.get("tried_silhouette"),
     )
+    return model, data.precision
+
+
+def _best(data: Dataset, options: KMeansOptions, init: Array | None, mean: Array) -> State:
+    sphere = Sphere.of(data.centering) if options.metric == "cosine" else Sphere()
+    start = None if init is None else sphere.project(data.centering.apply(init))
+    attempt = Attempt(
+        data, options, sphere, Sample(data, options.k if options.mode == "lloyd" else 1), start=start
+    )
+    return _best_restart(attempt, mean) if len(options.ks) == 1 else _best_k(attempt, mean)
+
+
+def _costs_digits(centering: Centering, result: State) -> Array:
+    """Flags the columns whose shift is so far from some cluster that subtracting it has blurred the rows."""
+    roundings = np.finfo(DOUBLE).eps * centering.shift * (1 if centering.factor is None else centering.factor)
+    is_too_far = np.asarray(roundings**2 * result["sizes"].sum() > _BLUR * result["inertia"][0])
+    centres, shift = result["centres"][:, is_too_far], centering.shift[is_too_far]
+    is_too_far[is_too_far] = (np.abs(centres) < np.abs(shift) / 2).any(axis=0)  # others lose nothing
+    return is_too_far
+
+
+def _total_weight(data: Dataset, n_clustered: int) -> float | None:
+    if (weights := all_weights(data)) is None:
+        return None
+    is_whole = n_clustered == len(weights)
+    return float(weights.sum() if is_whole else data.reduce(Weighed(data.workload)).state["weight"][0])
 
 
 def _best_k(attempt: Attempt, mean: Array) -> State:
@@ -92,14 +128,14 @@ def _best_k(attempt: Attempt, mean: Array) -> State:
         best, k = tried.best, options.ks[len(tried.best["tried_inertia"])]
         found = _best_restart(replace(attempt, options=replace(options, n_clusters=k)), mean)
         score = silhouette.sampled(data, data.centering.apply(found["centres"]), options)
-        data.forget("best")
+        data.journal.forget("best")
         is_better = score > best["tried_silhouette"].max(initial=-np.inf)
         scores = {"tried_inertia": found["inertia"], "tried_silhouette": np.array(score)}
         return at(
             (found if is_better else best) | {name: np.append(best[name], scores[name]) for name in scores}
         )
 
-    return data.iterate("tried", at, step).best
+    return data.journal.iterate("tried", at, step).best
 
 
 def _best_restart(attempt: Attempt, mean: Array) -> State:
@@ -111,53 +147,55 @@ def _best_restart(attempt: Attempt, mean: Array) -> State:
 
     def step(restarts: Best) -> Best:
         best, number = restarts.best, int(restarts.best["restarts"])
-        found = _measure(data, SOLVERS[options.mode].solve(replace(attempt, number=number)), mean, is_seeded)
-        if not found["n_iter"] and not found["sizes"].all():  # only an exact pass fills an empty cluster
-            filled = run(attempt, data.centering.apply(found["centres"]), options.max_iter, lambda _: True)
-            found = _measure(data, filled, mean, is_seeded)
-        data.forget("kmeans/")
+        found = _measure(attempt, SOLVERS[options.mode].solve(replace(attempt, number=number)), mean)
+        if found.pop("must_go_on", False):
+            found = _measure(attempt, auto.finish(attempt, data.centering.apply(found["centres"])), mean)
+        data.journal.forget("kmeans/")
         is_better = data.agreed(not number or found["inertia"][0] < best["inertia"][0])
         return at((found if is_better else best) | {"restarts": np.array(number + 1)})
 
-    best = data.iterate("best", at, step).best
+    best = data.journal.iterate("best", at, step).best
     require(np.isfinite(best["inertia"][0]), TOO_LARGE)
     return best
 
 
 def _scaled(data: Dataset, options: KMeansOptions) -> tuple[Dataset, Preparation, Array]:
     """The data as it is clustered; the model's preparation; and a point for columns that weigh nothing."""
-    _require_rows(data.workload.n_rows, options)
-    data, sample = learned(data, options.standardize, cost=partial(cost, options=options))
+    own_cost, whole = partial(cost, options=options), data.preparation
+    data, sample = learn_columns(data.prepared(whole.before(Direction.place)).in_first_precision(), own_cost)
     _require_rows(data.n_samples, options)
-    if options.metric == "cosine":
-        data = _on_sphere(data, sample).planned(partial(cost, options=options))
-        return data, data.preparation, np.zeros_like(data.centering.shift)
-    data, sizes = data.planned(partial(cost, options=options)), np.abs(sample, out=sample)
     preparation, shift, mean = data.preparation, data.centering.shift, data.centering.shift
+    sizes = precision.sizes_of(sample, shift, preparation.factor)
+    data = data.in_precision(precision.choose(data.options.precision, data.source, preparation, sizes=sizes))
+    if Direction in whole:
+        data = _on_sphere(data, preparation.replacing(whole[Direction]), sample).planned(own_cost)
+        return data, data.preparation, np.zeros_like(shift)
+    data, sizes = data.planned(own_cost), np.abs(sample, out=sample)
     looks_tiny = 0 < sizes.max() < SMALLEST  # only the moments of all rows can justify a refusal
     if options.standardize or preparation.factor is not None or looks_tiny:
-        exact = data.in_precision(DOUBLE)
-        moments = data.remember("moments", lambda: exact.reduce(Moments(data.workload)).state)
-        statistics = Statistics.of(moments, exact.centering, preparation, True, options.standardize)
+        exact = data.in_precision(EXACT)
+        moments = data.journal.remember("moments", lambda: exact.reduce(Moments(data.workload)).state)
+        statistics = preparation.statistics(moments, shift, centre=True)
         statistics.require_finite()
-        preparation, mean = statistics.taught(preparation), statistics.mean
+        statistics.require_no_underflow()
+        preparation, mean = preparation.scaled_by(statistics), statistics.mean
     elif _is_centred(sizes, shift):  # as scores are; without a shift, a pass need not copy the rows
         shift = np.zeros_like(shift)
-    return data.centred(replace(data.centering, shift=shift, factor=preparation.factor)), preparation, mean
+    return data.centred(shift, preparation.factor), preparation, mean
 
 
-def _on_sphere(data: Dataset, sample: Array) -> Dataset:
-    """With rows of length 1. Dense ones are shifted, since they often point much the same way."""
-    preparation = replace(data.preparation, direction=Direction("cosine"))
+def _on_sphere(data: Dataset, preparation: Preparation, sample: Array) -> Dataset:
+    """The data with rows of length 1. Dense ones are shifted, since they often point much the same way."""
+    rows = Rows(sample + data.centering.shift, range(len(sample)))
+    directions = preparation.apply(rows, data.source, [Direction]).values
     shift = np.zeros_like(data.centering.shift)
-    directions = preparation.steps[-1].apply(Rows(sample + data.centering.shift, range(len(sample)))).values
     if data.workload.density is None and len(directions):
         shift = directions.mean(axis=0)
     data = data.prepared(preparation)
     if not len(directions):
         has_directions = data.reduce(Weighed(data.workload)).state["count"][0]
         require(has_directions, "Every row is zero, and so has no direction. Leave out --metric cosine.")
-    return data.centred(Centering(shift, data.centering.dtype, preparation.factor))
+    return data.centred(shift, preparation.factor)
 
 
 def _is_centred(sizes: Array, shift: Array) -> bool:
@@ -165,8 +203,9 @@ def _is_centred(sizes: Array, shift: Array) -> bool:
     return bool((2 * (sizes >= np.abs(shift)).sum(axis=0) >= len(sizes)).all())
 
 
-def _measure(data: Dataset, clustering: Clustering, mean: Array, reorder: bool) -> State:
+def _measure(attempt: Attempt, clustering: Clustering, mean: Array) -> State:
     """Sizes and inertia of the centres exactly as they will be saved and used."""
+    data, reorder, tol = attempt.data, attempt.start is None, clustering.tol
     centering, centres = data.centering, data.agreed(clustering.centres)
     facts = {"n_iter": np.array(clustering.n_iter), "converged": np.array(clustering.converged)}
     if reorder:
@@ -177,7 +216,13 @@ def _measure(data: Dataset, clustering: Clustering, mean: Array, reorder: bool) 
     if centering.factor is not None:
         centres[:, centering.factor == 0] = mean[centering.factor == 0]
     del clustering  # its memory goes to the next copy
-    tally = data.reduce(Tally(data.workload, centering.apply(centres))).state
+    placed = centering.apply(centres)
+    tally = data.reduce(Tally(data.workload, placed, with_sums=tol is not None)).state
+    if tol is not None:  # this pass is the first exact step too, which need not move if it would gain little
+        weights = tally.pop("weights")
+        means = placed + pull(tally.pop("sums"), weights, placed, weights)
+        gain = np.square(attempt.sphere.project(means) - placed).sum(axis=1) @ weights
+        facts["must_go_on"] = data.agreed(~tally["sizes"].all() | (gain > tol * tally["inertia"][0]))
     return tally | facts | {"centres": centres}
 
 

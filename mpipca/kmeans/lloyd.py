@@ -7,11 +7,11 @@ import numpy as np
 from mpipca.arrays import Array
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import Plan, Workload
-from mpipca.engine.statistics import Statistics
 from mpipca.engine.summaries import Moments
 from mpipca.kmeans import sample, summaries
 from mpipca.kmeans.steps import Attempt, Clustering, run
 from mpipca.options import KMeansOptions
+from mpipca.preparation.statistics import Statistics
 
 STEP_LIMIT = "--max-iter"
 _LIKELY_STEPS = 50
@@ -44,13 +44,13 @@ def plan_passes(workload: Workload, mode: str, k: int, passes: int, reserved: in
 def starting_centres(attempt: Attempt, find: Callable[[Attempt], Array]) -> Array:
     if attempt.start is not None:
         return attempt.start
-    return attempt.data.remember("kmeans/start", lambda: {"centres": find(attempt)})["centres"]
+    return attempt.data.journal.remember("kmeans/start", lambda: {"centres": find(attempt)})["centres"]
 
 
 def mean_variance(data: Dataset) -> float:
     """Of the columns as blocks show them, with divisor n."""
-    moments = data.remember("spread", lambda: data.reduce(Moments(data.workload)).state)
-    statistics = Statistics.of(moments, data.centering, data.preparation, centre=True, standardize=False)
+    moments = data.journal.remember("spread", lambda: data.reduce(Moments(data.workload)).state)
+    statistics = Statistics.of(moments, data.centering.shift, centre=True)
     return (
         float(np.nan_to_num(statistics.variances.mean(), posinf=0)) * statistics.divisor / statistics.weight
     )

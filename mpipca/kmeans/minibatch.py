@@ -1,15 +1,18 @@
 """SageMaker's k-means: spare centres follow mini-batches, and a local Lloyd reduces them to k."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from mpipca import rng
 from mpipca.arrays import Array, State
-from mpipca.engine.dataset import Dataset, Iteration
+from mpipca.engine.dataset import Dataset
+from mpipca.engine.derived import private
+from mpipca.engine.iteration import Iteration
 from mpipca.engine.plan import Plan, Workload
 from mpipca.kmeans import lloyd, seeding, steps
-from mpipca.kmeans.batches import Batches, room_for_batches
+from mpipca.kmeans.batches import Batches, reading_ahead, room_for_batches
 from mpipca.kmeans.steps import Attempt, Clustering, pull
 from mpipca.kmeans.summaries import ClusterSums, Tally
 from mpipca.options import KMeansOptions
@@ -18,7 +21,6 @@ STEP_LIMIT = "--local-lloyd-max-iter"
 BATCH_ROWS = 5000
 AUTO = 10  # for both extra_center_factor and local_lloyd_num_trials
 _LEAST_ROWS_PER_RANK = 50
-_READING_SHARE = 1 / 4  # of the memory
 _REDUCING_COPIES = 4  # of the spare centres, while they are seeded from and clustered
 
 
@@ -35,7 +37,7 @@ class Following(Iteration):
 def solve(attempt: Attempt) -> Clustering:
     data, options, size = attempt.data, attempt.options, _batch_rows(attempt.data.workload, attempt.options)
     count = options.epochs * -(-data.source.n_rows // size)
-    batches = Batches(data, size, count, attempt.seed, room_for_batches(data.workload, _READING_SHARE, size))
+    batches = Batches(data, size, count, attempt.seed)
 
     def at(state: State | None) -> Following:
         if state is None:
@@ -50,7 +52,7 @@ def solve(attempt: Attempt) -> Clustering:
         attempt.sphere.project(state["centres"])
         return at(state)
 
-    state = data.iterate("kmeans/batches", at, step).state
+    state = data.journal.iterate("kmeans/batches", at, step).state
     if len(state["centres"]) == options.k:
         return Clustering(state["centres"], int(state["done"]), True)
     centres, converged = data.once(_reduce, attempt, state["centres"], state["weights"])
@@ -60,10 +62,11 @@ def solve(attempt: Attempt) -> Clustering:
 def cost(workload: Workload, options: KMeansOptions) -> Plan:
     spare = _centre_count(workload.n_rows, options)
     batch_rows = _batch_rows(workload, options)
-    reading = room_for_batches(workload, _READING_SHARE, batch_rows)
+    reading = room_for_batches(workload, "batches", batch_rows)
     seeds = 3 * 8 * _seeding_rows(workload, spare) * workload.n_features
     reducing = _REDUCING_COPIES * 8 * spare * workload.n_features
-    plan = lloyd.plan_passes(workload, "minibatch", spare, options.epochs + 1, max(reading, seeds) + reducing)
+    plan_beside = partial(lloyd.plan_passes, workload, "minibatch", spare, options.epochs + 1)
+    plan = reading_ahead(workload, reading, lambda room: plan_beside(max(room, seeds) + reducing))
     enough = _LEAST_ROWS_PER_RANK * workload.ranks
     if workload.ranks == 1 or batch_rows >= min(workload.n_rows, enough):
         return plan
@@ -92,7 +95,7 @@ def _first_centres(data: Dataset, options: KMeansOptions, seed: int) -> Array:
 
 def _reduce(attempt: Attempt, centres: Array, weights: Array) -> tuple[Array, bool]:
     centres, weights, options = centres[weights > 0], weights[weights > 0], attempt.options
-    points = attempt.data.private(centres, weights)
+    points = private(attempt.data, centres, weights)
 
     def is_close(step: steps.Progress) -> bool:
         return step.gain <= options.local_lloyd_tol * step.inertia

@@ -13,13 +13,13 @@ from mpipca import rng
 from mpipca.arrays import Array, State
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import Workload
-from mpipca.engine.statistics import TOO_LARGE
-from mpipca.engine.summaries import Disjoint, Summary
+from mpipca.engine.summaries import Gathered, Summed
 from mpipca.errors import require
 from mpipca.kernels.blocks import Block
 from mpipca.kernels.nearest import Nearest
 from mpipca.kmeans import seeding
 from mpipca.kmeans.summaries import TopRows, demand
+from mpipca.preparation.statistics import TOO_LARGE
 
 _DRAWN_ROWS = 2**15
 _FAR = 3  # times the mean importance
@@ -62,7 +62,7 @@ class Sample:
     @cached_property
     def _ranked(self) -> State:
         size = min(_drawn_rows(self.most_seeds), self.data.n_samples) + 1
-        return self.data.remember("kmeans/sample", lambda: _prioritize(self.data, size))
+        return self.data.journal.remember("kmeans/sample", lambda: _prioritize(self.data, size))
 
     def _first(self, count: int) -> tuple[Array, Array, Array]:
         """The rows of highest priority, rising; their importance; and for how many rows each stands."""
@@ -76,7 +76,13 @@ class Sample:
         """The numbers of the rows to choose from, their coordinates, and their weights."""
         data, (rows, _, growth) = self.data, self._first(size)
         basis = _leading_directions(data, rows, growth, width) if width < data.workload.n_features else None
-        pool = _Pool(data.workload, rows, width, basis)
+
+        def entries(block: Block) -> State:
+            points = block.exact(slice(None)) if basis is None else block.times(basis)
+            return {"points": points, "weights": block.row_weights}
+
+        pool = Gathered(rows, entries, points=(width,), weights=())
+        pool.block_rows = demand(data.workload, 1).rows
         state = data.reduce(pool, rows).state
         return rows, state["points"], state["weights"] * growth
 
@@ -101,34 +107,8 @@ def _width(workload: Workload, seeds: int) -> int:
     return projected if workload.n_features > 2 * projected else workload.n_features
 
 
-class _Pool(Disjoint):
-    def __init__(self, workload: Workload, rows: Array, width: int, basis: Array | None) -> None:
-        self._rows, self._basis, self.block_rows = rows, basis, demand(workload, 1).rows
-        self.state = {"points": np.zeros((len(rows), width)), "weights": np.zeros(len(rows))}
-
-    def absorb(self, block: Block) -> None:
-        places = self._rows.searchsorted(block.rows)
-        points = block.exact(slice(None)) if self._basis is None else block.times(self._basis)
-        self.state["points"][places], self.state["weights"][places] = points, block.row_weights
-
-
-class _Image(Summary):
-    """Xᵀ(XQ) for rows whose weights have grown."""
-
-    def __init__(self, workload: Workload, thin: Array, rows: Array, growth: Array) -> None:
-        self._thin, self._rows, self._growth = thin, rows, growth / growth.max()
-        self.state = {"image": np.zeros(thin.shape)}
-        self.block_rows = 2 * demand(workload, 1).rows
-
-    def absorb(self, block: Block) -> None:
-        weights = block.row_weights * self._growth[self._rows.searchsorted(block.rows)]
-        self.state["image"] += block.transposed_times(
-            block.times(self._thin) * weights[:, None].astype(self._thin.dtype)
-        )
-
-
 def _prioritize(data: Dataset, size: int) -> State:
-    workload, seed = data.workload, data.seed
+    workload, seed = data.workload, data.options.seed
     pilot = data.take(
         data.sample_rows(int(np.clip(_PILOT_VALUES // workload.n_features, 32, 512)), "pilot", run=4)
     )
@@ -155,11 +135,16 @@ def _rough_centres(pilot: Array, count: int, seed: int) -> tuple[Array, float]:
 
 def _leading_directions(data: Dataset, rows: Array, growth: Array, count: int) -> Array:
     """Orthonormal columns near the sample's leading directions, by subspace iteration from a random start."""
-    dtype = data.centering.dtype
-    basis = (
-        rng.stream(data.seed, "directions").standard_normal((data.workload.n_features, count)).astype(dtype)
-    )
+    dtype, shape, growth = data.centering.dtype, (data.workload.n_features, count), growth / growth.max()
+    basis = rng.stream(data.options.seed, "directions").standard_normal(shape).astype(dtype)
+
+    def product(block: Block) -> State:
+        weights = block.row_weights * growth[rows.searchsorted(block.rows)]
+        return {"image": block.transposed_times(block.times(basis) * weights[:, None].astype(dtype))}
+
     for _ in range(_POWER_STEPS):
-        image = data.reduce(_Image(data.workload, basis, rows, growth), rows).state["image"]
+        summary = Summed(data.workload, product, image=shape)
+        summary.block_rows = 2 * demand(data.workload, 1).rows
+        image = data.reduce(summary, rows).state["image"]
         basis = data.once(lambda columns: np.linalg.qr(columns).Q.astype(dtype, order="C"), image)
     return basis

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mpipca.arrays import Array, State, under, within
-from mpipca.engine.dataset import Iteration
+from mpipca.engine.iteration import Iteration
 from mpipca.engine.plan import Workload
 from mpipca.kmeans import swaps
 from mpipca.kmeans.batches import Batches, room_for_batches
@@ -19,7 +19,6 @@ from mpipca.kmeans.swaps import Clusters
 
 SEEDS = 64  # at most: seeding is serial
 _SPARE = 0.25  # of k, at most
-_READING_SHARE = 1 / 6  # of the memory
 _WHOLE_BATCH = 8192  # rows; up to here every batch is the whole input
 _LEAST_BATCH = 2048
 _BATCH_PER_CLUSTER = 4, 8  # rows; fewer make more steps of a pass, and each step has a price in k·d
@@ -68,10 +67,10 @@ def find_centres(attempt: Attempt) -> Array:
     data, k = attempt.data, attempt.options.k
     size = batch_rows(data.workload, k)
     stages = _stages(k, _step_count(data.workload, k, attempt.options.tol, attempt.number))
-    is_whole, room = size == data.source.n_rows, reading_room(data.workload, k)
+    is_whole = size == data.source.n_rows
     memory = min(_MEMORY, _MEMORY_SHARE * data.source.n_rows / k)
     fading = min(_FASTEST_FADING, size / k / memory)
-    batches = Batches(data, size, len(stages), attempt.seed, room)
+    batches = Batches(data, size, len(stages), attempt.seed)
     if not is_whole:
         batches = replace(batches, constant_rows=attempt.sample.far_rows(size // 8))
 
@@ -101,8 +100,8 @@ def find_centres(attempt: Attempt) -> Array:
         search.clusters = swap
         return search
 
-    found = data.iterate("kmeans/search", start, step).clusters
-    data.forget("kmeans/search")
+    found = data.journal.iterate("kmeans/search", start, step).clusters
+    data.journal.forget("kmeans/search")
     # With too few distinct rows some centres are copies, which the exact passes fill if they can.
     return found.centres if len(found) == k else found.chosen(np.arange(k) % len(found)).centres
 
@@ -115,7 +114,7 @@ def batch_rows(workload: Workload, k: int) -> int:
 
 
 def reading_room(workload: Workload, k: int) -> int:
-    return room_for_batches(workload, _READING_SHARE, batch_rows(workload, k))
+    return room_for_batches(workload, "search batches", batch_rows(workload, k))
 
 
 def passes(workload: Workload, k: int, tol: float) -> float:

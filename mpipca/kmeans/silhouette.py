@@ -9,6 +9,7 @@ import numpy as np
 from mpipca.arrays import DOUBLE, Array, aligned_zeros
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import Workload
+from mpipca.engine.precision import EXACT
 from mpipca.engine.summaries import Summary
 from mpipca.kernels.blocks import Block, Centering, make_block
 from mpipca.kernels.nearest import Nearest
@@ -22,9 +23,13 @@ _LEAST_COMPARED, _COMPARED_PER_CLUSTER = 8192, 32
 
 def sampled(data: Dataset, centres: Array, options: KMeansOptions) -> float:
     """Every k of a job is judged on the same rows."""
-    data, n = data.in_precision(DOUBLE), data.source.n_rows
-    compared = stratified(data.seed, "compared", n, max(_LEAST_COMPARED, _COMPARED_PER_CLUSTER * options.k))
-    judged = compared[stratified(data.seed, "judged", len(compared), _judged_rows(data.workload, options.k))]
+    data, n = data.in_precision(EXACT), data.source.n_rows
+    compared = stratified(
+        data.options.seed, "compared", n, max(_LEAST_COMPARED, _COMPARED_PER_CLUSTER * options.k)
+    )
+    judged = compared[
+        stratified(data.options.seed, "judged", len(compared), _judged_rows(data.workload, options.k))
+    ]
     if not len(rows := data.take(judged)):
         return 0.0
     summary = _Distances(centres, judged, rows, options.metric == "cosine")

@@ -7,7 +7,8 @@ from typing import Protocol, Self
 import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, State, spans
-from mpipca.engine.dataset import Dataset, Iteration
+from mpipca.engine.dataset import Dataset
+from mpipca.engine.iteration import Iteration
 from mpipca.engine.plan import Plan, Workload
 from mpipca.kernels.blocks import Block, Centering, make_block
 from mpipca.kernels.nearest import Nearest
@@ -37,7 +38,7 @@ class Attempt:
 
     @property
     def seed(self) -> int:
-        return (self.data.seed + self.number * _RESTART_STRIDE) % 2**63
+        return (self.data.options.seed + self.number * _RESTART_STRIDE) % 2**63
 
     def seeds(self, count: int) -> Array:
         return self.sample.seeds(count, self.options.init_method or "kmeans++", self.seed)
@@ -50,6 +51,7 @@ class Clustering:
     centres: Array
     n_iter: int
     converged: bool
+    tol: float | None = None  # if its one step is left to the pass that measures it: the most it may gain
 
 
 class Solver(Protocol):
@@ -182,6 +184,6 @@ def run(
         lloyd.is_done = lloyd.converged or lloyd.n_iter >= max_iter
         return lloyd
 
-    return attempt.data.iterate(
+    return attempt.data.journal.iterate(
         "kmeans/lloyd", start, lambda lloyd: lloyd.advanced(max_iter, is_close, overshoot)
     ).clustering()

@@ -26,51 +26,53 @@ def demand(workload: Workload, k: int) -> Demand:
     return Demand(rows, held, per_row=128, suits_blas=compiled.active() is None)
 
 
-class ClusterSums(Summary):
-    """Each cluster's rows, added up in float64."""
+class _ByCluster(Summary):
+    """Sums over the rows of each cluster, in float64."""
+
+    def __init__(self, workload: Workload, centres: Array, with_sums: bool = True) -> None:
+        self._nearest, self._k = Nearest(centres, workload.dtype), len(centres)
+        self.state = {"sums": aligned_zeros(centres.shape), "weights": np.zeros(self._k)} if with_sums else {}
+        self.block_rows, self.columns = demand(workload, self._k).rows, self._k
+
+    def _add_rows(self, block: Block, labels: Array) -> None:
+        block.add_by_label(self.state["sums"], labels)
+        self.state["weights"] += np.bincount(labels, block.weights, self._k)
+
+
+class ClusterSums(_ByCluster):
+    """What a step of Lloyd's needs. Unlike weights, counts of rows that weigh something have no rounding."""
 
     def __init__(self, workload: Workload, centres: Array) -> None:
-        self._nearest, k = Nearest(centres, workload.dtype), len(centres)
-        self.state = {
-            "sums": aligned_zeros(centres.shape),
-            "weights": np.zeros(k),
-            "counts": np.zeros(k, np.int64),  # of rows that weigh something; unlike weights, free of rounding
-            "rough_inertia": np.zeros(1),
-        }
-        self.block_rows, self.columns = demand(workload, k).rows, k
+        super().__init__(workload, centres)
+        self.state |= {"counts": np.zeros(self._k, np.int64), "rough_inertia": np.zeros(1)}
 
     def absorb(self, block: Block) -> None:
-        (labels, distances) = self._nearest.locate(block)
-        weights = block.row_weights
-        k = len(self.state["sums"])
-        block.add_by_label(self.state["sums"], labels)
-        self.state["weights"] += np.bincount(labels, block.weights, k)
-        self.state["counts"] += np.bincount(labels if block.weights is None else labels[weights > 0], None, k)
-        self.state["rough_inertia"] += weights @ np.maximum(distances, 0)
+        labels, distances = self._nearest.locate(block)
+        self._add_rows(block, labels)
+        counted = labels if block.weights is None else labels[block.weights > 0]
+        self.state["counts"] += np.bincount(counted, None, self._k)
+        self.state["rough_inertia"] += block.row_weights @ np.maximum(distances, 0)
 
 
-class BatchSums(Summary):
+class BatchSums(_ByCluster):
     """Each cluster's sums over a batch, and one of its rows, drawn by its share of the inertia."""
 
     greatest = ("lots",)
 
     def __init__(self, batches: Batches, centres: Array, draw: int) -> None:
-        workload, k = batches.data.workload, len(centres)
-        self._nearest, self._batches, self._draw = Nearest(centres, workload.dtype), batches, draw
-        self.state = {"sums": aligned_zeros(centres.shape), "weights": np.zeros(k), "errors": np.zeros(k)}
-        self.state["lots"] = np.zeros(k, np.int64)
-        self.block_rows = demand(workload, k).rows
+        super().__init__(batches.data.workload, centres)
+        self._batches, self._draw = batches, draw
+        self.state |= {"errors": np.zeros(self._k), "lots": np.zeros(self._k, np.int64)}
 
     def absorb(self, block: Block) -> None:
-        batches, state, k = self._batches, self.state, len(self.state["sums"])
+        batches, state = self._batches, self.state
         if len(batches.constant_rows):  # they come so many times more often than the others
             is_constant = np.isin(block.rows, batches.constant_rows, assume_unique=True)
             block = block.weighted(block.row_weights / np.where(is_constant, batches.per_epoch, 1))
         labels, distances = self._nearest.locate(block, precise=True)
         errors = distances * block.row_weights
-        block.add_by_label(state["sums"], labels)
-        state["weights"] += np.bincount(labels, block.weights, k)
-        state["errors"] += np.bincount(labels, errors, k)
+        self._add_rows(block, labels)
+        state["errors"] += np.bincount(labels, errors, self._k)
         keys = np.log2(errors / -np.log(rng.uniform(batches.seed, "split", block.rows, self._draw)))
         levels = ((keys - _LOWEST_OCTAVE) * _STEPS_PER_OCTAVE).astype(np.int64)
         np.maximum.at(state["lots"], labels, np.where(np.isfinite(keys), levels << _ROW_BITS | block.rows, 0))
@@ -81,18 +83,20 @@ class BatchSums(Summary):
         return np.where(lots > 0, lots % 2**_ROW_BITS, -1)
 
 
-class Tally(Summary):
-    """The exact sizes and inertia of a clustering."""
+class Tally(_ByCluster):
+    """The exact sizes and inertia of a clustering, and perhaps its sums."""
 
-    def __init__(self, workload: Workload, centres: Array) -> None:
-        self._nearest, k = Nearest(centres, workload.dtype), len(centres)
-        self.state = {"sizes": np.zeros(k, np.int64), "inertia": np.zeros(1)}
-        self.block_rows, self.columns = demand(workload, k).rows, k
+    def __init__(self, workload: Workload, centres: Array, with_sums: bool = False) -> None:
+        super().__init__(workload, centres, with_sums)
+        self.kind = "tally with sums" if with_sums else ""
+        self.state |= {"sizes": np.zeros(self._k, np.int64), "inertia": np.zeros(1)}
 
     def absorb(self, block: Block) -> None:
         labels, distances = self._nearest.measure(block)
-        self.state["sizes"] += np.bincount(labels, minlength=len(self.state["sizes"]))
+        self.state["sizes"] += np.bincount(labels, None, self._k)
         self.state["inertia"] += block.row_weights @ distances
+        if "sums" in self.state:
+            self._add_rows(block, labels)
 
 
 class TopRows(TreeSummary):

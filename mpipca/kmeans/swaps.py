@@ -12,6 +12,7 @@ import numpy as np
 from mpipca import rng
 from mpipca.arrays import Array, aligned_empty, spans
 from mpipca.engine.dataset import Dataset
+from mpipca.engine.derived import shared_out
 
 _LUCK = 0.3  # chance keeps a failed split from being repeated
 _OUTLYING = 16  # times a cluster's usual squared distance
@@ -45,7 +46,7 @@ def split(data: Dataset, clusters: Clusters, drawn_rows: Array, count: int, seed
     badness = np.where(drawn_rows < 0, 0, luck * clusters.errors / clusters.batches)
     worst = data.agreed(np.argsort(-badness, kind="stable")[: min(count, np.count_nonzero(badness))])
     worst = worst[np.argsort(drawn_rows[worst])]
-    away = data.take(drawn_rows[worst], data.centering.dtype) - clusters.centres[worst]
+    away = data.take(drawn_rows[worst], data.precision) - clusters.centres[worst]
     usual = clusters.errors[worst] / clusters.weights[worst]
     # An outlier gets the new centre to itself. Any other row only aims a cut through the middle.
     is_outlier = np.vecdot(away, away) > _OUTLYING * usual
@@ -69,7 +70,7 @@ def merged(data: Dataset, clusters: Clusters, k: int) -> Clusters:
         sizes = clusters.weights / clusters.batches
         sizes = np.maximum(sizes, 1e-12 * sizes.max() + 1e-300)
         prices = partial(_cheapest_partners, clusters.centres, sizes, is_left, asked)
-        partners, floors[asked] = data.shared_out(len(asked), 2, prices).T
+        partners, floors[asked] = shared_out(data, len(asked), 2, prices).T
         goes, stays = _disjoint_pairs(asked, partners.astype(int), floors[asked], excess)
         share = sizes[goes] / (sizes[goes] + sizes[stays])
         clusters.centres[stays] += share[:, None] * (clusters.centres[goes] - clusters.centres[stays])

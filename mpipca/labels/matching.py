@@ -1,6 +1,8 @@
 """Finding a label by the user's word for it, and the values that a selection means."""
 
 import re
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,14 +11,16 @@ from mpipca.arrays import DOUBLE, SINGLE, Array
 from mpipca.errors import InputError, listing, require, suggestion, warn
 from mpipca.labels import times
 from mpipca.labels.grid import Coordinate, Grid
-from mpipca.labels.rows import Held, Label, RowLabels, as_texts, whole
+from mpipca.labels.rows import Held, Label, RowLabels, as_texts, joined, pieces_of
 
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 _DATE = re.compile(r"(\d{1,4})(?:-(\d\d?)(?:-(\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d))?)?)?)?)?")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:.*)?")
 _DATE_FORMATS = ("{:04}", "-{:02}", "-{:02}", "T{:02}", ":{:02}", ":{:02}")
 _DATE_RANGE = re.compile(r"(.*?):(\d{4}(?:-.*)?|\d{1,3}-.*|)")
 _CYCLIC = (".month", ".day", ".hour", ".dayofyear", ".dayofweek", ".quarter")
 _ROUNDING = 1e-6  # of a value that was stored in float32
+_LISTED = 20  # values that a message shows
 
 
 def row_label(labels: RowLabels, word: str, n_rows: int) -> Label | None:
@@ -56,20 +60,31 @@ def as_times(name: str, label: Label, n_rows: int) -> Coordinate:
             "Give it units such as 'days since 2000-01-01'.",
         )
         return label
-    values = whole(label, n_rows)
     try:
-        return times.from_dates(
-            name, np.array(values if values.dtype.kind == "M" else as_texts(values), "M8[us]"), ("row",)
-        )
+        pieces = (own if own.dtype.kind == "M" else as_texts(own) for own in pieces_of(label, n_rows))
+        return times.from_dates(name, np.concatenate([np.array(own, "M8[us]") for own in pieces]), ("row",))
+    except InputError:
+        raise
     except ValueError as error:
         raise InputError(f"{name} holds no dates ({error}). Write them like 2000-01-31.") from None
 
 
-def readable(label: Label, n_rows: int) -> Array:
-    """All values of a label, with dates as text."""
-    if isinstance(label, Coordinate):
-        return times.as_text(label) if label.is_time else label.values
-    return settled(whole(label, n_rows))
+def condensed(label: Label, n_rows: int) -> tuple[Array, Array]:
+    """A label's values without most of their repeats, with dates as text; and each row's place among them."""
+    found, places, row, known = [], np.empty(n_rows, np.min_scalar_type(n_rows)), 0, 0
+    for piece in pieces_of(label, n_rows):
+        if piece.dtype.kind == "O":  # such values need have no order
+            seen: dict[Any, int] = {}
+            own_places = np.array([seen.setdefault(value, len(seen)) for value in piece])
+            distinct = np.fromiter(seen, object, len(seen))
+        else:
+            distinct, own_places = np.unique(piece, return_inverse=True)
+        places[row : row + len(piece)] = known + own_places
+        found.append(distinct)
+        row, known = row + len(piece), known + len(distinct)
+    if isinstance(label, Coordinate) and label.is_time:
+        return times.as_text(replace(label, values=joined(found))), places
+    return settled(joined(found)), places
 
 
 def settled(values: Array) -> Array:
@@ -84,31 +99,54 @@ def settled(values: Array) -> Array:
     )
 
 
-def matches(word: str, spec: str, values: Array, coordinate: Any = None) -> Array:
-    """Flags the values that `spec` names. It must name some."""
-    is_time = values.dtype.kind == "M" or (isinstance(coordinate, Coordinate) and coordinate.is_time)
-    meaning = coordinate.meaning if isinstance(coordinate, Coordinate) else ""
-    if values.dtype.kind not in "biuf":
-        values = np.array(as_texts(values))
-    is_one_text = values.dtype.kind == "U" and (values == spec).any()
-    found = {}
-    for item in [spec] if is_one_text else map(str.strip, spec.split(",")):
-        try:
-            if values.dtype.kind == "b":
-                found[item] = values == _FLAGS[item.lower()]
-            elif values.dtype.kind != "U":
-                found[item] = _numbers(item, values, meaning == "longitude", word.endswith(_CYCLIC))
-            else:
-                found[item] = _dates(item, values) if is_time else _texts(item, values)
-        except (ValueError, KeyError):
-            raise InputError(
-                f"--select {word}: {item!r} is no value or range a:b. {_contents(word, values)}"
-            ) from None
-    flags: Array = np.any(list(found.values()), axis=0)
-    require(flags.any(), f"--select {word}={spec} selects nothing. {_contents(word, values)}")
-    if absent := [item for item, own in found.items() if not own.any()]:
-        warn(f"--select {word}: nothing is {listing(absent)}. {_contents(word, values)}")
-    return flags
+def matching_rows(word: str, spec: str, label: Label, n_rows: int) -> Array:
+    """Flags the rows whose label `spec` names. Dates and numbers seldom repeat, so they go piece by piece."""
+    if isinstance(label, Coordinate) and label.is_time:
+        return matches(word, spec, map(times.as_text, times.pieces_of(label)), label, is_time=True)
+    first = label.read(0, 1)
+    is_time = bool(_ISO_DATE.fullmatch(as_texts(first)[0]))
+    if is_time or isinstance(label, Coordinate):
+        return matches(word, spec, pieces_of(label, n_rows), label, is_time)
+    values, places = condensed(label, n_rows)
+    return matches(word, spec, [values], label)[places]
+
+
+def matches(word: str, spec: str, pieces: Iterable[Array], label: Any = None, is_time: bool = False) -> Array:
+    """Flags the values that `spec` names, over all the pieces. It must name some."""
+    meaning = label.meaning if isinstance(label, Coordinate) else ""
+    flags, ends, is_found, unreadable = [], [], dict[str, bool](), []
+    for values in pieces:
+        is_time |= values.dtype.kind == "M"
+        values = values if values.dtype.kind in "biuf" else np.array(as_texts(values))
+        is_one_text = values.dtype.kind == "U" and not is_time and (values == spec).any()
+        flags.append(np.zeros(len(values), bool))
+        for item in [spec] if is_one_text else map(str.strip, spec.split(",")):
+            try:
+                own = _named(item, values, is_time, meaning, word)
+            except (ValueError, KeyError):
+                unreadable.append(item)
+                continue
+            flags[-1] |= own
+            is_found[item] = is_found.get(item, False) or bool(own.any())
+        distinct = np.unique(values[values == values])
+        ends += [distinct[: _LISTED + 1].copy(), distinct[-1:].copy()]
+    contents = _contents(word, np.concatenate(ends))
+    for item in unreadable:
+        require(is_found.get(item), f"--select {word}: {item!r} is no value or range a:b. {contents}")
+    require(any(is_found.values()), f"--select {word}={spec} selects nothing. {contents}")
+    if absent := [item for item, own in is_found.items() if not own]:
+        warn(f"--select {word}: nothing is {listing(absent)}. {contents}")
+    return np.concatenate(flags)
+
+
+def _named(item: str, values: Array, is_time: bool, meaning: str, word: str) -> Array:
+    if values.dtype.kind == "b":
+        return np.asarray(values == _FLAGS[item.lower()])
+    if values.dtype.kind != "U":
+        return _numbers(item, values, meaning == "longitude", word.endswith(_CYCLIC))
+    if is_time and (item[:1].isdecimal() or not (values == item).any()):
+        return _dates(item, np.char.replace(values, " ", "T"))
+    return _texts(item, values)
 
 
 def _numbers(item: str, values: Array, is_longitude: bool, is_cyclic: bool) -> Array:
@@ -158,10 +196,10 @@ def _texts(item: str, texts: Array) -> Array:
 
 
 def _contents(word: str, values: Array) -> str:
-    distinct = np.unique(values[values == values])
-    is_scale = len(distinct) > 20 and (values.dtype.kind != "U" or re.match(r"\d{4}-", distinct[0]))
+    distinct = np.unique(values)
+    is_scale = len(distinct) > _LISTED and (values.dtype.kind != "U" or re.match(r"\d{4}-", distinct[0]))
     if values.dtype.kind == "f" and np.array_equal(distinct.astype(SINGLE), distinct):
         distinct = distinct.astype(SINGLE)  # or 50.025 would show as 50.025001525878906
     if is_scale:
         return f"{word} runs from {distinct[0]!s} to {distinct[-1]!s}."
-    return f"{word} has: {listing(distinct, 20)}."
+    return f"{word} has: {listing(distinct[:_LISTED], _LISTED)}{' and more' * (len(distinct) > _LISTED)}."

@@ -1,15 +1,19 @@
 """The labels of the row axis. They are read only when an option or an output needs them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
 
 from mpipca.arrays import Array, spans
+from mpipca.errors import require
 from mpipca.labels.grid import Coordinate
 
 PIECE_ROWS = 2**16
+_OBJECT_ROWS = 2**13  # a date or a text takes hundreds of bytes while it is matched
+_TOO_FEW = "A label of the input has fewer values than there are rows. Write the input again."
 
 
 class Label(Protocol):
@@ -28,10 +32,12 @@ class RowLabels:
     def only(self, index: Array) -> "RowLabels":
         """Of the rows with these rising numbers."""
 
+        @cache  # the times are both the coordinate and a column
+        def picked_times(label: Coordinate) -> Coordinate:
+            return replace(label, values=label.values[index])
+
         def picked(label: Any) -> Any:
-            if isinstance(label, Coordinate):
-                return replace(label, values=label.values[index])
-            return label and _Picked(label, index)
+            return picked_times(label) if isinstance(label, Coordinate) else label and _Picked(label, index)
 
         columns = {name: picked(label) for name, label in self.columns.items()}
         return RowLabels(picked(self.names), picked(self.coordinate), columns, self.axes)
@@ -61,8 +67,12 @@ class _Picked:
         return joined([self.label.read(int(run[0]), int(run[-1]) + 1)[run - run[0]] for run in runs])
 
 
-def whole(label: Label, n_rows: int) -> Array:
-    return joined([label.read(part.start, part.stop) for part in spans(0, n_rows, PIECE_ROWS)])
+def pieces_of(label: Label, n_rows: int) -> Iterator[Array]:
+    """All of a label's values, so few at a time that they can be turned into objects."""
+    for part in spans(0, n_rows, PIECE_ROWS):
+        values = label.read(part.start, part.stop)
+        require(len(values) == part.stop - part.start, _TOO_FEW)
+        yield from (values[own] for own in spans(0, len(values), _OBJECT_ROWS))
 
 
 def joined(pieces: list[Array]) -> Array:

@@ -1,10 +1,12 @@
 """Times by the CF conventions, in any calendar."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from mpipca.arrays import Array
+from mpipca.arrays import Array, spans
 from mpipca.errors import InputError, import_extra, warn
 from mpipca.labels.grid import Coordinate
 
@@ -14,6 +16,7 @@ _ATTRIBUTES = {"dayofyear": "dayofyr", "dayofweek": "dayofwk", "quarter": "month
 _SAME_CALENDARS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
 REAL_CALENDARS = {"standard", "proleptic_gregorian"}
 _EPOCH = "days since 1970-01-01"
+_PIECE_DATES = 2**13
 
 
 def calendar_of(times: Coordinate) -> str:
@@ -33,18 +36,27 @@ def dates_of(times: Coordinate) -> Array:
         ) from None
 
 
+def pieces_of(times: Coordinate) -> Iterator[Coordinate]:
+    """A few thousand times after the other, since a date as an object takes hundreds of bytes."""
+    values = times.values.reshape(-1)
+    return (replace(times, values=values[part]) for part in spans(0, max(1, len(values)), _PIECE_DATES))
+
+
 def as_text(times: Coordinate) -> Array:
     """ISO 8601, which sorts as the dates do. Times that are all midnight are left out."""
-    texts = [date.isoformat() for date in dates_of(times)]
+    texts = [date.isoformat() for piece in pieces_of(times) for date in dates_of(piece)]
     has_only_days = all(text.endswith("T00:00:00") for text in texts)
-    return np.array([text.partition("T")[0] if has_only_days else text for text in texts], object)
+    return np.array([text.partition("T")[0] for text in texts] if has_only_days else texts, object)
 
 
 def part_of(times: Coordinate, part: str) -> Array:
-    values = np.array([getattr(date, _ATTRIBUTES.get(part, part)) for date in dates_of(times)], np.int64)
-    return (
-        _SEASONS[values % 12 // 3] if part == "season" else (values + 2) // 3 if part == "quarter" else values
+    dates = (date for piece in pieces_of(times) for date in dates_of(piece))
+    values = np.fromiter(
+        (getattr(date, _ATTRIBUTES.get(part, part)) for date in dates), np.int32, times.values.size
     )
+    if part == "season":
+        return _SEASONS[values % 12 // 3]
+    return (values + 2) // 3 if part == "quarter" else values
 
 
 def converted(name: str, times: Coordinate, like: Coordinate, is_quiet: bool = False) -> Array:
@@ -52,10 +64,16 @@ def converted(name: str, times: Coordinate, like: Coordinate, is_quiet: bool = F
     own, wanted = calendar_of(times), calendar_of(like)
     if (times.units, own) == (like.units, wanted):
         return times.values
-    cftime, dates = import_extra("cftime", "netcdf", "Reading dates"), dates_of(times)
+    cftime = import_extra("cftime", "netcdf", "Reading dates")
+
+    def moved(dates: Array) -> Array:
+        same = [cftime.datetime(*date.timetuple()[:6], date.microsecond, calendar=wanted) for date in dates]
+        return np.asarray(cftime.date2num(same, like.units, wanted), float)
+
     try:
-        moved = [cftime.datetime(*date.timetuple()[:6], date.microsecond, calendar=wanted) for date in dates]
-        values = np.asarray(cftime.date2num(moved, like.units, wanted), float)
+        values = np.concatenate([moved(dates_of(piece)) for piece in pieces_of(times)])
+    except InputError:
+        raise
     except (ValueError, OverflowError) as error:
         raise InputError(
             f"The times of {name}, of the calendar {own}, cannot be given in {like.units!r} of the calendar "

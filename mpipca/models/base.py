@@ -2,23 +2,29 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array, DType, spans
+from mpipca.arrays import DOUBLE, Array, DType, State, spans
 from mpipca.errors import require
 from mpipca.kernels.blocks import Block, Centering, make_block
 from mpipca.kernels.scratch import Scratch
-from mpipca.options import PathLike, as_paths
+from mpipca.options import KMeansOptions, PathLike, PCAOptions, ReadOptions, RunOptions, as_paths
 from mpipca.preparation.pipeline import Preparation
-from mpipca.preparation.rows import Rows
+from mpipca.preparation.steps.feature_weights import FeatureWeights
+from mpipca.preparation.steps.scaling import Standardize
+from mpipca.preparation.steps.selecting import Select
 from mpipca.sources.memory import MemorySource
 from mpipca.sources.objects import open_object
 from mpipca.storage.documents import Document
+from mpipca.storage.rows import Column
 
 _NOT_STORED_AS_IS = ("_preparation", "_options", "record")
+# The options that made a model are among its attributes. Two have other names, since theirs are taken.
+_OPTIONS = [name for kind in (ReadOptions, RunOptions, PCAOptions, KMeansOptions) for name in kind.declared()]
+RENAMED_OPTIONS = {"mode": "requested_mode", "format": "input_format"}
 
 
 @dataclass(eq=False, kw_only=True, repr=False)
@@ -26,6 +32,7 @@ class Model(ABC):
     """A model's public attributes are its file's datasets and attributes."""
 
     kind: ClassVar[str]
+    _copies: ClassVar[int]  # of its vectors, while it is used on files
 
     _preparation: Preparation
     _options: dict[str, Any] = field(default_factory=dict)
@@ -45,15 +52,15 @@ class Model(ABC):
 
     @property
     def feature_index(self) -> Array | None:
-        return self._preparation.select.feature_index
+        return self._preparation[Select].index
 
     @property
     def feature_weights(self) -> Array | None:
-        return self._preparation.scaling.feature_weights
+        return self._preparation[FeatureWeights].weights
 
     @property
     def scale(self) -> Array | None:
-        return self._preparation.scaling.scale
+        return self._preparation[Standardize].scale
 
     def save(self, path: PathLike) -> None:
         """Write the model atomically. This is no collective: one rank is enough, and more do no harm."""
@@ -78,8 +85,59 @@ class Model(ABC):
     @abstractmethod
     def _k(self) -> int: ...
 
+    @property
     @abstractmethod
-    def _centering(self, dtype: DType, is_sparse: bool) -> Centering: ...
+    def _vectors(self) -> Array:
+        """The components or centres (k, d) that exports show."""
+
+    @property
+    def _nbytes(self) -> int:
+        return self._copies * DOUBLE.itemsize * self._k * self._preparation.features.count
+
+    @abstractmethod
+    def _first(self, k: int) -> Self:
+        """The model of its first k vectors."""
+
+    @abstractmethod
+    def _column_means(self) -> Array | None:
+        """Those of the prepared rows of the fit, if it knows them."""
+
+    @abstractmethod
+    def _centering(self, dtype: DType, is_sparse: bool) -> Centering:
+        """How blocks must show their rows for `_applier` and `_squared_errors`."""
+
+    @abstractmethod
+    def _output(self, dtype: DType) -> tuple[Document, dict[str, Column]]:
+        """The header of the file that `transform` writes, and its datasets."""
+
+    @abstractmethod
+    def _applier(self, centering: Centering) -> Callable[[Block], State]:
+        """The function that gives those datasets' rows."""
+
+    @abstractmethod
+    def _squared_errors(self, centering: Centering) -> Callable[[Block], Array]:
+        """The function that gives each row's squared distance from what the model makes of it."""
+
+    @abstractmethod
+    def _losses(self, total: float, weight: float) -> dict[str, float]:
+        """For the run record, from the sum of those errors."""
+
+    def _mending(self, missing: str | None) -> Self:
+        """The model that treats gaps in this way, or else as the fit did."""
+        preparation, gaps = self._preparation, self._preparation.gaps
+        gaps = replace(gaps, missing=missing or gaps.missing)
+        if gaps.missing == "mean" and gaps.fill_values is None:
+            are_in_units = all(step.leaves == "in place" for step in preparation.column_steps[1:])
+            gaps = replace(gaps, fill_values=self._column_means() if are_in_units else None)
+            require(
+                gaps.fill_values is not None,
+                "This model holds no means to fill gaps with. Use --missing drop-rows.",
+            )
+        return replace(self, _preparation=preparation.replacing(gaps))
+
+    def _bound_as(self, bound: Preparation) -> Self:
+        """The model for the input to which a preparation, perhaps an outline's, is bound."""
+        return replace(self, _preparation=bound.with_arrays(self._preparation.arrays))
 
     @classmethod
     def _restore(cls, document: Document) -> Self:
@@ -89,7 +147,8 @@ class Model(ABC):
             name: stored[name] for name in cls._stored_fields() if name in stored or name not in optional
         }
         options = {name: value for name, value in document.attributes.items() if name not in values}
-        return cls(_preparation=Preparation.restore(document), _options=options, **values)
+        preparation = Preparation.restore(document, [*values, *_OPTIONS, *RENAMED_OPTIONS.values()], values)
+        return cls(_preparation=preparation, _options=options, **values)
 
     @classmethod
     def _stored_fields(cls) -> list[str]:
@@ -119,13 +178,11 @@ class Model(ABC):
         """Apply `make`'s function to the caller's rows, by blocks. Dropped rows get `blank`."""
         source = self._source_of(rows)
         preparation = self._preparation.bound_to(source)
-        centering = self._centering(DOUBLE, source.density is not None)
+        centering = self._centering(DOUBLE, source.layout.density is not None)
         function, scratch = make(centering), Scratch()
         results = np.full((source.n_rows, *blank.shape), blank)
-        block_rows = max(16, int(2**18 / (1 + source.features.count * (source.density or 1))))
-        for part in spans(0, source.n_rows, block_rows):
-            rows = Rows(source.read(part.start, part.stop), np.arange(part.start, part.stop))
-            rows = preparation.apply(rows, source)
+        for part in spans(0, source.n_rows, max(16, int(2**18 / (1 + source.values_per_row)))):
+            rows = preparation.read(source, part)
             preparation.require_finite(rows, source)
             if len(rows):
                 results[rows.numbers] = function(make_block(rows.values, rows.numbers, centering, scratch))

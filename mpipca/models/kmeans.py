@@ -2,16 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from mpipca.arrays import Array, DType
+from mpipca.arrays import DOUBLE, Array, DType, State
+from mpipca.errors import InputError
 from mpipca.kernels.blocks import Block, Centering
 from mpipca.kernels.nearest import Nearest
 from mpipca.models.base import Model
 from mpipca.models.datasets import as_dataset
+from mpipca.preparation.steps.scaling import Direction
 from mpipca.storage.documents import Document
+from mpipca.storage.rows import Column
 
 _TRIED = ("tried_k", "tried_inertia", "tried_silhouette")
 
@@ -19,19 +22,21 @@ _TRIED = ("tried_k", "tried_inertia", "tried_silhouette")
 @dataclass(eq=False, kw_only=True, repr=False)
 class KMeansModel(Model):
     kind = "kmeans"
+    _copies = 4  # as stored, masked, shifted and coded
 
     cluster_centers: Array
     cluster_sizes: Array
     origin: Array  # a point amid the data; measuring from it keeps a large offset from costing digits
     inertia: float
     n_iter: int
+    total_weight: float | None = None  # of its rows, if they were weighted
     tried_k: Array | None = None  # if several were given
     tried_inertia: Array | None = None
     tried_silhouette: Array | None = None
 
     @property
     def metric(self) -> str:
-        return self._preparation.direction.metric or "euclidean"
+        return self._preparation[Direction].metric or "euclidean"
 
     def transform(self, rows: Any) -> Array:
         """The closest cluster of each row in memory, or -1 for a dropped row."""
@@ -66,13 +71,42 @@ class KMeansModel(Model):
         return len(self.cluster_centers)
 
     def _results(self) -> dict[str, Any]:
-        sums = {"inertia": self.inertia, "ssd": self.inertia, "msd": self.inertia / self.n_samples}
+        sums = {"inertia": self.inertia} | self._losses(self.inertia, self.total_weight or self.n_samples)
         tried = {name: values.tolist() for name in _TRIED if (values := getattr(self, name)) is not None}
         facts = {"n_iter": self.n_iter, "n_clusters": self._k, "metric": self.metric}
         return super()._results() | facts | sums | tried
 
+    @property
+    def _vectors(self) -> Array:
+        return self.cluster_centers
+
+    def _first(self, k: int) -> Self:
+        raise InputError("-k picks components of a PCA model, and this is a k-means model. Leave it out.")
+
+    def _column_means(self) -> Array | None:
+        return np.average(self.cluster_centers, 0, self.cluster_sizes)
+
+    def _output(self, dtype: DType) -> tuple[Document, dict[str, Column]]:
+        columns = {
+            "closest_cluster": Column((), np.dtype(np.int32), -1),
+            "distance_to_cluster": Column((), DOUBLE),
+        }
+        return Document("assignments", {"n_clusters": self._k}), columns
+
+    def _applier(self, centering: Centering) -> Callable[[Block], State]:
+        nearest = self._nearest(centering)
+
+        def assign(block: Block) -> State:
+            labels, squares = nearest.measure(block)
+            return {"closest_cluster": labels, "distance_to_cluster": self._in_metric(np.sqrt(squares))}
+
+        return assign
+
+    def _losses(self, total: float, weight: float) -> dict[str, float]:
+        return {"msd": total / weight, "ssd": total}
+
     def _centering(self, dtype: DType, is_sparse: bool) -> Centering:
-        origin = self._preparation.mask.kept(self.origin)
+        origin = self._preparation.gaps.kept(self.origin)
         return Centering(origin.astype(dtype).astype(origin.dtype), dtype, self._preparation.factor)
 
     def _squared_errors(self, centering: Centering) -> Callable[[Block], Array]:
@@ -80,4 +114,4 @@ class KMeansModel(Model):
         return lambda block: nearest.measure(block)[1]
 
     def _nearest(self, centering: Centering) -> Nearest:
-        return Nearest(centering.apply(self._preparation.mask.kept(self.cluster_centers)), centering.dtype)
+        return Nearest(centering.apply(self._preparation.gaps.kept(self.cluster_centers)), centering.dtype)

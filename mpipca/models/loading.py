@@ -7,10 +7,10 @@ from mpipca.errors import InputError, require
 from mpipca.models.kmeans import KMeansModel
 from mpipca.models.pca import PER_COMPONENT, PCAModel
 from mpipca.options import PathLike
-from mpipca.preparation.pipeline import BY_FEATURE
+from mpipca.preparation.pipeline import STORED
 from mpipca.storage import documents, hdf5
 
-_BY_FEATURE = ("components", "mean", *BY_FEATURE)
+_BY_FEATURE = ("components", "mean", *(name for name, entry in STORED.items() if entry.by_feature))
 
 
 def load_model(path: PathLike) -> PCAModel | KMeansModel:
@@ -26,7 +26,7 @@ def load_outline(path: PathLike, components: int = 0) -> PCAModel | KMeansModel:
     if not components:
         return _load(path, dict.fromkeys(_BY_FEATURE, nothing))
     is_rotated = documents.load(path, "pca", only=("rotation",)).arrays  # then each needs them all
-    return _load(path, {"group_means": nothing, "components": slice(None if is_rotated else components)})
+    return _load(path, {"group_means": slice(0), "components": slice(None if is_rotated else components)})
 
 
 class ModelParts:
@@ -45,7 +45,10 @@ class ModelParts:
             parts = {name: file[name][..., columns] for name in _BY_FEATURE[1:] if name in file}
         if components.shape[1] != stop - start or "mean" not in parts:
             raise InputError(f"{self._path} is damaged: its arrays do not fit its features. Make it again.")
-        return with_features(outline, parts | {"components": components})
+        narrow = replace(outline, _preparation=outline._preparation.of_columns(start, stop))
+        return with_features(
+            narrow, dict.fromkeys(_BY_FEATURE) | parts | {"components": components}
+        )._mending(None)
 
 
 def with_features(outline: PCAModel, arrays: dict[str, Any]) -> PCAModel:
@@ -59,6 +62,8 @@ def _load(path: PathLike, cuts: dict[str, Any]) -> PCAModel | KMeansModel:
     try:
         model = PCAModel._restore(document) if document.kind == "pca" else KMeansModel._restore(document)
         is_sound = _is_sound(model, cuts)
+    except InputError:
+        raise
     except (KeyError, ValueError, TypeError, AttributeError, IndexError):
         is_sound = False
     require(is_sound, f"{path} is damaged: its entries are missing, or do not fit each other. Make it again.")

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array, DType
-from mpipca.errors import InputError, require, warn
+from mpipca.arrays import DOUBLE, Array, DType, State
+from mpipca.errors import require
 from mpipca.kernels.blocks import Block, Centering
 from mpipca.kernels.products import in_lines
 from mpipca.models.base import Model
 from mpipca.models.datasets import as_dataset
 from mpipca.sources.base import Source
 from mpipca.sources.objects import open_object
+from mpipca.storage.documents import Document
+from mpipca.storage.rows import Column
 
 PER_COMPONENT = (
     "components",
@@ -28,6 +30,7 @@ PER_COMPONENT = (
 @dataclass(eq=False, kw_only=True, repr=False)
 class PCAModel(Model):
     kind = "pca"
+    _copies = 5  # as stored, masked, scaled, transposed and rounded
 
     components: Array
     explained_variance: Array
@@ -61,7 +64,7 @@ class PCAModel(Model):
             self._preparation.features,
             ("mode", np.arange(1, self._k + 1)),
             {
-                "components": (self._shown_components, f"{kind} component, of length 1"),
+                "components": (self._vectors, f"{kind} component, of length 1"),
                 "patterns": (self._patterns, "regression on the score of variance 1"),
             },
             {"patterns"},
@@ -87,7 +90,7 @@ class PCAModel(Model):
         return self._shown_variances * (self.variance_errors[0] / self.explained_variance[0])
 
     @property
-    def _shown_components(self) -> Array:
+    def _vectors(self) -> Array:
         if self.rotation is None:
             return self.components
         mixes = (
@@ -98,9 +101,15 @@ class PCAModel(Model):
         return mixes @ self.components
 
     @property
+    def _factor(self) -> Array | None:
+        """Of every feature, masked ones included."""
+        factor = self._preparation.factor
+        return None if factor is None else self._preparation.gaps.expanded(factor)
+
+    @property
     def _patterns(self) -> Array:
         """In the input's units. A feature of weight 0 has left no trace, and gets NaN."""
-        components, factor = self._shown_components, self._preparation.scaling.factor
+        components, factor = self._vectors, self._factor
         patterns = components * np.sqrt(self._shown_variances[: len(components), None])
         return patterns if factor is None else patterns / np.where(factor == 0, np.nan, factor)
 
@@ -120,7 +129,7 @@ class PCAModel(Model):
             **({} if self.rotated_variance is None else {"rotated_variance": self.rotated_variance.tolist()}),
         }
 
-    def _first(self, k: int) -> "PCAModel":
+    def _first(self, k: int) -> Self:
         require(
             1 <= k <= self._k,
             f"The model has {self._k} components, so {k} cannot be used. Give a smaller -k.",
@@ -129,19 +138,27 @@ class PCAModel(Model):
             return replace(self, rotation=self.rotation[:, :k], rotated_variance=self._shown_variances[:k])
         return replace(self, **{name: getattr(self, name)[:k] for name in PER_COMPONENT})
 
-    def _for_scores(self, scores: Source | None) -> "PCAModel":
-        """Ready to put group means and the trend back, if the scores carry the labels for that."""
-        regress = self._preparation.regress
-        try:
-            regress = replace(regress, _design=None) if scores is None else regress.bound_to(scores)
-        except InputError as error:
-            warn(f"The result holds anomalies, without the group means and the trend. {error}")
-            regress = replace(regress, _design=None)
-        return replace(self, _preparation=replace(self._preparation, regress=regress))
+    def _for_scores(self, scores: Source | None) -> Self:
+        """The model that can undo its steps on these scores, as far as they carry the labels for that."""
+        return replace(self, _preparation=self._preparation.for_rows(scores, are_scores=True))
+
+    def _column_means(self) -> Array | None:
+        return self.mean if self._options.get("subtract_mean", True) else None
+
+    def _output(self, dtype: DType) -> tuple[Document, dict[str, Column]]:
+        header = Document("scores", {"n_components": self._k, "whiten": self.whiten})
+        return header, {"scores": Column((self._k,), dtype)}
+
+    def _applier(self, centering: Centering) -> Callable[[Block], State]:
+        project = self._projector(centering)
+        return lambda block: {"scores": project(block)}
+
+    def _losses(self, total: float, weight: float) -> dict[str, float]:
+        return {"reconstruction_error": total / weight}
 
     def _centering(self, dtype: DType, is_sparse: bool) -> Centering:
         """Nearly centred. The rest of the mean, and the factor, go on the small side of each product."""
-        shift = self._preparation.mask.kept(self.mean)
+        shift = self._preparation.gaps.kept(self.mean)
         if is_sparse:  # a column whose mean is within its spread may stay unshifted, and so sparse
             factor = self._preparation.factor
             shift = shift * ((shift * (1 if factor is None else factor)) ** 2 > self.total_variance)
@@ -149,27 +166,25 @@ class PCAModel(Model):
 
     def _projector(self, centering: Centering) -> Callable[[Block], Array]:
         factor, dtype = self._preparation.factor, centering.dtype
-        basis = self._preparation.mask.kept(self.components).T * (1 if factor is None else factor[:, None])
+        basis = self._preparation.gaps.kept(self.components).T * (1 if factor is None else factor[:, None])
         if self.whiten or self.rotation is not None:
             is_real = np.arange(len(self.explained_variance)) < self.numerical_rank
             basis = basis * _inverse(np.sqrt(self.explained_variance) * is_real)
         if self.rotation is not None:
             basis = basis @ (self.rotation * (1 if self.whiten else np.sqrt(self._shown_variances)))
-        rest = self._preparation.mask.kept(self.mean) - centering.shift
+        rest = self._preparation.gaps.kept(self.mean) - centering.shift
         correction, basis = (rest @ basis).astype(dtype), in_lines(basis, dtype)
         return lambda block: block.times(basis) - correction
 
     def _squared_errors(self, centering: Centering) -> Callable[[Block], Array]:
         """Each row's squared distance from its reconstruction, where the centering has the factor."""
-        basis = np.ascontiguousarray(self._preparation.mask.kept(self.components).T)
-        offset = centering.apply(self._preparation.mask.kept(self.mean))
+        basis = np.ascontiguousarray(self._preparation.gaps.kept(self.components).T)
+        offset = centering.apply(self._preparation.gaps.kept(self.mean))
         return lambda block: block.reconstruction_errors(offset, basis)
 
     def _reconstructor(self, dtype: DType) -> Callable[[Array, Array], Array]:
         """For scores, and the numbers of their rows."""
-        basis = self._shown_components
-        factor = self._preparation.scaling.factor
-        regress = self._preparation.regress
+        basis, factor = self._vectors, self._factor
         if factor is not None:
             basis = basis * _inverse(factor)
         if self.whiten:
@@ -179,9 +194,7 @@ class PCAModel(Model):
         def reconstruct(scores: Array, numbers: Array) -> Array:
             rows = scores @ basis
             rows += mean
-            if regress._design is not None:
-                rows += regress.fitted(numbers)
-            return rows
+            return self._preparation.invert(rows, numbers)
 
         return reconstruct
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from mpipca.arrays import Array, spans
 from mpipca.clock import Clock
-from mpipca.errors import InputError, PeerError
+from mpipca.errors import InputError, PeerError, out_of_memory
 
 T = TypeVar("T")
 
@@ -110,6 +110,7 @@ class Group:
 
     def raise_on_all(self, error: Exception | None) -> None:
         """If any rank has an error, raise on all of them: the lowest rank's, or their own crash."""
+        error = out_of_memory(error) if isinstance(error, MemoryError) else error
         lowest = self.size - int(self.max(np.array([0 if error is None else self.size - self.rank]))[0])
         if lowest == self.size:
             return

@@ -44,13 +44,17 @@ def memory_per_rank(ranks_on_node: int) -> int:
     ]
     for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
         of_node += [limit for (limit,) in _cgroup_limits(name)]
-    own = min(filter(None, of_node)) // ranks_on_node
+    return int(min(min(filter(None, of_node)) // ranks_on_node, address_space()))
+
+
+def address_space() -> float:
+    """The bytes that `ulimit -v` leaves this process."""
     addresses, _ = resource.getrlimit(resource.RLIMIT_AS)
     if addresses == resource.RLIM_INFINITY:
-        return own
+        return float("inf")
     import psutil
 
-    return min(own, max(MIB, addresses - psutil.Process().memory_info().vms))
+    return max(MIB, addresses - psutil.Process().memory_info().vms)
 
 
 def _cgroup_limits(*names: str) -> list[list[int]]:

@@ -15,7 +15,7 @@ from threadpoolctl import ThreadpoolController
 from mpipca.errors import warn
 from mpipca.parallel import limits
 from mpipca.parallel.group import Group
-from mpipca.units import count, parse_size
+from mpipca.units import count, format_size, parse_size
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS")
 _MEMORY_FRACTION = 0.6  # the rest is for Python, MPI and the page cache
@@ -33,7 +33,8 @@ class Resources:
     solving_threads: int = 1  # of rank 0, which takes over the cores of its node's waiting ranks
 
 
-def allot(group: Group, threads: int | None, memory: str | int | None) -> Resources:
+def allot(group: Group, threads: int | None, memory: str | int | None, is_dry: bool = False) -> Resources:
+    """Collective. A dry run may plan with more memory than this process is allowed."""
     cpus = limits.usable_cpus()
     cores = limits.cores_of(cpus)
     nodes_cpus, nodes_cores = zip(*group.on_node((cpus, cores)), strict=True)
@@ -44,8 +45,12 @@ def allot(group: Group, threads: int | None, memory: str | int | None) -> Resour
 
     asked = threads or next(filter(None, map(limits.number_in, _THREAD_VARIABLES)), None)
     room = int(_MEMORY_FRACTION * limits.memory_per_rank(ranks_on_node))
-    wishes = [asked or max(1, int(own_cores)), parse_size(memory) if memory else room, room]
+    wanted = parse_size(memory) if memory else room
+    allowed_bytes = wanted if is_dry else min(wanted, _MEMORY_FRACTION * limits.address_space())
+    wishes = [asked or max(1, int(own_cores)), int(allowed_bytes), room]
     threads, budget, room = (-group.max(-np.array(wishes))).tolist()
+    if memory and budget < wanted:
+        warn(f"ulimit -v leaves a rank {format_size(budget)}, so --memory is lowered to that.")
 
     nodes, crowded_ranks = group.sum(np.array([1 / ranks_on_node, threads > own_cpus]))
     used = len(frozenset().union(*nodes_cores))

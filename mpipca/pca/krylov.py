@@ -25,11 +25,11 @@ _WORKING_BLOCKS = 7  # temporaries of a block's size
 def solve(data: Dataset, options: PCAOptions, review: Callable[[int, float], None] | None = None) -> Spectrum:
     """`review` hears the passes made and those still expected, and may raise to end the attempt."""
     covariance = operator.Covariance(data, options)
-    limit = (options.max_passes or DEFAULT_PASSES) - options.standardize
+    limit = pass_limit(options)
 
     def start(saved: State | None) -> Search:
         known = saved or krylov_start.sample(data, options)
-        return data.once(Search, data.workload, options, data.seed, limit, known, covariance.factor)
+        return data.once(Search, data.workload, options, data.options.seed, limit, known, covariance.factor)
 
     def step(search: Search) -> Search:
         if review is not None:
@@ -40,9 +40,14 @@ def solve(data: Dataset, options: PCAOptions, review: Callable[[int, float], Non
             require_single_suffices(data, precision.can_iterate(search.values, search.rounding, options.tol))
         return search
 
-    result = data.iterate("pca/krylov", start, step).result
+    result = data.journal.iterate("pca/krylov", start, step).result
     assert result is not None
     return result
+
+
+def pass_limit(options: PCAOptions) -> int:
+    """How many passes may multiply, after any for the scale."""
+    return (options.max_passes or DEFAULT_PASSES) - options.standardize
 
 
 def cost(workload: Workload, options: PCAOptions) -> Plan:

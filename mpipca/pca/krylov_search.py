@@ -6,15 +6,15 @@ import numpy as np
 
 from mpipca import rng
 from mpipca.arrays import Array, State, under, within
-from mpipca.engine.dataset import Iteration
+from mpipca.engine.iteration import Iteration
 from mpipca.engine.plan import Workload
-from mpipca.engine.statistics import Statistics
 from mpipca.errors import require
 from mpipca.options import PCAOptions
 from mpipca.pca import krylov_sizes, krylov_start, probes
 from mpipca.pca.probes import Probes
 from mpipca.pca.spectrum import COVARIANCE_FLOOR, Spectrum, count_wanted, out_of_steps
 from mpipca.pca.subspace import Ritz, Subspace, orthonormal
+from mpipca.preparation.statistics import Statistics
 
 _GUIDED_PASSES = 4  # after these, the sample has proved a poor guide
 _LEAST_GAP = 0.1  # of a Ritz value, from a sample's variance: nearer ones must not swamp a correction

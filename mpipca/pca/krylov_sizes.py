@@ -28,9 +28,9 @@ def widest(workload: Workload, options: PCAOptions) -> int:
 
 
 def capacity(workload: Workload, options: PCAOptions) -> int:
-    """The most vectors kept before a restart: in a quarter of the memory, or an eighth for --variance."""
+    """The most vectors kept before a restart: in their share of the memory, or half for --variance."""
     d, width = workload.n_features, first_width(workload, options)
     least, most = (blocks * width for blocks in _KEPT_BLOCKS)
-    fitting = workload.memory // (4 * _KEPT_BYTES * d)
+    fitting = workload.ledger.share("basis") // (_KEPT_BYTES * d)
     wanted = min(fitting, max(most, 64)) if options.n_components else min(fitting // 2, _MOST_KEPT)
     return min(d, max(least, wanted))

@@ -17,20 +17,22 @@ _GUIDE_MATRICES = 6  # of d² numbers, while the sample's covariance is solved
 _RUNS = 256  # of neighbouring rows in a large sample
 _SAMPLE_BYTES = 32 * MIB
 _SAMPLE_ROWS = 1024
-_PART = 8  # a sample takes at most this part of the rows, or of the memory
+_PART = 8  # a sample takes at most this part of the rows
 
 
 def can_guide(workload: Workload) -> bool:
     """Whether the covariance of a large sample costs less than the passes that it saves."""
     d = workload.n_features
-    has_room = 3 * _GUIDE_MATRICES * 8 * d * d < workload.memory
+    has_room = _GUIDE_MATRICES * 8 * d * d < workload.ledger.share("guide")
     return d <= _GUIDED_FEATURES and workload.n_rows >= _GUIDE_ROWS[0] * d and has_room
 
 
 def sample_size(workload: Workload, width: int) -> int:
     if can_guide(workload):
         return min(workload.n_rows // _PART, _GUIDE_ROWS[1] * workload.n_features)  # about one thin pass
-    fitting = min(_SAMPLE_BYTES, workload.memory // _PART) // (workload.dtype.itemsize * workload.n_features)
+    fitting = min(_SAMPLE_BYTES, workload.ledger.share("sample")) // (
+        workload.dtype.itemsize * workload.n_features
+    )
     return min(workload.n_rows, max(width, min(fitting, _SAMPLE_ROWS)))
 
 
@@ -48,7 +50,7 @@ def sample(data: Dataset, options: PCAOptions) -> State:
         return data.reduce(
             Scatter(data.workload), data.sample_rows(size, "krylov", max(1, size // _RUNS))
         ).state
-    return {"rows": data.take(data.sample_rows(size, "krylov"), data.centering.dtype)}
+    return {"rows": data.take(data.sample_rows(size, "krylov"), data.precision)}
 
 
 def components(sample: State, factor: Array, centre: bool, width: int) -> tuple[Array, Array]:

@@ -2,43 +2,35 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise, starmap
+from typing import Any
 
 import numpy as np
 
 from mpipca import rng
-from mpipca.arrays import DOUBLE, Array, State
+from mpipca.arrays import DOUBLE, Array, DType, State
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.statistics import Statistics
+from mpipca.engine.derived import spilled
 from mpipca.engine.summaries import Greatest, Summed
-from mpipca.engine.survey import report_gaps, report_mask
-from mpipca.engine.transposed import Prepared
-from mpipca.errors import note
+from mpipca.engine.transposed import PreparedColumns
 from mpipca.kernels.blocks import Block
 from mpipca.kernels.products import in_lines
 from mpipca.models.pca import PCAModel
 from mpipca.options import PCAOptions
-from mpipca.pca.solving import require_size
+from mpipca.pca.planning import require_size
 from mpipca.pca.spectrum import SIGN_TIE, Spectrum, judged, real_values, storing_noise
-from mpipca.units import count
+from mpipca.preparation.pipeline import Preparation
 
-_FACTS = (
-    "feature_mask",
-    "fill_values",
-    "mean",
-    "variances",
-    "scale",
-    "factor",
-)  # after the loadings in a row
-_COUNTS = ("masked", "gaps", "constant", "variance")
 _ORTHONORMAL = 1e-3  # a Gram matrix this near the identity needs only one round
 
 
 @dataclass(frozen=True)
 class Loadings:
-    """`data` has a row for each feature: its rough loadings, which `mixes` finish, and its facts."""
+    """`data` has a row for each feature: its rough loadings, which `mixes` finish, and its other entries."""
 
     data: Dataset
     mixes: Array
+    places: dict[str, slice]  # of those entries in a row
     shapes: dict[str, tuple[int, ...]]  # of a feature's entry in each of the model's arrays
     n_kept: int
 
@@ -47,68 +39,69 @@ class Loadings:
 
     def of(self, block: Block) -> State:
         """The model's entries for some features, one row each."""
-        entries = {"components": self.vectors(block)} | _facts(block, len(self.mixes))
-        start = len(self.mixes) + len(_FACTS)
-        for name, shape in self.shapes.items():
-            if name not in entries:
-                entries[name] = block.values[:, start : (start := start + math.prod(shape))].reshape(
-                    -1, *shape
-                )
-        mask = entries["feature_mask"] > 0
-        return {
-            name: mask if name == "feature_mask" else np.where(mask, np.nan, entries[name].T).T
-            for name in self.shapes
-        }
+        entries = {name: block.values[:, place] for name, place in self.places.items()}
+        entries["feature_mask"] = np.isnan(entries["mean"])
+        entries["components"] = np.where(entries["feature_mask"], np.nan, self.vectors(block))
+        return {name: entries[name].reshape(-1, *shape) for name, shape in self.shapes.items()}
 
 
 def complete(
-    view: Dataset, source: Prepared, found: Spectrum, options: PCAOptions, data: Dataset
+    view: Dataset, source: PreparedColumns, found: Spectrum, options: PCAOptions, data: Dataset
 ) -> tuple[PCAModel, Loadings]:
-    """One pass over the view, and then some over its small result. `data` is the view by rows."""
-    n, k = source.features.count, len(found.values)
-    totals = Statistics.of_columns(
-        source.totals | dict.fromkeys(("sums", "squares"), np.empty(0)), np.empty(0), None, False, False
-    )
+    """The model and its loadings, by one pass over the view and some over its small result.
+
+    `data` is the view by rows.
+    """
+    n, k, totals = source.features.count, len(found.values), source.totals
+    shapes = {"mean": (), "noise": ()} | {name: one.shape[:-1] for name, one in source.blank.arrays.items()}
+    edges = list(accumulate(map(math.prod, shapes.values()), initial=k))
+    places = dict(zip(shapes, starmap(slice, pairwise(edges)), strict=True))
     is_real = real_values(found, totals.n - options.subtract_mean) > 0
-    rough, sums = _project(view.in_precision(DOUBLE) if found.is_direct else view, source, found, is_real)
-    masked, gaps, constant, total_variance = (sums[name].item() for name in _COUNTS)
-    require_size(n, source.n_rows - int(masked), options)
-    report_mask(int(masked))
-    if options.standardize and constant:
-        note(f"{count(int(constant), 'constant column')} left unscaled (scale 1).")
-    if fills := data.preparation.gaps.missing == "mean":
-        report_gaps("mean", int(gaps), 0)
+    rough, sums = _project(view, source, found, is_real, shapes, data.preparation.dtype(data.source.dtype))
+    findings = {name: int(sums[name].item()) for name in _findings(source.blank)}
+    for step in data.preparation.column_steps:
+        step.report(findings, data.preparation, data.source)
+    n_kept = source.n_rows - findings["masked"]
+    require_size(n, n_kept, options)
 
     mixes = _orthonormal(rough, k)
     mixes = mixes * _signs(rough, mixes)
-    stored = data.preparation.dtype(data.source.dtype)
 
     def noise(block: Block) -> State:
-        facts = _facts(block, k)
         return {
-            "noise": storing_noise(stored, facts["variances"], facts["mean"], facts["factor"])
-            @ (block.values[:, :k] @ mixes) ** 2
+            "noise": np.nan_to_num(block.values[:, places["noise"]]).T @ (block.values[:, :k] @ mixes) ** 2
         }
 
     ratio = found.statistics.divisor / totals.divisor
     values = found.values * ratio
     spectrum = replace(
         found,
-        statistics=replace(totals, total_variance=total_variance),
+        statistics=replace(totals, total_variance=sums["variance"].item()),
         values=values,
         vectors=np.empty((k, 0)),
         residuals=(np.sqrt(sums["residuals"]) * values)[:, None],
         rounding=None if found.rounding is None else found.rounding * ratio,
     )
-    noises = rough.reduce(Summed(rough.workload, noise, noise=k)).state["noise"]
-    model = judged(spectrum, options, data.preparation, noises, n)
-    optional = {"scale": options.standardize, "feature_mask": masked, "fill_values": fills}
+    noises = rough.reduce(Summed(rough.workload, noise, noise=(1, k))).state["noise"][0]
+    model = judged(spectrum, options, source.outline, noises, n)
     mixes = mixes[:, : len(model.components)]
-    shapes = {"components": mixes.shape[1:], "mean": ()} | {name: () for name in optional if optional[name]}
-    return model, Loadings(rough, mixes, shapes | source.learned_shapes, source.n_rows - int(masked))
+    del shapes["noise"]
+    shapes |= {"components": mixes.shape[1:]} | ({"feature_mask": ()} if findings["masked"] else {})
+    return model, Loadings(rough, mixes, places, shapes, n_kept)
 
 
-def _project(view: Dataset, source: Prepared, found: Spectrum, is_real: Array) -> tuple[Dataset, State]:
+def _findings(preparation: Preparation) -> dict[str, int]:
+    return {name: number for step in preparation.steps for name, number in step.findings().items()}
+
+
+def _project(
+    view: Dataset,
+    source: PreparedColumns,
+    found: Spectrum,
+    is_real: Array,
+    shapes: dict[str, tuple[int, ...]],
+    stored: DType,
+) -> tuple[Dataset, State]:
     """Zᵀ takes each eigenvector to its component, and its residual to the component's."""
     k, values = len(is_real), np.where(is_real, found.values, np.inf)
     per_singular = 1 / np.sqrt(values * found.statistics.divisor)[:, None]
@@ -117,18 +110,22 @@ def _project(view: Dataset, source: Prepared, found: Spectrum, is_real: Array) -
     thin = in_lines(thin.T, view.centering.dtype)
 
     def project(block: Block) -> tuple[Array, State]:
-        facts = source.facts(int(block.rows[0]), int(block.rows[-1]) + 1)
+        window = source.window(block)
+        known, gaps = window.statistics, window.preparation.gaps
         loadings, residuals = np.hsplit(block.times(thin).astype(DOUBLE), 2)
         for null in np.flatnonzero(~is_real):  # any direction outside the others will do
-            loadings[:, null] = (rng.uniform(view.seed, "null", block.rows, int(null)) - 0.5) * ~facts.mask
-        is_constant = (facts.variances == 0) & ~facts.mask
-        counts = facts.mask.sum(), facts.gaps.sum(), is_constant.sum(), facts.variances @ facts.factor**2
-        sums = dict(zip(_COUNTS, counts, strict=True)) | {"residuals": np.square(residuals).sum(axis=0)}
-        own = facts.mask, facts.fill, facts.mean, facts.variances, facts.scale, facts.factor
-        return np.column_stack([loadings, *own, *(values.T for values in facts.learned.values())]), sums
+            draws = rng.uniform(view.options.seed, "null", block.rows, int(null)) - 0.5
+            loadings[:, null] = gaps.expanded(gaps.kept(draws), blank=0)
+        entries = {name: np.full((*shape, len(block)), np.nan) for name, shape in shapes.items()}
+        entries |= {name: array for name, array in window.preparation.arrays.items() if name in shapes}
+        entries["mean"] = gaps.expanded(known.mean)
+        entries["noise"] = gaps.expanded(storing_noise(stored, known.variances, known.mean, known.factor))
+        sums: dict[str, Any] = _findings(window.preparation) | {"variance": known.total_variance}
+        rows = np.column_stack([loadings, *(array.reshape(-1, len(block)).T for array in entries.values())])
+        return rows, sums | {"residuals": np.square(residuals).sum(axis=0)}
 
-    width = k + len(_FACTS) + sum(map(math.prod, source.learned_shapes.values()))
-    return view.spilled(width, project, residuals=k, **dict.fromkeys(_COUNTS, 1))
+    totals = dict.fromkeys([*_findings(source.blank), "variance"], 1)
+    return spilled(view, k + sum(map(math.prod, shapes.values())), project, residuals=k, **totals)
 
 
 def _orthonormal(rough: Dataset, k: int) -> Array:
@@ -162,7 +159,3 @@ def _signs(rough: Dataset, mixes: Array) -> Array:
 
     largest = rough.reduce(Greatest(rough.workload, sizes, size=k)).state["size"]
     return 2 * (rough.reduce(Greatest(rough.workload, earliest, code=k)).state["code"] % 2) - 1
-
-
-def _facts(block: Block, k: int) -> State:
-    return dict(zip(_FACTS, block.values[:, k:].T, strict=False))

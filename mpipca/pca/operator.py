@@ -1,27 +1,34 @@
 """The covariance as an operator: one pass multiplies it by some vectors, and it is never formed."""
 
+from itertools import count
+
 import numpy as np
 
-from mpipca.arrays import Array
+from mpipca.arrays import SINGLE, Array
+from mpipca.engine import precision
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import BLOCK_BYTES, Demand, Workload
-from mpipca.engine.statistics import Statistics
 from mpipca.engine.summaries import Moments
 from mpipca.kernels.blocks import Block
-from mpipca.kernels.products import in_lines
+from mpipca.kernels.products import SINGLE_SUM_ROWS, in_lines
 from mpipca.options import PCAOptions
-from mpipca.pca.rounding import checked_statistics
+from mpipca.pca.rounding import checked_statistics, require_single_suffices
+from mpipca.preparation.statistics import Statistics
 
 _COPIES = 3  # of the vectors: the sum, the multiplier, and a block's own product
 _LEAST_ROWS = 128  # each block must repay adding its product to the sum
+# In so many passes, one block in so many is tried in float64 too. By then the vectors mirror the data.
+_TRIAL_PASSES, _TRIAL_BLOCKS = 2, 256
 
 
 class Product(Moments):
     """Xᵀ(XQ), with the moments too if they are still unknown."""
 
-    def __init__(self, workload: Workload, thin: Array, with_moments: bool) -> None:
+    def __init__(self, workload: Workload, thin: Array, with_moments: bool, is_early: bool) -> None:
         super().__init__(workload, product=thin.shape)
         self._thin, self._with_moments = thin, with_moments
+        self._blocks, has_long_sums = count(), workload.values_per_row > SINGLE_SUM_ROWS
+        self._tries_rounding = is_early and has_long_sums and thin.dtype == SINGLE
         self.state = self.state if with_moments else {"product": self.state["product"]}
         self.block_rows, self.columns = demand(workload, thin.shape[1]).rows, 2 * thin.shape[1]
 
@@ -29,6 +36,9 @@ class Product(Moments):
         if self._with_moments:
             super().absorb(block)
         block.add_gram_times(self._thin, self.state["product"])
+        is_tried = self._tries_rounding and not next(self._blocks) % _TRIAL_BLOCKS
+        if is_tried and precision.drifts(block, self._thin):
+            self.state["product"][0] = np.nan  # which tells all ranks
 
 
 def demand(workload: Workload, width: int) -> Demand:
@@ -41,11 +51,11 @@ class Covariance:
     """The first product also finds the statistics, unless the scale is needed before it."""
 
     def __init__(self, data: Dataset, options: PCAOptions) -> None:
-        self._data, self._options = data, options
+        self._data, self._options, self._products = data, options, count()
         if options.standardize:
-            moments = data.remember("pca/moments", lambda: data.reduce(Moments(data.workload)).state)
+            moments = data.journal.remember("pca/moments", lambda: data.reduce(Moments(data.workload)).state)
         else:
-            moments = data.recall("pca/moments") or {}
+            moments = data.journal.recall("pca/moments") or {}
         self._statistics = checked_statistics(data, moments, options) if moments else None
         factor = self._statistics.factor if self._statistics else data.preparation.factor
         self.factor = np.ones(data.workload.n_features) if factor is None else factor
@@ -59,11 +69,13 @@ class Covariance:
         """C times each row of `vectors`."""
         data, scaled = self._data, vectors * self.factor
         thin = in_lines(scaled.T, data.centering.dtype)
-        state = data.reduce(Product(data.workload, thin, self._statistics is None)).state
+        is_early = next(self._products) < _TRIAL_PASSES
+        state = data.reduce(Product(data.workload, thin, self._statistics is None, is_early)).state
         product = state.pop("product")
+        require_single_suffices(data, bool(np.isfinite(product).all()))
         if self._statistics is None:
             self._statistics = checked_statistics(data, state, self._options)
-            data.keep("pca/moments", state)
+            data.journal.keep("pca/moments", state)
         known = self._statistics
         images = np.outer(-known.weight * (scaled @ known.offset), known.offset)
         images += product.T

@@ -7,49 +7,44 @@ from itertools import pairwise
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array, spans
+from mpipca.arrays import DOUBLE, Array, spans, to_json
 from mpipca.engine.dataset import Dataset
+from mpipca.engine.learning import learn_columns, learn_whole_rows, with_learning
+from mpipca.engine.ledger import Ledger
 from mpipca.engine.plan import Plan, Workload
-from mpipca.engine.statistics import TOO_LARGE, Statistics
+from mpipca.engine.precision import EXACT
 from mpipca.engine.summaries import Scatter
-from mpipca.engine.survey import survey
 from mpipca.errors import require
 from mpipca.kernels import eigen, products
-from mpipca.kernels.blocks import Centering
-from mpipca.labels import features
 from mpipca.labels.alignment import align
 from mpipca.models.pca import PCAModel
 from mpipca.options import PathLike, PCAOptions
-from mpipca.pca import power, regular, rounding, solving
+from mpipca.pca import power, regular, rounding
+from mpipca.pca.planning import require_size
 from mpipca.pca.power_iteration import PowerIteration
 from mpipca.pca.spectrum import Spectrum, require_variation, to_model
-from mpipca.preparation.pipeline import Preparation
+from mpipca.preparation.pipeline import STORED, Preparation
+from mpipca.preparation.statistics import TOO_LARGE, Statistics
+from mpipca.preparation.steps.scaling import Standardize
 from mpipca.storage import documents
 from mpipca.storage.documents import Document
 
-_MUST_AGREE = (
-    "normalize_total",
-    "normalize_rows",
-    "measured_columns",
-    "min_genes",
-    "log1p",
-    "feature_index",
-    "feature_mask",
-    "feature_weights",
-)
-_DESCRIPTION = (*features.STORED, "measured_", "counted_", "origins", "inputs")
+_ATTRIBUTES = ("n_samples", "stored_type")
+_ARRAYS = ("shift", "offset", "scatter", "origins", "inputs")
 _SLACK = 1e-6  # of a scatter's entry, against the squares on its diagonal; far more than rounding
 
 
 def cost(workload: Workload) -> Plan:
     """Products are float64, since the k that will be asked of the summary is not known."""
     workload, d = replace(workload, dtype=DOUBLE), workload.n_features
-    return workload.plan("regular", Scatter.demand(workload), passes=1, seconds=0, message=8 * d * (d + 1))
+    plan = workload.plan("regular", Scatter.demand(workload), passes=1, seconds=0, message=8 * d * (d + 1))
+    return with_learning(plan, workload)
 
 
 def summarize(data: Dataset) -> Document:
     """The mean is `shift + offset`; kept apart, they hold more digits than their sum."""
-    data = survey(data, cost)[0].in_precision(DOUBLE).planned(cost)
+    data = data.in_first_precision()  # for the shift
+    data = learn_columns(learn_whole_rows(data, cost), cost)[0].in_precision(EXACT).planned(cost)
     state = data.reduce(Scatter(data.workload)).state
     n, scatter = int(state["count"][0]), state["products"]
     require(np.isfinite(scatter.diagonal()).all(), TOO_LARGE)
@@ -68,13 +63,13 @@ def fit_merged(
         options.mode in _SOLVERS,
         f"--mode {options.mode} needs the rows themselves. Summaries take regular or power.",
     )
-    parts = [documents.load(path, "summary", only=_DESCRIPTION) for path in paths]
-    preparation = _common_preparation(paths, parts)
+    parts = [documents.load(path, "summary", cuts={"scatter": slice(0)}) for path in paths]
+    preparation = _common_preparation(paths, parts).replacing(Standardize(bool(options.standardize)))
     _refuse_repeats(paths, parts)
     n, d = sum(part.attributes["n_samples"] for part in parts), preparation.n_kept
-    solving.require_size(n, d, options)
+    require_size(n, d, options)
     reserved = 2 * 8 * d * d + eigen.working_bytes(d, options.n_components)
-    Workload(n, d, 1, threads, memory, 0).fitted(lambda workload: workload.scan(reserved=reserved))
+    Workload(n, d, 1, threads, Ledger(memory), 0).fitted(lambda workload: workload.scan(reserved=reserved))
 
     mean, scatter = _merge(paths)
     if not options.subtract_mean:
@@ -86,12 +81,10 @@ def fit_merged(
         "sums": np.zeros(d),
         "squares": scatter.diagonal(),
     }
-    statistics = Statistics.of(
-        moments, Centering(mean), preparation, options.subtract_mean, options.standardize
-    )
+    statistics = preparation.statistics(moments, mean, options.subtract_mean)
     require_variation(statistics)
     found = _SOLVERS[options.mode](scatter, statistics, options, seed)
-    errors, _ = rounding.estimate(found, DOUBLE, np.empty(0), options.tol)
+    errors, _ = rounding.estimate(found, EXACT, np.empty(0), options.tol)
     types = [np.dtype(part.attributes["stored_type"]) for part in parts]
     coarsest = min(types, key=lambda dtype: (dtype.kind != "f", dtype.itemsize))
     model = to_model(replace(found, rounding=errors), options, preparation, coarsest, n)
@@ -147,16 +140,16 @@ def _load(path: PathLike) -> tuple[int, Array, Array, Array]:
 
 
 def _common_preparation(paths: Sequence[PathLike], parts: list[Document]) -> Preparation:
-    first, *others = map(Preparation.restore, parts)
+    first, *others = (Preparation.restore(part, _ATTRIBUTES, _ARRAYS) for part in parts)
     for path, other in zip(paths[1:], others, strict=True):
         refusal = f"The summary {path} does not match {paths[0]}: {{difference}}. "
         refusal += "Summarize all parts with the same options and features."
         index = align(first.features, other.features, refusal, exactly=True)
         require(index is None, refusal.replace("{difference}", "its features are in another order"))
         mine, theirs = first.stored(), other.stored()
-        for name in _MUST_AGREE:
+        for name in (name for name, entry in STORED.items() if entry.must_agree):
             is_moot = name == "feature_index" and first.features.names and other.features.names
-            is_equal = np.array_equal(mine[name], theirs[name])
+            is_equal = to_json(mine.get(name)) == to_json(theirs.get(name))
             require(is_moot or is_equal, refusal.replace("{difference}", f"its {name} differs"))
     return first
 

@@ -9,13 +9,13 @@ from mpipca.arrays import Array, State
 from mpipca.engine import precision
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import CACHED_BYTES_PER_SECOND, Plan, Workload
-from mpipca.engine.statistics import Statistics
 from mpipca.engine.summaries import Scatter
 from mpipca.options import PCAOptions
 from mpipca.pca import operator, probes, regular
 from mpipca.pca.power_iteration import PowerIteration
 from mpipca.pca.rounding import checked_statistics, require_single_suffices
 from mpipca.pca.spectrum import Spectrum
+from mpipca.preparation.statistics import Statistics
 
 _LIKELY_ITERATIONS = 50
 _LIKELY_COMPONENTS = 16  # for --variance
@@ -24,7 +24,9 @@ _READING_COLUMNS = 16  # a product with one vector waits for memory as long as t
 
 
 def solve(data: Dataset, options: PCAOptions) -> Spectrum:
-    way = data.remember("pca/power/way", lambda: {"matrix": np.array(_matrix_fits(data.workload, options))})
+    way = data.journal.remember(
+        "pca/power/way", lambda: {"matrix": np.array(_matrix_fits(data.workload, options))}
+    )
     result = (_on_matrix if way["matrix"] else _by_passes)(data, options).result
     assert result is not None
     return replace(result, from_gram=bool(way["matrix"]))
@@ -80,12 +82,16 @@ def _on_matrix(data: Dataset, options: PCAOptions) -> PowerIteration:
         statistics = checked_statistics(data, moments, options)
         return moments | {"covariance": statistics.covariance(scatter.state["products"])}
 
-    known = data.remember("pca/power/matrix", summed)
+    known = data.journal.remember("pca/power/matrix", summed)
     statistics = checked_statistics(data, known, options)
-    return data.iterate(
+    return data.journal.iterate(
         "pca/power/iteration",
-        lambda saved: data.once(PowerIteration, options, len(statistics.mean), data.seed, np.inf, saved),
-        lambda iteration: data.once(iterated, iteration, known["covariance"], statistics, data.step_seconds),
+        lambda saved: data.once(
+            PowerIteration, options, len(statistics.mean), data.options.seed, np.inf, saved
+        ),
+        lambda iteration: data.once(
+            iterated, iteration, known["covariance"], statistics, data.journal.round_seconds
+        ),
     )
 
 
@@ -102,8 +108,8 @@ def _by_passes(data: Dataset, options: PCAOptions) -> PowerIteration:
             )
         return iteration
 
-    return data.iterate(
+    return data.journal.iterate(
         "pca/power/iteration",
-        lambda saved: data.once(PowerIteration, options, d, data.seed, limit, saved),
+        lambda saved: data.once(PowerIteration, options, d, data.options.seed, limit, saved),
         step,
     )

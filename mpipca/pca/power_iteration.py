@@ -6,12 +6,12 @@ import numpy as np
 
 from mpipca import rng
 from mpipca.arrays import Array, State, norms, under, within
-from mpipca.engine.dataset import Iteration
-from mpipca.engine.statistics import Statistics
+from mpipca.engine.iteration import Iteration
 from mpipca.options import PCAOptions
 from mpipca.pca.probes import Probes
 from mpipca.pca.spectrum import COVARIANCE_FLOOR, Spectrum, count_wanted, out_of_steps
 from mpipca.pca.subspace import Ritz, Subspace, orthonormal, settled
+from mpipca.preparation.statistics import Statistics
 
 _MISSED = "Mode power has not converged: it missed a larger component. Lower --tol, or use --mode krylov."
 

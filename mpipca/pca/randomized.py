@@ -9,13 +9,13 @@ from mpipca import rng
 from mpipca.arrays import Array, DType
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import Demand, Plan, Workload
-from mpipca.engine.statistics import Statistics
 from mpipca.engine.summaries import Moments
 from mpipca.errors import require
 from mpipca.kernels.blocks import Block
 from mpipca.options import PCAOptions
 from mpipca.pca.rounding import checked_statistics
 from mpipca.pca.spectrum import Spectrum
+from mpipca.preparation.statistics import Statistics
 from mpipca.units import MIB
 
 _RADIX = 32
@@ -86,7 +86,7 @@ class Sketch(Moments):
 
 
 def solve(data: Dataset, options: PCAOptions) -> Spectrum:
-    state = data.reduce(Sketch(data.workload, options, data.seed)).state
+    state = data.reduce(Sketch(data.workload, options, data.options.seed)).state
     statistics = checked_statistics(data, state, options)
     return data.once(_singular_pairs, state["sketch"], state["weights"], statistics, options)
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 from mpipca.arrays import DOUBLE, Array
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import FLOPS, Plan, Workload
-from mpipca.engine.statistics import Statistics
 from mpipca.engine.summaries import Scatter
 from mpipca.kernels import eigen
 from mpipca.kernels.products import DENSE_GRAM_DENSITY
 from mpipca.options import PCAOptions
 from mpipca.pca.rounding import checked_statistics
 from mpipca.pca.spectrum import Spectrum, count_wanted
+from mpipca.preparation.statistics import Statistics
 
 _SPARSE_PAIR_COLUMNS = 4  # a pair of stored values costs as much as so many columns of a float64 product
 _EIGEN_FLOPS = 5  # times d³, at BLAS's rate: half of the reduction to tridiagonal form waits for memory

@@ -1,80 +1,61 @@
 """Running any solver until its shift and its precision were good enough."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, SINGLE, Array
+from mpipca.arrays import SINGLE, Array
 from mpipca.engine import precision
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.plan import Plan, Workload
-from mpipca.errors import note, require
-from mpipca.kernels.blocks import Centering
+from mpipca.engine.plan import Cost
+from mpipca.engine.precision import EXACT, Precision
+from mpipca.errors import note
 from mpipca.options import PCAOptions
-from mpipca.pca import auto, krylov, power, randomized, regular, rounding, tsqr
+from mpipca.pca import auto, rounding
+from mpipca.pca.planning import SOLVERS
 from mpipca.pca.rounding import SolveAgain
-from mpipca.pca.spectrum import Solver, Spectrum
-from mpipca.units import count
-
-SOLVERS: dict[str, Solver] = {
-    "auto": auto,
-    "regular": regular,
-    "randomized": randomized,
-    "power": power,
-    "krylov": krylov,
-    "tsqr": tsqr,
-}
+from mpipca.pca.spectrum import Spectrum
 
 
-def require_size(n: int, d: int, options: PCAOptions) -> None:
-    require(n > 1, "The data has only one row, and a variance needs two. Check --sample-axis and --dataset.")
-    require(
-        (options.n_components or 0) <= min(n, d),
-        f"{count(n, 'row')} of {count(d, 'feature')} have at most {count(min(n, d), 'component')}, "
-        f"not {options.n_components}. Give a smaller -k.",
-    )
+def solve(data: Dataset, options: PCAOptions, sample: Array, cost: Cost) -> tuple[Spectrum, Dataset]:
+    """Solve, and return the spectrum with the dataset it came from, which may have moved to float64.
 
-
-def solve(
-    data: Dataset, options: PCAOptions, sample: Array, cost: Callable[[Workload], Plan]
-) -> tuple[Spectrum, Dataset]:
-    """With the view that gave it. `sample` holds some centred rows, which this may change."""
-    data, trial = _first_centering(data, options, sample)
-    while True:
-        try:
-            data = data.planned(cost)
-            return _attempt(data, options, trial), data
-        except SolveAgain as again:
-            better = again.centering
-        if better.dtype != data.centering.dtype:
-            note("float32 products would cost these variances digits; computing again in float64.")
-        data = data.centred(better)
-        data.forget("pca/")
-        data.keep("frame", {"shift": better.shift, "is_single": np.array(better.dtype == SINGLE)})
-
-
-def _first_centering(data: Dataset, options: PCAOptions, sample: Array) -> tuple[Dataset, Array]:
-    """The view for the first attempt; and some columns of the sample, to try its precision on."""
-    shift, dtype = data.centering.shift, data.centering.dtype
+    `sample` holds some shifted rows, which this may change.
+    """
+    shift = data.centering.shift
     step = precision.trial_step(len(shift))
     trial = sample[:, ::step] + shift[::step]
     if not options.subtract_mean:
         sample += shift
-        shift = np.zeros_like(shift)
-    if options.variance == 1 or data.source.is_weighted:
-        dtype = DOUBLE
-    wishes = options.n_components or 1, options.tol, options.subtract_mean, options.standardize
-    dtype = data.once(precision.for_sample, dtype, sample, *wishes)
-    if saved := data.recall("frame"):
-        shift, dtype = saved["shift"], SINGLE if saved["is_single"] else DOUBLE
-    return data.centred(Centering(shift, dtype)), trial
+        data = data.centred(np.zeros_like(shift))
+    if saved := data.journal.recall("frame"):
+        data = data.centred(saved["shift"]).in_precision(data.precision if saved["is_single"] else EXACT)
+    elif data.precision != EXACT:
+        data = data.in_precision(data.once(_precision_for, data, options, sample))
+    while True:
+        try:
+            return _attempt(data.planned(cost), options, trial - data.centering.shift[::step])
+        except SolveAgain as again:
+            shift, better = again.shift, again.precision
+        if better != data.precision:
+            note("float32 products would cost these variances digits; computing again in float64.")
+        data = data.centred(shift).in_precision(better)
+        data.journal.forget("pca/")
+        data.journal.keep("frame", {"shift": shift, "is_single": np.array(better.products == SINGLE)})
 
 
-def _attempt(data: Dataset, options: PCAOptions, trial: Array) -> Spectrum:
-    spectrum, shift = SOLVERS[options.mode].solve(data, options), data.centering.shift
-    dtype = DOUBLE if spectrum.is_direct else data.centering.dtype
-    trial = trial - shift[:: precision.trial_step(len(shift))]
-    errors, suffices = data.once(rounding.estimate, spectrum, dtype, trial, options.tol, data.rounds_values)
+def _precision_for(data: Dataset, options: PCAOptions, sample: Array) -> Precision:
+    needs_all_digits = options.variance == 1 or options.tol < precision.PROMISE or data.source.is_weighted
+    wishes = options.n_components or 1, options.subtract_mean, options.standardize
+    sizes = precision.sizes_of(sample, data.centering.shift, data.preparation.factor)
+    spread = np.inf if needs_all_digits else precision.spread_of(sample, *wishes)
+    wish, source = data.options.precision, data.source
+    return precision.choose(wish, source, data.preparation, is_checked=True, sizes=sizes, spread=spread)
+
+
+def _attempt(data: Dataset, options: PCAOptions, trial: Array) -> tuple[Spectrum, Dataset]:
+    spectrum = (auto if options.mode == "auto" else SOLVERS[options.mode]).solve(data, options)
+    used = EXACT if spectrum.is_direct else data.precision
+    errors, suffices = data.once(rounding.estimate, spectrum, used, trial, options.tol)
     rounding.require_single_suffices(data, suffices)
-    return replace(spectrum, rounding=errors)
+    return replace(spectrum, rounding=errors, precision=used), data.in_precision(used)

@@ -8,11 +8,12 @@ import numpy as np
 from mpipca.arrays import DOUBLE, SINGLE, Array, DType, norms
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import Plan, Workload
-from mpipca.engine.statistics import Statistics
+from mpipca.engine.precision import EXACT, Precision
 from mpipca.errors import InputError, warn
 from mpipca.models.pca import PCAModel
 from mpipca.options import PCAOptions
 from mpipca.preparation.pipeline import Preparation
+from mpipca.preparation.statistics import Statistics
 
 # Shares of λ₁ below which a computed variance is rounding.
 COVARIANCE_FLOOR = 8e-15
@@ -37,6 +38,7 @@ class Spectrum:
     doubt: str = ""  # why the result does not count as converged, whatever its residuals
     reason: str = ""  # for the choice of the mode
     rounding: Array | None = None  # what the products' rounding may add to the residuals' lengths
+    precision: Precision = EXACT  # of those products
 
     def first(self, k: int) -> "Spectrum":
         first = replace(self, values=self.values[:k], vectors=self.vectors[:k], residuals=self.residuals[:k])
@@ -72,6 +74,7 @@ class NoVariation(InputError):
 
 def require_variation(statistics: Statistics) -> None:
     statistics.require_finite()
+    statistics.require_no_underflow()
     if not statistics.total_variance > 0:
         raise NoVariation(
             "The data is constant: all rows are equal, so it has no components. "
@@ -120,17 +123,17 @@ def judged(
     lengths = np.hypot(norms(spectrum.residuals), 0 if spectrum.rounding is None else spectrum.rounding)
     residuals = lengths / np.where(np.arange(len(values)) < rank, values, largest)
     return PCAModel(
-        _preparation=statistics.taught(preparation),
+        _preparation=preparation.scaled_by(statistics),
         n_samples=n_samples,
         mode=spectrum.mode,
         converged=_judge(spectrum, residuals[:rank], options.tol),
-        components=preparation.mask.expanded(spectrum.vectors),
+        components=preparation.gaps.expanded(spectrum.vectors),
         explained_variance=values,
         explained_variance_ratio=values / statistics.total_variance,
         singular_values=np.sqrt(values * statistics.divisor),
         eigen_residuals=residuals,
         variance_errors=values * np.sqrt(2 / max(statistics.n, statistics.weight)),
-        mean=preparation.mask.expanded(statistics.mean),
+        mean=preparation.gaps.expanded(statistics.mean),
         total_variance=statistics.total_variance,
         numerical_rank=rank,
         whiten=bool(options.whiten),

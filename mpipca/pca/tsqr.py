@@ -11,13 +11,14 @@ import numpy as np
 from mpipca.arrays import DOUBLE, Array, State
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import FLOPS, Demand, Plan, Workload
-from mpipca.engine.statistics import Statistics
+from mpipca.engine.precision import EXACT
 from mpipca.engine.summaries import TreeSummary
 from mpipca.kernels import products
 from mpipca.kernels.blocks import Block
 from mpipca.options import PCAOptions
 from mpipca.pca.rounding import checked_statistics
 from mpipca.pca.spectrum import QR_FLOOR, Spectrum, count_wanted
+from mpipca.preparation.statistics import Statistics
 from mpipca.units import MIB
 
 _PANEL = 32
@@ -61,7 +62,7 @@ class Triangle(TreeSummary):
 
 
 def solve(data: Dataset, options: PCAOptions) -> Spectrum:
-    data = data.in_precision(DOUBLE)
+    data = data.in_precision(EXACT)
     triangle = data.reduce(Triangle(data.workload)).state
     ones, rows = triangle["factor"][0], triangle["factor"][1:].T
     weight = np.array([ones @ ones]) if data.source.is_weighted else triangle["count"]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mpipca.arrays import Array, State
+from mpipca.arrays import Array, Shape, State
 from mpipca.engine.summaries import Greatest, Summed
 from mpipca.errors import warn
 from mpipca.models.pca import PCAModel
@@ -29,7 +29,7 @@ def of_parts(outline: PCAModel, loadings: Loadings) -> PCAModel:
     """Collective."""
     data = loadings.data
 
-    def total(function: OfVectors, kind: type[Summed], **shapes: int | tuple[int, int]) -> State:
+    def total(function: OfVectors, kind: type[Summed], **shapes: Shape) -> State:
         summary = kind(data.workload, lambda block: function(loadings.vectors(block)), **shapes)
         return data.reduce(summary).state
 

@@ -10,8 +10,8 @@ from mpipca.options import PathLike, ReadOptions
 from mpipca.plots import scores
 from mpipca.preparation.selection import row_label
 from mpipca.sources.base import Request, Source
-from mpipca.sources.containers import Container, StoredLabel
-from mpipca.sources.formats import open_files
+from mpipca.sources.formats.containers import Container, StoredLabel
+from mpipca.sources.opening import open_files
 from mpipca.storage import documents, hdf5
 from mpipca.storage.workspace import Workspace
 

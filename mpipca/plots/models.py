@@ -90,7 +90,7 @@ def _components(model: PCAModel, count: int, planes: list[Plane]) -> Vectors:
         return Vectors(
             model._patterns[:count], titles, "Patterns: the change for one standard deviation of the score"
         )
-    return Vectors(model._shown_components[:count], titles, "Loadings")
+    return Vectors(model._vectors[:count], titles, "Loadings")
 
 
 def _centres(model: KMeansModel, count: int, as_departures: bool) -> Vectors:

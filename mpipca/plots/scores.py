@@ -10,7 +10,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.patches import Patch
 
-from mpipca.arrays import Array, spans
+from mpipca.arrays import Array, as_dense, spans
 from mpipca.errors import require
 from mpipca.labels import times
 from mpipca.labels.grid import Coordinate
@@ -97,7 +97,7 @@ def draw(scores: Source, colouring: Colouring | None, count: int | None, output:
 
     def pieces() -> Iterator[tuple[Array, Array | None]]:
         for part in spans(0, n, max(_MOST_POINTS, min(_PIECE_ROWS, _PIECE_VALUES // scores.features.count))):
-            points = np.asarray(scores.read_picked(part.start, part.stop, first_two))
+            points = np.asarray(scores.read(part, first_two))
             kept = np.isfinite(points[:, 0] + points[:, 1])
             yield points[kept], colouring.colours(part)[kept] if colouring else None
 
@@ -112,7 +112,9 @@ def draw(scores: Source, colouring: Colouring | None, count: int | None, output:
                 *points.T, s=14 if n < 500 else 5, c=style.BLUE if colours is None else colours, linewidths=0
             )
         if (names := scores.row_labels.names) and n <= _MOST_NAMES:
-            for name, point in zip(as_texts(names.read(0, n)), scores.read(0, n)[:, :2], strict=True):
+            for name, point in zip(
+                as_texts(names.read(0, n)), as_dense(scores.read(slice(0, n)))[:, :2], strict=True
+            ):
                 axes.annotate(style.label(name), point, (3, 3), textcoords="offset points", fontsize=7)
         if colouring:
             colouring.explain(figure, axes)
@@ -121,7 +123,7 @@ def draw(scores: Source, colouring: Colouring | None, count: int | None, output:
 
 
 def _against_time(scores: Source, along: Coordinate, count: int, output: PathLike) -> None:
-    series = np.asarray(scores.read_picked(0, scores.n_rows, np.arange(count)), float)
+    series = np.asarray(scores.read(slice(0, scores.n_rows), np.arange(count)), float)
     if times.calendar_of(along) in times.REAL_CALENDARS:
         moments = times.as_text(along).astype("M8[s]")
     else:

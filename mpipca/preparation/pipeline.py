@@ -1,240 +1,317 @@
 """A preparation: the steps in their order, and the features that they start from."""
 
-from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from typing import Any, TypeVar
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array, DType
+from mpipca.arrays import DOUBLE, SINGLE, Array, DType, Index, State
 from mpipca.errors import InputError, require
 from mpipca.labels.alignment import align, are_labelled
 from mpipca.labels.features import Features
-from mpipca.preparation.regression import Clip, Regress
 from mpipca.preparation.rows import GAP, BadValue, Rows
-from mpipca.preparation.steps import (
-    Blank,
-    Direction,
-    FewGenes,
-    Log,
-    Mask,
-    MendGaps,
-    Normalize,
-    Rescale,
-    Scale,
-    Select,
-    Step,
-)
+from mpipca.preparation.statistics import Statistics
+from mpipca.preparation.step import Step, Table
+from mpipca.preparation.steps import KINDS
+from mpipca.preparation.steps.gaps import Gaps
+from mpipca.preparation.steps.scaling import Standardize
+from mpipca.preparation.steps.selecting import Blank, Select
 from mpipca.sources.base import Source
 from mpipca.storage.documents import Document
 
-# The steps' arrays whose last axis has an entry for each selected feature, masked ones included.
-BY_FEATURE = (
-    "feature_mask",
-    "fill_values",
-    "group_means",
-    "trend",
-    "clip_limits",
-    "scale",
-    "feature_weights",
-)
-_STEPS = {
-    "cells": FewGenes,
-    "normalize": Normalize,
-    "select": Select,
-    "log": Log,
-    "mask": Mask,
-    "gaps": MendGaps,
-    "regress": Regress,
-    "clipping": Clip,
-    "scaling": Scale,
-    "direction": Direction,
-}
+# The steps' fields that files hold, by their names there.
+STORED = {entry.stored_as: entry for kind in KINDS for entry in kind.entries().values() if entry.stored_as}
 
 S = TypeVar("S", bound=Step)
 
 
 @dataclass(frozen=True, eq=False)
 class Preparation:
+    """The steps before `Gaps` always run on whole rows. From `Gaps` on, they may run on a few columns."""
+
     features: Features  # the selected ones
     input_features: int
     sample_axis: int | str = 0
-    cells: FewGenes = field(default_factory=FewGenes)
-    normalize: Normalize = field(default_factory=Normalize)
-    select: Select = field(default_factory=Select)
-    blank: Blank = field(default_factory=Blank)  # not stored: the mask takes over from it
-    log: Log = field(default_factory=Log)
-    mask: Mask = field(default_factory=Mask)
-    gaps: MendGaps = field(default_factory=MendGaps)
-    regress: Regress = field(default_factory=Regress)
-    clipping: Clip = field(default_factory=Clip)
-    scaling: Scale = field(default_factory=Scale)
-    direction: Direction = field(default_factory=Direction)
+    steps: tuple[Step, ...] = ()  # those that are on. Their arrays cover the masked features too
 
     @classmethod
     def none_for(cls, source: Source) -> "Preparation":
         return cls(source.features, source.features.count)
 
-    @cached_property
-    def picked_first(self) -> Array | None:
-        """The selected columns, if no step needs others, so that a source may skip those."""
-        needs_others = self.cells.is_on or (
-            self.normalize.is_on and not self._are_selected(self.normalize.measured_columns)
+    def __getitem__(self, kind: type[S]) -> S:
+        """The step of this kind, or one that is off."""
+        return next((step for step in self.steps if isinstance(step, kind)), None) or kind()
+
+    def __contains__(self, kind: type[Step]) -> bool:
+        return any(type(step) is kind for step in self.steps)
+
+    def replacing(self, *steps: Step) -> "Preparation":
+        """The preparation with these steps, in place of its own of the same kinds."""
+        by_place = {step.place: step for step in (*self.steps, *steps)}
+        return replace(self, steps=tuple(step for _, step in sorted(by_place.items()) if step.is_on))
+
+    def before(self, place: int) -> "Preparation":
+        """The first steps, up to this place."""
+        features = self.features if place > Select.place else Features((self.input_features,))
+        return replace(
+            self, features=features, steps=tuple(step for step in self.steps if step.place < place)
         )
-        return None if needs_others else self.select.feature_index
-
-    @cached_property
-    def steps(self) -> list[Step]:
-        """In order, each with the entries of the columns that reach it."""
-        first: list[Step] = [self.cells, self.normalize, self.select]
-        if self.picked_first is not None:
-            first = [self.select, replace(self.normalize, measured_columns=None)]
-        late = (self.gaps, self.regress, self.clipping)
-        direction = replace(self.direction, _factor=self.factor)
-        return [*first, Rescale(), self.blank, self.log, self.mask, *map(self.of_kept, late), direction]
-
-    @property
-    def n_kept(self) -> int:
-        mask = self.mask.feature_mask
-        return self.features.count - (0 if mask is None else int(mask.sum()))
-
-    @property
-    def factor(self) -> Array | None:
-        """What each kept column is multiplied by, after centring."""
-        factor = self.scaling.factor
-        return None if factor is None else self.mask.kept(factor)
-
-    @property
-    def computes_values(self) -> bool:
-        rescales = self.normalize.is_on or self.direction.is_on
-        has_learned = self.regress.group_means is not None or self.clipping.clip_limits is not None
-        return rescales or has_learned or self.log.log1p or self.gaps.missing == "mean"
-
-    @property
-    def changes_rows(self) -> bool:
-        selects = self.select.feature_index is not None or self.mask.feature_mask is not None
-        return (
-            selects
-            or self.computes_values
-            or self.gaps.missing != "error"
-            or self.cells.is_on
-            or self.blank.is_on
-        )
-
-    def dtype(self, stored: DType) -> DType:
-        if self.computes_values:
-            return DOUBLE
-        return np.result_type(stored, np.float32) if self.blank.is_on else stored
-
-    def apply(self, rows: Rows, source: Source, is_picked: bool = False) -> Rows:
-        """`is_picked` says that the rows hold only the columns `picked_first`, if there are such."""
-        skipped = is_picked and self.picked_first is not None
-        for number, step in enumerate(self.steps[skipped:], skipped):
-            try:
-                rows = step.apply(rows)
-            except BadValue as bad:
-                raise _located(bad, self.steps[:number], source) from None
-        return rows
 
     @property
     def of_whole_rows(self) -> "Preparation":
-        """The first steps, which need no statistic of the columns."""
-        late = ("mask", "gaps", "regress", "clipping", "scaling", "direction")
-        return replace(self, **{name: _STEPS[name]() for name in late})
+        return self.before(Gaps.place)
 
-    def continued_by(self, fitted: "Preparation") -> "Preparation":
-        """These first steps, and a model's others."""
-        first = {name: getattr(self, name) for name in ("input_features", "cells", "normalize", "select")}
-        return replace(fitted, **first, blank=Blank(), mask=Mask(fitted.mask.feature_mask))
+    @property
+    def column_steps(self) -> list[Step]:
+        return [step for step in self.steps if step.place >= Gaps.place]
 
-    def with_arrays(self, arrays: dict[str, Any]) -> "Preparation":
-        """With these of the steps' arrays in place of its own."""
-        steps = {name: getattr(self, name) for name in _STEPS}
-        changes = {
-            name: {key: arrays[key] for key in vars(step) if key in arrays} for name, step in steps.items()
-        }
-        return replace(self, **{name: replace(step, **changes[name]) for name, step in steps.items()})
+    @property
+    def nbytes(self) -> int:
+        """What the steps hold for this job alone, such as each row's group."""
+        names = (
+            (step, name) for step in self.steps for name, one in step.entries().items() if not one.stored_as
+        )
+        return sum(getattr(getattr(step, name), "nbytes", 0) for step, name in names)
 
-    def refusal(self, bad: BadValue, source: Source, selected: int) -> InputError:
-        return _located(BadValue(bad.row, selected, bad.problem), [self.select], source)
+    # Its features
 
-    def require_finite(self, prepared: Rows, source: Source) -> None:
-        try:
-            prepared.require_finite()
-        except BadValue as bad:
-            raise _located(bad, self.steps, source) from None
+    @property
+    def gaps(self) -> Gaps:
+        """The step that holds the mask."""
+        return self[Gaps]
+
+    @property
+    def input_index(self) -> Array:
+        """The place of each selected feature in the input."""
+        index = self[Select].index
+        return np.arange(self.input_features) if index is None else index
+
+    @cached_property
+    def n_kept(self) -> int:
+        return self.features.count - self.gaps.findings()["masked"]
+
+    @property
+    def most_features(self) -> int:
+        """How many the steps will leave, as far as that is known before they have learned."""
+        return min([self.features.count, *filter(None, (step.most_features for step in self.steps))])
+
+    @cached_property
+    def factor(self) -> Array | None:
+        """What each kept column is multiplied by, after centring."""
+        factors = [factor for step in self.steps if (factor := self._of_kept(step).factor) is not None]
+        return reduce(np.multiply, factors) if factors else None
+
+    @cached_property
+    def noise(self) -> Array | float:
+        """The deviation up to which each kept column counts as constant."""
+        return sum(self._of_kept(step).noise for step in self.steps)
 
     def name_of(self, kept: int) -> str:
-        selected, names = self.mask.column_before(kept), self.features.names
-        return names[selected] if names else str(self.select.column_before(selected))
+        selected, names = self.gaps.column_before(kept), self.features.names
+        return names[selected] if names else str(self[Select].column_before(selected))
+
+    def of_features(self, flags: Array) -> "Preparation":
+        """The preparation of only these of its features."""
+        if flags.all():
+            return self
+        steps = (_with_each_array(step, lambda _, array: array[..., flags]) for step in self.steps)
+        narrow = replace(self, features=self.features.chosen(np.flatnonzero(flags)))
+        return narrow.replacing(*steps, Select(self.input_index[flags]))
+
+    def of_columns(self, start: int, stop: int) -> "Preparation":
+        """The steps from `Gaps` on, for rows that hold only this range of the features."""
+        index = self[Select].index
+        select = Select(np.arange(start, stop) if index is None else index[start:stop])
+        steps = (
+            _with_each_array(step, lambda _, array: array[..., start:stop]) for step in self.column_steps
+        )
+        return replace(self, features=Features((stop - start,)), steps=(select, *steps))
+
+    # Learning
+
+    def learned(self, table: Table, steps: Iterable[Step]) -> "Preparation":
+        """The preparation after these of its steps have learned from the table, one after the other."""
+        preparation = self
+        for kind in map(type, steps):
+            if not preparation.n_kept:  # a few columns may all be masked
+                break
+            if preparation[kind].learns:
+                preparation = preparation._taught(preparation._of_kept(preparation[kind]).learned(table))
+            preparation = table.advance(preparation[kind], preparation)
+        return preparation
+
+    def statistics(self, moments: State, shift: Array, centre: bool) -> Statistics:
+        """The statistics of its rows. They hold the scale if that is still to be learned."""
+        waits = Standardize in self and self[Standardize].scale is None
+        return Statistics.of(moments, shift, centre, self.factor, waits, self.noise)
+
+    def scaled_by(self, statistics: Statistics) -> "Preparation":
+        """The preparation with the scale that waited for these statistics."""
+        if statistics.scale is None:
+            return self
+        step = self[Standardize].taught(statistics)
+        step.report(step.findings(), self, None)
+        return self._taught(step)
+
+    # Applying
+
+    @property
+    def changes_rows(self) -> bool:
+        return any(step.changes_rows for step in self.steps)
+
+    def dtype(self, stored: DType) -> DType:
+        """The type of its rows' values, if the source's have this one."""
+        if any(step.computes_values for step in self.steps):
+            return DOUBLE
+        return np.result_type(stored, SINGLE) if Blank in self else stored
+
+    @cached_property
+    def read_columns(self) -> Array | None:
+        """The selected columns, if no step needs others, so that a source may skip those."""
+        index = self[Select].index
+        is_enough = index is not None and all(
+            step.reads_only(index) for step in self.before(Select.place).steps
+        )
+        return index if is_enough else None
+
+    def read(self, source: Source, rows: Index) -> Rows:
+        """These rows of the source, prepared."""
+        numbers = range(rows.start, rows.stop) if isinstance(rows, slice) else rows
+        return self.apply(Rows(source.read(rows, self.read_columns), numbers), source)
+
+    def apply(self, rows: Rows, source: Source, kinds: Iterable[type[Step]] = ()) -> Rows:
+        """Pass rows that hold the `read_columns` through all steps, or through those of some kinds."""
+        for step in self._applied:
+            if not kinds or type(step) in kinds:
+                with self.locating(source, step.place):
+                    rows = step.apply(rows)
+        return rows
+
+    def invert(self, values: Array, numbers: Array) -> Array:
+        """Undo what can be undone, in dense rows of all selected features."""
+        for step in reversed(self.steps):
+            values = step.invert(values, numbers)
+        return values
+
+    def require_finite(self, prepared: Rows, source: Source) -> None:
+        with self.locating(source):
+            prepared.require_finite()
+
+    @contextmanager
+    def locating(self, source: Source, place: float = np.inf) -> Iterator[None]:
+        """Turn a bad value among the columns that reach this place into a message about the input."""
+        try:
+            yield
+        except BadValue as bad:
+            column = bad.column
+            for step in reversed(self.steps):
+                if step.place < place or (type(step) is Select and self.read_columns is not None):
+                    column = step.column_before(column)
+            part, row, own = source.cell(bad.row, column)
+            problem = (bad.problem == GAP and part.why_missing(row, own)) or bad.problem
+            raise InputError(f"{source.position(bad.row, column)} {problem}") from None
+
+    # Meeting other input
 
     def bound_to(self, source: Source) -> "Preparation":
         """This preparation with its features and its groups found in other input, which it must fit."""
-        found, index = source.features, self.select.feature_index
+        found, own_index = source.features, self[Select].index
         refusal = f"{source.name} does not fit the model: {{difference}}. Check --dataset and --sample-axis."
+        index = own_index
         if are_labelled(self.features, found) or index is None or found.count != self.input_features:
             index = align(self.features, found, refusal, usual=index)
         found.require_numbers(source.name, index)
 
-        def rebound(flags: Array | None, names: list[str] | None) -> Array | None:
-            """The columns over which a row is measured."""
-            if self._are_selected(flags) or (
-                flags is None and self.select.feature_index is None and found.names
-            ):
-                return None if index is None else np.isin(np.arange(found.count), index)
-            if names and found.names:
+        def find(flags: Array | None, names: list[str] | None) -> Array | None:
+            are_selected = flags is not None and own_index is not None and int(flags.sum()) == len(own_index)
+            if are_selected or (flags is None and own_index is None and found.names):
+                places = index
+            elif names and found.names:
                 usual = None if flags is None else np.flatnonzero(flags)
-                own = align(Features((len(names),), names), found, refusal, usual=usual)
-                return None if own is None else np.isin(np.arange(found.count), own)
-            require(
-                found.count == self.input_features,
-                f"{source.name} has {found.count:,} features, but the model measures each row over "
-                f"{self.input_features:,}. Give input with the same columns as the fit had.",
-            )
-            return flags
+                places = align(Features((len(names),), names), found, refusal, usual=usual)
+            else:
+                require(
+                    found.count == self.input_features,
+                    f"{source.name} has {found.count:,} features, but the model measures each row over "
+                    f"{self.input_features:,}. Give input with the same columns as the fit had.",
+                )
+                return flags
+            return None if places is None else np.isin(np.arange(found.count), places)
 
-        cells, normalize = replace(self.cells, _is_done=None), self.normalize
-        if cells.is_on:
-            cells = replace(cells, counted_columns=rebound(cells.counted_columns, cells.counted_names))
-        if normalize.is_on:
-            normalize = replace(
-                normalize, measured_columns=rebound(normalize.measured_columns, normalize.measured_names)
-            )
-        first = replace(
-            self, input_features=found.count, cells=cells, normalize=normalize, select=Select(index)
-        )
-        return replace(first.continued_by(self), regress=self.regress.bound_to(source))
+        steps = (step.for_columns(find) for step in self.steps)
+        return replace(self, input_features=found.count).replacing(*steps, Select(index)).for_rows(source)
+
+    def for_rows(self, source: Source | None, are_scores: bool = False) -> "Preparation":
+        """This preparation for other rows: the source's, or ones without labels."""
+        steps: list[Step] = []
+        for step in self.steps:
+            are_all_used = not are_scores and not any(earlier.drops_rows for earlier in steps)
+            steps.append(step.for_rows(source, are_all_used, are_scores))
+        return self.replacing(*steps)
+
+    # Storing
+
+    @property
+    def arrays(self) -> State:
+        """Its stored arrays that run over the features, by their stored names."""
+        entries = self._entries().items()
+        return {name: value for name, value in entries if STORED[name].by_feature and value is not None}
+
+    def with_arrays(self, arrays: Mapping[str, Array | None]) -> "Preparation":
+        """The preparation with such arrays in place of its own."""
+        return self.replacing(*(_with_each_array(step, arrays.get, even_absent=True) for step in self.steps))
 
     def stored(self) -> dict[str, Any]:
-        entries = {"input_features": self.input_features, "sample_axis": self.sample_axis}
-        for step in _STEPS:
-            entries |= {name: value for name, value in vars(getattr(self, step)).items() if name[0] != "_"}
-        return entries | self.features.stored()
+        own = {"input_features": self.input_features, "sample_axis": self.sample_axis}
+        return own | self._entries() | self.features.stored()
 
     @classmethod
-    def restore(cls, document: Document) -> "Preparation":
-        stored = document.attributes | document.arrays
-        steps = {
-            name: kind(**{item.name: stored.get(item.name) for item in fields(kind)})
-            for name, kind in _STEPS.items()
+    def restore(cls, file: Document, attributes: Iterable[str], arrays: Iterable[str]) -> "Preparation":
+        """The preparation in a file whose owner claims these other entries. Any more are refused."""
+        stored = file.attributes | file.arrays
+        own = cls(Features.restore(stored), file.attributes["input_features"], file.attributes["sample_axis"])
+        for kind in KINDS:
+            entries = {name: entry for name, entry in kind.entries().items() if entry.stored_as in stored}
+            own = own.replacing(kind(**{name: stored[str(one.stored_as)] for name, one in entries.items()}))
+        file.require_claimed([*attributes, *STORED, *own.stored()], [*arrays, *own.stored()])
+        file.require_arrays(name for name in own._entries() if STORED[name].is_required)
+        return own
+
+    def _entries(self) -> dict[str, Any]:
+        return {
+            entry.stored_as: getattr(step, name)
+            for step in self.steps
+            for name, entry in step.entries().items()
+            if entry.stored_as
         }
-        return cls(Features.restore(stored), stored["input_features"], stored["sample_axis"], **steps)
 
-    def _are_selected(self, flags: Array | None) -> bool:
-        index = self.select.feature_index
-        return flags is not None and index is not None and int(flags.sum()) == len(index)
+    @cached_property
+    def _applied(self) -> list[Step]:
+        return [self._of_kept(step).placed_in(self) for step in self.steps]
 
-    def of_kept(self, step: S) -> S:
-        arrays = {
-            name: value for name, value in vars(step).items() if name in BY_FEATURE and value is not None
-        }
-        return replace(step, **{name: self.mask.kept(value) for name, value in arrays.items()})
+    def _of_kept(self, step: S) -> S:
+        """The step with the entries of the columns that reach it."""
+        return (
+            _with_each_array(step, lambda _, array: self.gaps.kept(array))
+            if step.place > Gaps.place
+            else step
+        )
+
+    def _taught(self, step: Step) -> "Preparation":
+        """The preparation with a step that has learned from the columns that reach it."""
+        if step.place > Gaps.place:
+            step = _with_each_array(step, lambda _, array: self.gaps.expanded(array))
+        return self.replacing(step)
 
 
-def _located(bad: BadValue, earlier_steps: list[Step], source: Source) -> InputError:
-    column = bad.column
-    for step in reversed(earlier_steps):
-        column = step.column_before(column)
-    part, row, own = source.cell(bad.row, column)
-    problem = (bad.problem == GAP and part.why_missing(row, own)) or bad.problem
-    return InputError(f"{source.position(bad.row, column)} {problem}")
+def _with_each_array(step: S, change: Callable[[Any, Any], Any], even_absent: bool = False) -> S:
+    """The step with each array over the features changed, by a function of its stored name and its value."""
+    arrays = {
+        name: change(entry.stored_as, getattr(step, name))
+        for name, entry in step.entries().items()
+        if entry.by_feature and (even_absent or getattr(step, name) is not None)
+    }
+    return replace(step, **arrays) if arrays else step

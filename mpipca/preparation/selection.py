@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array
+from mpipca.arrays import DOUBLE, Array, as_dense
 from mpipca.errors import require
-from mpipca.labels import matching
+from mpipca.labels import matching, times
 from mpipca.labels.features import Features, flat_index
 from mpipca.labels.rows import Label, RowLabels
 from mpipca.options import ReadOptions
@@ -20,8 +20,7 @@ class _Column:
     column: int
 
     def read(self, start: int, stop: int) -> Array:
-        rows = self.source.read_picked(start, stop, np.array([self.column]))
-        return np.asarray(rows if self.source.density is None else rows.toarray())[:, 0]
+        return as_dense(self.source.read(slice(start, stop), np.array([self.column])))[:, 0]
 
 
 def row_label(source: Source, word: str) -> Label | None:
@@ -47,7 +46,7 @@ def selected_rows(source: Source, read: ReadOptions) -> Array | None:
             continue
         if (label := row_label(source, word)) is None:
             raise matching.unknown("--select", word, source.name, _known(source.features, source.row_labels))
-        flags &= matching.matches(word, spec, matching.readable(label, source.n_rows), label)
+        flags &= matching.matching_rows(word, spec, label, source.n_rows)
         require(
             flags.any(), f"No row has {word}={spec} and meets the selections before it. Widen one of them."
         )
@@ -100,13 +99,13 @@ def checked_weights(weights: Array, option: str, n_rows: int) -> Array:
 def _matches(features: Features, word: str, spec: str) -> Iterator[tuple[slice, Array]]:
     """An array that lacks the label, beside others that have it, is left whole."""
     if name := _label_name(features, word):
-        yield slice(None), matching.matches(word, spec, matching.settled(features.label(name)))
+        yield slice(None), matching.matches(word, spec, [matching.settled(features.label(name))])
         return
     for _, part, place in features.pieces():
         if part.grid and (found := part.grid.find(word)) and found.dimensions:
             values = found.comparable if found.meaning in ("latitude", "longitude") else found.values
-            values = matching.readable(found, 0) if found.is_time else values
-            flags = matching.matches(word, spec, values.reshape(-1), found).reshape(values.shape)
+            texts = times.as_text(found) if found.is_time else values.reshape(-1)
+            flags = matching.matches(word, spec, [texts], found, found.is_time).reshape(values.shape)
             yield place, part.grid.spread(found, flags, part.shape)
 
 

@@ -10,12 +10,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from mpipca.arrays import Array, DType, Matrix, Span, pick_columns
+import numpy as np
+
+from mpipca.arrays import Array, DType, Index, Matrix, Span, join_rows, pick_columns
 from mpipca.errors import InputError, listing, require
 from mpipca.labels.features import Features
 from mpipca.labels.rows import RowLabels
 from mpipca.options import PathLike, ReadOptions
 from mpipca.storage.workspace import Workspace
+
+_SKIP_VALUES = 2**14  # reading past this many costs about as much as a new read
+_RUN_VALUES = 2**21  # that are read at once, unless a chunk has more
 
 
 @dataclass(frozen=True)
@@ -77,47 +82,82 @@ class Request:
         return None if self.is_one_row else self.options.sample_axis
 
 
+@dataclass(frozen=True)
+class Layout:
+    """How a source holds its values, as far as that decides how they are best read."""
+
+    description: str  # for `info`
+    chunk_rows: int = 1  # that are decoded together
+    chunk_columns: int | None = None  # likewise, if a range of columns can be read without the others
+    is_cheap: bool = False  # reading again costs no decoding, so there is nothing to cache
+    is_packed: bool = False  # its float64 values are stored in 16 bits or fewer
+    density: float | None = None  # the share of values stored, if the source is sparse
+    own_rows: Span | None = None  # if each rank holds its own rows, and cannot read others
+    files: int = 1
+    reads: float = 1  # getting its rows takes as long as so many plain reads
+
+    @classmethod
+    def joined(cls, parts: Sequence["Layout"], sizes: Array) -> "Layout":
+        """The layout of parts of these sizes, laid end to end."""
+        densities, chunks = (
+            [part.density for part in parts],
+            [part.chunk_columns for part in parts],
+        )
+        return cls(
+            listing(dict.fromkeys(part.description for part in parts), 3),
+            max(part.chunk_rows for part in parts),
+            None if None in chunks else max(filter(None, chunks)),
+            all(part.is_cheap for part in parts),
+            all(part.is_packed for part in parts),
+            None if None in densities else float(np.average(np.array(densities), weights=sizes)),
+            files=sum(part.files for part in parts),
+        )
+
+
 class Source(ABC):
     """Rank 0 opens a source and sends it to the others, so it holds no open file until it is read."""
 
     name: str
-    layout: str  # in words, for `info`
+    layout: Layout
     n_rows: int
     dtype: DType
     features: Features
 
-    row_labels = RowLabels()
+    row_labels: RowLabels = RowLabels()
     stamps: tuple[Stamp, ...] = ()
-    chunk_rows = 1  # rows that are decoded together
-    is_cheap = False  # reading again costs no decoding, so there is nothing to cache
-    density: float | None = None  # the fraction of values stored, if the source is sparse
-    own_rows: Span | None = None  # if each rank holds its own rows, and cannot read others
-    is_weighted = False
-    is_packed = False  # its float64 values are stored in 16 bits or fewer
-    chunk_columns: int | None = None  # that are decoded together, if it has `read_columns`
-    is_logged = False  # the file says that it holds logarithms
+    is_weighted: bool = False
+    is_logged: bool = False  # the file says that it holds logarithms
+    row_noun = "rows"  # in a line of progress
     variant = ""  # tells this view of its files from others
-    files = 1
 
     @abstractmethod
-    def read(self, start: int, stop: int) -> Matrix:
-        """These rows, flattened, with NaN for missing values. The result must not be written to."""
+    def read(self, rows: Index, columns: Index | None = None) -> Matrix:
+        """These rising rows, flattened, with NaN for gaps. Packed values may stay coded. Never write to them.
 
-    def read_compactly(self, start: int, stop: int) -> Matrix:
-        """As `read`, but packed values may stay coded."""
-        return self.read(start, stop)
+        Chunks that hold none of the rows, or none of the columns, need not be read.
+        """
 
-    def read_columns(self, rows: slice, columns: slice) -> Matrix:
-        """As `read_compactly`, without reading the other columns."""
-        raise NotImplementedError
+    @property
+    def values_per_row(self) -> float:
+        """How many a row stores, on average."""
+        return self.features.count * (1 if self.layout.density is None else self.layout.density)
 
-    def read_picked(self, start: int, stop: int, index: Array) -> Matrix:
-        """As `read_compactly`, of the features at these places. Chunks without any need not be read."""
-        return pick_columns(self.read_compactly(start, stop), index)
+    def runs_of(self, rows: Array) -> list[Array]:
+        """The rows, cut where a new read costs less than reading on, or where a read would grow too large."""
+        values, chunk = max(1, self.values_per_row), self.layout.chunk_rows
+        longest = max(1, int(_RUN_VALUES / values) // chunk) * chunk
+        is_cut = np.diff(rows) > (chunk if chunk > 1 else max(1, _SKIP_VALUES / values))
+        if rows[-1] - rows[0] >= 2 * len(rows):
+            is_cut |= np.diff(rows // longest) > 0
+        return np.split(rows, 1 + np.flatnonzero(is_cut))
 
-    def read_scattered(self, rows: Array) -> Matrix | None:
-        """As `read_compactly`, of these rising rows; None unless that beats reading them in runs."""
-        return None
+    def _in_runs(self, rows: Array, columns: Index | None) -> Matrix:
+        """Read scattered rows as ranges."""
+        pieces = []
+        for run in self.runs_of(rows):
+            values = self.read(slice(int(run[0]), int(run[-1]) + 1), columns)
+            pieces.append(values if values.shape[0] == len(run) else values[run - run[0]])
+        return join_rows(pieces)
 
     def in_precision(self, dtype: DType) -> Self:
         """A source that computes its values may give them in the products' type."""
@@ -137,7 +177,7 @@ class Source(ABC):
         return stop
 
     def chunk_start(self, row: int) -> int:
-        return row - row % self.chunk_rows
+        return row - row % self.layout.chunk_rows
 
     def pieces(self, start: int, stop: int) -> list[tuple["Source", int, int]]:
         """The arrays that hold a range of rows, each with its own range."""
@@ -165,6 +205,18 @@ class Source(ABC):
 
     def place_of(self, row: int) -> str:
         return f"{self.name}, counting from 0: row {row}"
+
+
+class RangeSource(Source):
+    """A source that can read only ranges of whole rows."""
+
+    @abstractmethod
+    def _range(self, start: int, stop: int) -> Matrix: ...
+
+    def read(self, rows: Index, columns: Index | None = None) -> Matrix:
+        if not isinstance(rows, slice):
+            return self._in_runs(rows, columns)
+        return pick_columns(self._range(rows.start, rows.stop), columns)
 
 
 def choose(request: Request, shapes: Mapping[str, tuple[int, ...]], usual: Sequence[str] = ()) -> str:

@@ -8,12 +8,12 @@ import numpy as np
 from mpipca import rng
 from mpipca.arrays import Array, DType, Matrix
 from mpipca.labels.features import Features
-from mpipca.sources.base import Source
+from mpipca.sources.base import Layout, RangeSource
 
 _TILE_VALUES = 2**20
 
 
-class Generated(Source):
+class Generated(RangeSource):
     def __init__(
         self,
         shape: tuple[int, int],
@@ -21,12 +21,17 @@ class Generated(Source):
         tile: Callable[["np.random.Generator", int], Array],
         seed: int,
     ) -> None:
-        self.name, self.layout, self.is_cheap = "generated data", "generated", True
-        self.n_rows, self.features, self.dtype = shape[0], Features(shape[1:]), dtype
-        self.chunk_rows = min(self.n_rows, max(1, _TILE_VALUES // shape[1]))
-        self._tile = lru_cache(2)(lambda number: tile(rng.stream(seed, "rows", number), self.chunk_rows))
+        self.name, self.n_rows, self.features, self.dtype = (
+            "generated data",
+            shape[0],
+            Features(shape[1:]),
+            dtype,
+        )
+        size = min(self.n_rows, max(1, _TILE_VALUES // shape[1]))
+        self.layout = Layout("generated", size, is_cheap=True)
+        self._tile = lru_cache(2)(lambda number: tile(rng.stream(seed, "rows", number), size))
 
-    def read(self, start: int, stop: int) -> Matrix:
-        size = self.chunk_rows
+    def _range(self, start: int, stop: int) -> Matrix:
+        size = self.layout.chunk_rows
         tiles = range(start // size, (stop - 1) // size + 1)
         return np.concatenate([self._tile(t)[max(0, start - t * size) : stop - t * size] for t in tiles])

@@ -2,24 +2,34 @@
 
 import copy
 import math
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, SINGLE, Array, Matrix
+from mpipca.arrays import DOUBLE, SINGLE, Array, Index, Matrix
 from mpipca.errors import InputError, require
 from mpipca.labels.features import Features
 from mpipca.labels.rows import RowLabels
 from mpipca.parallel.group import Group
-from mpipca.sources.base import Axes, Source, check_numeric, rows_within, sample_axes, sample_axis
-from mpipca.sources.stack import Stack
+from mpipca.sources.base import (
+    Axes,
+    Layout,
+    RangeSource,
+    Source,
+    check_numeric,
+    rows_within,
+    sample_axes,
+    sample_axis,
+)
+from mpipca.sources.views.stack import Stack
 
 
-class MemorySource(Source):
+class MemorySource(RangeSource):
     """One rank's rows."""
 
     def __init__(self, rows: Any, axes: Axes = None) -> None:
-        self.name, self.layout, self.is_cheap, self._first = "the array", "held in memory", True, 0
+        self.name, self.layout, self._first = "the array", Layout("held in memory", is_cheap=True), 0
         self._weights: Array | None = None
         if hasattr(rows, "tocsr"):
             rows = self._from_sparse(rows, axes)
@@ -44,9 +54,9 @@ class MemorySource(Source):
 
     def joined(self, group: Group, with_labels: bool = False) -> Self:
         """Collective: the ranks' rows as one matrix, of which each reads only its own part."""
-        own, is_sparse = self.n_rows, self.density is not None
+        own, is_sparse = self.n_rows, self.layout.density is not None
         is_wide = own and not np.can_cast(self.dtype, SINGLE)
-        counts = [own, is_sparse, own * (self.density or 0), is_wide, self.dtype == SINGLE]
+        counts = [own, is_sparse, own * (self.layout.density or 0), is_wide, self.dtype == SINGLE]
         n, sparse_ranks, stored, wide_ranks, single_ranks = group.sum(np.array(counts, DOUBLE))
         require(n, "The array has no rows on any rank.")
         require(
@@ -55,10 +65,13 @@ class MemorySource(Source):
         )
         whole = copy.copy(self)  # all ranks must make the same plan, whatever types they hold
         whole.dtype = DOUBLE if wide_ranks else SINGLE if single_ranks else group.broadcast(self.dtype)
-        whole.density = stored / n if is_sparse else None
         whole.n_rows, whole._first = int(n), group.rows_before(own)
-        whole.chunk_columns = 1 if group.size == 1 and not is_sparse and self._rows.ndim == 2 else None
-        whole.own_rows = whole._first, whole._first + own
+        whole.layout = replace(
+            self.layout,
+            chunk_columns=1 if group.size == 1 and not is_sparse and self._rows.ndim == 2 else None,
+            density=stored / n if is_sparse else None,
+            own_rows=(whole._first, whole._first + own),
+        )
         if group.size > 1:
             whole.row_labels = self._joined_labels(group) if with_labels else RowLabels()
         return whole
@@ -68,15 +81,12 @@ class MemorySource(Source):
         outlines = group.fold(own, list.__add__)
         return group.on_root(lambda: Stack(outlines).row_labels)
 
-    def read(self, start: int, stop: int) -> Matrix:
+    def _range(self, start: int, stop: int) -> Matrix:
         rows = self._rows[start - self._first : stop - self._first]
-        if self.density is None:
+        if self.layout.density is None:
             return rows.reshape(stop - start, self.features.count)
         rows.sum_duplicates()
         return rows
-
-    def read_columns(self, rows: slice, columns: slice) -> Matrix:
-        return self._rows[rows, columns]
 
     def weights_of(self, rows: range | Array) -> Array | None:
         if self._weights is None:
@@ -98,19 +108,19 @@ class MemorySource(Source):
             except ValueError as error:
                 raise InputError(f"The sparse matrix is damaged: {error}. Make it again.") from None
         rows = sparse.csr_array(rows.T if sample_axis(self.name, axes) else rows)
-        self.density = rows.nnz / max(1, rows.shape[0] * rows.shape[1])
+        self.layout = replace(self.layout, density=rows.nnz / max(1, math.prod(rows.shape)))
         rows = rows.astype(SINGLE if np.can_cast(rows.dtype, SINGLE) else DOUBLE, copy=False)
         return rows if rows.has_canonical_format else rows.copy()  # the caller's matrix is not ours to sort
 
 
 class Outline(Source):
-    """Another rank's rows, by their labels alone."""
+    """A matrix without its values, such as another rank's rows."""
 
-    def __init__(self, name: str, n_rows: int, features: Features, labels: RowLabels) -> None:
-        self.name, self.layout, self.dtype = name, "", DOUBLE
-        self.n_rows, self.features, self.row_labels = n_rows, features, labels
+    def __init__(self, name: str, n_rows: int, features: Features, labels: RowLabels | None = None) -> None:
+        self.name, self.layout, self.dtype = name, Layout("", chunk_columns=1, is_cheap=True), SINGLE
+        self.n_rows, self.features, self.row_labels = n_rows, features, labels or RowLabels()
 
-    def read(self, start: int, stop: int) -> Matrix:
+    def read(self, rows: Index, columns: Index | None = None) -> Matrix:
         raise NotImplementedError
 
 

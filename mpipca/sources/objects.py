@@ -11,8 +11,8 @@ from mpipca.errors import listing, require
 from mpipca.labels import times
 from mpipca.labels.features import Features
 from mpipca.labels.rows import Held, RowLabels
-from mpipca.sources import gridded
 from mpipca.sources.base import Axes, sample_axes, sample_axis
+from mpipca.sources.formats import gridded
 from mpipca.sources.memory import MemorySource
 
 
@@ -86,7 +86,7 @@ def _of_dataset(dataset: Any, axes: Axes, datasets: Sequence[str]) -> MemorySour
         all(own == rows[0] for own in rows),
         f"The fields {listing(names)} differ in their rows. Choose with dataset.",
     )
-    source = MemorySource(np.hstack([part.read(0, part.n_rows) for part in parts.values()]))
+    source = MemorySource(np.hstack([part.read(slice(0, part.n_rows)) for part in parts.values()]))
     source.row_labels = first.row_labels
     source.features = Features.beside({name: part.features for name, part in parts.items()})
     return source

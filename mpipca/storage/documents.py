@@ -2,19 +2,21 @@
 
 import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import h5py
 import numpy as np
 
-from mpipca.errors import InputError, NewerFormat
+from mpipca.errors import InputError, NewerFormat, listing, require
 from mpipca.options import PathLike
 from mpipca.storage import hdf5
 from mpipca.storage.atomic import replacing
 from mpipca.storage.migrations import FORMAT_VERSION, upgrade
 from mpipca.version import __version__
+
+_STAMP = {"format": "mpipca", "format_version": FORMAT_VERSION, "mpipca_version": __version__}
 
 
 @dataclass
@@ -24,6 +26,7 @@ class Document:
     kind: str
     attributes: dict[str, Any] = field(default_factory=dict)
     arrays: dict[str, Any] = field(default_factory=dict)
+    path: PathLike = ""  # from which it was read
 
     def add(self, entries: Mapping[str, Any]) -> "Document":
         """Arrays, lists and whatever lies in a group become datasets, and the rest attributes."""
@@ -32,13 +35,27 @@ class Document:
             (self.arrays if is_dataset else self.attributes)[name] = value
         return self
 
+    def require_claimed(self, attributes: Iterable[str], arrays: Iterable[str]) -> None:
+        """Refuse any other entry: to pass it over could change a result in silence."""
+        strays = (self.attributes.keys() - {*attributes, *_STAMP, "kind"}) | (
+            self.arrays.keys() - set(arrays)
+        )
+        require(
+            not strays,
+            f"{self.path} holds {listing(sorted(strays))}, which this mpipca does not know. "
+            "If you added that, remove it; if not, upgrade mpipca or make the file again.",
+        )
+
+    def require_arrays(self, names: Iterable[str]) -> None:
+        for name in names:
+            _ = self.arrays[name]
+
     def save(self, path: PathLike, checksums: bool = False) -> None:
         with replacing(path) as temporary, hdf5.create(temporary) as file:
             self.write_into(file, checksums)
 
     def write_into(self, file: Any, checksums: bool = False) -> None:
-        stamp = {"format": "mpipca", "format_version": FORMAT_VERSION, "mpipca_version": __version__}
-        for name, value in {**self.attributes, **stamp, "kind": self.kind}.items():
+        for name, value in {**self.attributes, **_STAMP, "kind": self.kind}.items():
             if value is not None:
                 file.attrs[name] = _storable(value) if isinstance(value, str) else value
         for name, value in self.arrays.items():
@@ -93,7 +110,7 @@ def load(
                 f"{path} {found}; a file of kind {' or '.join(map(repr, kinds))} is needed here. "
                 "Check the order of the arguments."
             )
-        document = Document(kind, _Entries(path), _Entries(path))
+        document = Document(kind, _Entries(path), _Entries(path), path)
 
         def read(name: str, item: Any) -> None:
             if isinstance(item, h5py.Dataset) and name.startswith(only):

@@ -1,19 +1,19 @@
 """The labels of rows inside an output: each is a dataset of its own name."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import h5py
 import numpy as np
 
-from mpipca.arrays import Array, spans, to_json
+from mpipca.arrays import to_json
 from mpipca.errors import InputError
 from mpipca.labels import times
 from mpipca.labels.grid import Coordinate
 from mpipca.labels.matching import as_times, settled
-from mpipca.labels.rows import PIECE_ROWS, Label, as_texts
+from mpipca.labels.rows import Label, as_texts, pieces_of
 
 NAMES = "row_names"
 
@@ -24,12 +24,15 @@ def write_labels(file: Any, labels: Mapping[str, Label], n_rows: int) -> None:
         label = as_times(name, label, n_rows) if first.dtype.kind == "M" else label
         dtype = None if name == NAMES else _number_type(label, n_rows)
         dataset = file.create_dataset(name, (n_rows,), dtype or h5py.string_dtype())
-        for part, values in _pieces(label, n_rows):
-            dataset[part] = (
+        row = 0
+        for values in pieces_of(label, n_rows):
+            own = (
                 settled(values).astype(dtype)
                 if dtype
-                else [text.replace("\0", "") for text in as_texts(values)]
+                else [one.replace("\0", "") for one in as_texts(values)]
             )
+            dataset[row : row + len(values)] = own
+            row += len(values)
         if isinstance(label, Coordinate):
             dataset.attrs["coordinate"] = to_json(label.attributes)
         if (categories := getattr(label, "categories", None)) is not None and name != NAMES:
@@ -39,24 +42,14 @@ def write_labels(file: Any, labels: Mapping[str, Label], n_rows: int) -> None:
 def _number_type(label: Label, n_rows: int) -> np.dtype[Any] | None:
     """None for text."""
     types = set()
-    for _, values in _pieces(label, n_rows):
-        if all(value is None for value in values[:PIECE_ROWS]):
+    for values in pieces_of(label, n_rows):
+        if all(value is None for value in values):
             types.add(np.dtype(float))
         elif (values := settled(values)).dtype.kind not in "biuf":
             return None
         else:
             types.add(values.dtype)
     return np.result_type(*types)
-
-
-def _pieces(label: Label, n_rows: int) -> Iterator[tuple[slice, Array]]:
-    for part in spans(0, n_rows, PIECE_ROWS):
-        values = label.read(part.start, part.stop)
-        if len(values) != part.stop - part.start:
-            raise InputError(
-                "A label of the input has fewer values than there are rows. Write the input again."
-            )
-        yield part, values
 
 
 @dataclass(frozen=True)

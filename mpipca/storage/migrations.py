@@ -11,7 +11,13 @@ import numpy as np
 
 Entries = dict[str, Any]
 
-_OPTIONS_SINCE_1 = ("reading", "row_weights")  # a job that gives one must not take up an older checkpoint
+# The passes that learn a step are now named after the step.
+_PASSES_OF_STEPS = {
+    "_Positives": "filters",
+    "_Counts": "dispersions",
+    "Census": "census",
+    "_GroupSums": "regression",
+}
 
 
 def _from_1(kind: str, attributes: Entries, arrays: Entries) -> None:
@@ -22,9 +28,6 @@ def _from_1(kind: str, attributes: Entries, arrays: Entries) -> None:
 
 
 def _checkpoint_from_1(attributes: Entries, arrays: Entries) -> None:
-    job = json.loads(arrays["job"])
-    added = dict.fromkeys(_OPTIONS_SINCE_1) | ({"metric": "euclidean"} if job["command"] == "kmeans" else {})
-    arrays["job"] = json.dumps(added | job)
     for name, array in list(arrays.items()):  # every row weighed 1
         group, _, entry = name.rpartition("/")
         if entry == "count":
@@ -37,12 +40,25 @@ def _checkpoint_from_1(attributes: Entries, arrays: Entries) -> None:
         arrays["summary/product"] = arrays["summary/product"].T
     if "/ClusterSums" in attributes["pass"] and "states/kmeans/lloyd/previous" in arrays:
         arrays["finished_rows"] = arrays["finished_rows"][:0]  # it held changes since the last pass, not sums
-    arrays["state_names"].append("unrounded")  # packed values and logarithms were multiplied in float64
+    chose_tsqr = json.loads(arrays["job"]).get("mode") == "tsqr" or arrays.get("states/choice/mode") == 2
+    if chose_tsqr and "/Triangle" not in attributes["pass"]:  # it held only rows, so it is planned anew
+        arrays["state_names"] = [name for name in arrays["state_names"] if name not in ("choice", "frame")]
+    else:  # all went by rows, and packed values and logarithms were multiplied in float64
+        arrays["state_names"].append("split")
+        arrays |= {"states/split/is_by_columns": np.array(False), "states/split/may_round": np.array(False)}
+
+
+def _from_2(kind: str, attributes: Entries, arrays: Entries) -> None:
+    if kind != "checkpoint" or "job" not in arrays:
+        return
+    job = json.loads(arrays["job"])
+    arrays["job"] = json.dumps((job.pop("reading", None) or {}) | job)
     # Solvers now record at other moments, so only a pass's number and kind still tell it.
-    attributes["pass"] = "/" + "/".join(attributes["pass"].split("/")[-2:])
+    number, summary = ["", "", *attributes["pass"].split("/")][-2:]
+    attributes["pass"] = f"/{number}/{_PASSES_OF_STEPS.get(summary.partition(' ')[0], summary)}"
 
 
-_STEPS: list[Callable[[str, Entries, Entries], None]] = [_from_1]
+_STEPS: list[Callable[[str, Entries, Entries], None]] = [_from_1, _from_2]
 FORMAT_VERSION = len(_STEPS) + 1
 
 

@@ -1,0 +1,36 @@
+"""Rewriting any input as a plain matrix."""
+
+from typing import Any
+
+import numpy as np
+
+from mpipca.api.inputs import open_dataset
+from mpipca.api.outputs import Output, matrix_header, write_rows
+from mpipca.arrays import SINGLE, State
+from mpipca.engine.learning import learn_columns, learn_whole_rows, learning_cost
+from mpipca.engine.runtime import Runtime
+from mpipca.kernels.blocks import Block
+from mpipca.options import PathLike, ReadOptions
+from mpipca.storage.rows import Column
+
+
+def convert(runtime: Runtime, paths: list[PathLike], read: ReadOptions, output: Output) -> dict[str, Any]:
+    """Collective. Values keep their type and their gaps, unless an option changes them."""
+    whole = open_dataset(runtime, paths, read)
+    data = learn_whole_rows(whole, learning_cost)
+    if read.missing is None and len(data.preparation.column_steps) == 1:
+        preparation = data.preparation.of_whole_rows
+    else:
+        preparation = learn_columns(data, learning_cost)[0].preparation
+    may_drop = any(step.drops_rows for step in whole.preparation.steps)
+    if data.source.n_rows < whole.source.n_rows:  # filtered rows keep their places
+        preparation = runtime.group.on_root(preparation.for_rows, whole.source)
+    dtype = preparation.dtype(whole.source.dtype).newbyteorder("=")
+    columns = {"X": Column(preparation.features.shape, np.result_type(dtype, SINGLE) if may_drop else dtype)}
+
+    def rows(block: Block) -> State:
+        return {"X": preparation.gaps.expanded(block.uncentred())}
+
+    header = matrix_header("data", preparation, paths)
+    shape = write_rows(runtime, whole.prepared(preparation), output, header, columns, rows)
+    return runtime.record("convert", whole.precision, **shape)

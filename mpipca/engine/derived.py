@@ -1,0 +1,79 @@
+"""Datasets that a solver makes of its own results, and its other work on all ranks. All are collective."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from mpipca.arrays import DOUBLE, Array, Choice, State
+from mpipca.engine.dataset import Dataset
+from mpipca.engine.reader import Prefetched
+from mpipca.engine.spill import Spill, SpilledRows, spill_room
+from mpipca.engine.summaries import Collected, Summed
+from mpipca.kernels.blocks import Block
+from mpipca.parallel.group import Group
+from mpipca.parallel.resources import blas_threads
+from mpipca.preparation.rows import Rows
+from mpipca.sources.memory import MemorySource
+
+
+def prefetched(data: Dataset, rows: Choice) -> Dataset:
+    """A view of these rows alone, for many small reductions."""
+    parts = data.reduce(Collected(data.workload, lambda block: Rows(block.values, block.rows)), rows).parts
+    return replace(
+        data, _reader=Prefetched(data.source, data.preparation, rows=Rows.joined(parts) if parts else None)
+    )
+
+
+def spilled(
+    data: Dataset, width: int, function: Callable[[Block], tuple[Array, State]], **sums: int
+) -> tuple[Dataset, State]:
+    """One pass to a dataset of new float64 rows, in bounded memory; and sums taken on the way."""
+    runtime, (first, last) = data._runtime, data._slab
+    with runtime.group.together():
+        spill = Spill(runtime, (last - first, width), DOUBLE, spill_room(data.workload))
+
+    def keep(block: Block) -> State:
+        rows, terms = function(block)
+        spill.put(int(block.rows[0]) - first, rows)
+        return terms
+
+    summary = Summed(data.workload, keep, **sums)
+    summary.is_resumable, summary.block_rows = False, data.plan.window_rows
+    state = data.reduce(summary).state
+    return Dataset.of(runtime.aside(runtime.group), SpilledRows(spill, data._slab, data.source.n_rows)), state
+
+
+def private(data: Dataset, values: Array, weights: Array) -> Dataset:
+    """A small float64 dataset on this rank alone, for use inside `once`."""
+    group = Group()
+    return Dataset.of(data._runtime.aside(group), MemorySource(values).weighted(weights).joined(group))
+
+
+def all_weights(data: Dataset) -> Array | None:
+    """The weight of every row, if they have any."""
+    if not data.source.is_weighted:
+        return None
+    weights, (start, stop) = np.zeros(data.source.n_rows), data._slab
+    weights[start:stop] = data.source.weights_of(range(start, stop))
+    return data._runtime.group.sum(weights)
+
+
+def shared_out(data: Dataset, count: int, width: int, function: Callable[[slice], Array]) -> Array:
+    """A table of `count` rows that needs no pass, but is too much work for `once`."""
+    group, table = data._runtime.group, np.zeros((count, width))
+    own = slice(count * group.rank // group.size, count * (group.rank + 1) // group.size)
+    with group.together(), group.clock.phase("compute"), blas_threads(data.workload.threads):
+        table[own] = function(own)
+    return group.sum(table)
+
+
+def show_progress(data: Dataset, number: int, count: int, reads: float) -> None:
+    """For a pass made of `count` small reductions. It counts as `reads` passes if it decoded that much."""
+    progress, n = data._runtime.progress, data.source.n_rows
+    if not number or not progress.is_started:
+        progress.start(f"pass {data.journal.passes + 1}", n, number * n // count, data.workload.row_bytes)
+    progress.update((number + 1) * n // count)
+    if number + 1 == count:
+        progress.finish()
+        data.journal.passes += max(1, round(reads))

@@ -1,0 +1,23 @@
+"""The state of an iterative solver, as checkpoints and other ranks see it."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+from mpipca.arrays import State
+
+
+class Iteration(ABC):
+    """When `Dataset.once` returns one, attributes with an underscore stay behind.
+
+    They can be large, and may then be used only inside `once` and `stored`.
+    """
+
+    is_done = False
+    stores_its_end: ClassVar[bool] = False  # worth doing if further passes follow
+
+    @abstractmethod
+    def stored(self) -> State:
+        """What a checkpoint needs to go on from here."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}

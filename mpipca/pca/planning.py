@@ -1,0 +1,114 @@
+"""The candidate plans of a fit, one for each split and mode that the options allow, and the choice."""
+
+from dataclasses import replace
+
+from mpipca.engine.columns import Access
+from mpipca.engine.learning import with_learning
+from mpipca.engine.plan import Plan, Workload
+from mpipca.engine.spill import spill_room
+from mpipca.errors import require
+from mpipca.options import PCAOptions
+from mpipca.pca import krylov, power, randomized, regular, tsqr
+from mpipca.pca.spectrum import Solver
+from mpipca.units import count, format_size
+
+SOLVERS: dict[str, Solver] = {
+    "regular": regular,
+    "randomized": randomized,
+    "power": power,
+    "krylov": krylov,
+    "tsqr": tsqr,
+}
+SMALL_SECONDS = 0.5  # a job this short is solved exactly, since no user would notice a gain
+# The modes that `auto` considers, by preference. Few rows can afford never to be squared.
+_AUTO_MODES = {"rows": ("regular", "krylov"), "columns": ("tsqr", "regular", "krylov")}
+# How many times as fast a plan must promise to be. An iteration's speed depends on the spectrum.
+_MARGINS = {"krylov": 1.3, "tsqr": 2}
+_SPARE_PASSES = 2  # times those planned, that --max-passes must allow for an iteration to be chosen
+_LIKELY_COMPONENTS = 32  # for --variance
+_RESULT_COPIES = 6  # of a window's loadings and of the vectors that give them
+
+
+def best_plan(rows: Workload, options: PCAOptions, access: Access | None = None) -> Plan:
+    """The plan for a workload. Without access to its columns, it is split by rows."""
+    require_size(rows.n_rows, rows.n_features, options)
+    plans = []
+    if access is None or options.split != "columns":
+        plans += [with_learning(plan, rows) for plan in _candidates(rows, options, "rows")]
+    suits_columns = (
+        options.split == "auto" and rows.n_rows <= rows.n_features and options.mode != "randomized"
+    )
+    if access is not None and (options.split == "columns" or suits_columns):
+        view = access.workload(rows)
+        plans += _by_columns(
+            view.holding("loadings", loading_bytes(view, options)), options, access.exchange(rows)
+        )
+    return _choose(plans, rows, options)
+
+
+def best_plan_on_columns(view: Workload, options: PCAOptions) -> Plan:
+    """The plan for the transposed workload, once the columns are at hand."""
+    return _choose(_candidates(view, options, "columns"), view, options)
+
+
+def loading_bytes(view: Workload, options: PCAOptions) -> int:
+    """What the split by columns holds to turn its result into components."""
+    vectors = view.n_features + view.threads * view.chunk_rows
+    return _RESULT_COPIES * 8 * (options.n_components or _LIKELY_COMPONENTS) * vectors + spill_room(view)
+
+
+def require_size(n: int, d: int, options: PCAOptions) -> None:
+    require(n > 1, "The data has only one row, and a variance needs two. Check --sample-axis and --dataset.")
+    require(
+        (options.n_components or 0) <= min(n, d),
+        f"{count(n, 'row')} of {count(d, 'feature')} have at most {count(min(n, d), 'component')}, "
+        f"not {options.n_components}. Give a smaller -k.",
+    )
+
+
+def _candidates(workload: Workload, options: PCAOptions, split: str) -> list[Plan]:
+    modes = _AUTO_MODES[split] if options.mode == "auto" else [options.mode]
+    return [replace(SOLVERS[mode].cost(workload, options), split=split) for mode in modes]
+
+
+def _by_columns(view: Workload, options: PCAOptions, exchange: Plan) -> list[Plan]:
+    """The solvers' plans, with the exchange before them and the pass for the components after."""
+    projection = view.product_seconds(2 * (options.n_components or _LIKELY_COMPONENTS)) + view.read_seconds
+    return [
+        replace(
+            plan.later(exchange.seconds + projection),
+            passes=plan.passes + exchange.passes + 1,
+            memory=max(plan.memory, exchange.memory),
+            smaller_mode=plan.smaller_mode if plan.memory > exchange.memory else "",
+        )
+        for plan in _candidates(view, replace(options, standardize=False), "columns")
+    ]
+
+
+def _choose(plans: list[Plan], workload: Workload, options: PCAOptions) -> Plan:
+    """The first small plan that fits, or else the fastest. If none fits, the smallest."""
+    is_auto = options.mode == "auto"
+
+    def seconds(plan: Plan) -> float:
+        is_cut_short = plan.mode == "krylov" and (options.max_passes or 2**63) <= _SPARE_PASSES * plan.passes
+        margin = _MARGINS.get(plan.mode, 1) if is_auto else 1
+        return float("inf") if is_auto and is_cut_short else margin * plan.seconds
+
+    fitting = [plan for plan in plans if workload.fits(plan)]
+    if not fitting:
+        smallest = min(plans, key=lambda plan: plan.memory)
+        return replace(smallest, smaller_mode="") if is_auto else smallest
+    for plan in fitting:
+        if plan.mode != "krylov" and seconds(plan) < SMALL_SECONDS:
+            return replace(plan, reason="the job is small, so it is solved exactly" if is_auto else "")
+    best = min(fitting, key=seconds)
+    return replace(best, reason=_reason(best, plans, workload)) if is_auto else best
+
+
+def _reason(best: Plan, plans: list[Plan], workload: Workload) -> str:
+    exact = next(plan for plan in plans if (plan.mode, plan.split) == ("regular", best.split))
+    if best.mode != "krylov":
+        return "one exact pass should cost no more than iterating"
+    if not workload.fits(exact):
+        return f"an exact mode needs {format_size(exact.memory)} a rank"
+    return f"a few thin passes should be {exact.seconds / best.seconds:.1f} times as fast as {exact.mode}"

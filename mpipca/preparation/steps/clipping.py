@@ -1,0 +1,68 @@
+"""The step that limits outlying values."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from mpipca.arrays import Array, Matrix, is_sparse
+from mpipca.errors import require
+from mpipca.kernels.residuals import Residuals
+from mpipca.preparation.rows import Rows
+from mpipca.preparation.step import Asked, Step, Table, by_feature, setting
+
+
+@dataclass(frozen=True, eq=False)
+class Clip(Step, name="clip", place=100, needs_whole_rows=False):
+    """Limits each column to its mean plus or minus so many of its deviations."""
+
+    deviations: float | None = setting("clip")
+    limits: Array | None = by_feature("clip_limits")  # (2, d), in the units of the rows
+
+    leaves = "in place"
+
+    @classmethod
+    def requested(cls, asked: Asked) -> Self:
+        is_scaled = asked.options.get("standardize")
+        require(is_scaled or not asked.read.clip, "--clip counts standard deviations. Add --standardize.")
+        return super().requested(asked)
+
+    def learned(self, table: Table) -> Self:
+        found = table.statistics(self)
+        assert self.deviations is not None and found.scale is not None
+        return replace(self, limits=found.mean + np.outer([-self.deviations, self.deviations], found.scale))
+
+    def apply(self, rows: Rows) -> Rows:
+        assert self.limits is not None
+        values, (low, high) = rows.values, self.limits
+        if isinstance(values, Residuals):
+            return replace(rows, values=replace(values, stored=_clipped(values.stored, low, high, values)))
+        if is_sparse(values):
+            return replace(rows, values=_clipped(values, low, high, None))
+        values = np.asarray(values)
+        return replace(rows, values=np.where(np.isinf(values), values, np.clip(values, low, high)))
+
+
+def _clipped(stored: Matrix, low: Array, high: Array, residuals: Residuals | None) -> Any:
+    """Zeros change only where the limits exclude them, and such columns are mostly stored anyway."""
+    from scipy import sparse
+
+    columns, values = stored.indices, stored.data
+    fitted = 0 if residuals is None else residuals.fitted_at_stored()
+    limited = np.where(
+        np.isinf(values), values, np.clip(values, low[columns] + fitted, high[columns] + fitted)
+    )
+    clipped = sparse.csr_array((limited, columns, stored.indptr), shape=stored.shape)
+    least, most = (0, 0) if residuals is None else residuals.fitted_range()
+    if not (moving := np.flatnonzero((low + most > 0) | (high + least < 0))).size:
+        return clipped
+    fitted = 0 if residuals is None else residuals.fitted(moving)
+    dense = clipped[:, moving].toarray()
+    changes = sparse.coo_array(
+        np.where(np.isfinite(dense), np.clip(dense, low[moving] + fitted, high[moving] + fitted) - dense, 0)
+    )
+    clipped = clipped + sparse.csr_array(
+        (changes.data, (changes.row, moving[changes.col])), shape=stored.shape
+    )
+    clipped.sort_indices()
+    return clipped

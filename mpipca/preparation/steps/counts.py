@@ -1,0 +1,194 @@
+"""The steps that single-cell analyses take on raw counts: filtering, normalizing and the logarithm."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from mpipca.arrays import DOUBLE, Array, State
+from mpipca.errors import note, require, warn
+from mpipca.kernels.blocks import Block
+from mpipca.labels.features import Features
+from mpipca.preparation import columns
+from mpipca.preparation.rows import Rows
+from mpipca.preparation.statistics import weight_of_a_copy
+from mpipca.preparation.step import Asked, FindColumns, Step, Table, entry, setting
+from mpipca.sources.base import Source
+from mpipca.units import count
+
+if TYPE_CHECKING:
+    from mpipca.preparation.pipeline import Preparation
+
+_SLACK = 1 + 1e-9  # so that weights which add up to a limit reach it, whatever their rounding
+
+
+@dataclass(frozen=True, eq=False)
+class Filter(Step, name="filters", place=10, needs_whole_rows=True):
+    """Drops the rows that have few positive values, and then the columns that have few."""
+
+    min_genes: int | None = setting("min_genes")
+    min_cells: int | None = setting("min_cells")
+    counted_columns: Array | None = entry("counted_columns", must_agree=False)  # flags, if not all count
+    counted_names: list[str] | None = entry("counted_names", must_agree=False)
+    kept_rows: Array | None = entry(None)  # once the source holds no others
+    cells: Array | None = entry(None)  # in which each of the input's columns is positive
+
+    computes_values, why_dropped = False, "for too few genes"
+
+    @classmethod
+    def requested(cls, asked: Asked) -> Self:
+        step = super().requested(asked)
+        flags, names = _named(asked.is_feature, asked.source.features)
+        return replace(step, counted_columns=flags, counted_names=names) if step.min_genes else step
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.min_genes or self.min_cells)
+
+    @property
+    def drops_rows(self) -> bool:
+        return bool(self.min_genes) and self.kept_rows is None
+
+    changes_rows = drops_rows
+
+    def learned(self, table: Table) -> Self:
+        empty: State = {"is_kept": np.zeros(table.n_rows, np.uint8), "cells": np.zeros(table.width(self))}
+        sums = table.summed(self, empty, self._add)
+        kept, weights = np.flatnonzero(sums["is_kept"]), table.weights
+        require(kept.size, f"No row has {self.min_genes} positive values. Give a smaller --min-genes.")
+        copy = (
+            1 if weights is None else weight_of_a_copy(weights[kept].sum(), np.count_nonzero(weights[kept]))
+        )
+        return replace(self, kept_rows=kept, cells=sums["cells"] / copy)
+
+    def narrowed(self, preparation: "Preparation", source: Source) -> tuple["Preparation", Array | None]:
+        assert self.cells is not None and self.kept_rows is not None
+        is_common = self.cells * _SLACK >= (self.min_cells or 0)
+        flags = is_common[preparation.input_index]
+        require(
+            flags.any(),
+            f"No column is positive in {self.min_cells} rows; the most is {self.cells.max():g}. "
+            "Give a smaller --min-cells.",
+        )
+        dropped = source.n_rows - len(self.kept_rows)
+        note(f"Filtered out {count(dropped, 'row')} and {count(int((~flags).sum()), 'column')}.")
+        normalize = preparation[Normalize].among(is_common, source.features)
+        return preparation.replacing(normalize).of_features(flags), self.kept_rows if dropped else None
+
+    def apply(self, rows: Rows) -> Rows:
+        return rows.only(np.flatnonzero(self._keeps(rows))) if self.drops_rows else rows
+
+    def for_columns(self, find: FindColumns) -> Self:
+        if not self.min_genes:
+            return self
+        return replace(self, counted_columns=find(self.counted_columns, self.counted_names))
+
+    def for_rows(self, source: Source | None, are_all_used: bool, are_scores: bool) -> Self:
+        return replace(self, kept_rows=None, cells=None)
+
+    def _keeps(self, rows: Rows) -> Array:
+        counts = rows.stored > 0
+        if self.counted_columns is not None:
+            counts &= rows.by_column(self.counted_columns)
+        return np.asarray(rows.row_sums(counts) >= (self.min_genes or 0))
+
+    def _add(self, sums: State, block: Block) -> None:
+        rows = Rows(block.values, block.rows)
+        is_kept = sums["is_kept"][block.rows] = self._keeps(rows)
+        sums["cells"] += (block.row_weights * is_kept) @ rows.with_stored(rows.stored > 0).values
+
+
+@dataclass(frozen=True, eq=False)
+class Normalize(Step, name="normalize", place=20, needs_whole_rows=True):
+    """Scales each row to one sum of counts, or to length 1. A row of zeros stays as it is.
+
+    It only finds the sizes. `Select` divides by them, when fewer columns are left.
+    """
+
+    total: float | None = setting("normalize_total")
+    to_unit_length: bool | None = setting("normalize_rows")
+    measured_columns: Array | None = entry("measured_columns")  # flags those that count, if not all
+    measured_names: list[str] | None = entry("measured_names", must_agree=False)
+
+    @classmethod
+    def requested(cls, asked: Asked) -> Self:
+        """A row is measured before --columns chooses, but without what is no feature, such as an ID."""
+        step, source, read = super().requested(asked), asked.source, asked.read
+        if not step.is_on:
+            return step
+        flags = np.ones(source.features.count, bool) if asked.is_feature is None else asked.is_feature.copy()
+        is_dropped = columns.flags(source, read.drop_columns, "--drop-columns")
+        if step.to_unit_length:
+            flags &= ~is_dropped
+            flags[list(source.features.text_columns)] = False
+        kinds = source.features.labels.get("var/feature_types")
+        if isinstance(kinds, np.ndarray) and len(set(kinds[flags])) > 1:
+            flags &= np.isin(
+                kinds, kinds[columns.flags(source, read.columns or ":", "--columns") & ~is_dropped]
+            )
+            if len(set(kinds[flags])) > 1:
+                warn(
+                    f"{source.name} holds several types of features, which are normalized together. "
+                    "For the genes alone, give --select 'feature_types=Gene Expression'."
+                )
+        return step.among(flags, source.features)
+
+    def among(self, flags: Array, features: Features) -> Self:
+        """The step that measures a row over no other columns of the input than these."""
+        if not self.is_on:
+            return self
+        flags = flags if self.measured_columns is None else flags & self.measured_columns
+        measured, names = _named(flags, features)
+        return replace(self, measured_columns=measured, measured_names=names)
+
+    def reads_only(self, index: Array) -> bool:
+        return self.measured_columns is not None and int(self.measured_columns.sum()) == len(index)
+
+    def placed_in(self, preparation: "Preparation") -> Self:
+        return self if preparation.read_columns is None else replace(self, measured_columns=None)
+
+    def apply(self, rows: Rows) -> Rows:
+        measured = rows
+        if self.measured_columns is not None:
+            measured = rows.with_stored(np.where(rows.by_column(self.measured_columns), rows.stored, 0))
+        return replace(rows, sizes=_total(measured) / self.total if self.total else measured.lengths())
+
+    def for_columns(self, find: FindColumns) -> Self:
+        return replace(self, measured_columns=find(self.measured_columns, self.measured_names))
+
+
+@dataclass(frozen=True, eq=False)
+class Log(Step, name="log", place=60, needs_whole_rows=False):
+    log1p: bool = setting("log1p", False)
+
+    @classmethod
+    def requested(cls, asked: Asked) -> Self:
+        if asked.read.log1p and asked.source.is_logged:
+            warn(
+                f"{asked.source.name} is marked as logged (uns/log1p), and --log1p takes the logarithm "
+                "again. Leave it out, or choose the counts with --dataset."
+            )
+        return super().requested(asked)
+
+    def apply(self, rows: Rows) -> Rows:
+        values = rows.stored
+        rows.refuse(values <= -1, "is -1 or less, so --log1p cannot take it. Is the input already scaled?")
+        return rows.with_stored(np.log1p(values, dtype=DOUBLE))
+
+
+def _total(rows: Rows) -> Array:
+    counts = rows.stored
+    sums = rows.row_sums(counts)
+    if np.isfinite(sums).all() and counts.min(initial=0) >= 0:
+        return sums
+    rows.refuse(
+        (counts < 0) | np.isinf(counts), "is negative or infinite, but --normalize-total is for counts."
+    )
+    return rows.row_sums(np.nan_to_num(counts))
+
+
+def _named(flags: Array | None, features: Features) -> tuple[Array | None, list[str] | None]:
+    """Flags of some columns, and their names, by which they are found again in other input."""
+    if flags is None or flags.all():
+        return None, features.names
+    return flags, features.chosen(np.flatnonzero(flags)).names

@@ -1,0 +1,108 @@
+"""The step that weights the columns, and how its weights are matched with them."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from mpipca.arrays import Array
+from mpipca.errors import InputError, require
+from mpipca.labels.alignment import align
+from mpipca.labels.features import Features
+from mpipca.labels.grid import Grid
+from mpipca.preparation.step import Asked, Step, by_feature
+from mpipca.sources.base import Source
+
+_REFUSAL = "--feature-weights must be finite and at least 0, but where a column is missing in every row."
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureWeights(Step, name="feature weights", place=110, needs_whole_rows=False):
+    weights: Array | None = by_feature("feature_weights", option="feature_weights")
+
+    leaves = "in place"
+
+    @classmethod
+    def requested(cls, asked: Asked) -> Self:
+        given, features, chosen = asked.read.feature_weights, asked.source.features, asked.features
+        if given is None:
+            return cls()
+        if isinstance(given, str) and given == "coslat":
+            weights = np.concatenate([_coslat(asked.source.name, part) for _, part, _ in features.pieces()])
+            return cls(weights if asked.index is None else weights[asked.index])
+        table, values = asked.read_small(given, "--feature-weights", features.count)
+        weights = _given_weights(table, values, features, chosen, asked.index)
+        require(
+            weights.size == chosen.count,
+            f"--feature-weights has {weights.size:,} values for {chosen.count:,} features. Give one each.",
+        )
+        require(not (np.isinf(weights) | (weights < 0)).any(), _REFUSAL)
+        return cls(weights.copy())
+
+    @property
+    def factor(self) -> Array | None:
+        require(self.weights is None or not np.isnan(self.weights).any(), _REFUSAL)
+        return self.weights
+
+
+def _coslat(owner: str, features: Features) -> Array:
+    latitudes = features.grid.per_cell("latitude", features.shape) if features.grid else None
+    if latitudes is None or not (np.abs(latitudes) <= 90.001).all():
+        raise InputError(
+            f"--feature-weights coslat needs each cell's latitude in degrees, which {owner} does not "
+            "give. Give a file of weights instead."
+        )
+    # As a sine of the distance from the pole, the weight there is exactly 0.
+    return np.sqrt(np.sin(np.radians(np.maximum(0, 90 - np.abs(latitudes))))).reshape(-1)
+
+
+def _given_weights(
+    table: Source, values: Array, features: Features, chosen: Features, index: Array | None
+) -> Array:
+    refusal = f"{table.name} does not fit the features: {{difference}}."
+    if chosen.names and table.features.names and table.n_rows == 1:
+        order = align(chosen, table.features, refusal)
+        return values[0] if order is None else values[0, order]
+    if chosen.grid and (field := _as_one_row(table)) and field.grid and field.grid.coordinates:
+        return _by_coordinates(chosen, field, values.reshape(-1), refusal)
+    weights = np.delete(values, list(table.features.text_columns), axis=1).reshape(-1)
+    if weights.size not in (features.count, chosen.count):
+        with suppress(ValueError):  # such as one weight for each latitude, in a column
+            weights = np.broadcast_to(values, features.shape).reshape(-1)
+    return weights[index] if index is not None and weights.size == features.count else weights
+
+
+def _by_coordinates(chosen: Features, field: Features, weights: Array, refusal: str) -> Array:
+    """The weights may lack some of the grid's axes, and are then the same along those."""
+    assert chosen.grid and field.grid
+    grid, known = chosen.grid, {one.meaning for one in field.grid.coordinates} | set(field.grid.dimensions)
+    is_shared = [
+        name in known or ((own := grid.along(name)) and own.meaning in known) for name in grid.dimensions
+    ]
+    is_shared = is_shared if sum(map(bool, is_shared)) == len(field.shape) else [True] * len(is_shared)
+    names = tuple(name for name, own in zip(grid.dimensions, is_shared, strict=True) if own)
+    coordinates = tuple(
+        one for one in grid.coordinates if one.dimensions and set(one.dimensions) <= set(names)
+    )
+    sizes = [size if own else 1 for size, own in zip(chosen.shape, is_shared, strict=True)]
+    shape = tuple(size for size, own in zip(chosen.shape, is_shared, strict=True) if own)
+    shared = Features(shape, grid=Grid(field.grid.variable, {}, names, coordinates))
+    order = align(shared, field, refusal)
+    return np.broadcast_to(
+        (weights if order is None else weights[order]).reshape(sizes), chosen.shape
+    ).reshape(-1)
+
+
+def _as_one_row(table: Source) -> Features | None:
+    """The grid of all of a field's values, which were read as rows along its first axis."""
+    grid, along = table.features.grid, table.row_labels.coordinate
+    if table.n_rows == 1 or along is None:
+        return table.features
+    others = grid or Grid("weights", {}, (), ())
+    is_counted = not along.attributes and np.array_equal(along.values, np.arange(table.n_rows))
+    coordinates = others.coordinates if is_counted else (along, *others.coordinates)
+    shape = (table.n_rows, *(table.features.shape if grid else ()))
+    return Features(
+        shape, grid=Grid(others.variable, {}, (*along.dimensions, *others.dimensions), coordinates)
+    )

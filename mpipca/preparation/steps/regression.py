@@ -1,0 +1,247 @@
+"""The step that takes a small regression out of the rows: group means, and a trend."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from mpipca.arrays import DOUBLE, Array, State, aligned_zeros, as_dense, is_sparse, spans
+from mpipca.errors import InputError, listing, require, warn
+from mpipca.kernels.blocks import Block
+from mpipca.kernels.residuals import Residuals
+from mpipca.labels import matching, times
+from mpipca.labels.grid import Coordinate
+from mpipca.labels.rows import as_texts
+from mpipca.preparation.rows import Rows
+from mpipca.preparation.selection import required_row_label
+from mpipca.preparation.step import Asked, Step, Table, by_feature, entry, setting
+from mpipca.sources.base import Source
+
+_PIECE_VALUES = 2**15  # of a float64 temporary that should stay in cache
+_NO_SPREAD = 1e-12  # of the times within groups, against that of all
+_NOISE = 1e-13  # what rounding leaves of a column that is all explained, against its fit
+_SAME_SUM = 1e-6  # a copy of a row in float32, or in another order, has the same sum to within this
+
+
+@dataclass(frozen=True, eq=False)
+class Regress(Step, name="regression", place=80, needs_whole_rows=False):
+    """Without `center_by`, all rows are one group. Without `trend_units`, time is the row's number."""
+
+    center_by: str | None = setting("center_by")
+    detrend: bool | None = setting("detrend")
+    group_names: list[str] | None = entry("group_names")
+    group_means: Array | None = by_feature("group_means")  # (groups, d), at the trend's origin
+    trend: Array | None = by_feature("trend", is_required=False)
+    trend_units: str | None = entry("trend_units")
+    trend_calendar: str | None = entry("trend_calendar")
+    trend_origin: float | None = entry("trend_origin")
+    first_row_size: float | None = entry("trend_first_row")  # tells whether row numbers are the fit's
+    groups: Array | None = entry(None)  # of each row; -1 for one that the fit never saw
+    times: Array | None = entry(None)  # of each row, from the origin
+    refusal: str = entry(None, "")  # of rows of such groups
+
+    leaves = "centred"
+
+    @classmethod
+    def requested(cls, asked: Asked) -> Self:
+        step = super().requested(asked)
+        step = step._grouped(asked.source)._timed(asked.source) if step.is_on else step
+        counts_rows = step.detrend and not step.trend_units and asked.can_read
+        return replace(step, first_row_size=_first_row_size(asked.source)) if counts_rows else step
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.center_by or self.detrend)
+
+    @property
+    def numbers_per_feature(self) -> int:
+        return self._group_count + 1
+
+    @property
+    def row_label(self) -> str | None:
+        return self.center_by
+
+    def learned(self, table: Table) -> Self:
+        """Least squares. A group whose rows are all dropped, or weigh nothing, is forgotten."""
+        d, by_group = table.width(self), (self._group_count,)
+        shapes = {"weights": by_group, "times": by_group, "sums": (*by_group, d)}
+        shapes |= {"timed_sums": (d,), "squared_times": (1,)}
+        sums = table.summed(self, {name: aligned_zeros(shape) for name, shape in shapes.items()}, self._add)
+        is_seen = sums["weights"] > 0
+        require(is_seen.any(), "Every row that is left weighs nothing. Give some rows a positive weight.")
+        weights = np.where(is_seen, sums["weights"], 1)
+        means, trend = sums["sums"] / weights[:, None], None
+        if self.times is not None:
+            mean_times = sums["times"] / weights
+            spread = sums["squared_times"][0] - mean_times @ sums["times"]
+            require(
+                spread > _NO_SPREAD * sums["squared_times"][0],
+                "--detrend needs rows of different times within a group, and there are none. Leave it out.",
+            )
+            trend = (sums["timed_sums"] - mean_times @ sums["sums"]) / spread
+            means -= np.outer(mean_times, trend)
+        means += table.shift
+        return replace(self._of_groups(is_seen), group_means=means[is_seen], trend=trend)
+
+    @property
+    def noise(self) -> Array | float:
+        if self.group_means is None:
+            return 0
+        size = np.abs(self.group_means).max(axis=0)
+        if self.trend is not None and self.times is not None:
+            size += np.abs(self.times).max() * np.abs(self.trend)
+        return _NOISE * size
+
+    def apply(self, rows: Rows) -> Rows:
+        numbers = np.asarray(rows.numbers, np.int64)
+        groups = self._known_groups(numbers)
+        if is_sparse(rows.values):
+            own_times = None if self.times is None else self.times[numbers]
+            return replace(rows, values=Residuals.of(rows.values, groups, own_times, self._coefficients))
+        residuals = np.empty(rows.values.shape)
+        for part in spans(0, len(rows), _PIECE_VALUES // max(1, residuals.shape[1])):
+            np.subtract(rows.values[part], self._fitted(numbers[part]), out=residuals[part])
+        return replace(rows, values=residuals)
+
+    def invert(self, values: Array, numbers: Array) -> Array:
+        if self.groups is not None:
+            if self.refusal:  # scores of rows that were dropped are NaN, whatever their group
+                self._known_groups(numbers[np.isfinite(values).any(axis=1)])
+            values += self._fitted(numbers)
+        return values
+
+    def of_rows(self, index: Array) -> Self:
+        assert self.groups is not None
+        step = replace(
+            self, groups=self.groups[index], times=None if self.times is None else self.times[index]
+        )
+        return step._of_groups(np.bincount(self.groups[index], minlength=self._group_count) > 0)
+
+    def for_rows(self, source: Source | None, are_all_used: bool, are_scores: bool) -> Self:
+        if source is None:
+            return replace(self, groups=None, times=None)
+        try:
+            step = self._grouped(source)._timed(source)
+        except InputError as error:
+            if not are_scores:
+                raise
+            warn(f"The result holds anomalies, without the group means and the trend. {error}")
+            return replace(self, groups=None, times=None)
+        require(not (are_all_used and step.refusal), step.refusal)
+        if self.detrend and not self.trend_units and not self._has_own_rows(source, are_scores):
+            warn(
+                f"The model's trend runs along the numbers of the fit's rows, and {source.name} holds other "
+                "rows. The result is right only if they start where the fit's did. Give all of the fit's "
+                "rows, or fit input that has times."
+            )
+        return step
+
+    @property
+    def _group_count(self) -> int:
+        return len(self.group_names or [""])
+
+    @cached_property
+    def _coefficients(self) -> Array:
+        assert self.group_means is not None
+        return self.group_means if self.trend is None else np.vstack([self.group_means, self.trend])
+
+    def _known_groups(self, numbers: Array) -> Array:
+        assert self.groups is not None
+        groups = self.groups[numbers]
+        require(groups.min(initial=0) >= 0, self.refusal)
+        return groups
+
+    def _fitted(self, numbers: Array) -> Array:
+        assert self.group_means is not None and self.groups is not None
+        values = self.group_means[self.groups[numbers]]
+        if self.trend is not None and self.times is not None:
+            values += self.times[numbers, None] * self.trend
+        return values
+
+    def _add(self, sums: State, block: Block) -> None:
+        groups, weights = self._known_groups(block.rows).astype(np.int64), block.row_weights
+        block.add_by_label(sums["sums"], groups)
+        sums["weights"] += np.bincount(groups, weights, self._group_count)
+        if self.times is not None:
+            timed = weights * self.times[block.rows]
+            sums["timed_sums"] += block.transposed_times(timed[:, None])[:, 0]
+            sums["times"] += np.bincount(groups, timed, self._group_count)
+            sums["squared_times"] += timed @ self.times[block.rows]
+
+    def _of_groups(self, flags: Array) -> Self:
+        """The step with only these groups. The others' rows count for nothing, and so may join any."""
+        if flags.all() or self.group_names is None:
+            return self
+        places = np.maximum(0, flags.cumsum(dtype=np.int32) - 1)
+        names = [self.group_names[one] for one in np.flatnonzero(flags)]
+        return replace(self, group_names=names, groups=places[self.groups])
+
+    def _grouped(self, source: Source) -> Self:
+        """The step with each row's group. A new step takes its groups' names from the rows."""
+        if not (word := self.center_by):
+            return replace(self, groups=np.zeros(source.n_rows, np.int8))
+        values, places = matching.condensed(required_row_label("--center-by", source, word), source.n_rows)
+        if values.dtype.kind == "f" and not (values % 1).any():
+            values = values.astype(np.int64)
+        values = np.array(as_texts(values)) if values.dtype.kind == "O" else values
+        distinct, own_groups = np.unique(values, return_inverse=True)
+        names = as_texts(distinct)
+        for gap in {"", "nan"} & set(names):
+            row = int((own_groups == names.index(gap))[places].argmax())
+            raise InputError(
+                f"{word} is missing in row {row} of {source.name}. Mend it, or leave it out with --select."
+            )
+        require(
+            self.group_names or len(names) < source.n_rows,
+            f"--center-by {word} makes each row a group of its own. Give a coarser label.",
+        )
+        known = {name: number for number, name in enumerate(self.group_names or names)}
+        groups = np.array([known.get(name, -1) for name in names], np.int32)[own_groups][places]
+        unknown = listing(name for name in names if name not in known)
+        refusal = unknown and (
+            f"The model never saw {word} = {unknown}. It has means for: {listing(known, 20)}. "
+            "Choose those rows with --select, or fit again."
+        )
+        return replace(self, group_names=list(known), groups=groups, refusal=refusal)
+
+    def _timed(self, source: Source) -> Self:
+        """The step with each row's time. A new step takes its units and its origin from the rows."""
+        if not self.detrend:
+            return self
+        step, own = self, source.row_labels.coordinate
+        if own and own.is_time and self.trend_origin is None:
+            step = replace(self, trend_units=own.units, trend_calendar=times.calendar_of(own))
+        if not step.trend_units:
+            values = np.arange(source.n_rows, dtype=DOUBLE)
+        elif own and own.is_time:
+            like = Coordinate(
+                "", (), np.empty(0), {"units": step.trend_units, "calendar": step.trend_calendar}
+            )
+            values = times.converted(source.name, own, like).astype(DOUBLE)
+        else:
+            raise InputError(
+                f"The model's trend is in time, and {source.name} has no times. "
+                "Give input with a time coordinate."
+            )
+        require(
+            np.isfinite(values).all(),
+            f"Some times of {source.name} are missing. Mend them, or leave out --detrend.",
+        )
+        origin = float(values.mean()) if step.trend_origin is None else step.trend_origin
+        values -= origin
+        return replace(step, trend_origin=origin, times=values)
+
+    def _has_own_rows(self, source: Source, are_scores: bool) -> bool:
+        """Whether these rows are as many as the fit's, and start with the same one."""
+        if (source.n_rows - 1) / 2 != self.trend_origin:
+            return False
+        size = None if are_scores or self.first_row_size is None else _first_row_size(source)
+        return size is None or bool(np.isclose(size, self.first_row_size or 0, rtol=_SAME_SUM, atol=0))
+
+
+def _first_row_size(source: Source) -> float | None:
+    """The sum of its absolute values; None if another rank holds it."""
+    if source.layout.own_rows == (0, 0):
+        return None
+    return float(np.nansum(np.abs(as_dense(source.read(slice(0, 1))), dtype=DOUBLE)))

@@ -1,0 +1,1 @@
+"""The readers of files, and the stores and layouts that they share."""

@@ -1,0 +1,188 @@
+"""pandas frames in HDF5, fixed or table, and other tables of records.
+
+pandas and PyTables unpickle a file's attributes, which can run code, so these are read with h5py.
+"""
+
+import pickletools
+from dataclasses import dataclass
+from typing import Any
+
+import h5py
+import numpy as np
+
+from mpipca.arrays import DOUBLE, SINGLE, Matrix
+from mpipca.errors import InputError, require
+from mpipca.labels.features import Features
+from mpipca.labels.rows import RowLabels
+from mpipca.sources.base import Layout, RangeSource, Request, Source, check_not_empty, choose, require_table
+from mpipca.sources.formats.containers import StoredLabel
+from mpipca.sources.formats.hdf5_store import HDF5Store, open_store
+from mpipca.sources.formats.stores import Store
+from mpipca.storage.hdf5 import register_filters, text, texts
+
+_CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
+_LITERALS = ("INT", "LONG", "FLOAT", "STRING", "UNICODE")
+_PICKLED_NAMES = (
+    "This pandas table names its columns with Python objects, which mpipca does not unpickle. "
+    "Save it with text for names: frame.rename(columns=str)."
+)
+
+
+@dataclass(frozen=True)
+class ColumnGroup:
+    """Columns of one type that are stored together, and their places in the frame."""
+
+    store: Store
+    member: str | None
+    places: list[int]
+
+
+class FrameSource(RangeSource):
+    def __init__(self, name: str, columns: list[str], groups: list[ColumnGroup], request: Request) -> None:
+        require_table(request)
+        require(groups, f"{name} has no numeric column. Check that it is the right table.")
+        self.name, self._groups = name, groups
+        first = groups[0].store
+        self.n_rows = first.shape[0]
+        check_not_empty(name, (self.n_rows, len(columns)))
+        types = [
+            (group.store.dtype[group.member] if group.member else group.store.dtype).base for group in groups
+        ]
+        self.dtype = SINGLE if all(np.can_cast(dtype, SINGLE) for dtype in types) else DOUBLE
+        self.stamps, self.layout = first.stamps, Layout(f"table, {first.layout}", first.chunk(0))
+        others = sorted(set(range(len(columns))).difference(*(group.places for group in groups)))
+        self.features = Features((len(columns),), columns, text_columns=others)
+
+    def _range(self, start: int, stop: int) -> Matrix:
+        rows = np.full((stop - start, self.features.count), np.nan, self.dtype)
+        slabs = {store: store.slab(start, stop) for store in {group.store for group in self._groups}}
+        for group in self._groups:
+            slab = slabs[group.store]
+            rows[:, group.places] = (slab[group.member] if group.member else slab).reshape(len(rows), -1)
+        return rows
+
+    def release(self) -> None:
+        for group in self._groups:
+            group.store.release()
+
+
+def pandas_frames(file: Any) -> dict[str, Any]:
+    frames = {}
+
+    def visit(name: str, item: Any) -> None:
+        if text(item.attrs.get("pandas_type")) in ("frame", "frame_table") and "/meta/" not in name:
+            frames[name] = item
+
+    file.visititems(visit)
+    return frames
+
+
+def open_pandas(frames: dict[str, Any], request: Request) -> Source:
+    register_filters()  # pandas compresses the column names too
+    columns = {name: _column_names(frame) for name, frame in frames.items()}
+    shapes = {name: (_length(frame), len(columns[name])) for name, frame in frames.items()}
+    name = choose(request, shapes)
+    frame, label, places = frames[name], f"{request.path}:{name}", {c: i for i, c in enumerate(columns[name])}
+    require(len(places) == len(columns[name]), f"{label} has two columns of one name. Rename one.")
+    groups, row_names, words = [], None, {}
+    if "table" in frame:
+        table = frame["table"]
+        store, levels = HDF5Store(table), frame.attrs.get("levels")
+        index = _names(levels) if isinstance(levels, bytes) else []  # a MultiIndex is stored as columns
+        for member in table.dtype.names[1:]:
+            declared = text(table.attrs[f"{member}_dtype"])
+            names = _names(table.attrs[f"{member}_kind"])
+            is_coded = "category" in text(table.attrs.get(f"{member}_meta"))
+            if (
+                declared.startswith(("float", "int", "uint", "bool"))
+                and not is_coded
+                and names[0] not in index
+            ):
+                groups.append(ColumnGroup(store, member, [places[column] for column in names]))
+            elif declared.startswith(("bytes", "string", "str")) and not table.dtype[member].shape:
+                words[names[0]] = StoredLabel.of(table, member)
+        if text(table.attrs.get("index_kind")) == "string":
+            row_names = StoredLabel.of(table, table.dtype.names[0])
+    else:
+        for block in (f"block{number}" for number in range(int(frame.attrs["nblocks"]))):
+            values = frame[f"{block}_values"]
+            if (
+                isinstance(values, h5py.Dataset)
+                and values.dtype.kind in "biuf"
+                and "value_type" not in values.attrs
+            ):
+                require(values.attrs.get("transposed"), f"{label} is in a very old layout. Save it again.")
+                names = _axis_names(frame, f"{block}_items")
+                groups.append(ColumnGroup(open_store(values), None, [places[column] for column in names]))
+        if "axis1" in frame and text(frame["axis1"].attrs.get("kind")) == "string":
+            row_names = StoredLabel.of(frame["axis1"])
+    return FrameSource(label, columns[name], groups, request).labelled(RowLabels(row_names, columns=words))
+
+
+def open_records(dataset: Any, request: Request) -> Source:
+    """A dataset of a compound type, whose numeric members are the columns."""
+    label, store = f"{request.path}:{dataset.name.strip('/')}", HDF5Store(dataset)
+    require(
+        dataset.ndim == 1, f"{label} holds records in {dataset.ndim} axes. Store a numeric array instead."
+    )
+    columns: list[str] = []
+    groups = []
+    for member in dataset.dtype.names:
+        dtype = dataset.dtype[member]
+        names = [f"{member}_{i}" for i in range(np.prod(dtype.shape))] if dtype.shape else [member]
+        if dtype.base.kind in "biuf":
+            groups.append(ColumnGroup(store, member, list(range(len(columns), len(columns) + len(names)))))
+        columns += names
+    return FrameSource(label, columns, groups, request)
+
+
+def _length(frame: Any) -> int:
+    return len(next(frame[name] for name in ("table", "axis1", "axis1_label0") if name in frame))
+
+
+def _column_names(frame: Any) -> list[str]:
+    if "table" in frame:
+        return [_joined(label) for label in _literal(frame.attrs["non_index_axes"])[0][1]]
+    return _axis_names(frame, "axis0")
+
+
+def _axis_names(frame: Any, axis: str) -> list[str]:
+    if axis in frame:
+        require(frame[axis].dtype.kind != "O", _PICKLED_NAMES)
+        return texts(frame[axis][()])
+    levels = [
+        texts(frame[f"{axis}_level{level}"][()][frame[f"{axis}_label{level}"][()]])
+        for level in range(int(frame.attrs[f"{axis}_nlevels"]))
+    ]
+    return [_joined(label) for label in zip(*levels, strict=True)]
+
+
+def _names(pickled: bytes) -> list[str]:
+    return [_joined(label) for label in _literal(pickled)]
+
+
+def _joined(label: Any) -> str:
+    return "/".join(map(str, label)) if isinstance(label, tuple) else str(label)
+
+
+def _literal(pickled: bytes) -> Any:
+    """The lists, tuples, text and numbers that a pickle spells out. Nothing in it is imported or called."""
+    stack: list[Any] = []
+    marks, memo = [], {}
+    for code, argument, _ in pickletools.genops(bytes(pickled)):
+        if code.name in _LITERALS or code.name in _CONSTANTS:
+            stack.append(_CONSTANTS.get(code.name, argument))
+        elif code.name == "MARK":
+            marks.append(len(stack))
+        elif code.name in ("LIST", "TUPLE"):
+            start = marks.pop()
+            stack[start:] = [stack[start:] if code.name == "LIST" else tuple(stack[start:])]
+        elif code.name == "APPEND":
+            stack[-2].append(stack.pop())
+        elif code.name == "PUT":
+            memo[argument] = stack[-1]
+        elif code.name == "GET":
+            stack.append(memo[argument])
+        elif code.name != "STOP":
+            raise InputError(_PICKLED_NAMES)
+    return stack[-1]

@@ -1,0 +1,112 @@
+"""Matrix Market files, and the folders of 10x Genomics that hold one."""
+
+import csv
+import io
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from scipy.io import mminfo, mmread
+
+from mpipca.errors import library_errors, require
+from mpipca.labels.rows import Held, RowLabels
+from mpipca.sources.base import Request, Source, Stamp, open_compressed, sample_axis
+from mpipca.sources.formats.compressed_rows import Entries, EntrySource
+from mpipca.sources.formats.dense import DenseSource
+from mpipca.sources.formats.single_cell import gene_frame, labelled_by
+from mpipca.sources.formats.stores import spilled
+from mpipca.units import MIB, format_size
+
+MATRIX = "matrix.mtx"
+_PIECE_BYTES = 4 * MIB
+
+
+def open_market(request: Request) -> Source:
+    """With 10x's lists of cells and genes beside it, it holds genes by cells, and cells become rows."""
+    path = request.path
+    with open_compressed(path, "rb") as file:
+        head = b"".join(_header(file))
+    height, width, count, layout, field, _ = mminfo(io.BytesIO(head))
+    require(
+        field != "complex",
+        f"{path} holds complex numbers. Store the real and imaginary parts as separate columns.",
+    )
+    lists = [_beside(path, "barcodes"), _beside(path, "features") or _beside(path, "genes")]
+    is_10x, axis = all(lists), sample_axis(path, request.axes)
+    is_turned = bool(axis) != is_10x
+    source: Source
+    if layout == "array":
+        needed = 8 * height * width
+        require(
+            needed <= request.workspace.memory,
+            f"{path} must be loaded whole. Give --memory {format_size(needed)}.",
+        )
+        with open_compressed(path, "rb") as file:
+            source = DenseSource(path, spilled(request.workspace, mmread(file)), int(is_turned))
+    else:
+        source = EntrySource(
+            path, (height, width), np.dtype(float), count, _Pieces(path, (height, width), count), is_turned
+        )
+    source.stamps = (Stamp.of(path),)
+    source.layout = replace(source.layout, description="Matrix Market, parsed once")
+    if not is_10x:
+        return source
+    barcodes, genes = (_columns(one) for one in lists if one)
+    require(
+        (len(genes[0]), len(barcodes[0])) == (height, width),
+        f"{path} is {height:,} x {width:,}, "
+        "which does not fit the lists of genes and cells beside it. Copy all three again.",
+    )
+    columns = {
+        key: genes[number] for key, number in (("gene_ids", 0), ("feature_types", 2)) if number < len(genes)
+    }
+    frames = RowLabels(Held(barcodes[0])), gene_frame(genes[min(1, len(genes) - 1)], columns)
+    return labelled_by(source, *frames[:: -1 if axis else 1])
+
+
+class _Pieces:
+    """SciPy parses only whole files, so each piece is given a header of its own."""
+
+    def __init__(self, path: str, shape: tuple[int, int], count: int) -> None:
+        self._path, self._shape, self._count = path, shape, count
+
+    def __iter__(self) -> Iterator[Entries]:
+        count = 0
+        with library_errors(self._path), open_compressed(self._path, "rb") as file:
+            banner, *_ = _header(file)
+            while lines := file.readlines(_PIECE_BYTES):
+                lines = [line for line in lines if not line.isspace()]
+                piece = b"".join([banner, b"%d %d %d\n" % (*self._shape, len(lines)), *lines, b"\n"])
+                # SciPy's parser crashes on these.
+                require(b"\0" not in piece, f"{self._path} is damaged: it holds NUL bytes. Copy it again.")
+                entries = mmread(io.BytesIO(piece))
+                count += len(lines)
+                yield entries.row, entries.col, entries.data
+        require(
+            count == self._count,
+            f"{self._path} has {count:,} of the {self._count:,} entries that it declares. Copy it again.",
+        )
+
+
+def _header(file: io.BufferedReader) -> Iterator[bytes]:
+    for line in file:
+        yield line
+        if not (line.startswith(b"%") or line.isspace()):
+            return
+
+
+def _beside(path: str, name: str) -> Path | None:
+    prefix, is_named, _ = path.rpartition(MATRIX)
+    paths = [Path(f"{prefix}{name}.tsv{suffix}") for suffix in (".gz", "")]
+    return next((one for one in paths if is_named and one.is_file()), None)
+
+
+def _columns(path: Path) -> np.ndarray:
+    with library_errors(path), open_compressed(str(path), "rt", encoding="utf-8-sig", newline="") as file:
+        rows = list(filter(None, csv.reader(file, delimiter="\t")))
+    require(
+        len({len(row) for row in rows}) == 1,
+        f"{path} is empty, or its lines differ in length. Copy it again.",
+    )
+    return np.array(rows, object).T

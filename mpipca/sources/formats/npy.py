@@ -1,0 +1,100 @@
+"""NumPy's .npy files in either order, and .npz archives of dense arrays or of a SciPy sparse matrix."""
+
+import shutil
+import zipfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpipca.arrays import spans
+from mpipca.errors import InputError, require
+from mpipca.sources.base import Request, Source, Stamp, choose, sample_axis
+from mpipca.sources.formats.dense import DenseSource
+from mpipca.sources.formats.stores import RawStore
+from mpipca.storage.atomic import write_errors
+
+_PIECE_ENTRIES = 2**20
+
+
+def open_npy(request: Request, label: str | None = None) -> Source:
+    store, transposed = _store_of(request.path, request.path)
+    return DenseSource(label or request.path, store, request.axes, transposed=transposed)
+
+
+def open_npz(request: Request, label: str | None = None) -> Source:
+    """Its arrays are unpacked once, which also checks their sums."""
+    path = request.path
+    with zipfile.ZipFile(path) as archive:
+        names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+
+        def unpacked(name: str) -> tuple[RawStore, bool]:
+            copy = request.workspace.new_file(".npy", is_needed=True)
+            with archive.open(f"{name}.npy") as member, write_errors(copy), copy.open("wb") as out:
+                shutil.copyfileobj(member, out)
+            return _store_of(str(copy), f"{path}:{name}")
+
+        if {"format", "shape", "data"} <= set(names):
+            source = _sparse(
+                request, {name: unpacked(name)[0] for name in names if name not in ("format", "_is_array")}
+            )
+        else:
+            name = choose(
+                request, {name: shape for name in names if (shape := _numeric_shape(archive, name))}
+            )
+            store, transposed = unpacked(name)
+            source = DenseSource(f"{path}:{name}", store, request.axes, transposed=transposed)
+    source.name, source.stamps = label or source.name, (Stamp.of(path),)
+    return source
+
+
+def _store_of(path: str, name: str) -> tuple[RawStore, bool]:
+    """And whether it holds the axes in reverse."""
+    try:
+        array = np.load(path, mmap_mode="r", allow_pickle=False)  # for its header alone
+    except (ValueError, EOFError) as error:
+        raise InputError(
+            f"{name} is truncated, or holds Python objects ({error}). Save a numeric array again."
+        ) from None
+    transposed = not array.flags.c_contiguous
+    return RawStore(
+        Stamp.of(path), array.offset, array.shape[:: -1 if transposed else 1], array.dtype
+    ), transposed
+
+
+def _numeric_shape(archive: zipfile.ZipFile, name: str) -> tuple[int, ...]:
+    with archive.open(f"{name}.npy") as member:
+        is_first_version = np.lib.format.read_magic(member) == (1, 0)
+        read = (
+            np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+        )
+        shape, _, dtype = read(member)
+    return shape if dtype.kind in "biufc" else ()
+
+
+def _sparse(request: Request, stores: dict[str, RawStore]) -> Source:
+    from mpipca.sources.formats.compressed_rows import Compressed, EntrySource, SparseSource
+
+    path, axis = request.path, sample_axis(request.path, request.axes)
+    with np.load(path) as archive:
+        kind, shape = archive["format"].astype(str).item(), tuple(archive["shape"].tolist())
+    parts = ("data", "row", "col") if kind == "coo" else ("data", "indices", "indptr")
+    require(
+        kind in ("csr", "csc", "coo") and len(shape) == 2 and set(parts) <= set(stores),
+        f"{path} holds a sparse array of format {kind} and shape {shape}. Save a matrix's .tocsr() instead.",
+    )
+    data, first, second = (stores[part] for part in parts)
+    if kind == "coo":
+        return EntrySource(path, shape, data.dtype, data.shape[0], _Triplets(first, second, data), bool(axis))
+    return SparseSource(path, Compressed(data, first, second), shape, kind == "csr", axis)
+
+
+@dataclass(frozen=True)
+class _Triplets:
+    rows: RawStore
+    columns: RawStore
+    data: RawStore
+
+    def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        for part in spans(0, self.data.shape[0], _PIECE_ENTRIES):
+            yield self.rows.read((part,)), self.columns.read((part,)), self.data.read((part,))

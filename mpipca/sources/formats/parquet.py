@@ -1,0 +1,208 @@
+"""Parquet tables, read by row groups on every rank. A column of lists of numbers is a matrix of its own."""
+
+import os
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from mpipca.arrays import DOUBLE, SINGLE, Array, Matrix
+from mpipca.errors import import_extra, library_errors, note, require
+from mpipca.labels.features import Features
+from mpipca.labels.rows import RowLabels
+from mpipca.sources.base import (
+    Layout,
+    NoRows,
+    RangeSource,
+    Request,
+    Source,
+    Stamp,
+    check_not_empty,
+    choose,
+    require_table,
+)
+from mpipca.sources.formats.cursor import Cursor
+
+_BATCH_VALUES = 2**20
+_LABEL_ROWS, _PROBE_ROWS = 2**14, 64
+
+
+class Columns:
+    """Some columns of a file. As a label, the first of them."""
+
+    def __init__(self, path: str, names: list[str], edges: list[int], batch_rows: int = _LABEL_ROWS) -> None:
+        self._path, self._names, self._edges, self._batch_rows = path, names, edges, batch_rows
+        self._cursor = Cursor(self._batches, edges)
+
+    def batches(self, start: int, stop: int) -> list[Any]:
+        with library_errors(self._path):
+            found = self._cursor.read(start, stop)
+        require(
+            sum(map(len, found)) == stop - start,
+            f"{self._path} has fewer rows than it declares. Copy it again.",
+        )
+        if stop == self._edges[-1]:
+            self.release()
+        return found
+
+    def read(self, start: int, stop: int) -> Array:
+        import pyarrow
+
+        column = pyarrow.chunked_array([batch[0] for batch in self.batches(start, stop)])
+        is_plain = _is_number(column.type) and not pyarrow.types.is_decimal(column.type)
+        if (is_plain and not column.null_count) or pyarrow.types.is_timestamp(column.type):
+            return np.asarray(column.to_numpy())
+        with library_errors(self._path):
+            return np.fromiter(column.to_pylist(), object)
+
+    def release(self) -> None:
+        self._cursor.release()
+
+    def _batches(self, group: int) -> Iterator[Any]:
+        import pyarrow.parquet
+
+        with pyarrow.parquet.ParquetFile(self._path, buffer_size=2**16, pre_buffer=False) as file:
+            for number in range(group, len(self._edges) - 1):
+                for batch in file.iter_batches(self._batch_rows, [number], self._names, use_threads=False):
+                    yield batch.select(self._names)
+
+
+class ParquetSource(RangeSource):
+    def __init__(self, name: str, path: str, edges: list[int], read: list[str], features: Features) -> None:
+        self.name, self.stamps, self.n_rows, self.features = name, (Stamp.of(path),), edges[-1], features
+        check_not_empty(name, (self.n_rows, features.count))
+        chunk_rows = min(int(np.diff(edges).max()), max(256, _BATCH_VALUES // features.count))
+        self._columns, self._edges = Columns(path, read, edges, chunk_rows), edges
+        self.layout = Layout(f"Parquet, in {len(edges) - 1:,} row groups", chunk_rows)
+
+    def chunk_start(self, row: int) -> int:
+        return row - (row - self._edges[bisect_right(self._edges, row) - 1]) % self.layout.chunk_rows
+
+    def _range(self, start: int, stop: int) -> Matrix:
+        rows, filled = np.full((stop - start, self.features.count), np.nan, self.dtype), 0
+        places = np.setdiff1d(np.arange(self.features.count), self.features.text_columns)
+        for batch in self._columns.batches(start, stop) if places.size else ():
+            rows[filled : filled + len(batch), places] = np.array(
+                [self._numbers(one) for one in batch.columns]
+            ).T
+            filled += len(batch)
+        return rows
+
+    def release(self) -> None:
+        self._columns.release()
+
+    def _numbers(self, column: Any) -> Array:
+        return np.asarray(column.cast(self.dtype.name, safe=False).to_numpy(zero_copy_only=False))
+
+
+class ListSource(ParquetSource):
+    def _range(self, start: int, stop: int) -> Matrix:
+        """A list that is null is a row of gaps."""
+        pieces, width = [], self.features.count
+        for (lists,) in (batch.columns for batch in self._columns.batches(start, stop)):
+            is_present, lengths = ~np.asarray(lists.is_null()), _lengths(lists)
+            odd = int((is_present & (lengths != width)).argmax())
+            require(
+                not is_present[odd] or lengths[odd] == width,
+                f"{self.place_of(start + odd)} has {lengths[odd]} numbers, and others have {width}. "
+                "Make all as long.",
+            )
+            rows = self._numbers(lists.flatten()).reshape(-1, width)
+            if not is_present.all():
+                rows, present = np.full((len(lists), width), np.nan, self.dtype), rows
+                rows[is_present] = present
+            pieces.append(rows)
+            start += len(lists)
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+
+def open_parquet(request: Request) -> Source:
+    parquet = import_extra("pyarrow.parquet", "tables", f"Reading {request.path}")
+    path = os.path.abspath(request.path)
+    require_table(request)
+    with parquet.ParquetFile(path) as file:
+        schema, groups = file.schema_arrow, map(file.metadata.row_group, range(file.num_row_groups))
+        edges = list(accumulate((group.num_rows for group in groups), initial=0))
+    require(len(set(schema.names)) == len(schema), f"{request.path} has two columns of one name. Rename one.")
+    if not edges[-1]:
+        raise NoRows(f"{request.path} is empty: it has no rows. Give a table with rows.")
+    index = [name for name in (schema.pandas_metadata or {}).get("index_columns", ()) if name in schema.names]
+    lists = [field.name for field in schema if _is_list_of_numbers(field.type)]
+    columns = {
+        name: Columns(path, [name], edges, _PROBE_ROWS if name in lists else _LABEL_ROWS)
+        for name in schema.names
+    }
+    fields = [field for field in schema if field.name not in index]
+    source: Source
+    if lists and (request.dataset or not _names_columns(request, schema.names)):
+        shapes = {name: (edges[-1], _first_length(columns[name], edges[-1])) for name in lists}
+        name = choose(request, shapes)
+        source = ListSource(f"{request.path}:{name}", path, edges, [name], Features(shapes[name][1:]))
+        types = [schema.field(name).type.value_type]
+        if request.dataset is None and request.is_first and len(fields) > 1:
+            note(
+                f"Reading the lists in the column {name!r}. To read other columns, name them with --columns."
+            )
+    else:
+        others = [place for place, field in enumerate(fields) if not _is_number(field.type)]
+        features = Features((len(fields),), [field.name for field in fields], text_columns=others)
+        numeric = [field for field in fields if _is_number(field.type)]
+        source = ParquetSource(request.path, path, edges, [field.name for field in numeric], features)
+        types = [field.type for field in numeric]
+    source.dtype = SINGLE if all(str(kind) in ("float", "halffloat") for kind in types) else DOUBLE
+    words = [field.name for field in fields if str(field.type) in ("string", "large_string")]
+    naming = next(
+        (name for name in index[:1] + words if name in index or _is_unique(columns[name], edges[-1])), None
+    )
+    labels = {name: column for name, column in columns.items() if name not in lists}
+    return source.labelled(RowLabels(columns.get(naming or ""), columns=labels))
+
+
+def _names_columns(request: Request, names: list[str]) -> bool:
+    """Whether the user, or the model, asks for plain columns by name."""
+    spec = request.options.columns
+    asked = (
+        (request.usual_features and request.usual_features.names)
+        or (spec.split(",") if isinstance(spec, str) else spec)
+        or ()
+    )
+    return any(isinstance(word, str) and word.strip() in names for word in asked)
+
+
+def _is_unique(column: Columns, n_rows: int) -> bool:
+    first = column.read(0, min(n_rows, 10_000))
+    column.release()
+    return len(set(first)) == len(first)
+
+
+def _first_length(column: Columns, n_rows: int) -> int:
+    """Of the first list that is not null."""
+    for start in range(0, n_rows, _PROBE_ROWS):
+        lengths = np.concatenate(
+            [_lengths(batch[0]) for batch in column.batches(start, min(n_rows, start + _PROBE_ROWS))]
+        )
+        if lengths.any():
+            column.release()
+            return int(lengths[lengths > 0][0])
+    return 0
+
+
+def _lengths(lists: Any) -> Array:
+    return np.asarray(lists.value_lengths().fill_null(0))
+
+
+def _is_number(kind: Any) -> bool:
+    from pyarrow import types
+
+    return any(
+        test(kind) for test in (types.is_floating, types.is_integer, types.is_boolean, types.is_decimal)
+    )
+
+
+def _is_list_of_numbers(kind: Any) -> bool:
+    from pyarrow import types
+
+    is_list = types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
+    return is_list and _is_number(kind.value_type)

@@ -1,0 +1,145 @@
+"""AnnData, 10x Genomics and loom files. Cells are rows.
+
+They are read by their published layouts: anndata takes seconds to load on every rank.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mpipca.arrays import Array
+from mpipca.errors import require
+from mpipca.labels.rows import Held, Label, RowLabels, as_texts
+from mpipca.sources.base import Request, Source, choose, sample_axis
+from mpipca.sources.formats.compressed_rows import Compressed, SparseSource
+from mpipca.sources.formats.containers import Container, StoredLabel, decoded, is_array
+from mpipca.sources.formats.dense import DenseSource
+from mpipca.sources.formats.hdf5_store import open_store
+from mpipca.storage import hdf5
+
+_LOOM_CELLS, _LOOM_GENES = ("CellID", "obs_names"), ("Gene", "var_names", "Accession")
+
+
+def open_anndata(file: Any, request: Request, container: Container) -> Source:
+    groups = [group for group in ("layers", "obsm") if group in file and not is_array(file[group])]
+    names = ["X", "raw/X", *(f"{group}/{name}" for group in groups for name in file[group])]
+    shapes = {name: shape for name in names if name in file and (shape := _shape(file[name]))}
+    layers = {name.removeprefix("layers/"): name for name in shapes} | {name: name for name in shapes}
+    wanted, usual = (name and layers.get(name, name) for name in (request.dataset, request.usual_dataset))
+    name = choose(replace(request, dataset=wanted, usual_dataset=usual), shapes, ["X"])
+    item, label = file[name], f"{request.path}:{name}"
+    axis = sample_axis(label, request.axes)
+    source: Source
+    if is_array(item):
+        source = DenseSource(label, container.store(item), axis)
+    else:
+        encoding = hdf5.text(item.attrs.get("encoding-type", item.attrs.get("h5sparse_format")))
+        source = SparseSource(
+            label, _compressed(container, item), shapes[name], encoding.startswith("csr"), axis
+        )
+    source.is_logged = name == "X" and "uns/log1p" in file
+    genes = None if name.startswith("obsm/") else "raw/var" if name == "raw/X" else "var"
+    frames = _frame(file, container, "obs"), _frame(file, container, genes)
+    return _labelled(source, file, *frames[:: -1 if axis else 1])
+
+
+def open_10x(file: Any, request: Request) -> Source:
+    """The file holds genes by cells in compressed columns, which is cells by genes in compressed rows."""
+    shapes = {
+        name: tuple(group["shape"][()].tolist()[::-1])
+        for name in file
+        if (group := file.get(name)) and not is_array(group) and "barcodes" in group
+    }
+    name = choose(request, shapes, ["matrix"])
+    group, label, container = file[name], f"{request.path}:{name}", Container.of(file)
+    axis = sample_axis(label, request.axes)
+    source = SparseSource(label, _compressed(container, group), shapes[name], True, axis)
+    stored = {
+        "gene_ids": ("features/id", "genes"),
+        "feature_types": ("features/feature_type",),
+        "genome": ("features/genome",),
+    }
+    columns = {key: decoded(group[one]) for key, places in stored.items() for one in places if one in group}
+    genes = gene_frame(decoded(group["features/name" if "features" in group else "gene_names"]), columns)
+    return _labelled(
+        source, file, *(RowLabels(StoredLabel.of(group["barcodes"])), genes)[:: -1 if axis else 1]
+    )
+
+
+def open_loom(file: Any, request: Request) -> Source:
+    """The matrix holds genes by cells, and --sample-axis counts its axes."""
+    layers = [f"layers/{name}" for name in file.get("layers", ())]
+    wanted = f"layers/{request.dataset}" if f"layers/{request.dataset}" in layers else request.dataset
+    shapes = {name: file[name].shape for name in ("matrix", *layers, *filter(None, [wanted])) if name in file}
+    name = choose(replace(request, dataset=wanted), shapes, ["matrix"])
+    label = f"{request.path}:{name}"
+    if name not in ("matrix", *layers):
+        return DenseSource(label, open_store(file[name]), request.axes)
+    axis, frames = 1 if request.axes is None else sample_axis(label, request.axes), []
+    for group, prefix, usual in (("row_attrs", "var", _LOOM_GENES), ("col_attrs", "obs", _LOOM_CELLS)):
+        columns = {key: StoredLabel.of(item) for key, item in file[group].items() if item.ndim == 1}
+        index = next((columns.pop(key) for key in usual if key in columns), None)
+        frames.append(RowLabels(index, columns={f"{prefix}/{key}": one for key, one in columns.items()}))
+    return _labelled(DenseSource(label, open_store(file[name]), axis), file, *frames[:: -1 if axis else 1])
+
+
+def gene_frame(names: Array, columns: dict[str, Array]) -> RowLabels:
+    """10x's labels, as scanpy names them. Each type of feature is also a mask."""
+    kinds = columns.get("feature_types", np.empty(0))
+    labels = {f"var/{key}": values for key, values in columns.items()} | {
+        kind: kinds == kind for kind in dict.fromkeys(kinds)
+    }
+    return RowLabels(Held(names), columns={key: Held(values) for key, values in labels.items()})
+
+
+def labelled_by(source: Source, rows: RowLabels, columns: RowLabels) -> Source:
+    return _labelled(source, None, rows, columns)
+
+
+def _labelled(source: Source, file: Any, rows: RowLabels, columns: RowLabels) -> Source:
+    def whole(label: Label) -> Array:
+        values = (
+            label.values(file) if isinstance(label, StoredLabel) else label.read(0, source.features.count + 1)
+        )
+        require(
+            values.shape == source.features.shape,
+            f"{source.name} has {source.features.count:,} features, and a label for {len(values):,}. "
+            "Write it again.",
+        )
+        return values
+
+    names = None if columns.names is None else as_texts(whole(columns.names))
+    return source.labelled(
+        rows, names=names, labels={key: whole(one) for key, one in columns.columns.items()}
+    )
+
+
+def _frame(file: Any, container: Container, name: str | None) -> RowLabels:
+    if name is None or name not in file:
+        return RowLabels()
+    frame = file[name]
+    if is_array(frame):  # records, before anndata 0.7
+        index, *keys = frame.dtype.names
+        columns = {
+            f"{name}/{key}": StoredLabel(container, name, key) for key in keys if not frame.dtype[key].shape
+        }
+        return RowLabels(StoredLabel(container, name, index), columns=columns)
+    index = hdf5.text(frame.attrs.get("_index", "_index"))
+    keys = [
+        hdf5.text(key)
+        for key in frame.attrs.get("column-order", list(frame))
+        if key not in (index, "__categories")
+    ]
+    columns = {f"{name}/{key}": StoredLabel(container, f"{name}/{key}") for key in keys if key in frame}
+    return RowLabels(StoredLabel(container, f"{name}/{index}") if index in frame else None, columns=columns)
+
+
+def _compressed(container: Container, group: Any) -> Compressed:
+    return Compressed(*(container.store(group[part]) for part in ("data", "indices", "indptr")))
+
+
+def _shape(item: Any) -> tuple[int, ...]:
+    if is_array(item):
+        return item.shape or ()
+    return tuple(map(int, item.attrs.get("shape", item.attrs.get("h5sparse_shape", ()))))

@@ -1,0 +1,150 @@
+"""Where a table's rows of numbers begin, and what its columns are called."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpipca.arrays import Array
+from mpipca.errors import InputError, require, warn
+from mpipca.options import ReadOptions
+from mpipca.sources.formats.text.cells import EMPTY, GAP, NUMBER, ODD_NUMBER, WORD, classify
+from mpipca.sources.formats.text.dialect import SPACES, Dialect, Record
+
+_FAR = 3  # times the range of the other rows
+_UNLIKELY_ORDER = 8  # so many cells rise by chance once in 40,000 rows
+
+
+@dataclass(frozen=True)
+class Layout:
+    after_line: int  # the line above the first row
+    width: int
+    longest: int  # of the first records, in cells
+    names: list[str] | None
+    has_index: bool  # the first column names the rows, even if it holds numbers
+    naming: int | None  # the column that names the rows
+    word_columns: list[int]
+    padded_columns: list[int]  # whose whole numbers have leading zeros, as codes do
+
+
+def find_layout(dialect: Dialect, head: list[Record], options: ReadOptions) -> Layout:
+    path, longest = dialect.name, max(len(cells) for _, cells in head)
+    table = [cells + [""] * (longest - len(cells)) for _, cells in head]
+    found = classify([cell for cells in table for cell in cells], dialect.decimal)
+    kinds, values = (one.reshape(len(table), longest) for one in found)
+    header, first = _find_header(kinds)
+    if options.header is False:
+        header, first = None, int((kinds != EMPTY).any(axis=1).argmax())
+    elif header is None and first < len(table):
+        is_doubtful = options.header is None and options.row_range is None
+        if options.header or _is_numbering(kinds[first:], values[first:]):
+            header, first = first, first + 1
+        elif is_doubtful:
+            _doubt_first_row(path, kinds[first:], values[first:])
+    require(
+        first < len(table),
+        f"{path} has no rows of numbers near its top, if {dialect.delimiter!r} separates its cells. "
+        "If it is a table of numbers, give --delimiter, --decimal or --skip-lines.",
+    )
+    names = None if header is None else _names(table[header], dialect)
+    # Trailing delimiters and the odd overlong line do not make columns.
+    filled = (kinds[first:] != EMPTY).sum(axis=0)
+    if names and table[first - 1][0].startswith("#") and sum(map(bool, names)) != np.count_nonzero(filled):
+        names = None  # a remark
+    is_used = (2 * filled > len(table) - first) | (filled > 1 if names is None else np.array(names) != "")
+    width = int(np.flatnonzero(is_used).max(initial=0)) + 1
+    columns = list(zip(*table[first:], strict=True))
+    is_word = (kinds[first:] == WORD).all(axis=0)
+    after_line = head[first - 1][0] if first else dialect.skipped_lines
+    if names and names[0] and not names[width - 1]:
+        require(
+            (is_word[0] or _counts_rows(values[first:, 0], table[first], dialect, after_line))
+            and all(names[: width - 1]),
+            f"The header of {path} names fewer columns than the {width} that its rows have. "
+            "Name every column; with decimal commas, separate the cells by semicolons.",
+        )
+        names = ["", *names]  # R leaves out the title of the row names
+    has_index = names is not None and width > 1 and not names[0]
+    unique = (c for c in range(width) if is_word[c] and len(set(columns[c])) == len(columns[c]))
+    return Layout(
+        after_line,
+        width,
+        longest,
+        names and [name or f"column {number}" for number, name in enumerate(names[:width])],
+        has_index,
+        0 if has_index else next(unique, None),
+        np.flatnonzero(is_word).tolist(),
+        [c for c in range(width) if any(cell[:1] == "0" and cell[1:].isdigit() for cell in columns[c])],
+    )
+
+
+def _find_header(kinds: Array) -> tuple[int | None, int]:
+    """The row of a header of words, if any, and the first row of data."""
+    is_number, is_word = (kinds == NUMBER) | (kinds == ODD_NUMBER), kinds == WORD
+    later = slice(len(kinds) // 2, None)
+    numeric = is_number[later].sum(axis=0) > is_word[later].sum(axis=0)
+    numbers = (is_number | (kinds == GAP))[:, numeric].sum(axis=1)
+    words = is_word[:, numeric].sum(axis=1)
+    filled = (kinds != EMPTY).sum(axis=1)
+    is_data = (numbers > words) & ((words == 0) | (2 * filled > kinds.shape[1]))
+    first = int(is_data.argmax()) if is_data.any() else len(kinds)
+    # A title fills fewer cells than the header below it; rows of the table fill most of them.
+    if not first or not filled[:first].any() or 2 * filled[:first].max() < np.median(filled[later]):
+        return None, first
+    misfit = np.abs(filled[:first] - np.median(filled[later]))  # a sentence may have more words than that
+    header = int(np.maximum(1, misfit).argmin() if misfit.all() else misfit.argmin())
+    return header, header + 1
+
+
+def _names(cells: list[str], dialect: Dialect) -> list[str]:
+    """numpy.savetxt writes "# " before them."""
+    first, *others = (cell.strip() for cell in cells)
+    if first == "#" and dialect.delimiter == SPACES:
+        return [*others, ""]
+    return [first.removeprefix("# "), *others]
+
+
+def _counts_rows(values: Array, cells: list[str], dialect: Dialect, after_line: int) -> bool:
+    """Whether a first column of numbers holds R's row names, which it quotes."""
+    return len(set(values.tolist())) == len(values) and dialect.line_after(after_line).startswith(
+        f'"{cells[0]}"'
+    )
+
+
+def _is_numbering(kinds: Array, values: Array) -> bool:
+    """Whether the first row is the 0, 1, 2... that pandas writes over unnamed columns."""
+    numeric = kinds[0] == NUMBER
+    first, rest = values[0, numeric], values[1:, numeric]
+    if not len(rest) or not np.array_equal(first, np.arange(len(first))):
+        return False
+    has_corner = kinds[0, 0] == EMPTY and (kinds[1:, 0] != EMPTY).all()
+    return bool(len(first) > 1 and has_corner) or (len(first) > 2 and _are_fractions(rest))
+
+
+def _doubt_first_row(path: str, kinds: Array, values: Array) -> None:
+    """Wavelengths, years or numbers of samples may head the columns."""
+    numeric = (kinds[0] == NUMBER) & (kinds[1:] == NUMBER).any(axis=0)
+    first, rest = values[0, numeric], values[1:, numeric]
+    if len(first) < 2 or len(rest) < 2 or not np.isfinite(first).all():
+        return
+    low, high, steps = np.nanmin(rest, axis=0), np.nanmax(rest, axis=0), np.diff(first)
+    is_ordered = (steps > 0).all() or (steps < 0).all()
+    is_rarely_ordered = np.mean((np.diff(rest) * steps > 0).all(axis=1)) < 0.5
+    is_far = len(rest) > 8 and np.mean(np.maximum(low - first, first - high) > _FAR * (high - low)) > 0.5
+    is_round = not (first % 1).any() and _are_fractions(rest)
+    is_even = len(first) > 2 and np.allclose(steps, steps[0]) and not np.allclose(np.diff(rest[0], 2), 0)
+    is_labelled = kinds[0, 0] in (WORD, EMPTY) or np.array_equal(first, np.arange(len(first)))
+    if is_ordered and (is_far or (is_round and is_labelled)):
+        raise InputError(
+            f"The first row of {path} may be a header of numbers ({first[0]:g}, {first[1]:g}, ...). "
+            "Give --header if it is one, or --no-header if it is a sample."
+        )
+    is_unlikely = is_ordered and (is_even or (is_rarely_ordered and len(first) >= _UNLIKELY_ORDER))
+    if is_far or (is_round and len(first) > 2) or is_unlikely:
+        warn(
+            f"The first row of {path} is read as data, but looks like a header. "
+            "Say which it is with --header or --no-header."
+        )
+
+
+def _are_fractions(values: Array) -> bool:
+    return bool((np.nan_to_num(values, posinf=0, neginf=0) % 1 != 0).mean() > 0.5)

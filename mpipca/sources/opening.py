@@ -1,0 +1,229 @@
+"""Telling which format an input has, and opening it. Each reader is imported only when needed."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from mpipca.arrays import Span
+from mpipca.errors import InputError, import_extra, listing, require
+from mpipca.options import PathLike, ReadOptions
+from mpipca.sources.base import NoRows, NoSuchArray, Request, Source
+from mpipca.sources.formats.containers import Container
+from mpipca.sources.views.one_row import OneRow
+from mpipca.sources.views.rearranged import Beside
+from mpipca.sources.views.stack import Stack, stacked
+from mpipca.storage import hdf5
+
+_TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
+_COMPRESSION = r"\.(gz|bz2|xz)$"
+_OTHER_SUFFIXES = (
+    ".h5",
+    ".hdf5",
+    ".hdf",
+    ".nc",
+    ".nc4",
+    ".h5ad",
+    ".loom",
+    ".mat",
+    ".npy",
+    ".npz",
+    ".parquet",
+    ".pq",
+)
+_ZARR_FILES = ("zarr.json", ".zgroup", ".zarray")
+_MAGIC = {
+    "netcdf": (b"CDF\1", b"CDF\2", b"CDF\5"),
+    "matlab": (b"MATLAB",),
+    "npy": (b"\x93NUMPY",),
+    "npz": (b"PK\3\4",),
+    "parquet": (b"PAR1",),
+    "mtx": (b"%%MatrixMarket",),
+}
+_READERS = {
+    "netcdf": ("netcdf", "open_netcdf"),
+    "matlab": ("matlab", "open_matlab_legacy"),
+    "npy": ("npy", "open_npy"),
+    "npz": ("npy", "open_npz"),
+    "parquet": ("parquet", "open_parquet"),
+    "mtx": ("market", "open_market"),
+    "zarr": ("zarr_stores", "open_zarr"),
+    "csv": ("text.table", "open_table"),
+}
+_SYNONYMS = {
+    "tsv": "csv",
+    "txt": "csv",
+    "text": "csv",
+    "h5": "hdf5",
+    "nc": "netcdf",
+    "mat": "matlab",
+    "anndata": "h5ad",
+}
+_IN_HDF5 = ("hdf5", "h5ad", "loom", "10x")
+
+
+def open_files(paths: Sequence[PathLike], request: Request, datasets: Sequence[str]) -> Source:
+    """`request` is what is asked of every file. Several `datasets` lie side by side."""
+    require(paths, "No input was given. Name at least one file.")
+    options = request.options
+    files = [file for path in paths for file in files_in(os.fspath(path), options)]
+    if len(datasets) < 2:
+        parts = stacked(_open_all(files, replace(request, dataset=next(iter(datasets), None))), options.join)
+    else:
+        arrays = {name: _open_all(files, replace(request, dataset=name), may_lack=True) for name in datasets}
+        for file in files:
+            is_used = any(part.name.startswith(file) for parts in arrays.values() for part in parts)
+            require(is_used, f"{file} holds none of {listing(datasets)}. Leave it out, or add its --dataset.")
+        parts = [Beside({name: _one(stacked(parts, options.join)) for name, parts in arrays.items()})]
+    if options.row_range is None:
+        return _one(parts)
+    return Stack(parts, *parse_row_range(options.row_range, sum(part.n_rows for part in parts)))
+
+
+def parse_row_range(given: str | Span, n_rows: int) -> Span:
+    text = given if isinstance(given, str) else ":".join("" if end is None else str(end) for end in given)
+    match = re.fullmatch(r"\s*(\d*)\s*:\s*(\d*)\s*", text)
+    if not match:
+        raise InputError(f"--row-range {text} is not a range. Write it as a:b, counting from 0, b excluded.")
+    start, stop = int(match[1] or 0), int(match[2] or n_rows)
+    require(
+        start < stop <= n_rows,
+        f"--row-range {text} is empty or out of bounds: it must lie within 0:{n_rows}.",
+    )
+    return start, stop
+
+
+def files_in(path: str, options: ReadOptions) -> list[str]:
+    """The input itself, or a folder's parts in natural order, without hidden files and other tools'."""
+    if not os.path.isdir(path) or _is_zarr(path):
+        return [path]
+    found = []
+    for parent, folders, names in os.walk(path):
+        stores = [name for name in folders if _is_zarr(os.path.join(parent, name))]
+        folders[:] = [name for name in folders if name[0] not in "._" and name not in stores]
+        found += [os.path.join(parent, name) for name in names + stores if name[0] not in "._"]
+    if matrices := [file for file in found if _suffix(file) == ".mtx"]:
+        found = matrices
+    known = {_suffix(file) for file in found} & {*_TEXT_SUFFIXES, *_OTHER_SUFFIXES, ".mtx", ".zarr"}
+    if f".{options.format}" in known:
+        known = {f".{options.format}"}
+    require(
+        len(known) < 2,
+        f"The folder {path} holds files of several kinds: {listing(sorted(known))}. "
+        "Name the files themselves.",
+    )
+    found = [file for file in found if _suffix(file) in (known or {""})]
+    require(found, f"The folder {path} holds no input that mpipca knows. Name the files themselves.")
+    return sorted(found, key=_natural_order)
+
+
+def _natural_order(path: str) -> list[Any]:
+    return [int(part) if number % 2 else part for number, part in enumerate(re.split(r"(\d+)", path))]
+
+
+def _one(parts: list[Source]) -> Source:
+    return parts[0] if len(parts) == 1 else Stack(parts)
+
+
+def _open_all(files: list[str], request: Request, may_lack: bool = False) -> list[Source]:
+    """A part without rows is passed over, unless all are like that."""
+    parts: list[Source] = []
+    excuses: list[InputError] = []
+    for path in files:
+        try:
+            part = _open(replace(request, path=path, is_first=not parts, is_alone=len(files) == 1))
+        except (NoRows, NoSuchArray) as error:
+            if isinstance(error, NoSuchArray) and not may_lack:
+                raise
+            excuses.append(error)
+            continue
+        parts.append(OneRow(part, path) if request.is_one_row else part)
+    if not parts:
+        raise excuses[0]
+    return parts
+
+
+def _open(request: Request) -> Source:
+    path = request.path
+    with hdf5.read_errors(path):
+        kind = _format_of(path, request.options.format)
+        if kind in ("netcdf", "matlab", *_IN_HDF5) and h5py.is_hdf5(path):
+            with hdf5.open_for_reading(path) as file:
+                kind = _format_in_hdf5(file, path) if kind == "hdf5" else kind
+                if kind != "netcdf":
+                    return _open_in_hdf5(file, request, kind)
+        require(kind in _READERS, f"{path} is no HDF5 file, as --format {kind} says. Leave that out.")
+        for module in ("pandas", "pyarrow", "clevercsv") if kind == "csv" else ():
+            import_extra(module, "tables", f"Reading {path}")
+        module, function = _READERS[kind]
+        source: Source = getattr(import_module(f"mpipca.sources.formats.{module}"), function)(request)
+        return source
+
+
+def _format_of(path: str, given: str | None) -> str:
+    os.stat(path)
+    if os.path.isdir(path):
+        return "zarr"
+    require(os.path.isfile(path), f"{path} is not a plain file. Name the files themselves.")
+    with open(path, "rb") as file:
+        head = file.read(16)
+    require(head, f"{path} is empty. Copy or make it again.")
+    if given:
+        kind = _SYNONYMS.get(given, given)
+        return "mtx" if kind == "10x" and not h5py.is_hdf5(path) else kind
+    by_suffix = {".mat": "matlab", ".mtx": "mtx"} | dict.fromkeys(_TEXT_SUFFIXES, "csv")
+    kinds = [kind for kind, starts in _MAGIC.items() if head.startswith(starts)]
+    kinds += ["hdf5"] * h5py.is_hdf5(path) + [by_suffix.get(_suffix(path), "")]
+    require(
+        kinds[0] and (kinds[0] != "npz" or _suffix(path) != ".xlsx"),
+        f"{path} is in an unknown format, or damaged. mpipca reads HDF5, NetCDF, Zarr, AnnData, 10x, loom, "
+        "Matrix Market, NumPy, MATLAB, Parquet and text tables. For a text table, give --format csv.",
+    )
+    return kinds[0]
+
+
+def _format_in_hdf5(file: Any, path: str) -> str:
+    if "_NCProperties" in file.attrs or _suffix(path) in (".nc", ".nc4"):
+        return "netcdf"
+    if hdf5.text(file.attrs.get("encoding-type")) == "anndata" or (
+        _suffix(path) == ".h5ad" and "format" not in file.attrs
+    ):
+        return "h5ad"
+    if all(name in file for name in ("matrix", "row_attrs", "col_attrs")):
+        return "loom"
+    groups = [item for name in file if isinstance(item := file.get(name), h5py.Group)]
+    return "10x" if any("barcodes" in group and "indptr" in group for group in groups) else "hdf5"
+
+
+def _open_in_hdf5(file: Any, request: Request, kind: str) -> Source:
+    if kind == "matlab":
+        from mpipca.sources.formats.matlab import open_matlab_hdf5
+
+        return open_matlab_hdf5(file, request)
+    if kind != "hdf5":
+        from mpipca.sources.formats import single_cell
+
+        if kind == "h5ad":
+            return single_cell.open_anndata(file, request, Container.of(file))
+        return (single_cell.open_loom if kind == "loom" else single_cell.open_10x)(file, request)
+    if "PYTABLES_FORMAT_VERSION" in file.attrs:
+        from mpipca.sources.formats.frames import open_pandas, pandas_frames
+
+        if frames := pandas_frames(file):
+            return open_pandas(frames, request)
+    from mpipca.sources.formats.hdf5 import open_hdf5
+
+    return open_hdf5(file, request)
+
+
+def _is_zarr(folder: str) -> bool:
+    return any(os.path.isfile(os.path.join(folder, name)) for name in _ZARR_FILES)
+
+
+def _suffix(path: str) -> str:
+    return Path(re.sub(_COMPRESSION, "", path.lower())).suffix

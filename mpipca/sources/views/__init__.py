@@ -1,0 +1,1 @@
+"""Sources that show other sources differently."""

@@ -1,0 +1,246 @@
+"""Several sources, or parts of them, stacked by rows."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from mpipca.arrays import Array, Index, Matrix, is_sparse, join_rows
+from mpipca.errors import InputError, listing, note, require, warn
+from mpipca.labels import times
+from mpipca.labels.alignment import align
+from mpipca.labels.features import Features
+from mpipca.labels.grid import Coordinate
+from mpipca.labels.rows import Label, RowLabels, joined
+from mpipca.sources.base import Cell, Layout, Source
+from mpipca.sources.views.rearranged import Reordered
+from mpipca.storage.workspace import Workspace
+
+OPEN_FILES = 16
+
+
+class Stack(Source):
+    def __init__(self, parts: Sequence[Source], start: int = 0, stop: int | None = None) -> None:
+        """Rows `start` to `stop` of the parts laid end to end. They have the same features."""
+        first, self._parts = parts[0], list(parts)
+        self._edges = [edge - start for edge in accumulate((part.n_rows for part in parts), initial=0)]
+        self._recent: dict[Source, None] = {}
+        self.n_rows = self._edges[-1] if stop is None else stop - start
+        self.name = first.name + (f" and {len(parts) - 1:,} more" if len(parts) > 1 else "")
+        self.layout = Layout.joined([part.layout for part in parts], np.diff(self._edges))
+        self.dtype = np.result_type(*{part.dtype for part in parts})
+        self.stamps = tuple(stamp for part in parts for stamp in part.stamps)
+        self.is_logged = any(part.is_logged for part in parts)
+        self.features = _joined_features([part.features for part in parts])
+        self.row_labels = self._joined_labels(start, stop)
+
+    def pieces(self, start: int, stop: int) -> list[tuple[Source, int, int]]:
+        return [
+            piece for part, first, last in self._pieces(start, stop) for piece in part.pieces(first, last)
+        ]
+
+    def read(self, rows: Index, columns: Index | None = None) -> Matrix:
+        if not isinstance(rows, slice):
+            return self._in_runs(rows, columns)
+        parts = self._pieces(rows.start, rows.stop)
+        pieces = [self._opened(part).read(slice(first, last), columns) for part, first, last in parts]
+        if self.layout.density is None:
+            pieces = [piece.toarray() if is_sparse(piece) else piece for piece in pieces]
+        return join_rows(pieces)
+
+    def stop_within(self, start: int, stop: int, values: int) -> int:
+        part, first, last = self._pieces(start, stop)[0]
+        return start + part.stop_within(first, last, values) - first
+
+    def chunk_start(self, row: int) -> int:
+        [(part, own, _)] = self._pieces(row, row + 1)
+        return max(0, row - own + part.chunk_start(own))
+
+    def cell(self, row: int, column: int) -> Cell:
+        [(part, own, _)] = self._pieces(row, row + 1)
+        return part.cell(own, column)
+
+    def with_row_access(self, workspace: Workspace) -> Source:
+        self._parts = [part.with_row_access(workspace) for part in self._parts]
+        self.layout = replace(self.layout, is_cheap=all(part.layout.is_cheap for part in self._parts))
+        return self
+
+    def release(self) -> None:
+        for part in self._parts:
+            part.release()
+
+    def _pieces(self, start: int, stop: int) -> list[tuple[Source, int, int]]:
+        return [
+            (self._parts[number], first, last) for number, first, last in _overlaps(self._edges, start, stop)
+        ]
+
+    def _opened(self, part: Source) -> Source:
+        self._recent.pop(part, None)
+        self._recent[part] = None
+        for stale in list(self._recent)[:-OPEN_FILES]:
+            self._recent.pop(stale, None)
+            stale.release()
+        return part
+
+    def _joined_labels(self, start: int, stop: int | None) -> RowLabels:
+        labels = [part.row_labels for part in self._parts]
+
+        def stacked(own: list[Label | None]) -> Label:
+            if all(isinstance(label, Coordinate) for label in own):
+                whole = _joined_coordinate(self._parts, own)
+                return replace(whole, values=whole.values[start:stop])
+            return _StackedLabel(own, self._edges)
+
+        coordinates: list[Any] = [own.coordinate for own in labels]
+        coordinate: Any = stacked(coordinates) if all(coordinates) else None
+        columns = {}
+        for name in dict.fromkeys(name for own in labels for name in own.columns):
+            with suppress(InputError):  # a further label in units that differ is no reason to refuse
+                is_main = coordinate and name == coordinate.name
+                columns[name] = coordinate if is_main else stacked([own.columns.get(name) for own in labels])
+        names = stacked([own.names for own in labels]) if any(own.names for own in labels) else None
+        return RowLabels(names, coordinate, columns, labels[0].axes)
+
+
+def stacked(parts: Sequence[Source], join: str | None) -> list[Source]:
+    """The parts with their features lined up, once it is clear that they are rows of one matrix."""
+    if len(parts) == 1:
+        return list(parts)
+    _compare_variables(parts)
+    wanted, first, lined_up = _shared_features(parts) if join else parts[0].features, parts[0], []
+    for part in parts:
+        cure = " Add --join inner to use those that all have." if wanted.names and not join else ""
+        refusal = (
+            f"{part.name} does not match {first.name}: {{difference}}. "
+            f"Stacked inputs must have the same features.{cure}"
+        )
+        index = None if part.features is wanted else align(wanted, part.features, refusal, exactly=not join)
+        lined_up.append(part if index is None else Reordered(part, index, wanted))
+    if len({part.is_logged for part in parts}) > 1:
+        warn(
+            "Some inputs are marked as logged (uns/log1p) and others are not. Check that all are of one kind."
+        )
+    return lined_up
+
+
+def _shared_features(parts: Sequence[Source]) -> Features:
+    for part in parts:
+        require(
+            part.features.names,
+            f"--join inner matches features by name, and {part.name} names none. Leave it out.",
+        )
+    first = parts[0].features
+    everywhere = set.intersection(*(set(part.features.names or ()) for part in parts))
+    require(
+        everywhere,
+        "The inputs have no feature's name in common: "
+        f"{parts[0].name} has {listing(first.names or ())}. Name them alike.",
+    )
+    shared = first.chosen(np.flatnonzero([name in everywhere for name in first.names or ()]))
+    note(
+        f"Kept the {shared.count:,} features that all inputs have, "
+        f"of up to {max(p.features.count for p in parts):,}."
+    )
+    return shared
+
+
+def _compare_variables(parts: Sequence[Source]) -> None:
+    """Two variables are no more rows of each other, and a time that comes twice counts twice."""
+    own = [part.row_labels.coordinate for part in parts]
+    repeats = 0
+    if all(one and one.is_time for one in own):
+        edges = np.cumsum([part.n_rows for part in parts])[:-1]
+        pieces = np.split(_joined_coordinate(parts, own, is_quiet=True).values, edges)
+        distinct = np.concatenate([np.unique(piece) for piece in pieces])
+        repeats = len(distinct) - len(np.unique(distinct))
+    grids = {grid.variable: grid for part in parts if (grid := part.features.grid)}
+    quantities = Counter(grid.attributes.get("standard_name") for grid in grids.values())
+    if len(grids) > 1 and (len(set(quantities) - {None}) > 1 or (repeats and None in quantities)):
+        raise InputError(
+            f"The inputs hold different variables, {listing(grids)}, so they are not stacked by rows. "
+            f"To put them side by side, give {' '.join(f'--dataset {name}' for name in grids)}."
+        )
+    if repeats:
+        warn(
+            f"{repeats:,} times of the inputs repeat those of another file, and count again. "
+            "Unless these are an ensemble's members, give each time once."
+        )
+
+
+def _overlaps(edges: list[int], start: int, stop: int) -> list[tuple[int, int, int]]:
+    """The parts that hold a range of rows, by number, each with its own range."""
+    return [
+        (i, max(start, edges[i]) - edges[i], min(stop, edges[i + 1]) - edges[i])
+        for i in range(bisect_right(edges, start) - 1, bisect_right(edges, stop - 1))
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class _StackedLabel:
+    labels: list[Label | None]
+    edges: list[int]
+
+    @property
+    def categories(self) -> list[Any] | None:
+        own = [getattr(label, "categories", None) for label in self.labels if label]
+        return (
+            None
+            if any(one is None for one in own)
+            else list(dict.fromkeys(c for one in own for c in one or ()))
+        )
+
+    def read(self, start: int, stop: int) -> Array:
+        pieces = []
+        for number, first, last in _overlaps(self.edges, start, stop):
+            label = self.labels[number]
+            pieces.append(label.read(first, last) if label else np.full(last - first, None))
+        return joined(pieces)
+
+
+def _joined_features(parts: Sequence[Features]) -> Features:
+    text = [set(part.text_columns) for part in parts]
+    faults = {
+        column: f"Column {column} holds text in some of the inputs and numbers in others. "
+        "Mend it, or leave it out with --drop-columns."
+        for column in sorted(set.union(*text) - set.intersection(*text))
+    }
+    for part in reversed(parts):
+        faults |= part.faults
+    labels: dict[str, Array | str] = {}
+    for name, label in ((name, label) for part in parts for name, label in part.labels.items()):
+        first = labels.setdefault(name, label)
+        if (
+            not isinstance(first, str)
+            and first is not label
+            and str(first.tolist()) != str(np.asarray(label).tolist())
+        ):
+            labels[name] = (
+                f"{name} differs between the inputs. Name the columns instead, or use --variable-genes."
+            )
+    names = next((part.names for part in parts if part.names), None)
+    text_columns = sorted(text[0] - set(faults))
+    return replace(parts[0], names=names, labels=labels, text_columns=text_columns, faults=faults)
+
+
+def _joined_coordinate(
+    parts: Sequence[Source], coordinates: Sequence[Any], is_quiet: bool = False
+) -> Coordinate:
+    """End to end, with times in the first one's units."""
+    first, pieces = coordinates[0], []
+    for part, own in zip(parts, coordinates, strict=True):
+        if first.is_time and own.is_time:
+            pieces.append(times.converted(part.name, own, first, is_quiet))
+            continue
+        require(
+            own.units == first.units,
+            f"The rows of {part.name} are counted in {own.units!r}, and those of {parts[0].name} in "
+            f"{first.units!r}. Give the files the same units.",
+        )
+        pieces.append(own.values)
+    joined_one: Coordinate = replace(first, values=np.concatenate(pieces))
+    return joined_one
