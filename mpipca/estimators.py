@@ -127,9 +127,8 @@ class PCA(_Estimator):
         wanted = self.n_components
         if wanted is None and rows:
             wanted = min(rows, X.shape[1])
-        options["n_components" if isinstance(wanted, Integral) else "variance"] = (
-            1.0 if wanted is None else wanted
-        )
+        name = "n_components" if isinstance(wanted, Integral) else "variance"
+        options[name] = 1.0 if wanted is None else wanted
         mode = self.mode or _SVD_SOLVERS.get(self.svd_solver, self.svd_solver)
         model = fit_pca(X, mode=mode, whiten=self.whiten, tol=self.tol or None, **options)
         self._keep(model, is_file=not rows)
@@ -155,9 +154,8 @@ class PCA(_Estimator):
         self.explained_variance_ratio_, self.n_samples_ = model.explained_variance_ratio, model.n_samples
         self.n_components_ = self._n_features_out = len(model.components)
         left_out = min(model.n_samples, len(model.mean)) - self.n_components_
-        self.noise_variance_ = (
-            max(0, model.total_variance - model.explained_variance.sum()) / left_out if left_out else 0.0
-        )
+        unexplained = max(0, model.total_variance - model.explained_variance.sum())
+        self.noise_variance_ = unexplained / left_out if left_out else 0.0
 
     def transform(self, X: Any) -> Array:
         X = self._rows(X)

@@ -32,12 +32,9 @@ class Progress:
             self._draw(done, throughput)
         elif rate:
             self._silent_until = now + _LOG_SECONDS
-            print(
-                f"{self._label}: {done / self._rows:.0%} of {self._rows:,} {self._noun}, {throughput}, "
-                f"{(self._rows - done) / rate:,.0f} s left",
-                file=sys.stderr,
-                flush=True,
-            )
+            share = f"{done / self._rows:.0%} of {self._rows:,} {self._noun}"
+            left = f"{(self._rows - done) / rate:,.0f} s left"
+            print(f"{self._label}: {share}, {throughput}, {left}", file=sys.stderr, flush=True)
 
     def finish(self) -> None:
         self.is_started = False

@@ -30,18 +30,13 @@ def to_anndata(
 
     labels = {label.name: label for label in table_labels(file)}
     n, row_names = len(file[names[0]]), labels.pop(NAMES, None)
-    obs = pd.DataFrame(
-        {name.removeprefix("obs/").replace("/", "_"): _column(label) for name, label in labels.items()},
-        pd.Index(row_names.stored[()] if row_names else np.arange(n).astype(str), dtype=object),
-    )
-    columns = {
-        name.rpartition("var/")[2]: own
-        for name, own in features.labels.items()
-        if "var/" in name and not isinstance(own, str)
-    }
-    var = pd.DataFrame(
-        columns, pd.Index(features.names or np.arange(features.count).astype(str), dtype=object)
-    ).infer_objects()
+    row_index = pd.Index(row_names.stored[()] if row_names else np.arange(n).astype(str), dtype=object)
+    by_cell = {name.removeprefix("obs/").replace("/", "_"): _column(label) for name, label in labels.items()}
+    obs = pd.DataFrame(by_cell, row_index)
+    by_gene = {name: own for name, own in features.labels.items() if not isinstance(own, str)}
+    columns = {name.rpartition("var/")[2]: own for name, own in by_gene.items() if "var/" in name}
+    gene_index = pd.Index(features.names or np.arange(features.count).astype(str), dtype=object)
+    var = pd.DataFrame(columns, gene_index).infer_objects()
     for name in var.select_dtypes(object):
         var[name] = var[name].astype("category")
     places = slice(None) if index is None else index
@@ -49,23 +44,17 @@ def to_anndata(
         var["highly_variable"] = np.isin(np.arange(features.count), np.arange(features.count)[places])
     cells = anndata.AnnData(obs=obs, var=var)
     if isinstance(model, KMeansModel):
-        cells.obs["kmeans"] = pd.Categorical.from_codes(
-            file["closest_cluster"][()], [str(one) for one in range(model._k)]
-        )
+        clusters = [str(one) for one in range(model._k)]
+        cells.obs["kmeans"] = pd.Categorical.from_codes(file["closest_cluster"][()], clusters)
         cells.obs["kmeans_distance"] = file["distance_to_cluster"][()]
     else:
         cells.varm["PCs"] = np.zeros((features.count, model._k))
         cells.varm["PCs"][places] = np.nan_to_num(model._vectors.T)
         variances = model._shown_variances
-        settings = {
-            "zero_center": bool(model._options.get("subtract_mean", True)),
-            "use_highly_variable": index is not None,
-        }
-        cells.uns["pca"] = {
-            "variance": variances,
-            "variance_ratio": variances / model.total_variance,
-            "params": settings,
-        }
+        is_centred = bool(model._options.get("subtract_mean", True))
+        settings = {"zero_center": is_centred, "use_highly_variable": index is not None}
+        ratios = variances / model.total_variance
+        cells.uns["pca"] = {"variance": variances, "variance_ratio": ratios, "params": settings}
     cells.write_h5ad(target, convert_strings_to_categoricals=False)
     if "scores" in file:
         with h5py.File(target, "r+") as out:
@@ -81,6 +70,5 @@ def _column(label: WrittenLabel) -> Any:
     values, categories = label.readable()[:], label.categories
     if categories is None:
         return values
-    return pd.Categorical(
-        values, list(dict.fromkeys(map(str, categories))) if values.dtype.kind == "O" else categories
-    )
+    distinct = list(dict.fromkeys(map(str, categories))) if values.dtype.kind == "O" else categories
+    return pd.Categorical(values, distinct)

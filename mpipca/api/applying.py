@@ -66,9 +66,8 @@ def transform(runtime: Runtime, use: Use, output: Output) -> dict[str, Any]:
     header.add({"model": absolute([use.model])[0], "inputs": absolute(use.inputs)})
     results = _results(model, parts)
     if parts is None:
-        shape = write_rows(
-            runtime, data, output, header, columns, model._applier(data.centering), model._nbytes
-        )
+        applier = model._applier(data.centering)
+        shape = write_rows(runtime, data, output, header, columns, applier, model._nbytes)
     else:
         scores = MemorySource(by_columns.Projection(data, parts, model._k).scores).labelled(source.row_labels)
         data = Dataset.of(runtime, scores)
@@ -92,18 +91,16 @@ def inverse(runtime: Runtime, use: Use, output: Output) -> dict[str, Any]:
         f"{path} has {width} columns, but the model only {model._k} components. Is it this model's scores?",
     )
     model = group.on_root(model._for_scores, source if centres is None else None)._first(k or width)
-    used = precision.choose(
-        data.options.precision, source, data.preparation, is_any_size=source.dtype == SINGLE
-    )
+    are_single = source.dtype == SINGLE
+    used = precision.choose(data.options.precision, source, data.preparation, is_any_size=are_single)
     data, header = data.in_precision(used), matrix_header("reconstruction", model._preparation, [path])
     header.attributes |= {"model": absolute([use.model])[0], "n_components": model._k}
     parts = None
     if by_columns.is_better(use.split, data, model._k, model._nbytes, is_direct=True):
         parts = _parts(runtime, use.model, model)
         view, function = by_columns.reconstruction(runtime, data, parts, model._k, d)
-        columns = {
-            "X": Column((source.n_rows,), used.products, transposed=(source.n_rows, *model.feature_shape))
-        }
+        stored_shape = source.n_rows, *model.feature_shape
+        columns = {"X": Column((source.n_rows,), used.products, transposed=stored_shape)}
         write_rows(runtime, view, output, header, columns, function, labelled=source)
     else:
         whole = group.on_root(load_for, runtime, use.model, model._k, load_model)
@@ -155,17 +152,15 @@ def _open_with_model(
     """
 
     def loaded(load: Callable[[PathLike], AnyModel]) -> AnyModel:
-        return runtime.group.on_root(load_for, runtime, use.model, use.k, load, for_errors)._mending(
-            use.read.missing
-        )
+        saved = runtime.group.on_root(load_for, runtime, use.model, use.k, load, for_errors)
+        return saved._mending(use.read.missing)
 
     model = loaded(load_outline)
     of_fit = model._options | {name: model._options.get(other) for name, other in RENAMED_OPTIONS.items()}
     of_fit["sample_axis"] = model._preparation.sample_axis or None
     own = replace(use.read, missing=None).inheriting(of_fit, set(absolute(use.inputs)) <= set(model.inputs))
-    data = open_dataset(
-        runtime, use.inputs, own, fitted=model._preparation, usual_dataset=of_fit.get("dataset")
-    )
+    dataset = of_fit.get("dataset")
+    data = open_dataset(runtime, use.inputs, own, fitted=model._preparation, usual_dataset=dataset)
     given = data.options.precision, data.source, data.preparation
     if isinstance(model, KMeansModel):
         require(use.split != "columns", "A k-means model needs whole rows. Leave out --split columns.")

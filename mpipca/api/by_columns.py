@@ -66,9 +66,8 @@ class Projection:
 
         def error(model: PCAModel, rows: Rows) -> State:
             kept = model._preparation.gaps.kept
-            placed = Centering(kept(model.mean), DOUBLE, model._preparation.factor).apply(
-                rows.among(self._kept).values
-            )
+            centering = Centering(kept(model.mean), DOUBLE, model._preparation.factor)
+            placed = centering.apply(rows.among(self._kept).values)
             placed -= scores @ kept(model.components)
             return {"total": weights @ np.vecdot(placed, placed)}
 

@@ -73,9 +73,8 @@ def stored_file(path: PathLike, kind: str) -> dict[str, Any]:
     """The attributes of one of mpipca's files, and the shapes of its datasets."""
     attributes = documents.load(path, kind, only=()).attributes
     with hdf5.open_for_reading(path) as file:
-        shapes = {
-            name: item.shape for name, item in file.items() if isinstance(item, h5py.Dataset) and item.shape
-        }
+        arrays = {name: item for name, item in file.items() if isinstance(item, h5py.Dataset)}
+        shapes = {name: array.shape for name, array in arrays.items() if array.shape}
     return {"kind": kind, **attributes, "datasets": shapes}
 
 

@@ -29,13 +29,9 @@ def export(runtime: Runtime, model_path: PathLike, k: int | None, output: PathLi
         if suffix == ".nc":
             import_extra("netCDF4", "netcdf", f"Writing {output}")
             dataset = model.to_xarray()
-            dataset.to_netcdf(
-                draft,
-                engine="netcdf4",
-                encoding={
-                    name: {"_FillValue": None} for name in dataset.coords if dataset[name].dtype.kind == "f"
-                },
-            )
+            floats = (name for name in dataset.coords if dataset[name].dtype.kind == "f")
+            encoding = {name: {"_FillValue": None} for name in floats}
+            dataset.to_netcdf(draft, engine="netcdf4", encoding=encoding)
         elif suffix == ".csv":
             _to_csv(model, vectors, draft)
         else:
@@ -47,9 +43,8 @@ def export(runtime: Runtime, model_path: PathLike, k: int | None, output: PathLi
 def _to_csv(model: Model, vectors: Array, path: Path) -> None:
     """A line for each component or centre, as in the model, and so a table that --init takes."""
     index, is_pca = model.feature_index, model.kind == "pca"
-    names = model.feature_names or [
-        f"x{place}" for place in (range(vectors.shape[1]) if index is None else index)
-    ]
+    places = range(vectors.shape[1]) if index is None else index
+    names = model.feature_names or [f"x{place}" for place in places]
     with csv_writer(path) as writer:
         writer.writerow(["component" if is_pca else "cluster", *map(as_text, names)])
         for number, vector in enumerate(vectors):

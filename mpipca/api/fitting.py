@@ -64,11 +64,8 @@ def fit(
             if isinstance(options, PCAOptions):
                 found = _fit_pca(data, read, options, whole)
                 model, loadings, used = found.model, found.loadings, found.spectrum.precision
-                results = {
-                    "n_iter": found.spectrum.n_iter,
-                    "reason": found.spectrum.reason,
-                    "split": found.split,
-                }
+                spectrum = found.spectrum
+                results = {"n_iter": spectrum.n_iter, "reason": spectrum.reason, "split": found.split}
             else:
                 model, used = _fit_kmeans(runtime, data, read, options)
         model.inputs = [os.path.abspath(path) for path in paths or ()]
@@ -76,11 +73,10 @@ def fit(
         from mpipca.pca import varimax
 
         with np.errstate(all="ignore"):
-            model = (
-                varimax.of_parts(model, loadings)
-                if loadings
-                else runtime.group.on_root(varimax.of_whole, model)
-            )
+            if loadings:
+                model = varimax.of_parts(model, loadings)
+            else:
+                model = runtime.group.on_root(varimax.of_whole, model)
     model._options = _stored_options(options, read, runtime)
     if isinstance(model, KMeansModel):
         model._options["n_clusters"] = model._k
@@ -141,9 +137,8 @@ def _fit_pca(data: Dataset, read: ReadOptions, options: PCAOptions, whole: bool)
     data = data.in_first_precision(is_checked=True)
     data = learn_whole_rows(data, partial(pca.cost, data=data, options=options))
     if whole and (options.n_components or 0) <= data.source.n_rows:
-        spread_models.require_room(
-            options.n_components or 1, data.preparation.features.count, data.workload.memory
-        )
+        k, d = options.n_components or 1, data.preparation.features.count
+        spread_models.require_room(k, d, data.workload.memory)
     found = pca.fit(data, options)
     if whole and found.loadings is not None:
         return replace(found, model=spread_models.gathered(found.model, found.loadings), loadings=None)
@@ -187,11 +182,8 @@ def _aligned(data: Dataset, source: Outline, centres: Array) -> Array:
 
 
 def _check_feature_dim(feature_dim: int | None, found: int) -> None:
-    hint = (
-        " SageMaker takes a CSV's first column as a label: add --drop-columns 0."
-        if found - 1 == feature_dim
-        else ""
-    )
+    label_hint = " SageMaker takes a CSV's first column as a label: add --drop-columns 0."
+    hint = label_hint if found - 1 == feature_dim else ""
     require(
         feature_dim in (None, found),
         f"feature_dim is {feature_dim}, but the data has {found} features.{hint}",
@@ -202,11 +194,8 @@ def _stored_options(options: FitOptions, read: ReadOptions, runtime: Runtime) ->
     """Those that are numbers or short text; the model's own attributes then replace any of the same name."""
     given = vars(read) | vars(options)
     given |= {other: given[name] for name, other in RENAMED_OPTIONS.items()}
-    given |= {
-        "seed": runtime.options.seed,
-        "precision": runtime.options.precision,
-        "select": "; ".join(map("=".join, read.selections)) or None,
-    }
+    given |= {"seed": runtime.options.seed, "precision": runtime.options.precision}
+    given["select"] = "; ".join(map("=".join, read.selections)) or None
     return {
         name: value
         for name, value in given.items()

@@ -42,9 +42,8 @@ def generate(runtime: Runtime, recipe: Recipe, output: PathLike) -> dict[str, An
         "Lower --rank or --clusters, or raise --memory.",
     )
     noise = (0.01 if recipe.kind == "spectrum" else 1) if recipe.noise is None else recipe.noise
-    truth = runtime.group.on_root(
-        _spectrum if recipe.kind == "spectrum" else _blobs, recipe, factors, noise, seed
-    )
+    make_truth = _spectrum if recipe.kind == "spectrum" else _blobs
+    truth = runtime.group.on_root(make_truth, recipe, factors, noise, seed)
     if recipe.kind == "spectrum":
         sizes = np.arange(1, factors + 1) ** -recipe.decay
         pattern = (sizes[:, None] * truth["components"]).astype(dtype)
@@ -65,23 +64,19 @@ def generate(runtime: Runtime, recipe: Recipe, output: PathLike) -> dict[str, An
     attributes = {name: value for name, value in vars(recipe).items() if name != "kind"}
     attributes |= {"generator": recipe.kind, "noise": noise, "seed": seed}
     header = Document("data", attributes, {f"truth/{name}": array for name, array in truth.items()})
-    shape = write_rows(
-        runtime, data, Output(output), header, {"X": Column((d,), dtype)}, lambda block: {"X": block.values}
-    )
+    columns = {"X": Column((d,), dtype)}
+    shape = write_rows(runtime, data, Output(output), header, columns, lambda block: {"X": block.values})
     return runtime.record("generate", Precision(dtype), **shape)
 
 
 def _spectrum(recipe: Recipe, rank: int, noise: float, seed: int) -> dict[str, Array]:
     """The population's components: standard deviations fall as i^-decay, over a floor of noise."""
     basis = np.linalg.qr(rng.stream(seed, "components").standard_normal((recipe.features, rank))).Q
-    return {
-        "components": basis.T.copy(),
-        "explained_variance": np.arange(1, rank + 1) ** (-2 * recipe.decay) + noise**2,
-    }
+    variances = np.arange(1, rank + 1) ** (-2 * recipe.decay) + noise**2
+    return {"components": basis.T.copy(), "explained_variance": variances}
 
 
 def _blobs(recipe: Recipe, count: int, noise: float, seed: int) -> dict[str, Array]:
-    centres = recipe.offset + recipe.spread * rng.stream(seed, "centres").standard_normal(
-        (count, recipe.features)
-    )
+    draws = rng.stream(seed, "centres").standard_normal((count, recipe.features))
+    centres = recipe.offset + recipe.spread * draws
     return {"cluster_centers": centres, "msd": np.array(recipe.features * noise**2, float)}

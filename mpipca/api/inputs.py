@@ -93,9 +93,8 @@ def _open(
 ) -> Source:
     check_outputs(runtime.outputs, paths)
     source = open_files(paths, request, datasets)
-    check_outputs(
-        runtime.outputs, [stamp.path for stamp in source.stamps]
-    )  # folders and virtual datasets add files
+    files = [stamp.path for stamp in source.stamps]  # folders and virtual datasets add some
+    check_outputs(runtime.outputs, files)
     source.release()
     return source if shape_only else source.with_row_access(runtime.workspace)
 
@@ -106,9 +105,8 @@ def _row_weights(runtime: Runtime, source: Source, given: Any, selected: Array |
         selection.row_label(source, given) is not None or not os.path.exists(given)
     )
     if is_word:
-        values, places = matching.condensed(
-            selection.required_row_label("--row-weights", source, given), source.n_rows
-        )
+        label = selection.required_row_label("--row-weights", source, given)
+        values, places = matching.condensed(label, source.n_rows)
         weights = values[places]
     else:
         table, values = read_small(runtime, given, "--row-weights", source.n_rows)

@@ -28,27 +28,9 @@ _BLOCK_BYTES = 4 * MIB  # of results
 _BLOCK_COPIES = 4
 
 Export = Callable[[Any, list[str], Path], None]
-_EXPORTS: dict[str, Export] = {
-    ".csv": exports.to_csv,
-    ".nc": exports.to_netcdf,
-    ".parquet": exports.to_parquet,
-}
+_EXPORTS = {".csv": exports.to_csv, ".nc": exports.to_netcdf, ".parquet": exports.to_parquet}
 _LIBRARIES = {".nc": ("netCDF4", "netcdf"), ".parquet": ("pyarrow", "tables"), ".h5ad": ("anndata", "cells")}
-_OTHER_FORMATS = (
-    *_EXPORTS,
-    ".h5ad",
-    ".npy",
-    ".npz",
-    ".zarr",
-    ".mat",
-    ".loom",
-    ".tsv",
-    ".txt",
-    ".json",
-    ".png",
-    ".pdf",
-    ".svg",
-)
+_OTHER_FORMATS = [*_EXPORTS, *".h5ad .npy .npz .zarr .mat .loom .tsv .txt .json .png .pdf .svg".split()]
 
 
 @dataclass(frozen=True)
@@ -88,17 +70,15 @@ def write_rows(
         )
         warn_of_suffix(output.path, "a file of rows", f"This command writes .csv, .nc and .parquet. {hint}")
     elif output.suffix in _LIBRARIES:
-        runtime.group.on_root(
-            lambda: import_extra(*_LIBRARIES[output.suffix], f"Writing {output.path}").__name__
-        )
+        library = _LIBRARIES[output.suffix]
+        runtime.group.on_root(lambda: import_extra(*library, f"Writing {output.path}").__name__)
 
     def describe(file: Any) -> None:
         rows, kept = source.row_labels, _kept_labels(source, output)
         header.arrays |= rows.coordinate.stored("row_coordinate") if rows.coordinate else {}
         for name in kept:
-            is_taken = any(
-                f"{other}/".startswith(f"{name}/") for other in (*columns, *header.arrays, "label_names")
-            )
+            own_names = (*columns, *header.arrays, "label_names")
+            is_taken = any(f"{other}/".startswith(f"{name}/") for other in own_names)
             require(
                 not is_taken,
                 f"--keep {name}: the output has an array of that name already. Rename the label.",
@@ -159,9 +139,8 @@ def absolute(paths: list[PathLike]) -> list[str]:
 def _kept_labels(source: Source, output: Output) -> dict[str, Label]:
     """An AnnData gets all of obs, and rows along several axes get those."""
     columns = source.row_labels.columns
-    words = [
-        word.strip() for given in output.keep for word in ([given] if given in columns else given.split(","))
-    ]
+    lists = ([given] if given in columns else given.split(",") for given in output.keep)
+    words = [word.strip() for listed in lists for word in listed]
     words += source.row_labels.axes
     kept = {word: required_row_label("--keep", source, word) for word in words}
     if output.suffix == ".h5ad":

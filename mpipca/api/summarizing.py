@@ -82,6 +82,5 @@ def fit_summaries(
     group, resources = runtime.group, runtime.resources
     group.on_root(check_outputs, runtime.outputs, paths)
     with group.clock.phase("solve"):
-        return group.on_root(
-            parts.fit_merged, paths, options, resources.threads, resources.memory, runtime.options.seed
-        )
+        seed = runtime.options.seed
+        return group.on_root(parts.fit_merged, paths, options, resources.threads, resources.memory, seed)

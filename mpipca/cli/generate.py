@@ -43,7 +43,6 @@ def generate(**given: Any) -> None:
     with job(given) as runtime:
         from mpipca.api import generating
 
-        recipe = generating.Recipe(
-            **{f.name: given[f.name] for f in fields(generating.Recipe) if given[f.name] is not None}
-        )
+        names = (item.name for item in fields(generating.Recipe))
+        recipe = generating.Recipe(**{name: given[name] for name in names if given[name] is not None})
         report_written(runtime, given, generating.generate(runtime, recipe, given["output"]), "test data")

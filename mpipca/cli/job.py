@@ -100,19 +100,11 @@ def run_fit(
         options, read = pick(kind, given), pick(ReadOptions, given)
         with _running(group, flags) as runtime:
             if is_dry:
-                plan = fitting.plan_fit(
-                    runtime, inputs, read, options, _shape(flags["shape"]), flags["ranks"]
-                )
+                shape = _shape(flags["shape"])
+                plan = fitting.plan_fit(runtime, inputs, read, options, shape, flags["ranks"])
                 return report(group, flags, plan, describe_plan(plan))
-            model = fitting.fit(
-                runtime,
-                inputs,
-                read,
-                options,
-                output=flags["output"],
-                feature_dim=given.get("feature_dim"),
-                whole=False,
-            )
+            output, width = flags["output"], given.get("feature_dim")
+            model = fitting.fit(runtime, inputs, read, options, output=output, feature_dim=width, whole=False)
             return report(group, flags, model.record, f"{describe(model)}\n\n{timing(model.record)}")
 
 
@@ -149,14 +141,9 @@ def _running(group: "Group", flags: dict[str, Any]) -> Any:
 
     outputs = [flags.get("output"), None if flags.get("json") == "-" else flags.get("json")]
     require("" not in outputs, "An output's name is empty. Is a shell variable unset?")
-    return running(
-        group,
-        pick(RunOptions, flags | {"progress": flags.get("progress") or "auto"}),
-        outputs,
-        signals.STOP,
-        reads=[flags.get("hyperparameters")],
-        is_dry=bool(flags.get("dry_run")),
-    )
+    options = pick(RunOptions, flags | {"progress": flags.get("progress") or "auto"})
+    reads, is_dry = [flags.get("hyperparameters")], bool(flags.get("dry_run"))
+    return running(group, options, outputs, signals.STOP, reads=reads, is_dry=is_dry)
 
 
 def _shape(text: str | None) -> tuple[int, int] | None:

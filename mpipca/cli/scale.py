@@ -129,9 +129,8 @@ def power(small: bool | None, **given: Any) -> None:
     }
     if small:
         defaults = {"rows": 4000, "features": [1000, 2000, 4000], "threads": [1, 2]}
-    _start(
-        "grid", given | {name: given[name] or value for name, value in defaults.items()} | {"fit": _CLASSIC}
-    )
+    filled = {name: given[name] or value for name, value in defaults.items()}
+    _start("grid", given | filled | {"fit": _CLASSIC})
 
 
 @scale.command()
@@ -188,11 +187,8 @@ def _start(kind: str, given: dict[str, Any]) -> None:
     if for_slurm:
         script = batch.write_scripts(study, folder, site)
         print(batch.cost(study, folder, site), flush=True)
-        print(
-            batch.submit(script)
-            if given["submit"]
-            else f"Wrote the batch scripts. Send them with: bash {script}"
-        )
+        advice = f"Wrote the batch scripts. Send them with: bash {script}"
+        print(batch.submit(script) if given["submit"] else advice)
     else:
         runner.run(study, folder)
         _show(folder, report.build(folder))
@@ -206,19 +202,14 @@ def _require_alone() -> None:
 
 
 def _show(folder: Path, rows: list["Row"]) -> None:
-    print(
-        f"{'ranks':>6} {'threads':>7} {'rows':>13} {'features':>8} "
-        f"{'seconds':>9} {'speed-up':>8} {'efficiency':>10}"
-    )
+    layout = f"{'ranks':>6} {'threads':>7} {'rows':>13} {'features':>8}"
+    print(f"{layout} {'seconds':>9} {'speed-up':>8} {'efficiency':>10}")
     for row in rows:
         line = f"{row['ranks']:>6} {row['threads']:>7} {row['rows']:>13,} {row['features']:>8,}"
         if row["status"] == "ok":
             line += f" {row['seconds']:>9.3f} {row['speedup']:>8.2f} {row['efficiency']:>10.0%}"
-            print(
-                line
-                + "  oversubscribed" * row["oversubscribed"]
-                + "  read from storage" * (not row["page_cache"])
-            )
+            line += "  oversubscribed" * row["oversubscribed"]
+            print(line + "  read from storage" * (not row["page_cache"]))
         else:
             print(f"{line}  {row['check'] or row['status']}")
     print(f"\nThe results are in {folder}: results.csv, and report.html with its figures.")

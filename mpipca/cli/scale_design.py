@@ -31,9 +31,8 @@ def design(kind: str, given: dict[str, Any]) -> Study:
     )
     require(kind == "grid" or len(features or ()) <= 1, "Only grid takes a list for --features.")
     most_rows = rows or (per_core or 0) * ranks[-1] * threads[-1]
-    plan = _dry_run(
-        [*fit, *([path] if path else ["--shape", f"{most_rows}x{features[-1]}"]), "--ranks", str(ranks[-1])]
-    )
+    matrix = [path] if path else ["--shape", f"{most_rows}x{features[-1]}"]
+    plan = _dry_run([*fit, *matrix, "--ranks", str(ranks[-1])])
     shape = [plan["n_samples"], plan["n_features"]]
     features = features or shape[1:]
     require(
@@ -83,8 +82,7 @@ def _parse(fit: list[str]) -> dict[str, Any]:
 
 
 def _dry_run(words: list[str]) -> dict[str, Any]:
-    done = subprocess.run(
-        [*MPIPCA, *words, "--dry-run", "--json", "-"], capture_output=True, text=True, check=False
-    )
+    command = [*MPIPCA, *words, "--dry-run", "--json", "-"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
     require(not done.returncode, done.stderr.rpartition("mpipca: error: ")[2].strip())
     return json.loads(done.stdout)

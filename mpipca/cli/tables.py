@@ -25,9 +25,8 @@ def pca_table(model: "PCAModel") -> str:
         lines = [f"{line}  {share:>7.2%}  {total:>10.2%}" for line, share, total in cells]
     if model.rotated_variance is not None:
         header = f"{header}  {'rotated':>14}"
-        lines = [
-            f"{line}  {variance:>14.8g}" for line, variance in zip(lines, model.rotated_variance, strict=True)
-        ]
+        rotated = zip(lines, model.rotated_variance, strict=True)
+        lines = [f"{line}  {variance:>14.8g}" for line, variance in rotated]
     return "\n".join([title, "", header, *_shortened(lines)])
 
 
@@ -44,11 +43,10 @@ def kmeans_table(model: "KMeansModel") -> str:
 def _tried(model: "KMeansModel") -> list[str]:
     if model.tried_k is None or model.tried_inertia is None or model.tried_silhouette is None:
         return []
+    tried = zip(model.tried_k, model.tried_inertia, model.tried_silhouette, strict=True)
     lines = [
         f"{k:>9}  {inertia:>14.8g}  {silhouette:>10.4f}" + ("  saved" if k == model._k else "")
-        for k, inertia, silhouette in zip(
-            model.tried_k, model.tried_inertia, model.tried_silhouette, strict=True
-        )
+        for k, inertia, silhouette in tried
     ]
     return [f"{'k':>9}  {'inertia':>14}  {'silhouette':>10}", *lines, ""]
 

@@ -76,9 +76,8 @@ class Access:
         if self.is_direct:
             return Plan("exchange", 0, 0, 0, 0, 0, 0, 0, 0)
         backlog = _BACKLOG_BYTES + rows.threads * rows.n_features * DOUBLE.itemsize
-        plan = replace(rows, feature_bytes=0).scan(
-            reserved=self.held + _BACKLOG_COPIES * backlog, column_bytes=0
-        )
+        reserved = self.held + _BACKLOG_COPIES * backlog
+        plan = replace(rows, feature_bytes=0).scan(reserved=reserved, column_bytes=0)
         rate = NETWORK_BYTES_PER_SECOND if self.held else SLOW_BYTES_PER_SECOND
         return plan.later(rows.slab_rows * rows.n_features * self.value_bytes / rate)
 

@@ -124,9 +124,8 @@ class Dataset:
 
     def in_first_precision(self, is_checked: bool = False) -> "Dataset":
         """The view in the precision that its type and size allow, before any value is seen."""
-        return self.in_precision(
-            choose(self.options.precision, self.source, self.preparation, is_checked=is_checked)
-        )
+        first = choose(self.options.precision, self.source, self.preparation, is_checked=is_checked)
+        return self.in_precision(first)
 
     def holding(self, purpose: str, size: int) -> "Dataset":
         """The view whose plans leave so many bytes for something else."""

@@ -20,9 +20,8 @@ from mpipca.sources.memory import MemorySource
 def prefetched(data: Dataset, rows: Choice) -> Dataset:
     """A view of these rows alone, for many small reductions."""
     parts = data.reduce(Collected(data.workload, lambda block: Rows(block.values, block.rows)), rows).parts
-    return replace(
-        data, _reader=Prefetched(data.source, data.preparation, rows=Rows.joined(parts) if parts else None)
-    )
+    held = Rows.joined(parts) if parts else None
+    return replace(data, _reader=Prefetched(data.source, data.preparation, rows=held))
 
 
 def spilled(

@@ -151,14 +151,9 @@ class Journal:
 
     def _write(self, label: str, done: list[Span], summary: State) -> None:
         assert self.path is not None
-        arrays: dict[str, Any] = {
-            "job": to_json(self._identity),
-            "state_names": list(self._states),
-        }
-        arrays |= {
-            "finished_rows": np.reshape(np.array(done, np.int64), (-1, 2)),
-            **under("summary", summary),
-        }
+        arrays: dict[str, Any] = {"job": to_json(self._identity), "state_names": list(self._states)}
+        arrays["finished_rows"] = np.reshape(np.array(done, np.int64), (-1, 2))
+        arrays |= under("summary", summary)
         attributes = {"pass": label, "passes": self.passes}
         for name, state in self._states.items():
             arrays |= under(f"states/{name}", state)
@@ -184,9 +179,8 @@ class Journal:
             require(now == value, f"The checkpoint {path} was made with {change}. {cure}")
         names = saved.arrays["state_names"]
         self._states = {name: within(f"states/{name}", saved.arrays) for name in names}
-        partial = {
-            name: array for name, array in saved.arrays.items() if name.startswith(("summary/", "finished"))
-        }
+        of_pass = ("summary/", "finished")
+        partial = {name: array for name, array in saved.arrays.items() if name.startswith(of_pass)}
         self._partial = Document("checkpoint", saved.attributes, partial)
         passes = saved.attributes["passes"]
         rows = int(np.diff(partial["finished_rows"]).sum() + passes * self._identity["n_rows"])

@@ -30,16 +30,14 @@ _TIES = 1.05  # a step that chooses so many features keeps a few more, which tie
 def learn_whole_rows(data: Dataset, cost: Cost) -> Dataset:
     """Collective: the data after the steps before `Gaps` have learned. `cost` is that of the fit."""
     preparation = data.preparation
-    has_passes = any(
-        step.learns and not step.can_wait and type(step) is not Gaps for step in preparation.steps
-    )
+    learners = (step for step in preparation.steps if step.learns and type(step) is not Gaps)
+    has_passes = any(not step.can_wait for step in learners)
     if has_passes and not data.source.layout.is_cheap:
         room = data.workload.ledger.share("decoded rows")
         data = data.prepared(preparation, Remembered(data.source, data._runtime.cache, room))
     table = _Streamed(data, cost, centre=True)
-    preparation = preparation.learned(
-        table, [step for step in preparation.of_whole_rows.steps if step.learns]
-    )
+    steps = [step for step in preparation.of_whole_rows.steps if step.learns]
+    preparation = preparation.learned(table, steps)
     return data.prepared(preparation, table.data.source)
 
 
@@ -76,9 +74,8 @@ def with_learning(plan: Plan, workload: Workload) -> Plan:
 
 def foreseen(data: Dataset, slack: float = 1) -> Workload:
     """The workload that the steps will leave, as far as that is known before they have learned."""
-    return replace(
-        data.workload, n_features=min(data.workload.n_features, int(slack * data.preparation.most_features))
-    )
+    most = int(slack * data.preparation.most_features)
+    return replace(data.workload, n_features=min(data.workload.n_features, most))
 
 
 class _Streamed:

@@ -38,9 +38,8 @@ def windows(source: Source, slab: list[Span], rows: int) -> list[Span]:
         while start < stop:
             end = min(start + rows, stop)
             if source.layout.density is not None:
-                end = source.stop_within(
-                    start, end, max(_FEW_VALUES, int(rows * source.layout.density * source.features.count))
-                )
+                usual_values = int(rows * source.layout.density * source.features.count)
+                end = source.stop_within(start, end, max(_FEW_VALUES, usual_values))
             if end < stop and source.chunk_start(end) > start:
                 end = source.chunk_start(end)
             cuts.append((start, end))

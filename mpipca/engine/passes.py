@@ -136,9 +136,8 @@ class Passes:
         """The votes of a whole pass, with its progress shown and its work tallied."""
         runtime, n, row_bytes = self.runtime, self.workload.n_rows, self.workload.row_bytes
         rows_done = sum(stop - start for start, stop in done)
-        runtime.progress.start(
-            f"pass {runtime.journal.passes + 1}", n, rows_done, row_bytes, self.reader.source.row_noun
-        )
+        title = f"pass {runtime.journal.passes + 1}"
+        runtime.progress.start(title, n, rows_done, row_bytes, self.reader.source.row_noun)
         try:
             for vote in sweep.rounds(runtime, workers, must_pause):
                 if vote.save or vote.stop or not vote.rows_left:

@@ -161,9 +161,8 @@ class Workload:
 
     def scan(self, per_row: int = 0, reserved: int = 0, column_bytes: int = COLUMN_BYTES) -> Plan:
         """The plan of one light pass."""
-        demand = Demand(
-            self.rows_in(BLOCK_BYTES, least=1), column_bytes * self.n_features, per_row, least_rows=1
-        )
+        block_rows = self.rows_in(BLOCK_BYTES, least=1)
+        demand = Demand(block_rows, column_bytes * self.n_features, per_row, least_rows=1)
         return self.plan("scan", demand, passes=1, seconds=0, message=0, reserved=reserved)
 
     def fits(self, plan: Plan) -> bool:

@@ -93,12 +93,10 @@ class PreparedColumns(StoredColumns):
         return (placed if self._weights is None else placed * np.sqrt(self._weights)[:, None]).T
 
     def _learn(self, start: int, stop: int) -> tuple[Window, Rows]:
-        preparation, table = self._learned(
-            self.outline.of_columns(start, stop), self._stored(start, stop).values
-        )
-        window = Window(
-            preparation, Statistics.of(table.moments, table.shift, self._centre, preparation.factor)
-        )
+        own = self.outline.of_columns(start, stop)
+        preparation, table = self._learned(own, self._stored(start, stop).values)
+        statistics = Statistics.of(table.moments, table.shift, self._centre, preparation.factor)
+        window = Window(preparation, statistics)
         window.statistics.require_finite()
         size = _STATISTICS_BYTES * (stop - start) + 2 * sum(one.nbytes for one in preparation.arrays.values())
         self._cache.put("learned columns", (start, stop), window, size)
@@ -113,13 +111,8 @@ class _Held:
     """The `Table` of some whole columns in memory."""
 
     def __init__(self, rows: Rows, weights: Array | None, source: Source, centre: bool) -> None:
-        self.rows, self.weights, self.n_rows, self._source, self._centre = (
-            rows,
-            weights,
-            len(rows),
-            source,
-            centre,
-        )
+        self.rows, self.weights, self.n_rows = rows, weights, len(rows)
+        self._source, self._centre = source, centre
         self._noise: Array | float = 0
 
     @lazy
@@ -186,11 +179,8 @@ def prepared_columns(data: Dataset, centre: bool) -> tuple[Dataset, PreparedColu
         stored = _view(data, StoredColumns(data, columns, access), access)
         census = Summed(stored.workload, _gaps_by_row, gaps=len(columns.kept))
         by_row = data.journal.remember("gaps by row", lambda: stored.reduce(census).state)["gaps"]
-        gaps.report(
-            {"gaps": int(by_row.sum()), "dropped": int(np.count_nonzero(by_row))},
-            data.preparation,
-            data.source,
-        )
+        findings = {"gaps": int(by_row.sum()), "dropped": int(np.count_nonzero(by_row))}
+        gaps.report(findings, data.preparation, data.source)
         columns = replace(columns, kept=columns.kept[by_row == 0])
     source = PreparedColumns(data, columns, access, centre)
     return _view(data, source, access), source

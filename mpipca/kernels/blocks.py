@@ -111,10 +111,8 @@ class Block(ABC):
         """How many rows weigh something, and their total weight."""
         if self.weights is None:
             return dict.fromkeys(("count", "weight"), np.array([len(self)]))
-        return {
-            "count": np.array([np.count_nonzero(self.weights)]),
-            "weight": self.weights.sum(keepdims=True),
-        }
+        count = np.array([np.count_nonzero(self.weights)])
+        return {"count": count, "weight": self.weights.sum(keepdims=True)}
 
     def moments(self) -> State:
         return self.totals | {"sums": self.column_sums, "squares": self.column_squares()}
@@ -127,9 +125,8 @@ class Block(ABC):
 
     def subset(self, which: Array | slice, dtype: DType | None = None) -> "Block":
         """Some of the rows, perhaps in another precision, as a block that lasts until the next subset."""
-        centering = (
-            self.centering if dtype is None else Centering(self.centering.shift, dtype, self.centering.factor)
-        )
+        own = self.centering
+        centering = own if dtype is None else Centering(own.shift, dtype, own.factor)
         weights = None if self.weights is None else self.weights[which]
         return type(self)(self.values[which], self.rows[which], centering, self.scratch.inner, weights)
 

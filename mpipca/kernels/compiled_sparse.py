@@ -37,10 +37,8 @@ class SparseRows(ctypes.Structure):
         is_inside = pointers[0] >= 0 and pointers[-1] <= min(len(values), len(columns))
         require(is_inside and (pointers[1:] >= pointers[:-1]).all(), _DAMAGED)
         self.arrays = np.ascontiguousarray(values), np.ascontiguousarray(columns, _INDEX), pointers
-        self.by_row = (
-            None if weights is None else np.ascontiguousarray(weights, DOUBLE),
-            np.empty(count, np.int64),
-        )
+        weights = None if weights is None else np.ascontiguousarray(weights, DOUBLE)
+        self.by_row = weights, np.empty(count, np.int64)
         super().__init__(*map(address, self.arrays), count, width, *map(address, self.by_row))
 
     def part(self, which: slice) -> "SparseRows":

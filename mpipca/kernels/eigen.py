@@ -21,9 +21,8 @@ def largest_pairs(matrix: Array, k: int | None) -> tuple[Array, Array]:
     if len(matrix) <= _NUMPY_SIZE:
         values, columns = np.linalg.eigh(matrix)
         return values[::-1], columns.T[::-1]
-    threads = max(
-        (item["num_threads"] for item in ThreadpoolController().select(user_api="blas").info()), default=1
-    )
+    libraries = ThreadpoolController().select(user_api="blas").info()
+    threads = max((library["num_threads"] for library in libraries), default=1)
     from scipy import linalg
 
     diagonal = matrix.diagonal().copy()

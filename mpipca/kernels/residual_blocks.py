@@ -40,9 +40,8 @@ class ResidualBlock(Block):
         (ones, groups), *trend = shown.terms
         sizes = self._sparse.squared_norms + ones**2 * np.vecdot(vectors, vectors)[groups]
         for times, _ in trend:
-            sizes += times * (
-                2 * ones * (vectors @ vectors[-1])[groups] + times * (vectors[-1] @ vectors[-1])
-            )
+            with_trend = (vectors @ vectors[-1])[groups]
+            sizes += times * (2 * ones * with_trend + times * (vectors[-1] @ vectors[-1]))
         owners = np.arange(len(self)).repeat(np.diff(placed.indptr))
         norms = sizes - 2 * np.bincount(owners, placed.data * shown.fitted_at_stored(), len(self))
         cancelled = np.flatnonzero(norms < CANCELLED * np.abs(sizes))
@@ -108,9 +107,8 @@ class ResidualBlock(Block):
     def _half_cross(self) -> Array:
         """H = DᵀW(A - DB/2), with which XᵀWX = AᵀWA - BᵀH - HᵀB."""
         weighted = self._own.design.multiply(self.row_weights[:, None]).T.tocsr()
-        return (weighted @ self._sparse.placed).toarray() - (
-            weighted @ self._own.design
-        ) @ self._coefficients / 2
+        fitted = (weighted @ self._own.design) @ self._coefficients
+        return (weighted @ self._sparse.placed).toarray() - fitted / 2
 
 
 def _pattern(rows: sparse.csr_array) -> sparse.csr_array:

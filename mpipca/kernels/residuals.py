@@ -30,9 +30,8 @@ class Residuals:
             values = np.column_stack([values, times])
             columns = np.column_stack([columns, np.full_like(columns, len(coefficients) - 1)])
         pointers = np.arange(len(groups) + 1) * values.shape[1]
-        design = sparse.csr_array(
-            (values.ravel(), columns.ravel(), pointers), (len(groups), len(coefficients))
-        )
+        shape = len(groups), len(coefficients)
+        design = sparse.csr_array((values.ravel(), columns.ravel(), pointers), shape)
         return cls(stored, design, coefficients)._checked()
 
     def _checked(self) -> "Residuals":
@@ -60,13 +59,9 @@ class Residuals:
 
     def fitted_at_stored(self) -> Array:
         counts = np.diff(self.stored.indptr)
-        return sum(
-            (
-                v.repeat(counts) * self.coefficients[c.repeat(counts), self.stored.indices]
-                for v, c in self.terms
-            ),
-            np.zeros(1),
-        )
+        terms = ((values.repeat(counts), places.repeat(counts)) for values, places in self.terms)
+        products = (values * self.coefficients[places, self.stored.indices] for values, places in terms)
+        return sum(products, np.zeros(1))
 
     def fitted_range(self) -> tuple[Array, Array]:
         """Bounds on each column's fitted values."""

@@ -42,9 +42,8 @@ class Batches:
         last = min(self.count, first + stretch)
         if self._ahead is None or number not in self._ahead[0]:
             self._ahead = None  # so that its memory is free for the next
-            fitting = self.data.plan.read_ahead // _held_bytes(
-                self.data.workload, self.size + len(self.constant_rows)
-            )
+            batch_bytes = _held_bytes(self.data.workload, self.size + len(self.constant_rows))
+            fitting = self.data.plan.read_ahead // batch_bytes
             numbers = range(number, min(last, number + fitting) if self.per_epoch > 1 else last)
             if fitting:
                 self._ahead = numbers, prefetched(self.data, partial(self._rows, numbers))

@@ -52,9 +52,8 @@ def cost(workload: Workload, options: KMeansOptions) -> Plan:
     _require_rows(workload.n_rows, options)
     others = (options.restarts > 1) + (len(options.ks) > 1)  # results that wait to be beaten
     beside = workload.holding("other results", others * 8 * options.k * workload.n_features)
-    beside = beside.holding(
-        "silhouette", silhouette.memory(workload, options.k) if len(options.ks) > 1 else 0
-    )
+    judging_bytes = silhouette.memory(workload, options.k) if len(options.ks) > 1 else 0
+    beside = beside.holding("silhouette", judging_bytes)
     plans = [SOLVERS[options.mode].cost(beside, replace(options, n_clusters=k)) for k in sorted(options.ks)]
     return with_learning(replace(plans[-1], passes=sum(plan.passes for plan in plans)), workload)
 
@@ -95,9 +94,8 @@ def fit(data: Dataset, options: KMeansOptions, init: Array | None) -> tuple[KMea
 def _best(data: Dataset, options: KMeansOptions, init: Array | None, mean: Array) -> State:
     sphere = Sphere.of(data.centering) if options.metric == "cosine" else Sphere()
     start = None if init is None else sphere.project(data.centering.apply(init))
-    attempt = Attempt(
-        data, options, sphere, Sample(data, options.k if options.mode == "lloyd" else 1), start=start
-    )
+    sample = Sample(data, options.k if options.mode == "lloyd" else 1)
+    attempt = Attempt(data, options, sphere, sample, start=start)
     return _best_restart(attempt, mean) if len(options.ks) == 1 else _best_k(attempt, mean)
 
 
@@ -131,9 +129,8 @@ def _best_k(attempt: Attempt, mean: Array) -> State:
         data.journal.forget("best")
         is_better = score > best["tried_silhouette"].max(initial=-np.inf)
         scores = {"tried_inertia": found["inertia"], "tried_silhouette": np.array(score)}
-        return at(
-            (found if is_better else best) | {name: np.append(best[name], scores[name]) for name in scores}
-        )
+        so_far = {name: np.append(best[name], scores[name]) for name in scores}
+        return at((found if is_better else best) | so_far)
 
     return data.journal.iterate("tried", at, step).best
 

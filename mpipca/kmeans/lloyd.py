@@ -51,6 +51,5 @@ def mean_variance(data: Dataset) -> float:
     """Of the columns as blocks show them, with divisor n."""
     moments = data.journal.remember("spread", lambda: data.reduce(Moments(data.workload)).state)
     statistics = Statistics.of(moments, data.centering.shift, centre=True)
-    return (
-        float(np.nan_to_num(statistics.variances.mean(), posinf=0)) * statistics.divisor / statistics.weight
-    )
+    variance = float(np.nan_to_num(statistics.variances.mean(), posinf=0))
+    return variance * statistics.divisor / statistics.weight

@@ -44,9 +44,8 @@ class Sample:
         if shape not in self._pools:
             self._pools = {shape: self._pool(*shape)}
         numbers, points, weights = self._pools[shape]
-        places = self.data.once(
-            seeding.choose, points, weights, count, method, rng.stream(seed, "seeds"), True
-        )
+        random = rng.stream(seed, "seeds")
+        places = self.data.once(seeding.choose, points, weights, count, method, random, True)
         if points.shape[1] == self.data.workload.n_features:
             return points[places]
         rows, copies = np.unique(numbers[places], return_inverse=True)
@@ -109,9 +108,8 @@ def _width(workload: Workload, seeds: int) -> int:
 
 def _prioritize(data: Dataset, size: int) -> State:
     workload, seed = data.workload, data.options.seed
-    pilot = data.take(
-        data.sample_rows(int(np.clip(_PILOT_VALUES // workload.n_features, 32, 512)), "pilot", run=4)
-    )
+    pilot_rows = int(np.clip(_PILOT_VALUES // workload.n_features, 32, 512))
+    pilot = data.take(data.sample_rows(pilot_rows, "pilot", run=4))
     centres, typical = data.once(_rough_centres, pilot, _ROUGH_CENTRES, seed)
     nearest = Nearest(centres, workload.dtype)
 

@@ -58,9 +58,8 @@ class Search(Iteration):
     def restored(cls, state: State) -> "Search":
         clusters = Clusters(*(state[name] for name in ("centres", "weights", "errors", "batches")))
         best = within("best", state)
-        return cls(
-            clusters, int(state["done"]), Clusters(**best) if best else None, float(state["least_inertia"])
-        )
+        least_inertia = float(state["least_inertia"])
+        return cls(clusters, int(state["done"]), Clusters(**best) if best else None, least_inertia)
 
 
 def find_centres(attempt: Attempt) -> Array:

@@ -11,9 +11,8 @@ def choose(
     """The positions of k rows. Rows repeat only if fewer than k differ."""
     if method == "random":
         return _distinct(rows, weights, k, random)
-    return _kmeans_plus_plus(
-        rows.astype(DOUBLE, copy=False), weights, k, random, 2 + int(np.log(k)) if greedy else 1
-    )
+    trials = 2 + int(np.log(k)) if greedy else 1
+    return _kmeans_plus_plus(rows.astype(DOUBLE, copy=False), weights, k, random, trials)
 
 
 def _distinct(rows: Array, weights: Array, k: int, random: "np.random.Generator") -> Array:

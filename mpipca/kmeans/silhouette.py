@@ -24,19 +24,16 @@ _LEAST_COMPARED, _COMPARED_PER_CLUSTER = 8192, 32
 def sampled(data: Dataset, centres: Array, options: KMeansOptions) -> float:
     """Every k of a job is judged on the same rows."""
     data, n = data.in_precision(EXACT), data.source.n_rows
-    compared = stratified(
-        data.options.seed, "compared", n, max(_LEAST_COMPARED, _COMPARED_PER_CLUSTER * options.k)
-    )
-    judged = compared[
-        stratified(data.options.seed, "judged", len(compared), _judged_rows(data.workload, options.k))
-    ]
+    n_compared = max(_LEAST_COMPARED, _COMPARED_PER_CLUSTER * options.k)
+    compared = stratified(data.options.seed, "compared", n, n_compared)
+    n_judged = _judged_rows(data.workload, options.k)
+    judged = compared[stratified(data.options.seed, "judged", len(compared), n_judged)]
     if not len(rows := data.take(judged)):
         return 0.0
     summary = _Distances(centres, judged, rows, options.metric == "cosine")
     state = data.reduce(summary, compared).state
-    labels = Nearest(centres, DOUBLE).labels(
-        make_block(rows, range(len(rows)), Centering.none(rows.shape[1]))
-    )
+    block = make_block(rows, range(len(rows)), Centering.none(rows.shape[1]))
+    labels = Nearest(centres, DOUBLE).labels(block)
     weights = state["judged"][state["is_present"] > 0]
     return data.agreed(_mean_score(state["sums"], state["weights"], labels, weights))
 

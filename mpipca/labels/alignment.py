@@ -176,11 +176,8 @@ def _require_same_cells(wanted: Features, cut: Grid, shape: tuple[int, ...], ord
         theirs, mine = _in_same_units(their, own)
         theirs = cut.spread(their, theirs, shape).transpose(order).reshape(wanted.shape)
         if not _agree(theirs, wanted.grid.spread(own, mine, wanted.shape), own).all():
-            shown = (
-                f"is {their.values.item():g}, not {own.values.item():g}"
-                if their.values.size == own.values.size == 1
-                else ""
-            )
+            are_single = their.values.size == own.values.size == 1
+            shown = f"is {their.values.item():g}, not {own.values.item():g}" if are_single else ""
             raise _Mismatch(f"its {their.name} {shown or 'has other values, or the same in another order'}")
 
 
@@ -192,9 +189,8 @@ def _in_same_units(one: Coordinate, other: Coordinate) -> tuple[Array, Array]:
 
 def _agree(one: Array, other: Array, coordinate: Coordinate) -> Array:
     if coordinate.meaning == "longitude":
-        return ~(np.abs((one - other + 180) % 360 - 180) > 360 * _ROUNDING) & (
-            np.isnan(one) == np.isnan(other)
-        )
+        are_apart = np.abs((one - other + 180) % 360 - 180) > 360 * _ROUNDING
+        return ~are_apart & (np.isnan(one) == np.isnan(other))
     is_whole = coordinate.values.dtype.kind in "iu"
     return np.isclose(one, other, 0 if is_whole else _ROUNDING, _ROUNDING, equal_nan=True)
 

@@ -69,13 +69,10 @@ class Features:
     def cut(self, index: Array | None) -> "Features":
         """As `chosen`, for rising places. A grid survives if its chosen cells form one."""
         if index is not None and self.parts:
-            owns = {
-                name: index[(own.start <= index) & (index < own.stop)] - own.start
-                for name, _, own in self.pieces()
-            }
-            return Features.beside(
-                {name: self.parts[name].cut(own) for name, own in owns.items() if own.size}
-            )
+            spans = ((name, own.start, own.stop) for name, _, own in self.pieces())
+            owns = {name: index[(start <= index) & (index < stop)] - start for name, start, stop in spans}
+            left = {name: self.parts[name].cut(own) for name, own in owns.items() if own.size}
+            return Features.beside(left)
         if index is not None and self.grid and (places := _as_box(index, self.shape)):
             axes = zip(self.grid.dimensions, places, self.shape, strict=True)
             cuts = {name: own for name, own, size in axes if len(own) < size}

@@ -28,9 +28,8 @@ def row_label(labels: RowLabels, word: str, n_rows: int) -> Label | None:
     for name in (word, f"obs/{word}", word.replace("/", "_")):  # NetCDF has no slash in a name
         if name in labels.columns:
             return labels.columns[name]
-    coordinates = [
-        one for one in (labels.coordinate, *labels.columns.values()) if isinstance(one, Coordinate)
-    ]
+    candidates = (labels.coordinate, *labels.columns.values())
+    coordinates = [one for one in candidates if isinstance(one, Coordinate)]
     if found := Grid("", {}, (), tuple(coordinates)).find(word):
         return found
     if word in ("row_names", "obs_names") and labels.names:
@@ -94,9 +93,8 @@ def settled(values: Array) -> Array:
     if all(one is not None for one in values):
         return np.array(values.tolist())
     numbers = np.array(values.tolist(), DOUBLE)
-    return (
-        numbers if (np.abs(np.nan_to_num(numbers)) < 2**53).all() and not np.isnan(numbers).all() else values
-    )
+    are_exact = (np.abs(np.nan_to_num(numbers)) < 2**53).all()
+    return numbers if are_exact and not np.isnan(numbers).all() else values
 
 
 def matching_rows(word: str, spec: str, label: Label, n_rows: int) -> Array:
@@ -180,9 +178,8 @@ def _in_full(date: str) -> str:
         return date
     if not (parts := _DATE.fullmatch(date)) or not 1 <= int(parts[2] or 1) <= 12 or int(parts[3] or 1) > 31:
         raise ValueError
-    return "".join(
-        form.format(int(part)) for form, part in zip(_DATE_FORMATS, parts.groups(), strict=True) if part
-    )
+    forms = zip(_DATE_FORMATS, parts.groups(), strict=True)
+    return "".join(form.format(int(part)) for form, part in forms if part)
 
 
 def _texts(item: str, texts: Array) -> Array:

@@ -51,9 +51,8 @@ def as_text(times: Coordinate) -> Array:
 
 def part_of(times: Coordinate, part: str) -> Array:
     dates = (date for piece in pieces_of(times) for date in dates_of(piece))
-    values = np.fromiter(
-        (getattr(date, _ATTRIBUTES.get(part, part)) for date in dates), np.int32, times.values.size
-    )
+    attribute = _ATTRIBUTES.get(part, part)
+    values = np.fromiter((getattr(date, attribute) for date in dates), np.int32, times.values.size)
     if part == "season":
         return _SEASONS[values % 12 // 3]
     return (values + 2) // 3 if part == "quarter" else values

@@ -71,10 +71,8 @@ class Model(ABC):
         return Document(self.kind, dict(self._options)).add(own | self._preparation.stored())
 
     def __repr__(self) -> str:
-        return (
-            f"<{type(self).__name__}: k={self._k}, {self._preparation.features.count} features, "
-            f"fitted on {self.n_samples} rows by {self.mode}>"
-        )
+        size = f"k={self._k}, {self._preparation.features.count} features"
+        return f"<{type(self).__name__}: {size}, fitted on {self.n_samples} rows by {self.mode}>"
 
     def _results(self) -> dict[str, Any]:
         """For the run record."""
@@ -143,9 +141,8 @@ class Model(ABC):
     def _restore(cls, document: Document) -> Self:
         stored = document.attributes | document.arrays
         optional = [item.name for item in fields(cls) if item.default is None]
-        values = {
-            name: stored[name] for name in cls._stored_fields() if name in stored or name not in optional
-        }
+        names = (name for name in cls._stored_fields() if name in stored or name not in optional)
+        values = {name: stored[name] for name in names}
         options = {name: value for name, value in document.attributes.items() if name not in values}
         preparation = Preparation.restore(document, [*values, *_OPTIONS, *RENAMED_OPTIONS.values()], values)
         return cls(_preparation=preparation, _options=options, **values)
@@ -164,9 +161,8 @@ class Model(ABC):
         is_named = isinstance(axes, str) and not axes.replace(",", "").isdecimal()
         is_container = hasattr(rows, "data_vars") or hasattr(rows, "obs_names")
         usual = parts or ([self._options["dataset"]] if self._options.get("dataset") else [])
-        return open_object(
-            rows, None if is_named and not hasattr(rows, "dims") else axes, usual if is_container else ()
-        )
+        axes = None if is_named and not hasattr(rows, "dims") else axes
+        return open_object(rows, axes, usual if is_container else ())
 
     @abstractmethod
     def to_xarray(self) -> Any:

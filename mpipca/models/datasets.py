@@ -22,11 +22,8 @@ def as_dataset(
 ) -> Any:
     """`vectors` lie along `axis` and the features, and `numbers` along `axis` alone."""
     xarray = import_extra("xarray", "netcdf", "A model as a dataset")
-    dataset = xarray.Dataset(
-        {name: (axis[0], values, {"long_name": meaning}) for name, (values, meaning) in numbers.items()},
-        dict([axis]),
-        attributes,
-    )
+    variables = {name: (axis[0], one, {"long_name": meaning}) for name, (one, meaning) in numbers.items()}
+    dataset = xarray.Dataset(variables, dict([axis]), attributes)
     for owner, part, place in features.pieces():
         suffix = f"_{owner.replace('/', '_')}" if owner else ""
         dimensions, coordinates = _axes(part, suffix)
@@ -35,17 +32,15 @@ def as_dataset(
             own = part.grid.attributes if part.grid and name in in_units else {}
             about = {"long_name": meaning} | {key: own[key] for key in _KEPT_ATTRIBUTES if key in own}
             field[name + suffix] = (axis[0], *dimensions), values[:, place].reshape(-1, *part.shape), about
-        dataset = dataset.merge(
-            field.rename({name: name + (suffix or "_") for name in _clashes(dataset, field)})
-        )
+        new_names = {name: name + (suffix or "_") for name in _clashes(dataset, field)}
+        dataset = dataset.merge(field.rename(new_names))
     return dataset
 
 
 def _axes(features: Features, suffix: str) -> tuple[tuple[str, ...], dict[str, Any]]:
     if grid := features.grid:
-        return grid.dimensions, {
-            one.name: (one.dimensions, one.values, one.attributes) for one in grid.coordinates
-        }
+        coordinates = {one.name: (one.dimensions, one.values, one.attributes) for one in grid.coordinates}
+        return grid.dimensions, coordinates
     if len(features.shape) > 1:
         return tuple(f"feature_{axis}{suffix}" for axis in range(len(features.shape))), {}
     name = f"feature{suffix}"

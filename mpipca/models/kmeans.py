@@ -44,9 +44,8 @@ class KMeansModel(Model):
 
     def distances(self, rows: Any) -> Array:
         """The distance (n, k) of each row from every centre in the prepared space: Euclidean, or 1 - cos."""
-        lengths = self._on_rows(
-            rows, lambda centering: self._nearest(centering).distances, np.full(self._k, np.nan)
-        )
+        blank = np.full(self._k, np.nan)
+        lengths = self._on_rows(rows, lambda centering: self._nearest(centering).distances, blank)
         return self._in_metric(lengths)
 
     def to_xarray(self) -> Any:
@@ -87,10 +86,8 @@ class KMeansModel(Model):
         return np.average(self.cluster_centers, 0, self.cluster_sizes)
 
     def _output(self, dtype: DType) -> tuple[Document, dict[str, Column]]:
-        columns = {
-            "closest_cluster": Column((), np.dtype(np.int32), -1),
-            "distance_to_cluster": Column((), DOUBLE),
-        }
+        labels = Column((), np.dtype(np.int32), -1)
+        columns = {"closest_cluster": labels, "distance_to_cluster": Column((), DOUBLE)}
         return Document("assignments", {"n_clusters": self._k}), columns
 
     def _applier(self, centering: Centering) -> Callable[[Block], State]:

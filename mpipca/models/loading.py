@@ -46,9 +46,8 @@ class ModelParts:
         if components.shape[1] != stop - start or "mean" not in parts:
             raise InputError(f"{self._path} is damaged: its arrays do not fit its features. Make it again.")
         narrow = replace(outline, _preparation=outline._preparation.of_columns(start, stop))
-        return with_features(
-            narrow, dict.fromkeys(_BY_FEATURE) | parts | {"components": components}
-        )._mending(None)
+        arrays = dict.fromkeys(_BY_FEATURE) | parts | {"components": components}
+        return with_features(narrow, arrays)._mending(None)
 
 
 def with_features(outline: PCAModel, arrays: dict[str, Any]) -> PCAModel:
@@ -73,19 +72,14 @@ def _load(path: PathLike, cuts: dict[str, Any]) -> PCAModel | KMeansModel:
 def _is_sound(model: PCAModel | KMeansModel, cuts: dict[str, Any]) -> bool:
     stored = model._document()
     arrays, d, index = stored.arrays, model._preparation.features.count, model.feature_index
-    by_feature = [
-        arrays.get(name) for name in (*_BY_FEATURE, "cluster_centers", "origin") if name not in cuts
-    ]
-    by_vector = [
-        arrays.get(name) for name in (*PER_COMPONENT, "cluster_centers", "cluster_sizes") if name not in cuts
-    ]
+    uncut = {name: array for name, array in arrays.items() if name not in cuts}
+    by_feature = [uncut[key] for key in (*_BY_FEATURE, "cluster_centers", "origin") if key in uncut]
+    by_vector = [uncut[key] for key in (*PER_COMPONENT, "cluster_centers", "cluster_sizes") if key in uncut]
+    width = model._preparation.input_features
     return (
         model.n_samples > 0
-        and all(one.shape[-1] == d and one.dtype.kind in "bf" for one in by_feature if one is not None)
-        and len({len(one) for one in by_vector if one is not None}) == 1
+        and all(one.shape[-1] == d and one.dtype.kind in "bf" for one in by_feature)
+        and len({len(one) for one in by_vector}) == 1
         and len(model.feature_names or range(d)) == d
-        and (
-            index is None
-            or (index.shape == (d,) and 0 <= index.min() <= index.max() < stored.attributes["input_features"])
-        )
+        and (index is None or (index.shape == (d,) and 0 <= index.min() <= index.max() < width))
     )

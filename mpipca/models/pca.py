@@ -54,9 +54,8 @@ class PCAModel(Model):
         given, scores = scores, np.asarray(scores, DOUBLE)
         require(scores.ndim == 2, f"Scores must have shape (rows, components), not {scores.shape}.")
         model = self._first(scores.shape[1])._for_scores(open_object(given))
-        return model._reconstructor(DOUBLE)(scores, np.arange(len(scores))).reshape(
-            len(scores), *self.feature_shape
-        )
+        rows = model._reconstructor(DOUBLE)(scores, np.arange(len(scores)))
+        return rows.reshape(len(scores), *self.feature_shape)
 
     def to_xarray(self) -> Any:
         variances, kind = self._shown_variances, "principal" if self.rotation is None else "rotated"
@@ -93,11 +92,8 @@ class PCAModel(Model):
     def _vectors(self) -> Array:
         if self.rotation is None:
             return self.components
-        mixes = (
-            self.rotation.T
-            * np.sqrt(self.explained_variance)
-            * _inverse(np.sqrt(self._shown_variances))[:, None]
-        )
+        loadings = self.rotation.T * np.sqrt(self.explained_variance)
+        mixes = loadings * _inverse(np.sqrt(self._shown_variances))[:, None]
         return mixes @ self.components
 
     @property
@@ -122,9 +118,7 @@ class PCAModel(Model):
         return super()._results() | {
             "explained_variance": self.explained_variance.tolist(),
             "explained_variance_ratio": self.explained_variance_ratio.tolist(),
-            "eigen_residuals": [
-                None if np.isnan(value) else value for value in self.eigen_residuals.tolist()
-            ],
+            "eigen_residuals": [None if np.isnan(one) else one for one in self.eigen_residuals.tolist()],
             "total_variance": self.total_variance,
             **({} if self.rotated_variance is None else {"rotated_variance": self.rotated_variance.tolist()}),
         }

@@ -37,11 +37,8 @@ def cpu_quota() -> float:
 
 def memory_per_rank(ranks_on_node: int) -> int:
     cpus = number_in("SLURM_CPUS_ON_NODE") or ranks_on_node
-    of_node = [
-        os.sysconf("SC_PHYS_PAGES") * resource.getpagesize(),
-        number_in("SLURM_MEM_PER_NODE") * MIB,
-        number_in("SLURM_MEM_PER_CPU") * MIB * cpus,
-    ]
+    installed = os.sysconf("SC_PHYS_PAGES") * resource.getpagesize()
+    of_node = [installed, number_in("SLURM_MEM_PER_NODE") * MIB, number_in("SLURM_MEM_PER_CPU") * MIB * cpus]
     for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
         of_node += [limit for (limit,) in _cgroup_limits(name)]
     return int(min(min(filter(None, of_node)) // ranks_on_node, address_space()))

@@ -56,9 +56,8 @@ def cost(workload: Workload, options: PCAOptions) -> Plan:
     if krylov_start.can_guide(workload):
         sampled = krylov_start.sample_size(workload, width)
         passes = 2 if sampled >= _WELL_SAMPLED * d else 3
-        seconds = regular.scatter_seconds(workload) * sampled / workload.n_rows + regular.eigen_seconds(
-            workload
-        )
+        seconds = regular.scatter_seconds(workload) * sampled / workload.n_rows
+        seconds += regular.eigen_seconds(workload)
     likely_width = width
     if options.n_components is None:
         passes, likely_width = passes * _VARIANCE_PASSES, max(width, min(d // 8, 256))

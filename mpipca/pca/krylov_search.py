@@ -78,9 +78,8 @@ class Search(Iteration):
         if is_whole or self.passes >= self._limit:
             ritz = ritz if k <= len(ritz.values) else subspace.ritz(values, mixes)
             doubt = "" if is_whole else out_of_steps("krylov", is_settled, "--max-passes")
-            found = Spectrum(
-                "krylov", statistics, ritz.values, ritz.vectors, ritz.residuals, self.passes, doubt=doubt
-            )
+            pairs = ritz.values, ritz.vectors, ritz.residuals
+            found = Spectrum("krylov", statistics, *pairs, self.passes, doubt=doubt)
             self.result, self.block, self.is_done = found.first(k), self.block[:0], True
             return self
 
@@ -176,9 +175,8 @@ class Search(Iteration):
 
     def _set_block(self, candidates: Array, count: int | None = None) -> None:
         basis, random = self._subspace.basis, rng.stream(self._seed, "krylov", len(self._history))
-        self.block = orthonormal(
-            candidates, [basis], min(count or len(candidates), self._d - len(basis)), random
-        )
+        width = min(count or len(candidates), self._d - len(basis))
+        self.block = orthonormal(candidates, [basis], width, random)
 
     def _append_probes(self) -> None:
         if self._probes:

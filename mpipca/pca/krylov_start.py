@@ -30,9 +30,8 @@ def can_guide(workload: Workload) -> bool:
 def sample_size(workload: Workload, width: int) -> int:
     if can_guide(workload):
         return min(workload.n_rows // _PART, _GUIDE_ROWS[1] * workload.n_features)  # about one thin pass
-    fitting = min(_SAMPLE_BYTES, workload.ledger.share("sample")) // (
-        workload.dtype.itemsize * workload.n_features
-    )
+    room = min(_SAMPLE_BYTES, workload.ledger.share("sample"))
+    fitting = room // (workload.dtype.itemsize * workload.n_features)
     return min(workload.n_rows, max(width, min(fitting, _SAMPLE_ROWS)))
 
 
@@ -47,9 +46,8 @@ def sample(data: Dataset, options: PCAOptions) -> State:
     """Many rows as their scatter, or a few as they are."""
     size = sample_size(data.workload, first_width(data.workload, options))
     if can_guide(data.workload):
-        return data.reduce(
-            Scatter(data.workload), data.sample_rows(size, "krylov", max(1, size // _RUNS))
-        ).state
+        rows = data.sample_rows(size, "krylov", max(1, size // _RUNS))
+        return data.reduce(Scatter(data.workload), rows).state
     return {"rows": data.take(data.sample_rows(size, "krylov"), data.precision)}
 
 

@@ -68,9 +68,8 @@ def complete(
     mixes = mixes * _signs(rough, mixes)
 
     def noise(block: Block) -> State:
-        return {
-            "noise": np.nan_to_num(block.values[:, places["noise"]]).T @ (block.values[:, :k] @ mixes) ** 2
-        }
+        of_features = np.nan_to_num(block.values[:, places["noise"]])
+        return {"noise": of_features.T @ (block.values[:, :k] @ mixes) ** 2}
 
     ratio = found.statistics.divisor / totals.divisor
     values = found.values * ratio

@@ -75,12 +75,8 @@ def fit_merged(
     if not options.subtract_mean:
         products.add_outer(scatter, n * mean, mean)
         mean = np.zeros_like(mean)
-    moments = {
-        "count": np.array([n]),
-        "weight": np.array([n]),
-        "sums": np.zeros(d),
-        "squares": scatter.diagonal(),
-    }
+    totals = {"count": np.array([n]), "weight": np.array([n])}
+    moments = totals | {"sums": np.zeros(d), "squares": scatter.diagonal()}
     statistics = preparation.statistics(moments, mean, options.subtract_mean)
     require_variation(statistics)
     found = _SOLVERS[options.mode](scatter, statistics, options, seed)
@@ -128,9 +124,8 @@ def _load(path: PathLike) -> tuple[int, Array, Array, Array]:
     sizes = np.sqrt(np.abs(scatter.diagonal()) + n * offset**2)
     for rows in spans(0, len(scatter), 2**17 // len(scatter)):
         most = np.outer(sizes[rows], sizes)
-        is_symmetric = (
-            np.abs(scatter[rows] - scatter[:, rows].T) <= _SLACK * most + np.finfo(DOUBLE).tiny
-        ).all()
+        asymmetry = np.abs(scatter[rows] - scatter[:, rows].T)
+        is_symmetric = (asymmetry <= _SLACK * most + np.finfo(DOUBLE).tiny).all()
         is_bounded = (np.abs(scatter[rows]) <= (1 + _SLACK) * most + np.finfo(DOUBLE).tiny).all()
         require(
             is_symmetric and is_bounded,

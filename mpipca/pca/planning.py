@@ -35,14 +35,12 @@ def best_plan(rows: Workload, options: PCAOptions, access: Access | None = None)
     plans = []
     if access is None or options.split != "columns":
         plans += [with_learning(plan, rows) for plan in _candidates(rows, options, "rows")]
-    suits_columns = (
-        options.split == "auto" and rows.n_rows <= rows.n_features and options.mode != "randomized"
-    )
+    is_wide = rows.n_rows <= rows.n_features
+    suits_columns = is_wide and options.split == "auto" and options.mode != "randomized"
     if access is not None and (options.split == "columns" or suits_columns):
         view = access.workload(rows)
-        plans += _by_columns(
-            view.holding("loadings", loading_bytes(view, options)), options, access.exchange(rows)
-        )
+        view = view.holding("loadings", loading_bytes(view, options))
+        plans += _by_columns(view, options, access.exchange(rows))
     return _choose(plans, rows, options)
 
 

@@ -103,9 +103,8 @@ def _by_passes(data: Dataset, options: PCAOptions) -> PowerIteration:
         images = covariance.times(iteration.block)
         iteration = data.once(iteration.advanced, images, covariance.statistics)
         if iteration.values.size:
-            require_single_suffices(
-                data, precision.can_iterate(iteration.values, iteration.rounding, options.tol)
-            )
+            suffices = precision.can_iterate(iteration.values, iteration.rounding, options.tol)
+            require_single_suffices(data, suffices)
         return iteration
 
     return data.journal.iterate(

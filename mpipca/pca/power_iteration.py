@@ -55,9 +55,8 @@ class PowerIteration(Iteration):
 
     @property
     def _steps(self) -> int:
-        return (
-            sum(self._counts) + max(0, self._polishes - 1) + (len(self._probes.alphas) if self._probes else 0)
-        )
+        probing = len(self._probes.alphas) if self._probes else 0
+        return sum(self._counts) + max(0, self._polishes - 1) + probing
 
     def _deflated_step(self, images: Array, statistics: Statistics) -> None:
         options, vector, found = self._options, self.block[0], self._found
@@ -121,12 +120,10 @@ class PowerIteration(Iteration):
 
     def _finish(self, statistics: Statistics, doubt: str) -> None:
         ritz, k = self._ritz(statistics)
-        found = Spectrum(
-            "power", statistics, ritz.values, ritz.vectors, ritz.residuals, self._steps, doubt=doubt
-        )
+        pairs = ritz.values, ritz.vectors, ritz.residuals
+        found = Spectrum("power", statistics, *pairs, self._steps, doubt=doubt)
         self.result, self.is_done = found.first(k or len(ritz.values)), True
 
     def _outside_found(self, candidates: Array, count: int) -> Array:
-        return orthonormal(
-            candidates, [self._found], count, rng.stream(self._seed, "power", len(self._found))
-        )
+        random = rng.stream(self._seed, "power", len(self._found))
+        return orthonormal(candidates, [self._found], count, random)

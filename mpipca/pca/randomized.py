@@ -108,9 +108,8 @@ def _singular_pairs(sketch: Array, weights: Array, statistics: Statistics, optio
     _, singular, vectors = np.linalg.svd(centred, full_matrices=False)
     values = (singular / np.sqrt(len(sketch) * statistics.divisor)) ** 2
     require(values[0] > 0, "The sketch of these few rows happens to be zero. Use --mode regular.")
-    spectrum = Spectrum(
-        "randomized", statistics, values, vectors, np.full((len(values), 1), np.nan), doubt=_ESTIMATE
-    )
+    unmeasured = np.full((len(values), 1), np.nan)
+    spectrum = Spectrum("randomized", statistics, values, vectors, unmeasured, doubt=_ESTIMATE)
     return spectrum.first(options.n_components or 0)
 
 

@@ -38,9 +38,8 @@ def fit(data: Dataset, options: PCAOptions) -> tuple[PCAModel, Spectrum, Loading
         return {"masked": np.array(len(block) - source.window(block).preparation.n_kept)}
 
     try:
-        spectrum, view = solving.solve(
-            view, plain, sample, partial(planning.best_plan_on_columns, options=plain)
-        )
+        cost = partial(planning.best_plan_on_columns, options=plain)
+        spectrum, view = solving.solve(view, plain, sample, cost)
     except NoVariation:  # perhaps for want of any value
         count = view.reduce(Summed(view.workload, masked, masked=1)).state["masked"][0]
         data.preparation.gaps.report({"masked": int(count)}, data.preparation, data.source)

@@ -87,9 +87,8 @@ def to_model(
 ) -> PCAModel:
     known = spectrum.statistics
     noise = spectrum.vectors**2 @ storing_noise(stored, known.variances, known.mean, known.factor)
-    return judged(
-        replace(spectrum, vectors=_signed(spectrum.vectors)), options, preparation, noise, n_samples
-    )
+    signed = replace(spectrum, vectors=_signed(spectrum.vectors))
+    return judged(signed, options, preparation, noise, n_samples)
 
 
 def real_values(spectrum: Spectrum, most: int) -> Array:

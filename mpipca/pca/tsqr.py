@@ -36,10 +36,8 @@ class Triangle(TreeSummary):
         from scipy.linalg.lapack import dtpqrt
 
         self._tpqrt = dtpqrt
-        self.state = {
-            "factor": np.zeros((workload.n_features + 1, workload.n_features + 1)),
-            "count": np.zeros(1),
-        }
+        side = workload.n_features + 1
+        self.state = {"factor": np.zeros((side, side)), "count": np.zeros(1)}
         self.block_rows, self.columns = _demand(workload).rows, workload.n_features
 
     def absorb(self, block: Block) -> None:
@@ -56,9 +54,8 @@ class Triangle(TreeSummary):
 
     def _update(self, rows: Array, triangular_rows: int) -> None:
         factor = self.state["factor"].T
-        self._tpqrt(
-            triangular_rows, min(_PANEL, len(factor)), factor, rows, overwrite_a=True, overwrite_b=True
-        )
+        panel = min(_PANEL, len(factor))
+        self._tpqrt(triangular_rows, panel, factor, rows, overwrite_a=True, overwrite_b=True)
 
 
 def solve(data: Dataset, options: PCAOptions) -> Spectrum:

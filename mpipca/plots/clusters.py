@@ -46,7 +46,6 @@ def _sizes(axes: Any, model: KMeansModel) -> None:
     else:
         axes.stairs(np.sort(sizes)[::-1], fill=True, color=style.BLUE)
         axes.set_xlabel(f"clusters by falling size; the median has {np.median(sizes):,.0f} rows")
-    axes.set(
-        title=f"Sizes of {len(sizes):,} clusters; msd {model.inertia / model.n_samples:,.6g}", ylabel="rows"
-    )
+    msd = model.inertia / (model.total_weight or model.n_samples)
+    axes.set(title=f"Sizes of {len(sizes):,} clusters; msd {msd:,.6g}", ylabel="rows")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

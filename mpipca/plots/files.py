@@ -34,9 +34,8 @@ def draw_scores(
                 len(file["closest_cluster"]) == source.n_rows,
                 f"{assignments} and {path} differ in their rows. Make both from one input.",
             )
-        colouring = scores.Colouring(
-            "cluster", StoredLabel(Container(assignments), "closest_cluster"), is_code=True
-        )
+        clusters = StoredLabel(Container(assignments), "closest_cluster")
+        colouring = scores.Colouring("cluster", clusters, is_code=True)
     elif color_by:
         colouring = scores.Colouring(color_by, _label(source, path, color_by, request))
     scores.draw(source, colouring, count, output)

@@ -52,9 +52,8 @@ def draw(model: PCAModel | KMeansModel, count: int | None, path: PathLike) -> No
     if left_out := [
         plane.name for plane in planes if not any(plane is one for one in shown)
     ] + left_out * bool(planes):
-        vectors = replace(
-            vectors, heading=f"{vectors.heading}\nNot shown: {style.label(listing(left_out, 6), 140)}"
-        )
+        names = style.label(listing(left_out, 6), 140)
+        vectors = replace(vectors, heading=f"{vectors.heading}\nNot shown: {names}")
     if form == "names":
         height = 0.8 + 0.17 * min(_MOST_NAMES, features.count)
     per_row = len(shown) if len(shown) > 1 else min(per_row, max(2, len(vectors.values)))
@@ -80,16 +79,13 @@ def draw(model: PCAModel | KMeansModel, count: int | None, path: PathLike) -> No
 
 
 def _components(model: PCAModel, count: int, planes: list[Plane]) -> Vectors:
-    shares = [
-        "estimate" if model._is_estimate else f"{one:.1%}"
-        for one in model._shown_variances / model.total_variance
-    ]
+    ratios = model._shown_variances / model.total_variance
+    shares = ["estimate" if model._is_estimate else f"{ratio:.1%}" for ratio in ratios]
     prefix = "PC" if model.rotation is None else "Rotated PC"
     titles = [f"{prefix}{number} ({share})" for number, share in enumerate(shares, 1)]
     if planes and planes[0].has_grid:
-        return Vectors(
-            model._patterns[:count], titles, "Patterns: the change for one standard deviation of the score"
-        )
+        heading = "Patterns: the change for one standard deviation of the score"
+        return Vectors(model._patterns[:count], titles, heading)
     return Vectors(model._vectors[:count], titles, "Loadings")
 
 
@@ -101,17 +97,14 @@ def _centres(model: KMeansModel, count: int, as_departures: bool) -> Vectors:
     titles = [f"#{number}: {sizes[number]:,} rows" for number in largest]
     if not as_departures:
         return Vectors(centres[largest], titles, heading, is_signed=False)
-    return Vectors(
-        centres[largest] - sizes @ centres / sizes.sum(), titles, f"{heading}, as departures from the mean"
-    )
+    departures = centres[largest] - sizes @ centres / sizes.sum()
+    return Vectors(departures, titles, f"{heading}, as departures from the mean")
 
 
 def _some(planes: list[Plane]) -> list[Plane]:
     """The first level of each variable, then the second, and so on."""
-    levels = [
-        sum(other.variable == plane.variable for other in planes[:number])
-        for number, plane in enumerate(planes[:1000])
-    ]
+    variables = [plane.variable for plane in planes[:1000]]
+    levels = [variables[:number].count(variable) for number, variable in enumerate(variables)]
     return [planes[number] for number in sorted(np.argsort(levels, kind="stable")[:_MOST_PLANES])]
 
 
@@ -120,9 +113,8 @@ def _pictures(figure: Any, panels: Array, planes: list[Plane], vectors: Vectors)
         colours = colours_for(vectors.values[:, plane.cells], vectors.is_signed)
         for axes, vector, title in zip(column, vectors.values, vectors.titles, strict=False):
             drawn = plane.draw(axes, vector, colours)
-            axes.set_title(
-                f"{title}\n{style.label(plane.name, 36)}".strip(), fontsize=9 if plane.has_grid else 8
-            )
+            caption = f"{title}\n{style.label(plane.name, 36)}".strip()
+            axes.set_title(caption, fontsize=9 if plane.has_grid else 8)
         label = style.label(f"{plane.variable} ({plane.units})" if plane.units else plane.variable, 50)
         place = {"location": "bottom", "shrink": 0.9, "aspect": 14} if len(planes) > 1 else {"shrink": 0.8}
         figure.colorbar(drawn, ax=column.tolist(), pad=0.02, label=label, **place)
@@ -144,11 +136,7 @@ def _bars(axes: Any, names: list[str] | None, vector: Array) -> None:
     if len(vector) > _MOST_NAMES:
         shown = np.argsort(-np.nan_to_num(np.abs(vector)), kind="stable")[:_MOST_NAMES]
     labels = [style.label(names[place], 20) if names else f"feature {place}" for place in shown]
-    axes.barh(
-        range(len(shown)),
-        vector[shown],
-        color=np.where(vector[shown] < 0, style.BLUE, style.RED),
-        tick_label=labels,
-    )
+    by_sign = np.where(vector[shown] < 0, style.BLUE, style.RED)
+    axes.barh(range(len(shown)), vector[shown], color=by_sign, tick_label=labels)
     axes.axvline(0, color=style.GREY, linewidth=0.6)
     axes.invert_yaxis()

@@ -31,9 +31,8 @@ class Plane:
         picture = self.picture(vector)
         if self.degrees is None:
             axes.set_axis_off()
-            return axes.imshow(
-                picture, aspect="equal" if max(picture.shape) < 4 * min(picture.shape) else "auto", **colours
-            )
+            is_narrow = max(picture.shape) >= 4 * min(picture.shape)
+            return axes.imshow(picture, aspect="auto" if is_narrow else "equal", **colours)
         axes.set(xlabel="longitude", ylabel="latitude")
         return axes.pcolormesh(*self.degrees, picture, rasterized=True, **colours)
 
@@ -41,20 +40,16 @@ class Plane:
 def planes_of(features: Features) -> tuple[list[Plane], list[str]]:
     """And the names of the arrays that form none."""
     found = {owner: list(_planes(owner, part, place.start)) for owner, part, place in features.pieces()}
-    return [plane for own in found.values() for plane in own], [
-        owner for owner, own in found.items() if not own
-    ]
+    left_out = [owner for owner, own in found.items() if not own]
+    return [plane for own in found.values() for plane in own], left_out
 
 
 def colours_for(values: Array, is_signed: bool) -> dict[str, Any]:
     if is_signed:
         reach = np.nanquantile(np.abs(values), _REACH) or 1
         return {"cmap": colormaps["RdBu_r"].with_extremes(bad=_MASKED), "vmin": -reach, "vmax": reach}
-    return {
-        "cmap": colormaps["gray_r"].with_extremes(bad=_MASKED),
-        "vmin": np.nanmin(values),
-        "vmax": np.nanmax(values),
-    }
+    greys = colormaps["gray_r"].with_extremes(bad=_MASKED)
+    return {"cmap": greys, "vmin": np.nanmin(values), "vmax": np.nanmax(values)}
 
 
 def _planes(owner: str, features: Features, start: int) -> Iterator[Plane]:
@@ -65,11 +60,8 @@ def _planes(owner: str, features: Features, start: int) -> Iterator[Plane]:
     colour = [axes.pop()] if len(axes) == 3 and shape[axes[-1]] in _CHANNELS and not grid else []
     angles = [grid.per_cell(name, shape) for name in ("longitude", "latitude")] if grid else [None]
     varying = [{axis for axis in axes if one is not None and one.strides[axis]} for one in angles]
-    is_map = (
-        all(varying)
-        and len(set.union(*varying)) == 2
-        and all(one is not None and np.isfinite(one).all() for one in angles)
-    )
+    has_angles = all(one is not None and np.isfinite(one).all() for one in angles)
+    is_map = has_angles and all(varying) and len(set.union(*varying)) == 2
     shown = sorted(set.union(*varying), key=lambda axis: varying[1] != {axis}) if is_map else axes[-2:]
     others = [axis for axis in range(len(shape)) if axis not in shown + colour]
     layout = (-1, shape[shown[0]], shape[shown[1]], shape[colour[0]] if colour else 1)
@@ -84,12 +76,10 @@ def _planes(owner: str, features: Features, start: int) -> Iterator[Plane]:
     variable, units = (grid.variable, str(grid.attributes.get("units", ""))) if grid else (owner, "")
     places = np.ndindex(*(shape[axis] for axis in others))
     for cells, place in zip(layers(start + np.arange(features.count).reshape(shape)), places, strict=True):
-        levels = [
-            _level(features, axis, at) for axis, at in zip(others, place, strict=True) if shape[axis] > 1
-        ]
-        yield Plane(
-            ", ".join([owner] * bool(owner) + levels), variable, units, cells[:, order], degrees, bool(grid)
-        )
+        positions = zip(others, place, strict=True)
+        levels = [_level(features, axis, at) for axis, at in positions if shape[axis] > 1]
+        title = ", ".join([owner] * bool(owner) + levels)
+        yield Plane(title, variable, units, cells[:, order], degrees, bool(grid))
 
 
 def _eastward(longitudes: Array) -> tuple[Array, Array]:

@@ -47,28 +47,17 @@ def _curves(kind: str, rows: Rows, measure: str, axes: Any) -> None:
     for number, value in enumerate(sorted({row[by] for row in rows})):
         own, colour = [row for row in rows if row[by] == value], style.COLOURS[number % len(style.COLOURS)]
         x, y = np.array([[row["cores"], row[measure]] for row in own]).T
-        ratios = np.array(
-            [[row["seconds_min"] / row["seconds"], row["seconds_max"] / row["seconds"]] for row in own]
-        ).T
+        extremes = np.array([[row["seconds_min"], row["seconds_max"]] for row in own])
+        ratios = extremes.T / [row["seconds"] for row in own]
         ends = y * (ratios if measure == "seconds" else 1 / ratios[::-1])
-        axes.errorbar(
-            x,
-            y,
-            np.abs(ends - y),
-            color=colour,
-            marker="o",
-            capsize=3,
-            label=f"{value:,} {by if value > 1 else by[:-1]}",
-        )
+        label = f"{value:,} {by if value > 1 else by[:-1]}"
+        axes.errorbar(x, y, np.abs(ends - y), color=colour, marker="o", capsize=3, label=label)
         crowded = np.array([row["oversubscribed"] for row in own])
         axes.plot(x[crowded], y[crowded], "o", color=colour, markerfacecolor="white", zorder=3)
     cores = np.array(sorted({row["cores"] for row in rows}))
     gain = cores / cores[0]
-    ideal = {
-        "seconds": rows[0]["seconds"] / (gain if kind == "strong" else gain**0),
-        "speedup": gain,
-        "efficiency": gain**0,
-    }
+    ideal_seconds = rows[0]["seconds"] / (gain if kind == "strong" else gain**0)
+    ideal = {"seconds": ideal_seconds, "speedup": gain, "efficiency": gain**0}
     axes.plot(cores, ideal[measure], "--", color=style.GREY, linewidth=1, label="ideal")
     if any(row["oversubscribed"] for row in rows):
         axes.plot([], [], "o", color=style.GREY, markerfacecolor="white", label="oversubscribed")
@@ -96,27 +85,15 @@ def _phases(kind: str, rows: Rows, axes: Any) -> None:
     bottoms, hatches = np.zeros(len(rows)), ["///" if row["oversubscribed"] else "" for row in rows]
     for phase, colour in zip(PHASES, style.COLOURS, strict=False):
         heights = [row[phase] for row in rows]
-        axes.bar(
-            range(len(rows)),
-            heights,
-            0.7,
-            bottoms,
-            color=colour,
-            label=phase,
-            hatch=hatches,
-            edgecolor="white",
-            linewidth=0,
-        )
+        look = {"color": colour, "hatch": hatches, "edgecolor": "white", "linewidth": 0}
+        axes.bar(range(len(rows)), heights, 0.7, bottoms, label=phase, **look)
         bottoms += heights
     axes.plot([row["seconds"] for row in rows], "_", color="black", markersize=16, label="total")
     labels = [f"{row['ranks']}×{row['threads']}" + f"\n{row['features']}" * (kind == "grid") for row in rows]
     axes.set_xticks(range(len(rows)), labels, rotation=90 if len(rows) > 10 else 0)
     crowded = "; hatched: oversubscribed" * any(hatches)
-    axes.set(
-        title="Where the time went",
-        xlabel="ranks × threads" + ", features" * (kind == "grid") + crowded,
-        ylabel="seconds on the slowest rank",
-    )
+    layouts = "ranks × threads" + ", features" * (kind == "grid") + crowded
+    axes.set(title="Where the time went", xlabel=layouts, ylabel="seconds on the slowest rank")
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 
@@ -129,16 +106,13 @@ def _heat_map(rows: Rows, axes: Any) -> None:
         y = features.index(row["features"])
         x = layouts.index((row["cores"], row["ranks"], row["threads"]))
         seconds[y, x], ink = row["seconds"], "black" if norm(row["seconds"]) > 0.55 else "white"
-        axes.text(
-            x, y, f"{row['seconds']:.3g}" + " *" * row["oversubscribed"], ha="center", va="center", color=ink
-        )
+        text = f"{row['seconds']:.3g}" + " *" * row["oversubscribed"]
+        axes.text(x, y, text, ha="center", va="center", color=ink)
         if row["oversubscribed"]:
-            axes.add_patch(
-                Rectangle((x - 0.5, y - 0.5), 1, 1, fill=False, hatch="/", edgecolor=ink, linewidth=0)
-            )
-    bar = axes.figure.colorbar(
-        axes.imshow(seconds, origin="lower", aspect="auto", norm=norm), label="seconds"
-    )
+            hatching = Rectangle((x - 0.5, y - 0.5), 1, 1, fill=False, hatch="/", edgecolor=ink, linewidth=0)
+            axes.add_patch(hatching)
+    image = axes.imshow(seconds, origin="lower", aspect="auto", norm=norm)
+    bar = axes.figure.colorbar(image, label="seconds")
     _plain_log_ticks(bar.ax.yaxis, norm.vmin or 1, norm.vmax or 1)
     axes.set_xticks(range(len(layouts)), [f"{ranks}×{threads}" for _, ranks, threads in layouts])
     axes.set_yticks(range(len(features)), [f"{number:,}" for number in features])

@@ -50,21 +50,17 @@ class Colouring:
             if len(distinct) <= _MOST_POINTS:
                 distinct |= set(np.unique(values).tolist() if is_number else as_texts(values)) - {""}
         if is_number and len(distinct) > len(_PALETTE) and not self.is_code:
-            self.scale = ScalarMappable(
-                Normalize(low, high), colormaps["viridis"].with_extremes(bad=_NO_VALUE)
-            )
-        self.classes = {
-            str(value): number
-            for number, value in enumerate(sorted(distinct, key=None if is_number else str))
-        }
+            palette = colormaps["viridis"].with_extremes(bad=_NO_VALUE)
+            self.scale = ScalarMappable(Normalize(low, high), palette)
+        ordered = sorted(distinct, key=None if is_number else str)
+        self.classes = {str(value): number for number, value in enumerate(ordered)}
 
     def colours(self, part: slice) -> Array:
         values = settled(self.label.read(part.start, part.stop))
         if self.scale:
             return np.asarray(self.scale.to_rgba(values.astype(float)))[:, :3]
-        distinct, places = np.unique(
-            np.array(as_texts(values)) if values.dtype.kind == "O" else values, return_inverse=True
-        )
+        values = np.array(as_texts(values)) if values.dtype.kind == "O" else values
+        distinct, places = np.unique(values, return_inverse=True)
         numbers = [self.classes.get(text, -1) for text in as_texts(distinct)]
         return np.array([_NO_VALUE if one < 0 else _PALETTE[one % len(_PALETTE)] for one in numbers])[places]
 
@@ -73,12 +69,8 @@ class Colouring:
             figure.colorbar(self.scale, ax=axes, label=style.label(self.name))
         elif len(self.classes) <= len(_PALETTE):
             handles = [Patch(color=_PALETTE[number]) for number in self.classes.values()]
-            figure.legend(
-                handles,
-                map(style.label, self.classes),
-                title=style.label(self.name),
-                loc="outside right center",
-            )
+            labels = map(style.label, self.classes)
+            figure.legend(handles, labels, title=style.label(self.name), loc="outside right center")
         else:
             axes.set_title(f"{axes.get_title()}, by {style.label(self.name)}; colours repeat")
 
@@ -108,9 +100,8 @@ def draw(scores: Source, colouring: Colouring | None, count: int | None, output:
             _density(axes, pieces, n)
         else:
             points, colours = next(pieces())
-            axes.scatter(
-                *points.T, s=14 if n < 500 else 5, c=style.BLUE if colours is None else colours, linewidths=0
-            )
+            ink = style.BLUE if colours is None else colours
+            axes.scatter(*points.T, s=14 if n < 500 else 5, c=ink, linewidths=0)
         if (names := scores.row_labels.names) and n <= _MOST_NAMES:
             for name, point in zip(
                 as_texts(names.read(0, n)), as_dense(scores.read(slice(0, n)))[:, :2], strict=True
@@ -147,9 +138,8 @@ def _against_time(scores: Source, along: Coordinate, count: int, output: PathLik
 
 def _density(axes: Any, pieces: Pieces, n: int) -> None:
     bins = int(np.clip(np.sqrt(n) / 1.5, 64, 512))
-    ends = np.array(
-        [[points.min(axis=0), points.max(axis=0)] for points, _ in pieces() if len(points)], float
-    )
+    clouds = (points for points, _ in pieces() if len(points))
+    ends = np.array([[points.min(axis=0), points.max(axis=0)] for points in clouds], float)
     require(ends.size, "Every row of the scores was dropped, so there is nothing to draw.")
     low = ends[:, 0].min(axis=0)
     size = np.maximum(ends[:, 1].max(axis=0) - low, 1e-30)
@@ -160,17 +150,13 @@ def _density(axes: Any, pieces: Pieces, n: int) -> None:
         counts += np.bincount(cells, minlength=counts.size)
         for ink, shades in () if colours is None else zip(inks, colours.T, strict=True):
             ink += np.bincount(cells, shades, counts.size)
-    placement = {
-        "origin": "lower",
-        "aspect": "auto",
-        "extent": (low[0], low[0] + size[0], low[1], low[1] + size[1]),
-    }
+    extent = low[0], low[0] + size[0], low[1], low[1] + size[1]
+    placement = {"origin": "lower", "aspect": "auto", "extent": extent}
     if inks.any():  # a cell has its rows' mean colour, and its opacity shows their number
         opacity = (counts > 0) * (0.25 + 0.75 * np.log1p(counts) / np.log1p(counts.max()))
         picture = np.vstack([inks / np.maximum(counts, 1), opacity]).clip(0, 1)
         axes.imshow(picture.T.reshape(bins, bins, 4), **placement)
     else:
-        shown = axes.imshow(
-            np.ma.masked_equal(counts, 0).reshape(bins, bins), norm=LogNorm(), cmap="viridis", **placement
-        )
+        density = np.ma.masked_equal(counts, 0).reshape(bins, bins)
+        shown = axes.imshow(density, norm=LogNorm(), cmap="viridis", **placement)
         axes.figure.colorbar(shown, label="rows in a cell")

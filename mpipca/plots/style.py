@@ -11,14 +11,8 @@ from mpipca.options import PathLike
 from mpipca.storage.atomic import replacing
 
 # Okabe and Ito's colours, which readers with colour blindness tell apart.
-BLUE, ORANGE, GREEN, RED, PURPLE, SKY = COLOURS = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#D55E00",
-    "#CC79A7",
-    "#56B4E9",
-)
+COLOURS = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
+BLUE, RED = COLOURS[0], COLOURS[3]
 GREY = "#777777"
 
 _SETTINGS: Any = {

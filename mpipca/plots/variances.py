@@ -21,14 +21,8 @@ def draw(figure: Any, model: PCAModel) -> None:
         scree.plot(numbers, variances, **line)
         scree.set(title="Scree", ylabel="variance, overestimated")
     else:
-        scree.errorbar(
-            numbers,
-            variances,
-            model.variance_errors,
-            capsize=3 * bool(line["marker"]),
-            elinewidth=0.8,
-            **line,
-        )
+        cap_size = 3 * bool(line["marker"])
+        scree.errorbar(numbers, variances, model.variance_errors, capsize=cap_size, elinewidth=0.8, **line)
         scree.set(title="Scree, with North's errors", ylabel="variance")
     if model.rotated_variance is not None:
         scree.plot(numbers, model.rotated_variance, "s--", markersize=3, color=style.RED, label="rotated")

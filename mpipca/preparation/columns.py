@@ -41,9 +41,8 @@ def _parse(source: Source, spec: ColumnSpec, option: str) -> Array:
     for place, name in enumerate(source.features.names or ()):
         names.setdefault(name, []).append(place)
     masks, width = source.features.masks, source.features.count
-    items = (
-        spec.split(",") if isinstance(spec, str) and spec not in names else np.ravel(np.array(spec, object))
-    )
+    is_listed = isinstance(spec, str) and spec not in names
+    items = str(spec).split(",") if is_listed else np.ravel(np.array(spec, object))
     if len(items) == width and all(isinstance(item, bool | np.bool_) for item in items):
         return np.flatnonzero(np.array(items, bool))
     places: list[int] = []
@@ -63,10 +62,7 @@ def _parse(source: Source, spec: ColumnSpec, option: str) -> Array:
             )
             places += range(start, stop)
         else:
-            hint = (
-                suggestion(word, [*names, *masks])
-                if names or masks
-                else "Give numbers from 0, or ranges a:b."
-            )
+            known = [*names, *masks]
+            hint = suggestion(word, known) if known else "Give numbers from 0, or ranges a:b."
             raise InputError(f"{option}: {source.name} has no column {word!r}. {hint}")
     return np.array(list(dict.fromkeys(places)), np.int64)

@@ -56,9 +56,8 @@ class Preparation:
     def before(self, place: int) -> "Preparation":
         """The first steps, up to this place."""
         features = self.features if place > Select.place else Features((self.input_features,))
-        return replace(
-            self, features=features, steps=tuple(step for step in self.steps if step.place < place)
-        )
+        steps = tuple(step for step in self.steps if step.place < place)
+        return replace(self, features=features, steps=steps)
 
     @property
     def of_whole_rows(self) -> "Preparation":
@@ -125,9 +124,7 @@ class Preparation:
         """The steps from `Gaps` on, for rows that hold only this range of the features."""
         index = self[Select].index
         select = Select(np.arange(start, stop) if index is None else index[start:stop])
-        steps = (
-            _with_each_array(step, lambda _, array: array[..., start:stop]) for step in self.column_steps
-        )
+        steps = (_with_each_array(step, lambda _, one: one[..., start:stop]) for step in self.column_steps)
         return replace(self, features=Features((stop - start,)), steps=(select, *steps))
 
     # Learning
@@ -172,9 +169,8 @@ class Preparation:
     def read_columns(self) -> Array | None:
         """The selected columns, if no step needs others, so that a source may skip those."""
         index = self[Select].index
-        is_enough = index is not None and all(
-            step.reads_only(index) for step in self.before(Select.place).steps
-        )
+        earlier = self.before(Select.place).steps
+        is_enough = index is not None and all(step.reads_only(index) for step in earlier)
         return index if is_enough else None
 
     def read(self, source: Source, rows: Index) -> Rows:
@@ -294,11 +290,8 @@ class Preparation:
 
     def _of_kept(self, step: S) -> S:
         """The step with the entries of the columns that reach it."""
-        return (
-            _with_each_array(step, lambda _, array: self.gaps.kept(array))
-            if step.place > Gaps.place
-            else step
-        )
+        is_after_mask = step.place > Gaps.place
+        return _with_each_array(step, lambda _, array: self.gaps.kept(array)) if is_after_mask else step
 
     def _taught(self, step: Step) -> "Preparation":
         """The preparation with a step that has learned from the columns that reach it."""

@@ -33,9 +33,8 @@ class Rows:
 
     @classmethod
     def joined(cls, parts: list["Rows"]) -> "Rows":
-        return cls(
-            join_rows([part.values for part in parts]), np.concatenate([part.numbers for part in parts])
-        )
+        values = join_rows([part.values for part in parts])
+        return cls(values, np.concatenate([part.numbers for part in parts]))
 
     @property
     def stored(self) -> Array:

@@ -74,9 +74,8 @@ def enclosing(features: Features, flags: Array) -> Array:
     for _, part, place in features.pieces():
         own = flags[place].reshape(part.shape if part.grid else -1)
         axes = range(own.ndim)
-        sides = [
-            np.flatnonzero(own.any(axis=tuple(other for other in axes if other != axis))) for axis in axes
-        ]
+        others = (tuple(other for other in axes if other != axis) for axis in axes)
+        sides = [np.flatnonzero(own.any(axis=across)) for across in others]
         indices.append(place.start + flat_index(sides, own.shape))
     return np.concatenate(indices)
 

@@ -54,9 +54,8 @@ class Statistics:
                 variances[np.sqrt(variances) <= np.finfo(DOUBLE).eps * np.abs(mean) + noise] = 0
                 scale = np.where(variances > 0, np.sqrt(variances), 1)
                 factor = factor / scale
-            found = cls(
-                n, weight, divisor, offset, mean, variances, scale, factor, float(variances @ factor**2)
-            )
+            total = float(variances @ factor**2)
+            found = cls(n, weight, divisor, offset, mean, variances, scale, factor, total)
         if standardize:
             _require_normal_squares(found._sizes)
         return found

@@ -118,15 +118,12 @@ class Step:
     def requested(cls, asked: Asked) -> Self:
         """The step that a fit's options ask for, before it has learned."""
         given = {name: asked.options.get(one.option) for name, one in cls.entries().items() if one.option}
-        return cls(
-            **{name: value for name, value in given.items() if value is not None and value is not False}
-        )
+        return cls(**{name: value for name, value in given.items() if _is_given(value)})
 
     @property
     def is_on(self) -> bool:
         """Only such steps are part of a preparation."""
-        values = (getattr(self, name) for name in self.entries())
-        return any(value is not None and value is not False for value in values)
+        return any(_is_given(getattr(self, name)) for name in self.entries())
 
     # Learning
 
@@ -221,3 +218,7 @@ class Step:
     def most_features(self) -> int | None:
         """How many it will leave, if that is known beforehand."""
         return None
+
+
+def _is_given(value: Any) -> bool:
+    return value is not None and value is not False

@@ -19,25 +19,15 @@ COLUMNS = (
     *("nodes", "ranks", "threads", "rows", "features", "mode"),
     *("seconds", "seconds_min", "seconds_max", "launch_seconds", *PHASES),
     *("speedup", "efficiency", "oversubscribed", "serial_fraction", "gflops", "gb_per_second", "imbalance"),
-    *(
-        "passes",
-        "n_iter",
-        "seconds_per_iteration",
-        "per_pass",
-        "page_cache",
-        "repeats",
-        "check",
-        "status",
-        "doubts",
-    ),
+    *("passes", "n_iter", "seconds_per_iteration", "per_pass", "page_cache"),
+    *("repeats", "check", "status", "doubts"),
 )
 
 
 def results(study: Study, folder: Path) -> list[Row]:
     """A row for every point. What a failed or missing point lacks is None."""
-    paths = {
-        point: [run_path(folder, point, repeat) for repeat in range(study.repeats)] for point in study.points
-    }
+    repeats = range(study.repeats)
+    paths = {point: [run_path(folder, point, repeat) for repeat in repeats] for point in study.points}
     records = {point: [read_json(path) for path in own if path.exists()] for point, own in paths.items()}
     good = {point: [record for record in own if "failure" not in record] for point, own in records.items()}
     rows = []
@@ -107,11 +97,8 @@ def _check(folder: Path, point: Point, good: dict[Point, list[dict[str, Any]]]) 
     verdicts = {}
     if good[point][0]["known_answer"] is not None:
         verdicts["known answer"] = all(record["known_answer"] for record in good[point])
-    baseline = next(
-        other
-        for other, own in good.items()
-        if own and (other.rows, other.features) == (point.rows, point.features)
-    )
+    size = point.rows, point.features
+    baseline = next(other for other, own in good.items() if own and (other.rows, other.features) == size)
     path = run_path(folder, point, "reference")
     reference = good[baseline][0] if baseline != point else read_json(path) if path.exists() else None
     if reference and "failure" not in reference:
@@ -132,6 +119,5 @@ def _compare(study: Study, rows: list[Row]) -> None:
         row |= {"speedup": speedup, "efficiency": speedup / cores, "per_pass": per_pass}
         if cores > 1 and study.kind != "weak":
             fraction = (1 / speedup - 1 / cores) / (1 - 1 / cores)  # Karp and Flatt's
-            row["serial_fraction"] = min(
-                1, max(0, fraction)
-            )  # no share explains a slowdown, or a gain past p
+            # No share explains a slowdown, or a gain past p.
+            row["serial_fraction"] = min(1, max(0, fraction))

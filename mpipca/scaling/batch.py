@@ -62,16 +62,10 @@ def write_scripts(study: Study, folder: Path, site: Site) -> Path:
         if any(line.startswith("--mem") for line in directives):  # SLURM refuses two kinds of limit
             own = [line for line in own if not line.startswith("--mem")]
         header = [f"--job-name=mpipca-{name}", f"--output={name}-%j.out", *own, *directives]
-        lines = [
-            "#!/bin/bash -l" if setup else "#!/bin/bash",
-            *(f"#SBATCH {line}" for line in header),
-            "",
-            setup,
-        ]
-        commands = [
-            f"cd {shlex.quote(os.getcwd())} || exit",
-            f"exec {shlex.join([*MPIPCA, 'scale', *words])}",
-        ]
+        shell = "#!/bin/bash -l" if setup else "#!/bin/bash"
+        lines = [shell, *(f"#SBATCH {line}" for line in header), "", setup]
+        command = shlex.join([*MPIPCA, "scale", *words])
+        commands = [f"cd {shlex.quote(os.getcwd())} || exit", f"exec {command}"]
         write_text(scripts / f"{name}.sbatch", "\n".join([*lines, *commands, ""]))
 
     submit = ["#!/bin/bash", "set -euo pipefail", 'cd "$(dirname "$0")"', ""]
@@ -83,9 +77,8 @@ def write_scripts(study: Study, folder: Path, site: Site) -> Path:
         waits.append("afterok:$data")
     submit.append("# Timed jobs share the file system and the network, so each waits for the one before.")
     for number, nodes in enumerate(_node_counts(study)):
-        write(
-            f"nodes-{nodes}", [f"--nodes={nodes}", *_WHOLE_NODES], "run", str(folder), "--nodes", str(nodes)
-        )
+        allocation = [f"--nodes={nodes}", *_WHOLE_NODES]
+        write(f"nodes-{nodes}", allocation, "run", str(folder), "--nodes", str(nodes))
         own = ",".join(waits + ["afterany:$run"] * bool(number))
         dependency = f'--dependency="{own}" ' if own else ""
         submit.append(f"run=$(send {dependency}nodes-{nodes}.sbatch)")
@@ -107,19 +100,15 @@ def cost(study: Study, folder: Path, site: Site) -> str:
     if limit:
         days, first, second, third = (int(part or 0) for part in limit.groups())
         is_in_hours = limit[1] or limit[4]  # without days or seconds, SLURM reads minutes first
-        hours = 24 * days + (
-            first + second / 60 + third / 3600 if is_in_hours else first / 60 + second / 3600
-        )
+        of_day = first + second / 60 + third / 3600 if is_in_hours else first / 60 + second / 3600
+        hours = 24 * days + of_day
         charge = f"at most {round(nodes * hours, 2):,g} node-hours"
     if study.input:
-        return (
-            f"The study reads {study.input} ({format_size(_size_of(Path(study.input)))}), and takes {charge}."
-        )
+        input_size = format_size(_size_of(Path(study.input)))
+        return f"The study reads {study.input} ({input_size}), and takes {charge}."
     size = _GENERATED_BYTES * study.most_rows * sum(study.features)
-    return (
-        f"The study writes {format_size(size)} of data to {study.data_path(folder, 0).parent}, "
-        f"and takes {charge}."
-    )
+    place = study.data_path(folder, 0).parent
+    return f"The study writes {format_size(size)} of data to {place}, and takes {charge}."
 
 
 def _size_of(path: Path) -> int:

@@ -20,9 +20,8 @@ def build(folder: Path) -> list[Row]:
     for doubt in doubts(rows):
         warn(f"These times cannot be trusted. {doubt}")
     table = io.StringIO()
-    cells = (
-        [as_text(row[name]) if isinstance(row[name], str) else row[name] for name in COLUMNS] for row in rows
-    )
+    values = ([row[name] for name in COLUMNS] for row in rows)
+    cells = ([as_text(one) if isinstance(one, str) else one for one in line] for line in values)
     csv.writer(table, lineterminator="\n").writerows([COLUMNS, *cells])
     write_text(folder / "results.csv", table.getvalue())
     try:

@@ -42,10 +42,8 @@ def make_data(study: Study, folder: Path) -> None:
 def run(study: Study, folder: Path, nodes: int | None = None) -> None:
     """Repeats are interleaved, so that a slow spell of the machine does not fall on one point."""
     points = [point for point in study.points if nodes in (None, point.nodes)]
-    missing = {
-        point: [r for r in range(study.repeats) if not _succeeded(run_path(folder, point, r))]
-        for point in points
-    }
+    runs = range(study.repeats)
+    missing = {point: [r for r in runs if not _succeeded(run_path(folder, point, r))] for point in points}
     if any(missing.values()):
         make_data(study, folder)
         write_json(folder / "machine.json", machine())
@@ -95,9 +93,8 @@ def _fit(study: Study, folder: Path, point: Point, layout: Point) -> dict[str, A
         record.unlink(missing_ok=True)
     if result["ranks"] != layout.ranks:
         return outcome | {"failure": f"the launcher started {result['ranks']} ranks, not {layout.ranks}"}
-    return result | {
-        "known_answer": checks.against_generator(study, study.data_path(folder, point.features), result)
-    }
+    data = study.data_path(folder, point.features)
+    return result | {"known_answer": checks.against_generator(study, data, result)}
 
 
 def _busy_cores() -> float:
@@ -107,15 +104,8 @@ def _busy_cores() -> float:
 
 
 def _launch(study: Study, layout: Point, words: list[str]) -> dict[str, Any]:
-    command = [
-        *launch_words(study, layout),
-        *MPIPCA,
-        *words,
-        "--threads",
-        str(layout.threads),
-        "--progress",
-        "none",
-    ]
+    flags = "--threads", str(layout.threads), "--progress", "none"
+    command = [*launch_words(study, layout), *MPIPCA, *words, *flags]
     outcome: dict[str, Any] = {"command_line": shlex.join(command)}
     started = time.perf_counter()
     try:

@@ -99,10 +99,8 @@ class Layout:
     @classmethod
     def joined(cls, parts: Sequence["Layout"], sizes: Array) -> "Layout":
         """The layout of parts of these sizes, laid end to end."""
-        densities, chunks = (
-            [part.density for part in parts],
-            [part.chunk_columns for part in parts],
-        )
+        densities = [part.density for part in parts]
+        chunks = [part.chunk_columns for part in parts]
         return cls(
             listing(dict.fromkeys(part.description for part in parts), 3),
             max(part.chunk_rows for part in parts),

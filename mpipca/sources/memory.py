@@ -38,11 +38,8 @@ class MemorySource(RangeSource):
             check_numeric(self.name, rows.dtype)
             self.sample_axes = own = sample_axes(self.name, axes, rows.shape)
             rows = np.moveaxis(rows, own, range(len(own)))
-            rows = (
-                rows
-                if len(own) == 1
-                else rows.reshape(math.prod(rows.shape[: len(own)]), *rows.shape[len(own) :])
-            )
+            if len(own) != 1:
+                rows = rows.reshape(math.prod(rows.shape[: len(own)]), *rows.shape[len(own) :])
         self._rows, self.dtype, self.n_rows = rows, rows.dtype, rows.shape[0]
         self.features = Features(rows.shape[1:] or (1,))
         require(self.features.count, f"The array has shape {rows.shape}: it has no features.")

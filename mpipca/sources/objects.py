@@ -48,9 +48,8 @@ def _of_anndata(cells: Any, axes: Axes, datasets: Sequence[str]) -> MemorySource
         len(datasets) < 2 and not sample_axis("AnnData", axes),
         "An AnnData gives one matrix, with cells as rows.",
     )
-    matrices = {"X": cells, "raw/X": cells.raw} | {
-        f"{group}/{key}": None for group in ("layers", "obsm") for key in getattr(cells, group)
-    }
+    others = (f"{group}/{key}" for group in ("layers", "obsm") for key in getattr(cells, group))
+    matrices = {"X": cells, "raw/X": cells.raw} | dict.fromkeys(others)
     matrices.pop("raw/X" if cells.raw is None else "", None)
     name = next((one for one in (*datasets, *(f"layers/{key}" for key in datasets)) if one in matrices), "X")
     require(
@@ -105,9 +104,8 @@ def _variable(name: Any, one: Any) -> gridded.Variable:
     dimensions, is_date = tuple(map(str, one.dims)), one.dtype.kind == "M"
     if is_date or (one.dtype.kind == "O" and one.size and hasattr(one.values.flat[0], "calendar")):
         dates = times.from_dates(str(name), one.values)
-        return gridded.Variable(
-            str(name), dimensions, one.shape, DOUBLE, dates.attributes, dates.values.__getitem__
-        )
+        read = dates.values.__getitem__
+        return gridded.Variable(str(name), dimensions, one.shape, DOUBLE, dates.attributes, read)
     return gridded.Variable(str(name), dimensions, one.shape, one.dtype, one.attrs, partial(_values_at, one))
 
 

@@ -22,20 +22,7 @@ from mpipca.storage import hdf5
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
 _COMPRESSION = r"\.(gz|bz2|xz)$"
-_OTHER_SUFFIXES = (
-    ".h5",
-    ".hdf5",
-    ".hdf",
-    ".nc",
-    ".nc4",
-    ".h5ad",
-    ".loom",
-    ".mat",
-    ".npy",
-    ".npz",
-    ".parquet",
-    ".pq",
-)
+_OTHER_SUFFIXES = tuple(".h5 .hdf5 .hdf .nc .nc4 .h5ad .loom .mat .npy .npz .parquet .pq".split())
 _ZARR_FILES = ("zarr.json", ".zgroup", ".zarray")
 _MAGIC = {
     "netcdf": (b"CDF\1", b"CDF\2", b"CDF\5"),

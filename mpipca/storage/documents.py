@@ -37,9 +37,8 @@ class Document:
 
     def require_claimed(self, attributes: Iterable[str], arrays: Iterable[str]) -> None:
         """Refuse any other entry: to pass it over could change a result in silence."""
-        strays = (self.attributes.keys() - {*attributes, *_STAMP, "kind"}) | (
-            self.arrays.keys() - set(arrays)
-        )
+        strays = self.attributes.keys() - {*attributes, *_STAMP, "kind"}
+        strays |= self.arrays.keys() - set(arrays)
         require(
             not strays,
             f"{self.path} holds {listing(sorted(strays))}, which this mpipca does not know. "
@@ -116,11 +115,8 @@ def load(
             if isinstance(item, h5py.Dataset) and name.startswith(only):
                 hdf5.require_whole(item)
                 is_text = h5py.check_string_dtype(item.dtype)
-                document.arrays[name] = (
-                    np.array(item.asstr()[()], object).tolist()
-                    if is_text
-                    else item[(cuts or {}).get(name, ...)]
-                )
+                part = (cuts or {}).get(name, ...)
+                document.arrays[name] = np.array(item.asstr()[()], object).tolist() if is_text else item[part]
 
         with hdf5.open_for_reading(path) as file:
             document.attributes.update((name, _plain(value)) for name, value in file.attrs.items())

@@ -31,9 +31,8 @@ def as_text(name: str) -> str:
 def csv_writer(path: Path) -> Iterator[Any]:
     """Lines end in \\n. The library quotes a \\r in a cell only if it is told that they end in both."""
     with path.open("w", newline="", encoding="utf-8") as file:
-        yield csv.writer(
-            SimpleNamespace(write=lambda line: file.write(line[:-2] + "\n")), lineterminator="\r\n"
-        )
+        with_newlines = SimpleNamespace(write=lambda line: file.write(line[:-2] + "\n"))
+        yield csv.writer(with_newlines, lineterminator="\r\n")
 
 
 @contextmanager
@@ -63,15 +62,11 @@ def to_parquet(file: Any, names: list[str], target: Path) -> None:
             return pyarrow.array(values, pyarrow.string() if values.dtype.kind == "O" else None)
         return pyarrow.FixedSizeListArray.from_arrays(values.reshape(-1), math.prod(values.shape[1:]))
 
-    arrays = {label.name: _with_dates(label) for label in table_labels(file)} | {
-        name: file[name] for name in names
-    }
-    parts = spans(
-        0, len(file[names[0]]), _GROUP_VALUES // (len(arrays) + math.prod(file[names[0]].shape[1:]))
-    )
-    tables = (
-        pyarrow.table({name: column(values[part]) for name, values in arrays.items()}) for part in parts
-    )
+    arrays = {label.name: _with_dates(label) for label in table_labels(file)}
+    arrays |= {name: file[name] for name in names}
+    row_values = len(arrays) + math.prod(file[names[0]].shape[1:])
+    parts = spans(0, len(file[names[0]]), _GROUP_VALUES // row_values)
+    tables = (pyarrow.table({name: column(own[part]) for name, own in arrays.items()}) for part in parts)
     first = next(tables)
     with pyarrow.parquet.ParquetWriter(target, first.schema) as writer:
         writer.write_table(first)
@@ -82,45 +77,29 @@ def to_parquet(file: Any, names: list[str], target: Path) -> None:
 def to_netcdf(file: Any, names: list[str], target: Path) -> None:
     import netCDF4
 
-    header = documents.load(
-        file.filename, documents.checked_kind(file, target) or "", only=(*features.STORED, "row_coordinate/")
-    )
+    kind = documents.checked_kind(file, target) or ""
+    header = documents.load(file.filename, kind, only=(*features.STORED, "row_coordinate/"))
     found = features.Features.restore(header.arrays | {"feature_shape": file[names[0]].shape[1:]})
     along = Coordinate.restore("row_coordinate", header.arrays)
     rows = along.dimensions[0] if along else "row"
-    coordinates = [
-        Coordinate(one.name.replace("/", "_"), (rows,), one.stored, one.attributes)
-        for one in WrittenLabel.all_in(file)
-    ]
+    labels = ((one.name.replace("/", "_"), one) for one in WrittenLabel.all_in(file))
+    coordinates = [Coordinate(title, (rows,), one.stored, one.attributes) for title, one in labels]
     with netCDF4.Dataset(target, "w") as out:
-        out.setncatts(
-            {
-                name: int(value) if isinstance(value, bool) else value
-                for name, value in header.attributes.items()
-            }
-        )
+        for key, value in header.attributes.items():
+            out.setncattr(key, int(value) if isinstance(value, bool) else value)
         for owner, part, place in found.pieces():
             dimensions, own = _axes(out, names[0], owner, part)
             for one in (one for one in (*coordinates, *own) if one.name not in out.variables):
                 _add(out, one.name, one.dimensions, one.values.shape, one.values, one.attributes)
             auxiliary = " ".join(one.name for one in (*coordinates, *own) if one.dimensions != (one.name,))
-            attributes = (part.grid.attributes if part.grid else {}) | (
-                {"coordinates": auxiliary} if auxiliary else {}
-            )
+            attributes = dict(part.grid.attributes) if part.grid else {}
+            attributes |= {"coordinates": auxiliary} if auxiliary else {}
             for name in names:
                 title = part.grid.variable if part.grid else owner or name
                 shape = (len(file[name]), *part.shape)
                 fill = np.nan if file[name].dtype.kind == "f" else None
-                _add(
-                    out,
-                    title.replace("/", "_"),
-                    (rows, *dimensions),
-                    shape,
-                    file[name],
-                    attributes,
-                    fill,
-                    place if owner else None,
-                )
+                variable, columns = title.replace("/", "_"), place if owner else None
+                _add(out, variable, (rows, *dimensions), shape, file[name], attributes, fill, columns)
 
 
 def table_labels(file: Any) -> list[WrittenLabel]:
@@ -131,11 +110,8 @@ def table_labels(file: Any) -> list[WrittenLabel]:
 
 def _cells(values: Any) -> Any:
     """NumPy writes the shortest digits that read back as the same value of the stored type."""
-    cells = (
-        np.array(list(map(as_text, values)), object)
-        if values.dtype.kind == "O"
-        else values.astype(str).astype(object)
-    )
+    texts = list(map(as_text, values)) if values.dtype.kind == "O" else values.astype(str)
+    cells = np.array(texts, object)
     return cells.reshape(len(values), -1)
 
 
@@ -143,11 +119,8 @@ def _with_dates(label: WrittenLabel) -> Any:
     """As timestamps, if the calendar is the real one."""
     values = label.readable()
     coordinate = Coordinate(label.name, (), np.empty(0), label.attributes)
-    is_dated = (
-        label.is_time
-        and isinstance(values, np.ndarray)
-        and times.calendar_of(coordinate) in times.REAL_CALENDARS
-    )
+    is_held_time = label.is_time and isinstance(values, np.ndarray)
+    is_dated = is_held_time and times.calendar_of(coordinate) in times.REAL_CALENDARS
     return values.astype("M8[us]") if is_dated else values
 
 
@@ -159,11 +132,8 @@ def _axes(out: Any, name: str, owner: str, part: features.Features) -> tuple[lis
         dimensions = [stem] if len(part.shape) == 1 else [f"{stem}_{axis}" for axis in range(len(part.shape))]
         return dimensions, [Coordinate(stem, (stem,), np.array(part.names, object), {})] if part.names else []
     coordinates = part.grid.coordinates
-    clashes = {
-        one.name
-        for one in coordinates
-        if one.name in out.variables and not np.array_equal(out[one.name][...], one.values)
-    }
+    written = (one for one in coordinates if one.name in out.variables)
+    clashes = {one.name for one in written if not np.array_equal(out[one.name][...], one.values)}
     sizes = zip(part.grid.dimensions, part.shape, strict=True)
     clashes |= {name for name, size in sizes if name in out.dimensions and len(out.dimensions[name]) != size}
 

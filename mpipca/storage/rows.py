@@ -151,9 +151,8 @@ def writing_rows(
 def _allocate(file: Any, name: str, n_rows: int, column: Column) -> int:
     properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-    dataset = file.create_dataset(
-        name, column.transposed or (n_rows, *column.shape), column.dtype, dcpl=properties, fill_time="never"
-    )
+    shape = column.transposed or (n_rows, *column.shape)
+    dataset = file.create_dataset(name, shape, column.dtype, dcpl=properties, fill_time="never")
     return int(dataset.id.get_offset())
 
 

@@ -39,8 +39,12 @@ class Clip(Step, name="clip", place=100, needs_whole_rows=False):
             return replace(rows, values=replace(values, stored=_clipped(values.stored, low, high, values)))
         if is_sparse(values):
             return replace(rows, values=_clipped(values, low, high, None))
-        values = np.asarray(values)
-        return replace(rows, values=np.where(np.isinf(values), values, np.clip(values, low, high)))
+        return replace(rows, values=_limited(np.asarray(values), low, high))
+
+
+def _limited(values: Array, low: Array, high: Array) -> Array:
+    """An infinite value stays, so that it is still refused."""
+    return np.where(np.isinf(values), values, np.clip(values, low, high))
 
 
 def _clipped(stored: Matrix, low: Array, high: Array, residuals: Residuals | None) -> Any:
@@ -49,20 +53,16 @@ def _clipped(stored: Matrix, low: Array, high: Array, residuals: Residuals | Non
 
     columns, values = stored.indices, stored.data
     fitted = 0 if residuals is None else residuals.fitted_at_stored()
-    limited = np.where(
-        np.isinf(values), values, np.clip(values, low[columns] + fitted, high[columns] + fitted)
-    )
+    limited = _limited(values, low[columns] + fitted, high[columns] + fitted)
     clipped = sparse.csr_array((limited, columns, stored.indptr), shape=stored.shape)
     least, most = (0, 0) if residuals is None else residuals.fitted_range()
     if not (moving := np.flatnonzero((low + most > 0) | (high + least < 0))).size:
         return clipped
     fitted = 0 if residuals is None else residuals.fitted(moving)
     dense = clipped[:, moving].toarray()
-    changes = sparse.coo_array(
-        np.where(np.isfinite(dense), np.clip(dense, low[moving] + fitted, high[moving] + fitted) - dense, 0)
-    )
-    clipped = clipped + sparse.csr_array(
-        (changes.data, (changes.row, moving[changes.col])), shape=stored.shape
-    )
+    change = _limited(dense, low[moving] + fitted, high[moving] + fitted) - dense
+    changes = sparse.coo_array(np.where(np.isfinite(dense), change, 0))
+    places = changes.row, moving[changes.col]
+    clipped = clipped + sparse.csr_array((changes.data, places), shape=stored.shape)
     clipped.sort_indices()
     return clipped

@@ -56,9 +56,8 @@ class Filter(Step, name="filters", place=10, needs_whole_rows=True):
         sums = table.summed(self, empty, self._add)
         kept, weights = np.flatnonzero(sums["is_kept"]), table.weights
         require(kept.size, f"No row has {self.min_genes} positive values. Give a smaller --min-genes.")
-        copy = (
-            1 if weights is None else weight_of_a_copy(weights[kept].sum(), np.count_nonzero(weights[kept]))
-        )
+        own = np.ones(1) if weights is None else weights[kept]
+        copy = weight_of_a_copy(own.sum(), np.count_nonzero(own))
         return replace(self, kept_rows=kept, cells=sums["cells"] / copy)
 
     def narrowed(self, preparation: "Preparation", source: Source) -> tuple["Preparation", Array | None]:
@@ -123,9 +122,8 @@ class Normalize(Step, name="normalize", place=20, needs_whole_rows=True):
             flags[list(source.features.text_columns)] = False
         kinds = source.features.labels.get("var/feature_types")
         if isinstance(kinds, np.ndarray) and len(set(kinds[flags])) > 1:
-            flags &= np.isin(
-                kinds, kinds[columns.flags(source, read.columns or ":", "--columns") & ~is_dropped]
-            )
+            is_chosen = columns.flags(source, read.columns or ":", "--columns") & ~is_dropped
+            flags &= np.isin(kinds, kinds[is_chosen])
             if len(set(kinds[flags])) > 1:
                 warn(
                     f"{source.name} holds several types of features, which are normalized together. "
@@ -181,9 +179,8 @@ def _total(rows: Rows) -> Array:
     sums = rows.row_sums(counts)
     if np.isfinite(sums).all() and counts.min(initial=0) >= 0:
         return sums
-    rows.refuse(
-        (counts < 0) | np.isinf(counts), "is negative or infinite, but --normalize-total is for counts."
-    )
+    is_no_count = (counts < 0) | np.isinf(counts)
+    rows.refuse(is_no_count, "is negative or infinite, but --normalize-total is for counts.")
     return rows.row_sums(np.nan_to_num(counts))
 
 

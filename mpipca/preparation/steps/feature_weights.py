@@ -77,21 +77,18 @@ def _by_coordinates(chosen: Features, field: Features, weights: Array, refusal: 
     """The weights may lack some of the grid's axes, and are then the same along those."""
     assert chosen.grid and field.grid
     grid, known = chosen.grid, {one.meaning for one in field.grid.coordinates} | set(field.grid.dimensions)
-    is_shared = [
-        name in known or ((own := grid.along(name)) and own.meaning in known) for name in grid.dimensions
-    ]
+    axes = ((name, grid.along(name)) for name in grid.dimensions)
+    is_shared = [name in known or (own and own.meaning in known) for name, own in axes]
     is_shared = is_shared if sum(map(bool, is_shared)) == len(field.shape) else [True] * len(is_shared)
     names = tuple(name for name, own in zip(grid.dimensions, is_shared, strict=True) if own)
-    coordinates = tuple(
-        one for one in grid.coordinates if one.dimensions and set(one.dimensions) <= set(names)
-    )
+    on_axes = (one for one in grid.coordinates if one.dimensions)
+    coordinates = tuple(one for one in on_axes if set(one.dimensions) <= set(names))
     sizes = [size if own else 1 for size, own in zip(chosen.shape, is_shared, strict=True)]
     shape = tuple(size for size, own in zip(chosen.shape, is_shared, strict=True) if own)
     shared = Features(shape, grid=Grid(field.grid.variable, {}, names, coordinates))
     order = align(shared, field, refusal)
-    return np.broadcast_to(
-        (weights if order is None else weights[order]).reshape(sizes), chosen.shape
-    ).reshape(-1)
+    ordered = weights if order is None else weights[order]
+    return np.broadcast_to(ordered.reshape(sizes), chosen.shape).reshape(-1)
 
 
 def _as_one_row(table: Source) -> Features | None:
@@ -103,6 +100,5 @@ def _as_one_row(table: Source) -> Features | None:
     is_counted = not along.attributes and np.array_equal(along.values, np.arange(table.n_rows))
     coordinates = others.coordinates if is_counted else (along, *others.coordinates)
     shape = (table.n_rows, *(table.features.shape if grid else ()))
-    return Features(
-        shape, grid=Grid(others.variable, {}, (*along.dimensions, *others.dimensions), coordinates)
-    )
+    dimensions = (*along.dimensions, *others.dimensions)
+    return Features(shape, grid=Grid(others.variable, {}, dimensions, coordinates))

@@ -104,9 +104,8 @@ class Gaps(Step, name="census", place=70, needs_whole_rows=False):
             mended = rows.only(np.flatnonzero(rows.row_sums(is_gap) == 0))
         else:
             assert self.fill_values is not None
-            mended = rows.with_stored(
-                np.where(is_gap, rows.by_column(self.kept(self.fill_values)), rows.stored)
-            )
+            fills = rows.by_column(self.kept(self.fill_values))
+            mended = rows.with_stored(np.where(is_gap, fills, rows.stored))
         return replace(mended, gaps=int(is_gap.sum()))
 
     def column_before(self, column: int) -> int:

@@ -113,9 +113,8 @@ class Regress(Step, name="regression", place=80, needs_whole_rows=False):
 
     def of_rows(self, index: Array) -> Self:
         assert self.groups is not None
-        step = replace(
-            self, groups=self.groups[index], times=None if self.times is None else self.times[index]
-        )
+        own_times = None if self.times is None else self.times[index]
+        step = replace(self, groups=self.groups[index], times=own_times)
         return step._of_groups(np.bincount(self.groups[index], minlength=self._group_count) > 0)
 
     def for_rows(self, source: Source | None, are_all_used: bool, are_scores: bool) -> Self:
@@ -215,9 +214,8 @@ class Regress(Step, name="regression", place=80, needs_whole_rows=False):
         if not step.trend_units:
             values = np.arange(source.n_rows, dtype=DOUBLE)
         elif own and own.is_time:
-            like = Coordinate(
-                "", (), np.empty(0), {"units": step.trend_units, "calendar": step.trend_calendar}
-            )
+            about = {"units": step.trend_units, "calendar": step.trend_calendar}
+            like = Coordinate("", (), np.empty(0), about)
             values = times.converted(source.name, own, like).astype(DOUBLE)
         else:
             raise InputError(

@@ -36,9 +36,8 @@ class Standardize(Step, name="scale", place=90, needs_whole_rows=False):
         return self.taught(table.statistics(self))
 
     def taught(self, statistics: Statistics) -> Self:
-        return replace(
-            self, scale=statistics.scale, constant_columns=np.flatnonzero(statistics.variances == 0)
-        )
+        constant = np.flatnonzero(statistics.variances == 0)
+        return replace(self, scale=statistics.scale, constant_columns=constant)
 
     def findings(self) -> dict[str, int]:
         return {"constant": 0 if self.constant_columns is None else len(self.constant_columns)}
@@ -88,7 +87,6 @@ class Direction(Step, name="direction", place=120, needs_whole_rows=True):
         if isinstance(rows.values, Residuals):
             centering = Centering(np.zeros(rows.values.shape[1]), DOUBLE, self.weights)
             return np.sqrt(make_block(rows.values, rows.numbers, centering).squared_norms)
-        weighted = (
-            rows if self.weights is None else rows.with_stored(rows.stored * rows.by_column(self.weights))
-        )
+        weights = self.weights
+        weighted = rows if weights is None else rows.with_stored(rows.stored * rows.by_column(weights))
         return weighted.lengths()

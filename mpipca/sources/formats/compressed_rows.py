@@ -67,10 +67,8 @@ class SparseSource(RangeSource):
         data = self._parts.data.slab(first, last).astype(self.dtype, copy=False)
         indices = self._indices(first, last, self.features.count)
         index_type = np.int32 if max(last - first, self.features.count) < 2**31 else np.int64
-        rows = sparse.csr_array(
-            (data, indices.astype(index_type, copy=False), (pointers - first).astype(index_type)),
-            shape=(stop - start, self.features.count),
-        )
+        indices, own_pointers = indices.astype(index_type, copy=False), (pointers - first).astype(index_type)
+        rows = sparse.csr_array((data, indices, own_pointers), shape=(stop - start, self.features.count))
         if not rows.has_canonical_format:  # squares and logarithms need each cell once
             rows = rows.copy()
             rows.sum_duplicates()
@@ -135,11 +133,8 @@ class EntrySource(Source):
     def with_row_access(self, workspace: Workspace) -> Source:
         def checked(first: Array, second: Array, values: Array) -> Entries:
             rows, columns = (second, first) if self._is_turned else (first, second)
-            return (
-                _within(self.name, rows, self.n_rows),
-                _within(self.name, columns, self.features.count),
-                values,
-            )
+            rows = _within(self.name, rows, self.n_rows)
+            return rows, _within(self.name, columns, self.features.count), values
 
         return _by_rows(self, starmap(checked, self._pieces), workspace)
 
@@ -163,22 +158,17 @@ def _by_rows(source: Source, pieces: Iterable[Entries], workspace: Workspace) ->
     edges = np.unique([0, *np.searchsorted(pointers, range(4 * size, count, 4 * size)), n])
     with write_errors(paths[0]), paths[0].open("wb") as data_file, paths[1].open("wb") as index_file:
         for low, high in pairwise(edges if count else ()):
-            scan = (
-                np.fromfile(unsorted, entry, size, offset=first * entry.itemsize)
-                for first in range(0, count, size)
-            )
+            offsets = range(0, count * entry.itemsize, size * entry.itemsize)
+            scan = (np.fromfile(unsorted, entry, size, offset=offset) for offset in offsets)
             band = np.concatenate([piece[(piece["row"] >= low) & (piece["row"] < high)] for piece in scan])
             order = np.argsort(band["row"], kind="stable")
             data_file.write(band["value"][order].data)
             index_file.write(band["column"][order].data)
     unsorted.unlink()
-    data, indices = (
-        RawStore(Stamp.of(path), 0, (count,), dtype)
-        for path, dtype in zip(paths, (source.dtype, index_type), strict=True)
-    )
-    converted = SparseSource(
-        source.name, Compressed(data, indices, spilled(workspace, pointers)), (n, d), True, 0
-    )
+    data = RawStore(Stamp.of(paths[0]), 0, (count,), source.dtype)
+    indices = RawStore(Stamp.of(paths[1]), 0, (count,), index_type)
+    by_rows = Compressed(data, indices, spilled(workspace, pointers))
+    converted = SparseSource(source.name, by_rows, (n, d), True, 0)
     for name in ("features", "row_labels", "stamps", "is_logged"):
         setattr(converted, name, getattr(source, name))
     return converted

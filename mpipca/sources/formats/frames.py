@@ -45,9 +45,7 @@ class FrameSource(RangeSource):
         first = groups[0].store
         self.n_rows = first.shape[0]
         check_not_empty(name, (self.n_rows, len(columns)))
-        types = [
-            (group.store.dtype[group.member] if group.member else group.store.dtype).base for group in groups
-        ]
+        types = [(one.store.dtype[one.member] if one.member else one.store.dtype).base for one in groups]
         self.dtype = SINGLE if all(np.can_cast(dtype, SINGLE) for dtype in types) else DOUBLE
         self.stamps, self.layout = first.stamps, Layout(f"table, {first.layout}", first.chunk(0))
         others = sorted(set(range(len(columns))).difference(*(group.places for group in groups)))
@@ -150,10 +148,8 @@ def _axis_names(frame: Any, axis: str) -> list[str]:
     if axis in frame:
         require(frame[axis].dtype.kind != "O", _PICKLED_NAMES)
         return texts(frame[axis][()])
-    levels = [
-        texts(frame[f"{axis}_level{level}"][()][frame[f"{axis}_label{level}"][()]])
-        for level in range(int(frame.attrs[f"{axis}_nlevels"]))
-    ]
+    numbers = range(int(frame.attrs[f"{axis}_nlevels"]))
+    levels = [texts(frame[f"{axis}_level{i}"][()][frame[f"{axis}_label{i}"][()]]) for i in numbers]
     return [_joined(label) for label in zip(*levels, strict=True)]
 
 

@@ -17,26 +17,9 @@ from mpipca.sources.formats.dense import DenseSource
 from mpipca.sources.formats.packing import Packing
 from mpipca.sources.formats.stores import Store
 
-_HELPER_ATTRIBUTES = (
-    "bounds",
-    "climatology",
-    "coordinates",
-    "grid_mapping",
-    "ancillary_variables",
-    "cell_measures",
-)
+_HELPER_ATTRIBUTES = "bounds climatology coordinates grid_mapping ancillary_variables cell_measures".split()
 _NOT_COPIED = {*packing.ATTRIBUTES, *_HELPER_ATTRIBUTES, "actual_range"}
-_SPATIAL = (
-    "latitude",
-    "longitude",
-    "level",
-    "x",
-    "y",
-    "z",
-    "rlat",
-    "grid_latitude",
-    "projection_y_coordinate",
-)
+_SPATIAL = "latitude longitude level x y z rlat grid_latitude projection_y_coordinate".split()
 
 S = TypeVar("S", bound=Source)
 
@@ -72,26 +55,18 @@ class Variable:
 
 def choose_variable(request: Request, variables: Mapping[str, Variable], usual: Any = None) -> str:
     names = [*fields_among(variables), *([request.dataset] if request.dataset in variables else [])]
-    return choose(
-        request,
-        {name: variables[name].shape for name in names if name},
-        [usual] if isinstance(usual, str) else [],
-    )
+    shapes = {name: variables[name].shape for name in names if name}
+    return choose(request, shapes, [usual] if isinstance(usual, str) else [])
 
 
 def fields_among(variables: Mapping[str, Variable]) -> list[str]:
     """Those that are neither coordinates nor another variable's helpers."""
-    helpers = {
-        word
-        for variable in variables.values()
-        for attribute in _HELPER_ATTRIBUTES
-        for word in str(variable.attributes.get(attribute, "")).split()
-    }
+    listed = (one.attributes.get(name, "") for one in variables.values() for name in _HELPER_ATTRIBUTES)
+    helpers = {word for words in listed for word in str(words).split()}
 
     def is_field(variable: Variable) -> bool:
-        is_helper = variable.name in {*helpers, *variable.dimensions} or variable.name.endswith(
-            ("_bnds", "_bounds")
-        )
+        is_bounds = variable.name.endswith(("_bnds", "_bounds"))
+        is_helper = is_bounds or variable.name in {*helpers, *variable.dimensions}
         return bool(variable.shape) and variable.dtype.kind in "iuf" and not is_helper
 
     return [name for name, variable in variables.items() if is_field(variable)]
@@ -161,17 +136,14 @@ def _may_be_one_row(request: Request, field: Variable) -> bool:
     if request.usual_features is None:
         return not request.is_alone
     shapes = [part.shape for _, part, _ in request.usual_features.pieces()]
-    return any(
-        np.count_nonzero(np.greater(shape, 1)) == np.count_nonzero(np.greater(field.shape, 1))
-        for shape in shapes
-    )
+    long_axes = np.count_nonzero(np.greater(field.shape, 1))
+    return any(np.count_nonzero(np.greater(shape, 1)) == long_axes for shape in shapes)
 
 
 def _without_rows(variable: Variable, rows: list[str]) -> Coordinate | None:
     """WRF repeats its latitudes for every time. Those of a grid that moves label no cell."""
-    first, last = (
-        tuple(end if name in rows else slice(None) for name in variable.dimensions) for end in (0, -1)
-    )
+    axes = variable.dimensions
+    first, last = (tuple(end if name in rows else slice(None) for name in axes) for end in (0, -1))
     found = variable.coordinate(first)
     if first != last and not np.array_equal(found.values, variable.coordinate(last).values, equal_nan=True):
         return None
@@ -182,20 +154,16 @@ def _row_labels(coordinates: list[Coordinate], sizes: dict[str, int]) -> RowLabe
     """Several sample axes become the one axis "row", along which each of their coordinates repeats."""
     shape, named = tuple(sizes.values()), {one.name for one in coordinates}
     if len(sizes) != 1 or not any(one.dimensions and one.values.dtype.kind in "iuf" for one in coordinates):
-        coordinates = coordinates + [
-            Coordinate(name, (name,), np.arange(size), {})
-            for name, size in sizes.items()
-            if name not in named
-        ]
+        unnamed = (name for name in sizes if name not in named)
+        coordinates = coordinates + [Coordinate(one, (one,), np.arange(sizes[one]), {}) for one in unnamed]
     main = next((one.name for one in coordinates if one.is_time), "row")
     dimension = next(iter(sizes), main) if len(sizes) < 2 else "row"
     grid, columns = Grid("", {}, tuple(sizes), ()), dict[str, Label]()
     for one in coordinates:
         values = grid.spread(one, one.values, shape).reshape(math.prod(shape))
         is_number = values.dtype.kind in "iuf"
-        columns[one.name] = (
-            replace(one, dimensions=(dimension,), values=values) if is_number else Held(_text(values))
-        )
+        along_rows = replace(one, dimensions=(dimension,), values=values)
+        columns[one.name] = along_rows if is_number else Held(_text(values))
     varying = [columns[one.name] for one in coordinates if one.dimensions or not sizes]
     numeric = [one for one in varying if isinstance(one, Coordinate)]
     numeric = [one for one in numeric if one.is_time] + (numeric if len(sizes) == 1 else [])

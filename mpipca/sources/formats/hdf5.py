@@ -47,9 +47,8 @@ def open_hdf5(file: Any, request: Request) -> Source:
     if kind and name == _MATRIX_OF_KIND.get(kind) and source.sample_axes == (0,):
         stored = documents.load(path, kind, only=features.STORED).arrays
         found = features.Features.restore(stored | {"feature_shape": source.features.shape})
-        return source.labelled(
-            stored_row_labels(file, kind), names=found.names, grid=found.grid, parts=found.parts
-        )
+        row_labels = stored_row_labels(file, kind)
+        return source.labelled(row_labels, names=found.names, grid=found.grid, parts=found.parts)
     return source
 
 

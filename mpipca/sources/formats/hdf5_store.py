@@ -30,10 +30,8 @@ class HDF5Store(Store):
         self._path, self._name = os.path.abspath(dataset.file.filename), dataset.name
         self._open: Any = None
         self._inflater = Inflater.of(dataset)
-        self.shape, self.dtype = (
-            dataset.shape + dataset.dtype.shape,
-            dataset.dtype.base,
-        )  # items may be arrays
+        self.shape = dataset.shape + dataset.dtype.shape  # items may be arrays
+        self.dtype = dataset.dtype.base
         self._chunks, self._needs_plugins = (1,) * dataset.ndim, False
         files, filters, external = {self._path}, set(), set()
         for stored in _stored_datasets(dataset, depth=0):
@@ -45,9 +43,8 @@ class HDF5Store(Store):
                 self._chunks = tuple(map(max, self._chunks, stored.chunks))
         self.stamps = tuple(Stamp.of(path) for path in sorted(files))
         self.stamps += tuple(Stamp.of(path, is_external=True) for path in sorted(external))
-        kind = (
-            "virtual" if dataset.is_virtual else f"chunks of {dataset.chunks}" if dataset.chunks else "plain"
-        )
+        chunking = f"chunks of {dataset.chunks}" if dataset.chunks else "plain"
+        kind = "virtual" if dataset.is_virtual else chunking
         self.layout = ", ".join([kind, *sorted(filters)])
 
     def chunk(self, axis: int) -> int:
@@ -109,14 +106,10 @@ def _stored_datasets(dataset: Any, depth: int) -> Iterator[Any]:
                 isinstance(file.get(name), h5py.Dataset),
                 f"The virtual dataset in {owner} needs {name!r} in {path}, which is not there. Restore it.",
             )
-            own = [one.src_space for one in mappings if (one.file_name, one.dset_name) == (file_name, name)]
-            sizes = [
-                one.vspace.get_select_npoints()
-                for one in mappings
-                if (one.file_name, one.dset_name) == (file_name, name)
-            ]
+            own = [one for one in mappings if (one.file_name, one.dset_name) == (file_name, name)]
+            spaces, sizes = [one.src_space for one in own], [one.vspace.get_select_npoints() for one in own]
             require(
-                all(map(partial(_lies_in, file[name]), own, sizes)),
+                all(map(partial(_lies_in, file[name]), spaces, sizes)),
                 f"The virtual dataset in {owner} needs more of {name!r} than {path} holds. "
                 "Restore that file.",
             )
@@ -127,9 +120,8 @@ def _lies_in(dataset: Any, space: Any, size: int) -> bool:
     """HDF5 reads zeros past the end."""
     if space.get_select_type() != h5py.h5s.SEL_HYPERSLABS:
         return bool(size <= dataset.size)
-    return all(
-        last < length for last, length in zip(space.get_select_bounds()[1], dataset.shape, strict=False)
-    )
+    corner = space.get_select_bounds()[1]
+    return all(last < length for last, length in zip(corner, dataset.shape, strict=False))
 
 
 def _external_files(dataset: Any) -> set[str]:

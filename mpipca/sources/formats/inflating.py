@@ -65,9 +65,8 @@ class Inflater:
 
 def has_plain_type(dataset: Any) -> bool:
     """Whether the stored bytes are numbers as NumPy holds them."""
-    return dataset.dtype.kind in "biuf" and dataset.id.get_type().equal(
-        h5py.h5t.py_create(dataset.dtype, logical=True)
-    )
+    dtype = dataset.dtype
+    return dtype.kind in "biuf" and dataset.id.get_type().equal(h5py.h5t.py_create(dtype, logical=True))
 
 
 def _pieces(part: slice, size: int) -> list[tuple[int, slice, slice]]:
@@ -75,7 +74,6 @@ def _pieces(part: slice, size: int) -> list[tuple[int, slice, slice]]:
     pieces = []
     for corner in range(part.start - part.start % size, part.stop, size):
         start, stop = max(corner, part.start), min(corner + size, part.stop)
-        pieces.append(
-            (corner, slice(start - corner, stop - corner), slice(start - part.start, stop - part.start))
-        )
+        in_chunk = slice(start - corner, stop - corner)
+        pieces.append((corner, in_chunk, slice(start - part.start, stop - part.start)))
     return pieces

@@ -45,9 +45,8 @@ def open_market(request: Request) -> Source:
         with open_compressed(path, "rb") as file:
             source = DenseSource(path, spilled(request.workspace, mmread(file)), int(is_turned))
     else:
-        source = EntrySource(
-            path, (height, width), np.dtype(float), count, _Pieces(path, (height, width), count), is_turned
-        )
+        pieces = _Pieces(path, (height, width), count)
+        source = EntrySource(path, (height, width), np.dtype(float), count, pieces, is_turned)
     source.stamps = (Stamp.of(path),)
     source.layout = replace(source.layout, description="Matrix Market, parsed once")
     if not is_10x:
@@ -58,9 +57,8 @@ def open_market(request: Request) -> Source:
         f"{path} is {height:,} x {width:,}, "
         "which does not fit the lists of genes and cells beside it. Copy all three again.",
     )
-    columns = {
-        key: genes[number] for key, number in (("gene_ids", 0), ("feature_types", 2)) if number < len(genes)
-    }
+    places = {"gene_ids": 0, "feature_types": 2}
+    columns = {key: genes[place] for key, place in places.items() if place < len(genes)}
     frames = RowLabels(Held(barcodes[0])), gene_frame(genes[min(1, len(genes) - 1)], columns)
     return labelled_by(source, *frames[:: -1 if axis else 1])
 

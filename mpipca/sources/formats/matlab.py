@@ -59,9 +59,8 @@ def open_matlab_legacy(request: Request) -> Source:
     )
     copy = str(request.workspace.new_file(".npy", is_needed=True))
     _run_reader(path, name, copy)
-    source = (open_npz if is_sparse else open_npy)(
-        replace(request, path=copy, dataset=None), f"{path}:{name}"
-    )
+    open_copy = open_npz if is_sparse else open_npy
+    source = open_copy(replace(request, path=copy, dataset=None), f"{path}:{name}")
     source.stamps = (Stamp.of(path),)
     return source
 

@@ -33,9 +33,8 @@ def _shapes(path: str) -> dict[str, tuple[tuple[int, ...], bool]]:
     found: dict[str, tuple[tuple[int, ...], bool]] = {}
     for name, shape, kind in io.whosmat(path):
         if kind == "struct":
-            found |= {
-                key: (value.shape, sparse.issparse(value)) for key, value in _loaded(path, name).items()
-            }
+            members = _loaded(path, name)
+            found |= {key: (value.shape, sparse.issparse(value)) for key, value in members.items()}
         elif kind.startswith(NUMERIC_CLASSES) and all(shape):
             found[name] = shape, kind == "sparse"
     return found

@@ -35,13 +35,11 @@ def open_npz(request: Request, label: str | None = None) -> Source:
             return _store_of(str(copy), f"{path}:{name}")
 
         if {"format", "shape", "data"} <= set(names):
-            source = _sparse(
-                request, {name: unpacked(name)[0] for name in names if name not in ("format", "_is_array")}
-            )
+            stores = {name: unpacked(name)[0] for name in names if name not in ("format", "_is_array")}
+            source = _sparse(request, stores)
         else:
-            name = choose(
-                request, {name: shape for name in names if (shape := _numeric_shape(archive, name))}
-            )
+            shapes = {name: shape for name in names if (shape := _numeric_shape(archive, name))}
+            name = choose(request, shapes)
             store, transposed = unpacked(name)
             source = DenseSource(f"{path}:{name}", store, request.axes, transposed=transposed)
     source.name, source.stamps = label or source.name, (Stamp.of(path),)
@@ -57,17 +55,15 @@ def _store_of(path: str, name: str) -> tuple[RawStore, bool]:
             f"{name} is truncated, or holds Python objects ({error}). Save a numeric array again."
         ) from None
     transposed = not array.flags.c_contiguous
-    return RawStore(
-        Stamp.of(path), array.offset, array.shape[:: -1 if transposed else 1], array.dtype
-    ), transposed
+    shape = array.shape[:: -1 if transposed else 1]
+    return RawStore(Stamp.of(path), array.offset, shape, array.dtype), transposed
 
 
 def _numeric_shape(archive: zipfile.ZipFile, name: str) -> tuple[int, ...]:
     with archive.open(f"{name}.npy") as member:
         is_first_version = np.lib.format.read_magic(member) == (1, 0)
-        read = (
-            np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-        )
+        npy = np.lib.format
+        read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
         shape, _, dtype = read(member)
     return shape if dtype.kind in "biufc" else ()
 

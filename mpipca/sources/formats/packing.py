@@ -15,16 +15,8 @@ from mpipca.sources.formats.stores import Store
 from mpipca.storage.hdf5 import text
 
 _PROBED_VALUES = 2**20
-ATTRIBUTES = (
-    "_FillValue",
-    "missing_value",
-    "scale_factor",
-    "add_offset",
-    "valid_range",
-    "valid_min",
-    "valid_max",
-    "_Unsigned",
-)
+_LIMITS = ("valid_range", "valid_min", "valid_max")
+ATTRIBUTES = ("_FillValue", "missing_value", "scale_factor", "add_offset", *_LIMITS, "_Unsigned")
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,14 +72,10 @@ class Packing:
                 return None  # against the conventions, such a limit is in unpacked units
             return next(iter(as_stored(given)), None)
 
-        return cls(
-            stored,
-            SINGLE if np.can_cast(stored, SINGLE) and not is_packed else DOUBLE,
-            np.unique(as_stored(numbers("_FillValue", default_fill) + numbers("missing_value"))),
-            (None, None) if ignores_valid_range else (limit("valid_min", 0), limit("valid_max", 1)),
-            scale,
-            offset,
-        )
+        unpacked = SINGLE if np.can_cast(stored, SINGLE) and not is_packed else DOUBLE
+        fills = np.unique(as_stored(numbers("_FillValue", default_fill) + numbers("missing_value")))
+        valid = (None, None) if ignores_valid_range else (limit("valid_min", 0), limit("valid_max", 1))
+        return cls(stored, unpacked, fills, valid, scale, offset)
 
     @property
     def has_codes(self) -> bool:
@@ -100,9 +88,8 @@ class Packing:
         if not (outside := values[np.isnan(self.unpack(raw)) & ~np.isnan(values)]).size:
             return None
         return (
-            f"is {outside[0]:g}, outside the file's valid_range, valid_min or valid_max, "
-            "and so counts as missing. "
-            "If that range is stale, give --ignore-valid-range; if not, --missing drop-rows or mean."
+            f"is {outside[0]:g}, outside the file's valid_range, valid_min or valid_max, and so counts as "
+            "missing. If that range is stale, give --ignore-valid-range; if not, --missing drop-rows or mean."
         )
 
     def warn_of_stale_range(self, owner: str, store: Store) -> None:

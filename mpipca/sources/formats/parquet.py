@@ -84,9 +84,8 @@ class ParquetSource(RangeSource):
         rows, filled = np.full((stop - start, self.features.count), np.nan, self.dtype), 0
         places = np.setdiff1d(np.arange(self.features.count), self.features.text_columns)
         for batch in self._columns.batches(start, stop) if places.size else ():
-            rows[filled : filled + len(batch), places] = np.array(
-                [self._numbers(one) for one in batch.columns]
-            ).T
+            by_column = np.array([self._numbers(one) for one in batch.columns])
+            rows[filled : filled + len(batch), places] = by_column.T
             filled += len(batch)
         return rows
 
@@ -130,10 +129,8 @@ def open_parquet(request: Request) -> Source:
         raise NoRows(f"{request.path} is empty: it has no rows. Give a table with rows.")
     index = [name for name in (schema.pandas_metadata or {}).get("index_columns", ()) if name in schema.names]
     lists = [field.name for field in schema if _is_list_of_numbers(field.type)]
-    columns = {
-        name: Columns(path, [name], edges, _PROBE_ROWS if name in lists else _LABEL_ROWS)
-        for name in schema.names
-    }
+    batch_rows = {name: _PROBE_ROWS if name in lists else _LABEL_ROWS for name in schema.names}
+    columns = {name: Columns(path, [name], edges, rows) for name, rows in batch_rows.items()}
     fields = [field for field in schema if field.name not in index]
     source: Source
     if lists and (request.dataset or not _names_columns(request, schema.names)):
@@ -153,9 +150,8 @@ def open_parquet(request: Request) -> Source:
         types = [field.type for field in numeric]
     source.dtype = SINGLE if all(str(kind) in ("float", "halffloat") for kind in types) else DOUBLE
     words = [field.name for field in fields if str(field.type) in ("string", "large_string")]
-    naming = next(
-        (name for name in index[:1] + words if name in index or _is_unique(columns[name], edges[-1])), None
-    )
+    namers = (name for name in index[:1] + words if name in index or _is_unique(columns[name], edges[-1]))
+    naming = next(namers, None)
     labels = {name: column for name, column in columns.items() if name not in lists}
     return source.labelled(RowLabels(columns.get(naming or ""), columns=labels))
 
@@ -163,11 +159,8 @@ def open_parquet(request: Request) -> Source:
 def _names_columns(request: Request, names: list[str]) -> bool:
     """Whether the user, or the model, asks for plain columns by name."""
     spec = request.options.columns
-    asked = (
-        (request.usual_features and request.usual_features.names)
-        or (spec.split(",") if isinstance(spec, str) else spec)
-        or ()
-    )
+    of_model = request.usual_features and request.usual_features.names
+    asked = of_model or (spec.split(",") if isinstance(spec, str) else spec) or ()
     return any(isinstance(word, str) and word.strip() in names for word in asked)
 
 
@@ -180,9 +173,8 @@ def _is_unique(column: Columns, n_rows: int) -> bool:
 def _first_length(column: Columns, n_rows: int) -> int:
     """Of the first list that is not null."""
     for start in range(0, n_rows, _PROBE_ROWS):
-        lengths = np.concatenate(
-            [_lengths(batch[0]) for batch in column.batches(start, min(n_rows, start + _PROBE_ROWS))]
-        )
+        batches = column.batches(start, min(n_rows, start + _PROBE_ROWS))
+        lengths = np.concatenate([_lengths(batch[0]) for batch in batches])
         if lengths.any():
             column.release()
             return int(lengths[lengths > 0][0])
@@ -196,9 +188,8 @@ def _lengths(lists: Any) -> Array:
 def _is_number(kind: Any) -> bool:
     from pyarrow import types
 
-    return any(
-        test(kind) for test in (types.is_floating, types.is_integer, types.is_boolean, types.is_decimal)
-    )
+    tests = types.is_floating, types.is_integer, types.is_boolean, types.is_decimal
+    return any(test(kind) for test in tests)
 
 
 def _is_list_of_numbers(kind: Any) -> bool:

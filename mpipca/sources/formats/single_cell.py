@@ -35,9 +35,8 @@ def open_anndata(file: Any, request: Request, container: Container) -> Source:
         source = DenseSource(label, container.store(item), axis)
     else:
         encoding = hdf5.text(item.attrs.get("encoding-type", item.attrs.get("h5sparse_format")))
-        source = SparseSource(
-            label, _compressed(container, item), shapes[name], encoding.startswith("csr"), axis
-        )
+        is_by_rows = encoding.startswith("csr")
+        source = SparseSource(label, _compressed(container, item), shapes[name], is_by_rows, axis)
     source.is_logged = name == "X" and "uns/log1p" in file
     genes = None if name.startswith("obsm/") else "raw/var" if name == "raw/X" else "var"
     frames = _frame(file, container, "obs"), _frame(file, container, genes)
@@ -62,9 +61,8 @@ def open_10x(file: Any, request: Request) -> Source:
     }
     columns = {key: decoded(group[one]) for key, places in stored.items() for one in places if one in group}
     genes = gene_frame(decoded(group["features/name" if "features" in group else "gene_names"]), columns)
-    return _labelled(
-        source, file, *(RowLabels(StoredLabel.of(group["barcodes"])), genes)[:: -1 if axis else 1]
-    )
+    labels = RowLabels(StoredLabel.of(group["barcodes"])), genes
+    return _labelled(source, file, *labels[:: -1 if axis else 1])
 
 
 def open_loom(file: Any, request: Request) -> Source:
@@ -87,9 +85,8 @@ def open_loom(file: Any, request: Request) -> Source:
 def gene_frame(names: Array, columns: dict[str, Array]) -> RowLabels:
     """10x's labels, as scanpy names them. Each type of feature is also a mask."""
     kinds = columns.get("feature_types", np.empty(0))
-    labels = {f"var/{key}": values for key, values in columns.items()} | {
-        kind: kinds == kind for kind in dict.fromkeys(kinds)
-    }
+    masks = {kind: kinds == kind for kind in dict.fromkeys(kinds)}
+    labels = {f"var/{key}": values for key, values in columns.items()} | masks
     return RowLabels(Held(names), columns={key: Held(values) for key, values in labels.items()})
 
 
@@ -110,9 +107,8 @@ def _labelled(source: Source, file: Any, rows: RowLabels, columns: RowLabels) ->
         return values
 
     names = None if columns.names is None else as_texts(whole(columns.names))
-    return source.labelled(
-        rows, names=names, labels={key: whole(one) for key, one in columns.columns.items()}
-    )
+    labels = {key: whole(one) for key, one in columns.columns.items()}
+    return source.labelled(rows, names=names, labels=labels)
 
 
 def _frame(file: Any, container: Container, name: str | None) -> RowLabels:
@@ -121,16 +117,12 @@ def _frame(file: Any, container: Container, name: str | None) -> RowLabels:
     frame = file[name]
     if is_array(frame):  # records, before anndata 0.7
         index, *keys = frame.dtype.names
-        columns = {
-            f"{name}/{key}": StoredLabel(container, name, key) for key in keys if not frame.dtype[key].shape
-        }
+        scalars = (key for key in keys if not frame.dtype[key].shape)
+        columns = {f"{name}/{key}": StoredLabel(container, name, key) for key in scalars}
         return RowLabels(StoredLabel(container, name, index), columns=columns)
     index = hdf5.text(frame.attrs.get("_index", "_index"))
-    keys = [
-        hdf5.text(key)
-        for key in frame.attrs.get("column-order", list(frame))
-        if key not in (index, "__categories")
-    ]
+    order = frame.attrs.get("column-order", list(frame))
+    keys = [hdf5.text(key) for key in order if key not in (index, "__categories")]
     columns = {f"{name}/{key}": StoredLabel(container, f"{name}/{key}") for key in keys if key in frame}
     return RowLabels(StoredLabel(container, f"{name}/{index}") if index in frame else None, columns=columns)
 

@@ -87,15 +87,13 @@ def _open(path: str) -> Any:
 
 
 def _dimensions(array: Any) -> tuple[str, ...]:
-    return tuple(
-        array.attrs.get("_ARRAY_DIMENSIONS") or getattr(array.metadata, "dimension_names", None) or ()
-    )
+    of_version_3 = getattr(array.metadata, "dimension_names", None)
+    return tuple(array.attrs.get("_ARRAY_DIMENSIONS") or of_version_3 or ())
 
 
 def _files(folder: Path) -> Iterator[Path]:
     """The metadata first."""
     for parent, folders, files in os.walk(folder):
         folders.sort()
-        yield from (
-            Path(parent, name) for name in sorted(files, key=lambda name: (name not in METADATA, name))
-        )
+        metadata_first = sorted(files, key=lambda name: (name not in METADATA, name))
+        yield from (Path(parent, name) for name in metadata_first)

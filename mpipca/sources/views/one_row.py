@@ -17,12 +17,8 @@ class OneRow(Source):
         """The array's own labels count if it has a single row."""
         array.features.require_numbers(array.name, None)
         self._array, self._width, self.n_rows = array, array.features.count, 1
-        self.name, self.dtype, self.stamps, self.features = (
-            array.name,
-            array.dtype,
-            array.stamps,
-            array.features,
-        )
+        self.name, self.stamps = array.name, array.stamps
+        self.dtype, self.features = array.dtype, array.features
         labels = array.row_labels
         if array.n_rows > 1:
             shape = (array.n_rows, *array.features.shape) if self._width > 1 else (array.n_rows,)

@@ -91,9 +91,8 @@ class SomeRows(View):
         return self._inner.read(self._index[rows], columns)
 
     def weights_of(self, rows: range | Array) -> Array | None:
-        return self._inner.weights_of(
-            self._index[slice(rows.start, rows.stop) if isinstance(rows, range) else rows]
-        )
+        places = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+        return self._inner.weights_of(self._index[places])
 
     def stop_within(self, start: int, stop: int, values: int) -> int:
         end = self._inner.stop_within(int(self._index[start]), int(self._index[stop - 1]) + 1, values)
@@ -172,8 +171,7 @@ def _require_same_rows(first: Source, other: Source) -> None:
     mine, theirs = first.row_labels.coordinate, other.row_labels.coordinate
     if mine and theirs and mine.is_time and theirs.is_time:
         theirs = replace(theirs, values=times.converted(other.name, theirs, mine))
-        step = np.abs(np.diff(mine.values)).min(
-            initial=np.inf
-        )  # means may be stamped anywhere in their interval
+        # Means may be stamped anywhere in their interval.
+        step = np.abs(np.diff(mine.values)).min(initial=np.inf)
         is_near = np.abs(theirs.values - mine.values) < (step or np.inf)
         require(is_near.all(), f"{other.name} has other times than {first.name}. {cure}")

@@ -40,9 +40,8 @@ class Stack(Source):
         self.row_labels = self._joined_labels(start, stop)
 
     def pieces(self, start: int, stop: int) -> list[tuple[Source, int, int]]:
-        return [
-            piece for part, first, last in self._pieces(start, stop) for piece in part.pieces(first, last)
-        ]
+        own = self._pieces(start, stop)
+        return [piece for part, first, last in own for piece in part.pieces(first, last)]
 
     def read(self, rows: Index, columns: Index | None = None) -> Matrix:
         if not isinstance(rows, slice):
@@ -75,9 +74,8 @@ class Stack(Source):
             part.release()
 
     def _pieces(self, start: int, stop: int) -> list[tuple[Source, int, int]]:
-        return [
-            (self._parts[number], first, last) for number, first, last in _overlaps(self._edges, start, stop)
-        ]
+        overlaps = _overlaps(self._edges, start, stop)
+        return [(self._parts[number], first, last) for number, first, last in overlaps]
 
     def _opened(self, part: Source) -> Source:
         self._recent.pop(part, None)
@@ -188,11 +186,8 @@ class _StackedLabel:
     @property
     def categories(self) -> list[Any] | None:
         own = [getattr(label, "categories", None) for label in self.labels if label]
-        return (
-            None
-            if any(one is None for one in own)
-            else list(dict.fromkeys(c for one in own for c in one or ()))
-        )
+        is_unknown = any(one is None for one in own)
+        return None if is_unknown else list(dict.fromkeys(c for one in own for c in one or ()))
 
     def read(self, start: int, stop: int) -> Array:
         pieces = []
@@ -219,9 +214,8 @@ def _joined_features(parts: Sequence[Features]) -> Features:
             and first is not label
             and str(first.tolist()) != str(np.asarray(label).tolist())
         ):
-            labels[name] = (
-                f"{name} differs between the inputs. Name the columns instead, or use --variable-genes."
-            )
+            cure = "Name the columns instead, or use --variable-genes."
+            labels[name] = f"{name} differs between the inputs. {cure}"
     names = next((part.names for part in parts if part.names), None)
     text_columns = sorted(text[0] - set(faults))
     return replace(parts[0], names=names, labels=labels, text_columns=text_columns, faults=faults)

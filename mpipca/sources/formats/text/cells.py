@@ -21,9 +21,7 @@ _ODD_NUMBER = (
     r"(\d+|\d{1,3}([,.'’\pZ]\d{2,3})*[,.'’\pZ]\d{3})([.,]\d+)?([eEdD][-+]?\d{1,3})?"
     r"\pZ?[-)%\pS]?(\pZ\pL{1,3})?$"
 )
-_DECIMAL_COMMA = re.compile(
-    r"[-+−]?(?![1-9]\d{0,2},\d{3}$)\d*,\d+([eE][-+]?\d+)?"
-)  # and no grouped thousands
+_DECIMAL_COMMA = re.compile(r"[-+−]?(?![1-9]\d{0,2},\d{3}$)\d*,\d+([eE][-+]?\d+)?")  # no grouped thousands
 
 
 def classify(cells: Any, decimal: str) -> tuple[Array, Array]:
@@ -33,12 +31,8 @@ def classify(cells: Any, decimal: str) -> tuple[Array, Array]:
     plain = pc.replace_substring(plain, "−", "-")
     is_number = pc.match_substring_regex(plain, _NUMBER.format(mark=re.escape(decimal)))
     values = pc.replace_substring(pc.if_else(is_number, plain, None), decimal, ".").cast(pa.float64())
-    tests = (
-        pc.equal(texts, ""),
-        pc.is_in(texts, pa.array(GAPS)),
-        is_number,
-        pc.match_substring_regex(plain, _ODD_NUMBER),
-    )
+    is_odd = pc.match_substring_regex(plain, _ODD_NUMBER)
+    tests = pc.equal(texts, ""), pc.is_in(texts, pa.array(GAPS)), is_number, is_odd
     kinds = np.select([np.asarray(test) for test in tests], [EMPTY, GAP, NUMBER, ODD_NUMBER], WORD)
     return kinds, values.to_numpy(zero_copy_only=False)
 

@@ -45,9 +45,8 @@ class Dialect:
             head = _first((line for line in file if found._content(line)), _HEAD_LINES, _HEAD_CHARACTERS)
         if any("\0" in line for line in head):
             raise found._undecodable()
-        sample = _first(
-            map(found._content, reversed(head)), _SAMPLE_LINES, _SAMPLE_CHARACTERS
-        )  # past any title
+        from_end = map(found._content, reversed(head))  # to get past any title
+        sample = _first(from_end, _SAMPLE_LINES, _SAMPLE_CHARACTERS)
         delimiter = options.delimiter
         if delimiter is None:
             detected = Detector().detect("".join(reversed(sample)), delimiters=_DELIMITERS)

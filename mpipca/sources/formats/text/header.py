@@ -105,9 +105,8 @@ def _names(cells: list[str], dialect: Dialect) -> list[str]:
 
 def _counts_rows(values: Array, cells: list[str], dialect: Dialect, after_line: int) -> bool:
     """Whether a first column of numbers holds R's row names, which it quotes."""
-    return len(set(values.tolist())) == len(values) and dialect.line_after(after_line).startswith(
-        f'"{cells[0]}"'
-    )
+    are_distinct = len(set(values.tolist())) == len(values)
+    return are_distinct and dialect.line_after(after_line).startswith(f'"{cells[0]}"')
 
 
 def _is_numbering(kinds: Array, values: Array) -> bool:

@@ -65,9 +65,8 @@ class TextLabel:
             elif self._kind in "iu":
                 yield texts.to_numpy().astype(f"{self._kind}8")
             else:
-                yield cells.classify(texts, self._table.dialect.decimal)[1].astype(
-                    bool if self._kind == "b" else DOUBLE
-                )
+                numbers = cells.classify(texts, self._table.dialect.decimal)[1]
+                yield numbers.astype(bool if self._kind == "b" else DOUBLE)
 
 
 class TableSource(DenseSource):
@@ -148,9 +147,8 @@ def open_table(request: Request) -> Source:
     dialect = Dialect.of(path, options)
     if not (head := dialect.head()):
         raise NoRows(f"{path} is empty. Copy or make it again.")
-    has_commas = options.decimal is None and any(
-        cells.has_decimal_comma(own) for _, own in head[len(head) > 1 :]
-    )
+    body = head[len(head) > 1 :]
+    has_commas = options.decimal is None and any(cells.has_decimal_comma(own) for _, own in body)
     dialect = replace(dialect, decimal=options.decimal or ("," if has_commas else "."))
     layout = find_layout(dialect, head, options)
     table, copy = Table(dialect, layout), request.workspace.new_file(".bin")
@@ -167,10 +165,8 @@ def open_table(request: Request) -> Source:
     store = RawStore(Stamp.of(copy), 0, (n, layout.width), DOUBLE)
     source = TableSource(table, store, sample_axis(path, request.axes))
     as_text = {*text_columns, *faults, *layout.padded_columns}
-    labels = [
-        TextLabel(table, c, "O" if c in as_text else kind.replace("O", "f"))
-        for c, kind in enumerate(scan.kinds)
-    ]
+    kinds = ("O" if c in as_text else kind.replace("O", "f") for c, kind in enumerate(scan.kinds))
+    labels = [TextLabel(table, column, kind) for column, kind in enumerate(kinds)]
     row_names = None if layout.naming is None else TextLabel(table, layout.naming, "O")
     if source.sample_axes == (0,):
         columns = dict(zip(layout.names or map(str, range(layout.width)), labels, strict=True))
@@ -206,23 +202,15 @@ def _judge_columns(scan: _Scan) -> tuple[list[int], dict[int, str]]:
     """The columns of text, and what is wrong with any of the others."""
     table, layout = scan.table, scan.table.layout
     tallies = {column: tally for column, tally in scan.tallies.items() if column < layout.width}
-    text_columns = {
-        column for column, tally in tallies.items() if tally.words > scan.numbers[column] + tally.odd
-    }
+    text_columns = {c for c, tally in tallies.items() if tally.words > scan.numbers[c] + tally.odd}
     text_columns |= {0} if layout.has_index else set()
-    strays = sorted(
-        (tally.stray, column)
-        for column, tally in tallies.items()
-        if tally.stray and column not in text_columns
-    )
+    strays = sorted((tally.stray, c) for c, tally in tallies.items() if tally.stray and c not in text_columns)
     faults = {}
     for rank, ((row, text), column) in enumerate(strays):
         name = f" ({layout.names[column]!r})" if layout.names else ""
         place = f"line {table.line_of(row)}" if rank < _LOCATED_FAULTS else f"row {row} of the data"
-        faults[column] = (
-            f"{table.dialect.name}, {place}, column {column}{name}: "
-            f"{text[:60]!r} {_problem(table, row, column, text)}."
-        )
+        problem = _problem(table, row, column, text)
+        faults[column] = f"{table.dialect.name}, {place}, column {column}{name}: {text[:60]!r} {problem}."
     return sorted(text_columns), faults
 
 
