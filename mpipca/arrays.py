@@ -37,6 +37,16 @@ def as_dense(rows: Matrix) -> Array:
     return np.asarray(rows.toarray() if is_sparse(rows) else rows)
 
 
+def with_values(rows: Matrix, values: Array) -> Matrix:
+    """Sparse rows with other values in the same cells."""
+    return type(rows)((values, rows.indices, rows.indptr), shape=rows.shape)
+
+
+def rows_within(pointers: Array, values: int) -> int:
+    """How many of the first compressed rows store at most so many values; at least one."""
+    return max(1, int((pointers - pointers[0]).searchsorted(values, side="right")) - 1)
+
+
 def pick_columns(rows: Matrix, index: Index | None) -> Matrix:
     """These columns, or all for None. No place may come twice."""
     if index is None or isinstance(index, slice):

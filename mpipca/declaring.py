@@ -71,10 +71,8 @@ SWITCH = Values(parse=bool)
 def whole(least: int, most: int = MOST_STORED, or_auto: bool = False) -> Values:
     def checked(flag: str, value: Any) -> Any:
         if not (or_auto and value == "auto"):
-            require(
-                isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least,
-                f"{flag} must be a whole number of at least {least}, not {value!r}.",
-            )
+            is_valid = isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
+            require(is_valid, f"{flag} must be a whole number of at least {least}, not {value!r}.")
             require(value <= most, f"{flag} is too large. Give at most {most:,}.")
         return value
 

@@ -61,9 +61,8 @@ def library_errors(path: object) -> Iterator[None]:
         if is_ours and not isinstance(error, OSError | EOFError) and type(error).__module__ == "builtins":
             raise
         cause = " ".join(str(error).split())[:300]
-        raise InputError(
-            f"Cannot read {path}, which seems damaged ({cause}). Copy or make it again."
-        ) from None
+        cure = "Copy or make it again."
+        raise InputError(f"Cannot read {path}, which seems damaged ({cause}). {cure}") from None
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:

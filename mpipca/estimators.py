@@ -29,6 +29,7 @@ __all__ = ["PCA", "KMeans"]
 # scikit-learn's randomized solver is accurate, so its counterpart here is krylov.
 _SVD_SOLVERS = {"full": "tsqr", "covariance_eigh": "regular", "arpack": "krylov", "randomized": "krylov"}
 _FLOATS = [np.float64, np.float32]
+_ACCEPTED = {"accept_sparse": "csr", "dtype": _FLOATS}
 _RANDOM_STARTS = 10  # what scikit-learn's n_init="auto" makes of init="random"
 
 
@@ -57,9 +58,7 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
                 try:
                     if not is_file:  # one of several ranks may have no rows
                         least = least_rows if group.size == 1 else 0
-                        X = validate_data(
-                            self, X, accept_sparse="csr", dtype=_FLOATS, ensure_min_samples=least
-                        )
+                        X = validate_data(self, X, ensure_min_samples=least, **_ACCEPTED)
                     seed = self.random_state or 0
                     seed = seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31)
                 except ValueError as error:
@@ -84,16 +83,8 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
             "Save estimator.model_ and run mpipca transform.",
         )
         has_gaps = self._model._preparation.gaps.mask is not None
-        finite = "allow-nan" if has_gaps else True
-        return validate_data(
-            self,
-            X,
-            accept_sparse="csr",
-            dtype=_FLOATS,
-            reset=False,
-            ensure_min_samples=0,
-            ensure_all_finite=finite,
-        )
+        checks = {"ensure_min_samples": 0, "ensure_all_finite": "allow-nan" if has_gaps else True}
+        return validate_data(self, X, reset=False, **checks, **_ACCEPTED)
 
 
 class PCA(_Estimator):

@@ -176,10 +176,8 @@ class ReadOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(
-            not (self.normalize_total and self.normalize_rows),
-            "--normalize-total and --normalize-rows each set a row's size. Give only one.",
-        )
+        has_one_size = not (self.normalize_total and self.normalize_rows)
+        require(has_one_size, "--normalize-total and --normalize-rows each set a row's size. Give only one.")
         for word, spec in self.selections:
             require(word and spec, f"--select {word}{spec} is not LABEL=SPEC. Write it like lat=-30:30.")
 
@@ -230,9 +228,8 @@ class RunOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(
-            self.checkpoint or self.checkpoint_every is None, "--checkpoint-every needs --checkpoint FILE."
-        )
+        has_file = self.checkpoint or self.checkpoint_every is None
+        require(has_file, "--checkpoint-every needs --checkpoint FILE.")
 
 
 @dataclass(frozen=True)
@@ -315,9 +312,8 @@ class KMeansOptions(Options):
     def __post_init__(self) -> None:
         require(self.n_clusters is not None, "Give -k, the number of clusters.")
         super().__post_init__()
-        require(
-            self.init is None or len(self.ks) == 1, "--init holds the centres for one k. Give -k one number."
-        )
+        has_one_k = self.init is None or len(self.ks) == 1
+        require(has_one_k, "--init holds the centres for one k. Give -k one number.")
         require(
             not (self.metric == "cosine" and self.standardize),
             "--standardize moves the origin, from which --metric cosine measures angles. Give only one.",

@@ -4,7 +4,7 @@ import re
 
 from mpipca.errors import InputError
 
-KIB, MIB, GIB = 2**10, 2**20, 2**30
+MIB, GIB = 2**20, 2**30
 _PREFIXES = "KMGTP"
 MOST_BYTES = 2**60  # more than any machine has, and still a 64-bit number
 

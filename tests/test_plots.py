@@ -40,6 +40,14 @@ def test_images_show_the_components_and_the_scree_their_variances(drawn):
     assert imread("m.png").std() > 0.05
 
 
+def test_the_msd_of_a_figure_is_weighted(drawn):
+    rows, weights = decaying(90, 3), np.arange(1.0, 91)
+    model = fit_kmeans(rows, 2, sample_weight=weights)
+    models.draw(model, None, "m.png")
+    squares = np.square(rows - model.cluster_centers[model.transform(rows)]).sum(axis=1)
+    assert any(f"msd {np.average(squares, weights=weights):,.6g}" in axes.get_title() for axes in drawn)
+
+
 @pytest.mark.parametrize("fit", [fit_pca, fit_kmeans])
 def test_names_are_drawn_as_text(fit):
     frame = pd.DataFrame(decaying(90, 3), columns=[r"$\nonsense$", "<script>", "c"])

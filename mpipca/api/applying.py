@@ -20,7 +20,6 @@ from mpipca.engine.plan import BLOCK_BYTES
 from mpipca.engine.precision import EXACT
 from mpipca.engine.runtime import Runtime
 from mpipca.engine.summaries import Summed
-from mpipca.engine.transposed import can_go_by_columns
 from mpipca.errors import InputError, require
 from mpipca.kernels.blocks import Block
 from mpipca.labels import times
@@ -169,7 +168,7 @@ def _open_with_model(
         largest, least = model.explained_variance[[0, -1]]
         used = precision.choose(*given, sizes=np.sqrt([largest]), spread=largest / least if least else np.inf)
         data = data.in_precision(EXACT if for_errors else used)
-        may_turn = use.split == "columns" or can_go_by_columns(data.preparation)
+        may_turn = use.split == "columns" or data.preparation.can_go_by_columns
         is_direct = Access.to(data, data.workload).is_direct
         if may_turn and by_columns.is_better(use.split, data, model._k, model._nbytes, is_direct):
             return model, data, _parts(runtime, use.model, model._bound_as(data.preparation))
@@ -211,20 +210,15 @@ def _checked_centres(path: PathLike, model: PCAModel) -> Array | None:
     kind = documents.kind_of(path)
     if kind == "kmeans" and isinstance(clusters := load_model(path), KMeansModel):
         index, width = clusters.feature_index, clusters._preparation.input_features
-        require(
-            width <= model._k, f"{path} was not fitted on this model's scores: it has {width:,} features."
-        )
+        is_within = width <= model._k
+        require(is_within, f"{path} was not fitted on this model's scores: it has {width:,} features.")
         scores = np.zeros((clusters._k, width))
         scores[:, slice(None) if index is None else index] = np.nan_to_num(clusters.cluster_centers)
         return scores
-    require(
-        kind in (None, "scores", "data"),
-        f"{path} holds {kind!r}, not scores. Check the order of the arguments.",
-    )
+    holds_scores = kind in (None, "scores", "data")
+    require(holds_scores, f"{path} holds {kind!r}, not scores. Check the order of the arguments.")
     if kind == "scores":
         whitened = documents.load(path, kind, only=()).attributes["whiten"]
-        require(
-            whitened == model.whiten,
-            f"{path} and the model differ in --whiten. Use the model that made the scores.",
-        )
+        do_agree = whitened == model.whiten
+        require(do_agree, f"{path} and the model differ in --whiten. Use the model that made the scores.")
     return None

@@ -22,10 +22,8 @@ from mpipca.version import __version__
 def machine() -> dict[str, Any]:
     import psutil
 
-    blas = [
-        f"{item['internal_api']} {item['version']} {item.get('architecture') or ''}".strip()
-        for item in blas_libraries()
-    ]
+    libraries = ((one["internal_api"], one["version"], one.get("architecture")) for one in blas_libraries())
+    blas = [" ".join(filter(None, words)) for words in libraries]
     return {
         "mpipca": __version__,
         "MPI": library_version() or "none found; jobs run as one process",
@@ -45,8 +43,8 @@ def data_file(runtime: Runtime, paths: list[PathLike], read: ReadOptions) -> dic
     """Collective: what would be read, and how."""
     data = open_dataset(runtime, paths, read, shape_only=True)
     source, selected = data.source, data.preparation.features
-    features = source.features
-    (row_names, coordinate) = (source.row_labels.names, source.row_labels.coordinate)
+    features, row_names, coordinate = source.features, source.row_labels.names, source.row_labels.coordinate
+    decoded = f"decoded in runs of {source.layout.chunk_rows:,} rows, and kept if memory allows"
     facts = {
         "input": source.name,
         "n_samples": source.n_rows,
@@ -54,9 +52,7 @@ def data_file(runtime: Runtime, paths: list[PathLike], read: ReadOptions) -> dic
         "feature_shape": selected.shape,
         "stored as": source.layout.description,
         "size": f"{format_size(data.workload.row_bytes * source.n_rows)} as {source.dtype.name}",
-        "read": "directly"
-        if source.layout.is_cheap
-        else f"decoded in runs of {source.layout.chunk_rows:,} rows, and kept if memory allows",
+        "read": "directly" if source.layout.is_cheap else decoded,
         "rows along": coordinate and coordinate.name,
         "grid": features.grid and listing(features.grid.dimensions),
         "units": features.grid and features.grid.attributes.get("units"),

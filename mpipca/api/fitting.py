@@ -124,9 +124,8 @@ def plan_fit(
 
 
 def _open(runtime: Runtime, inputs: Any, read: ReadOptions, options: FitOptions, **how: Any) -> Dataset:
-    return open_dataset(
-        runtime, inputs, read, solver_options=vars(options), block_rows=options.block_rows, **how
-    )
+    how |= {"solver_options": vars(options), "block_rows": options.block_rows}
+    return open_dataset(runtime, inputs, read, **how)
 
 
 def _fit_pca(data: Dataset, read: ReadOptions, options: PCAOptions, whole: bool) -> "Fit":
@@ -169,9 +168,8 @@ def _starting_centres(runtime: Runtime, data: Dataset, options: KMeansOptions) -
         source.features = given._preparation.features
     else:
         source, centres = read_small(runtime, given, "--init", options.k * preparation.input_features)
-    require(
-        len(centres) == options.k, f"--init has {len(centres)} rows, and -k is {options.k}. Make them agree."
-    )
+    do_agree = len(centres) == options.k
+    require(do_agree, f"--init has {len(centres)} rows, and -k is {options.k}. Make them agree.")
     return Outline(source.name, source.n_rows, source.features), centres
 
 
@@ -184,10 +182,8 @@ def _aligned(data: Dataset, source: Outline, centres: Array) -> Array:
 def _check_feature_dim(feature_dim: int | None, found: int) -> None:
     label_hint = " SageMaker takes a CSV's first column as a label: add --drop-columns 0."
     hint = label_hint if found - 1 == feature_dim else ""
-    require(
-        feature_dim in (None, found),
-        f"feature_dim is {feature_dim}, but the data has {found} features.{hint}",
-    )
+    is_right = feature_dim in (None, found)
+    require(is_right, f"feature_dim is {feature_dim}, but the data has {found} features.{hint}")
 
 
 def _stored_options(options: FitOptions, read: ReadOptions, runtime: Runtime) -> dict[str, Any]:

@@ -45,9 +45,8 @@ def open_dataset(
             first_ranks_paths == (paths and list(map(str, paths))),
             "The ranks were given different inputs. Give each the same files, or each its own rows.",
         )
-        require(
-            sample_weight is None or read.row_weights is None, "Give sample_weight or row_weights, not both."
-        )
+        has_one_kind = sample_weight is None or read.row_weights is None
+        require(has_one_kind, "Give sample_weight or row_weights, not both.")
     if paths is None:
         source: Source = _own_rows(runtime, inputs, read, sample_weight)
     else:
@@ -135,8 +134,6 @@ def _own_rows(runtime: Runtime, rows: Any, read: ReadOptions, sample_weight: Any
         require(index is None, refusal.replace("{difference}", "its features are in another order"))
     needs_labels = any(read.declared()[name].reads_labels for name in read.given())
     source = source.joined(group, bool(needs_labels))
-    require(
-        group.any(sample_weight is None or bool(weights.any())),
-        "Every sample_weight is zero. Give some rows a positive weight.",
-    )
+    has_weight = group.any(sample_weight is None or bool(weights.any()))
+    require(has_weight, "Every sample_weight is zero. Give some rows a positive weight.")
     return source

@@ -85,13 +85,9 @@ def _fit(
 
 def _require_same_on_all_ranks(group: Group, keywords: dict[str, Any], left_out: list[bool]) -> None:
     """Ranks that disagree would wait for each other in different places."""
-    comparable = {
-        name: value if isinstance(value, str | int | float) or name == "n_clusters" else None
-        for name, value in keywords.items()
-    }
+    comparable = {name: one if isinstance(one, str | int | float) else None for name, one in keywords.items()}
+    comparable["n_clusters"] = keywords["n_clusters"]
     first_ranks = group.broadcast((comparable, left_out))
     with group.together():
-        require(
-            (comparable, left_out) == first_ranks,
-            f"Rank {group.rank} has other options than rank 0. Give all ranks the same.",
-        )
+        are_same = (comparable, left_out) == first_ranks
+        require(are_same, f"Rank {group.rank} has other options than rank 0. Give all ranks the same.")

@@ -65,10 +65,8 @@ def are_summaries(paths: Sequence[PathLike] | None) -> bool:
     if not paths or documents.kind_of(paths[0]) != "summary":
         return False
     for path in paths:
-        require(
-            documents.kind_of(path) == "summary",
-            f"{path} is no summary, unlike {paths[0]}. Summarize it first.",
-        )
+        is_summary = documents.kind_of(path) == "summary"
+        require(is_summary, f"{path} is no summary, unlike {paths[0]}. Summarize it first.")
     return True
 
 

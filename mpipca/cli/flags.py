@@ -55,19 +55,17 @@ def _flag_of(name: str, option: Option) -> Decorator:
         word += "" if option.default is False else f"/--no-{word[2:]}"
         return click.option(word, is_flag=True, default=None, **settings)
     settings["help"] += "" if shown is None else f" [default: {shown}]"
-    return click.option(
-        name,
-        word,
-        *option.aliases,
-        type=click.Choice(values.parse) if isinstance(values.parse, tuple) else values.parse,
-        metavar=values.metavar,
-        multiple=values.repeats,
-        **settings,
-    )
+    settings |= {"metavar": values.metavar, "multiple": values.repeats}
+    kind = click.Choice(values.parse) if isinstance(values.parse, tuple) else values.parse
+    return click.option(name, word, *option.aliases, type=kind, **settings)
 
 
 def together(*decorators: Decorator) -> Decorator:
     return lambda function: reduce(lambda command, add: add(command), reversed(decorators), function)
+
+
+def value(name: str, metavar: str | None, help: str, kind: Any = str, **settings: Any) -> Decorator:
+    return click.option(name, type=kind, metavar=metavar, help=help, **settings)
 
 
 def switch(*names: str, help: str) -> Decorator:
@@ -95,7 +93,7 @@ first_components = click.option(
 )
 row_output = together(
     output("OUT", "The result: HDF5, or what its suffix says: .csv, .nc, .parquet or .h5ad."),
-    click.option("--keep", metavar="LABEL,...", multiple=True, help="Copy these labels, such as an ID."),
+    value("--keep", "LABEL,...", "Copy these labels, such as an ID.", multiple=True),
 )
 fitting = together(
     inputs(required=False),

@@ -8,30 +8,21 @@ from mpipca.cli.job import job, report_written
 from mpipca.options import RunOptions
 
 _COUNT, _SIZE = click.IntRange(1, 2**48), click.FloatRange(0, 1e30)
+_KIND, _TYPE = click.Choice(["spectrum", "blobs"]), click.Choice(["float32", "float64"])
 
 
 @flags.command(RunOptions)
 @click.argument("output", metavar="OUT")
-@click.option("--rows", type=_COUNT, required=True, metavar="N", help="How many rows.")
-@click.option("--features", type=_COUNT, required=True, metavar="D", help="How many columns.")
-@click.option(
-    "--kind", type=click.Choice(["spectrum", "blobs"]), help="For PCA or for k-means. [default: spectrum]"
-)
-@click.option("--dtype", type=click.Choice(["float32", "float64"]), help="[default: float32]")
-@click.option(
-    "--noise", type=_SIZE, metavar="X", help="Standard deviation of the noise. [default: 0.01; 1 for blobs]"
-)
-@click.option(
-    "--offset", type=click.FloatRange(-1e30, 1e30), metavar="X", help="Added to every value. [default: 0]"
-)
-@click.option("--rank", type=_COUNT, metavar="N", help="spectrum: components above the noise. [default: 128]")
-@click.option(
-    "--decay", type=_SIZE, metavar="X", help="spectrum: the i-th has standard deviation i^-X. [default: 0.7]"
-)
-@click.option("--clusters", type=_COUNT, metavar="N", help="blobs: how many. [default: 8]")
-@click.option(
-    "--spread", type=_SIZE, metavar="X", help="blobs: standard deviation of their centres. [default: 10]"
-)
+@flags.value("--rows", "N", "How many rows.", _COUNT, required=True)
+@flags.value("--features", "D", "How many columns.", _COUNT, required=True)
+@flags.value("--kind", None, "For PCA or for k-means. [default: spectrum]", _KIND)
+@flags.value("--dtype", None, "[default: float32]", _TYPE)
+@flags.value("--noise", "X", "Standard deviation of the noise. [default: 0.01; 1 for blobs]", _SIZE)
+@flags.value("--offset", "X", "Added to every value. [default: 0]", click.FloatRange(-1e30, 1e30))
+@flags.value("--rank", "N", "spectrum: components above the noise. [default: 128]", _COUNT)
+@flags.value("--decay", "X", "spectrum: the i-th has standard deviation i^-X. [default: 0.7]", _SIZE)
+@flags.value("--clusters", "N", "blobs: how many. [default: 8]", _COUNT)
+@flags.value("--spread", "X", "blobs: standard deviation of their centres. [default: 10]", _SIZE)
 @flags.record
 def generate(**given: Any) -> None:
     """Write test data X, with its known answer in the group `truth`.

@@ -43,10 +43,9 @@ def info(files: tuple[str, ...], **given: Any) -> None:
             if kind in ("pca", "kmeans"):
                 model = group.on_root(load_outline, files[0])
                 heading = (pca_table(model) if isinstance(model, PCAModel) else kmeans_table(model)) + "\n\n"
-        report(group, given, facts, heading + table([(name, _shown(value)) for name, value in facts.items()]))
+        report(group, given, facts, heading + table({name: _shown(value) for name, value in facts.items()}))
 
 
 def _shown(value: object) -> str:
-    return (
-        ", ".join(f"{name} {item}" for name, item in value.items()) if isinstance(value, dict) else str(value)
-    )
+    parts = [f"{name} {item}" for name, item in value.items()] if isinstance(value, dict) else [str(value)]
+    return ", ".join(parts)

@@ -5,7 +5,7 @@ import gc
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -87,10 +87,8 @@ def run_fit(
 ) -> None:
     inputs, is_dry = flags["inputs"], flags["dry_run"]
     require(is_dry or not (flags["shape"] or flags["ranks"]), "--shape and --ranks only plan. Add --dry-run.")
-    require(
-        bool(inputs) != bool(flags["shape"]),
-        "Name the input files, or plan with --dry-run --shape NxD; not both.",
-    )
+    has_one_input = bool(inputs) != bool(flags["shape"])
+    require(has_one_input, "Name the input files, or plan with --dry-run --shape NxD; not both.")
     require(is_dry or flags["output"], "Give -o, the file for the model.")
     with ranks(bool(flags.get("checkpoint"))) as group:
         from mpipca.api import fitting
@@ -119,21 +117,20 @@ def timing(record: dict[str, Any]) -> str:
 
 
 def describe_plan(plan: dict[str, Any]) -> str:
-    return table(
-        [
-            ("data", f"{plan['n_samples']:,} x {plan['n_features']:,}, products in {plan['precision']}"),
-            ("ranks", f"{plan['ranks']:,} x {count(plan['threads'], 'thread')}, split by {plan['split']}"),
-            ("mode", plan["mode"] + (f": {plan['reason']}" if plan["reason"] else "")),
-            ("passes", f"about {plan['passes']}" if plan["passes"] > 1 else "1"),
-            ("memory", f"{format_size(plan['memory_per_rank_bytes'])} a rank"),
-            ("message", format_size(plan["message_bytes"])),
-        ]
-    )
+    rows = {
+        "data": f"{plan['n_samples']:,} x {plan['n_features']:,}, products in {plan['precision']}",
+        "ranks": f"{plan['ranks']:,} x {count(plan['threads'], 'thread')}, split by {plan['split']}",
+        "mode": plan["mode"] + (f": {plan['reason']}" if plan["reason"] else ""),
+        "passes": f"about {plan['passes']}" if plan["passes"] > 1 else "1",
+        "memory": f"{format_size(plan['memory_per_rank_bytes'])} a rank",
+        "message": format_size(plan["message_bytes"]),
+    }
+    return table(rows)
 
 
-def table(rows: Sequence[tuple[str, str]]) -> str:
-    width = max(len(name) for name, _ in rows)
-    return "\n".join(f"{name:<{width}}  {value}" for name, value in rows)
+def table(rows: Mapping[str, str]) -> str:
+    width = max(map(len, rows))
+    return "\n".join(f"{name:<{width}}  {value}" for name, value in rows.items())
 
 
 def _running(group: "Group", flags: dict[str, Any]) -> Any:

@@ -12,17 +12,9 @@ from mpipca.errors import InputError, import_extra, require
 @click.argument("file")
 @click.argument("more", metavar="[ASSIGNMENTS]", required=False)
 @flags.output("FIGURE", "The figure: .png, .svg or .pdf.")
-@click.option(
-    "-k",
-    "k",
-    type=click.IntRange(1, 400),
-    metavar="N",
-    help="How many components, centres or series to draw.",
-)
-@click.option("--assignments", metavar="FILE", help="Colour scores by these clusters.")
-@click.option(
-    "--color-by", metavar="LABEL", help="Colour scores by this label, such as obs/batch or time.season."
-)
+@flags.value("-k", "N", "How many components, centres or series to draw.", click.IntRange(1, 400))
+@flags.value("--assignments", "FILE", "Colour scores by these clusters.")
+@flags.value("--color-by", "LABEL", "Colour scores by this label, such as obs/batch or time.season.")
 def plot(
     file: str, more: str | None, assignments: str | None, color_by: str | None, k: int | None, output: str
 ) -> None:
@@ -55,9 +47,8 @@ def _draw(
     check_outputs([output], filter(None, [file, assignments]))
     kind: Any = "study" if path.is_dir() else kind_of(path)
     kind = "scores" if kind is None and path.suffix.lower() in (".h5ad", ".parquet") else kind
-    require(
-        kind == "scores" or not (assignments or color_by), f"Only scores are coloured, and {file} holds none."
-    )
+    can_colour = kind == "scores" or not (assignments or color_by)
+    require(can_colour, f"Only scores are coloured, and {file} holds none.")
     if kind == "study":
         study = Study.load(path)
         scaling.draw(study.kind, results(study, path), output)

@@ -21,41 +21,28 @@ def _counts(text: str) -> list[int]:
     return sorted({int(word) for word in text.split(",")})
 
 
-_rows = click.option(
-    "--rows", type=_COUNT, metavar="N", help="Rows at every point. [default: all of --input]"
-)
+_rows = flags.value("--rows", "N", "Rows at every point. [default: all of --input]", _COUNT)
 _fit = click.argument("fit", metavar="-- FIT-COMMAND", nargs=-1, required=True)
 _study = flags.together(
-    click.option("--ranks", type=_counts, metavar="LIST", help="Rank counts, such as 1,2,4. [default: 1]"),
-    click.option("--threads", type=_counts, metavar="LIST", help="Threads per rank. [default: 1]"),
-    click.option("--features", type=_counts, metavar="D", help="Columns of generated data; a list for grid."),
+    flags.value("--ranks", "LIST", "Rank counts, such as 1,2,4. [default: 1]", _counts),
+    flags.value("--threads", "LIST", "Threads per rank. [default: 1]", _counts),
+    flags.value("--features", "D", "Columns of generated data; a list for grid.", _counts),
     flags.output("DIR", "The study's folder. Running again does only what is missing."),
-    click.option("--input", metavar="FILE", help="Your data, instead of generated data."),
-    click.option(
-        "--data-dir", metavar="DIR", help="Where generated data goes. [default: in the study's folder]"
+    flags.value("--input", "FILE", "Your data, instead of generated data."),
+    flags.value("--data-dir", "DIR", "Where generated data goes. [default: in the study's folder]"),
+    flags.value("--repeats", "N", "Timed runs per point. [default: 3]", _COUNT, default=3),
+    flags.value(
+        "--launcher", "TEMPLATE", "With {ranks} and {threads}. [default: binds ranks to their cores]"
     ),
-    click.option("--repeats", type=_COUNT, default=3, metavar="N", help="Timed runs per point. [default: 3]"),
-    click.option(
-        "--launcher",
-        metavar="TEMPLATE",
-        help="With {ranks} and {threads}. [default: binds each rank to its cores]",
-    ),
-    click.option(
-        "--timeout",
-        type=click.FloatRange(0, min_open=True),
-        metavar="SECONDS",
-        help="Fail a run that takes longer.",
-    ),
+    flags.value("--timeout", "SECONDS", "Fail a run that takes longer.", click.FloatRange(0, min_open=True)),
     flags.switch("--slurm", help="Write batch scripts instead of running."),
     flags.switch("--submit", help="Write them and send them."),
-    click.option("--partition", metavar="NAME", help="For the batch scripts."),
-    click.option("--account", metavar="NAME", help="For the batch scripts."),
-    click.option(
-        "--time", default="01:00:00", metavar="LIMIT", help="Of each batch job. [default: 01:00:00]"
-    ),
-    click.option("--cores-per-node", type=_COUNT, metavar="N", help="[default: what sinfo says]"),
-    click.option("--sbatch", multiple=True, metavar="LINE", help="A further #SBATCH line; may be repeated."),
-    click.option("--setup", metavar="FILE", help="Shell lines for the scripts, such as module load."),
+    flags.value("--partition", "NAME", "For the batch scripts."),
+    flags.value("--account", "NAME", "For the batch scripts."),
+    flags.value("--time", "LIMIT", "Of each batch job. [default: 01:00:00]", default="01:00:00"),
+    flags.value("--cores-per-node", "N", "[default: what sinfo says]", _COUNT),
+    flags.value("--sbatch", "LINE", "A further #SBATCH line; may be repeated.", multiple=True),
+    flags.value("--setup", "FILE", "Shell lines for the scripts, such as module load."),
 )
 
 
@@ -84,7 +71,7 @@ def strong(**given: Any) -> None:
 
 
 @scale.command()
-@click.option("--rows-per-core", type=_COUNT, required=True, metavar="N", help="Rows for each rank x thread.")
+@flags.value("--rows-per-core", "N", "Rows for each rank x thread.", _COUNT, required=True)
 @_study
 @_fit
 def weak(**given: Any) -> None:
@@ -122,11 +109,7 @@ def power(small: bool | None, **given: Any) -> None:
     Example:
       mpipca scale power --small -o study
     """
-    defaults: dict[str, Any] = {
-        "rows": 10_000,
-        "features": [10_000, 15_000, 20_000, 25_000],
-        "threads": [1, 2, 4, 8, 16],
-    }
+    defaults = {"rows": 10_000, "features": [10_000, 15_000, 20_000, 25_000], "threads": [1, 2, 4, 8, 16]}
     if small:
         defaults = {"rows": 4000, "features": [1000, 2000, 4000], "threads": [1, 2]}
     filled = {name: given[name] or value for name, value in defaults.items()}
@@ -135,7 +118,7 @@ def power(small: bool | None, **given: Any) -> None:
 
 @scale.command()
 @click.argument("folder", metavar="DIR", type=Path)
-@click.option("--nodes", type=_COUNT, metavar="N", help="Only the points on N nodes, and no report.")
+@flags.value("--nodes", "N", "Only the points on N nodes, and no report.", _COUNT)
 @flags.switch("--data-only", help="Only generate the data.")
 def run(folder: Path, nodes: int | None, data_only: bool | None) -> None:
     """Do what is missing of a saved study. The batch scripts call this.
@@ -213,7 +196,5 @@ def _show(folder: Path, rows: list["Row"]) -> None:
         else:
             print(f"{line}  {row['check'] or row['status']}")
     print(f"\nThe results are in {folder}: results.csv, and report.html with its figures.")
-    require(
-        any(row["status"] != "failed" for row in rows),
-        f"Every point failed: {rows[0]['failure']} Mend that and run the study again.",
-    )
+    has_results = any(row["status"] != "failed" for row in rows)
+    require(has_results, f"Every point failed: {rows[0]['failure']} Mend that and run the study again.")

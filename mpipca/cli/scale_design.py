@@ -25,10 +25,8 @@ def design(kind: str, given: dict[str, Any]) -> Study:
     rows = given.get("rows")
     per_core = given.get("rows_per_core")
     ranks, threads = given["ranks"] or [1], given["threads"] or [1]
-    require(
-        path or (features and (rows or per_core)),
-        "Give --input, or --rows and --features for generated data.",
-    )
+    has_data = path or (features and (rows or per_core))
+    require(has_data, "Give --input, or --rows and --features for generated data.")
     require(kind == "grid" or len(features or ()) <= 1, "Only grid takes a list for --features.")
     most_rows = rows or (per_core or 0) * ranks[-1] * threads[-1]
     matrix = [path] if path else ["--shape", f"{most_rows}x{features[-1]}"]
@@ -59,10 +57,8 @@ def design(kind: str, given: dict[str, Any]) -> Study:
         **{name: given[name] for name in ("repeats", "launcher", "cores_per_node", "timeout")},
     )
     if given["slurm"] or given["submit"]:
-        require(
-            threads[-1] <= given["cores_per_node"],
-            f"A node has no room for {threads[-1]} threads. Ask for fewer.",
-        )
+        has_room = threads[-1] <= given["cores_per_node"]
+        require(has_room, f"A node has no room for {threads[-1]} threads. Ask for fewer.")
     if study.launcher is not None or not (given["slurm"] or given["submit"]):
         launch_words(study, replace(study.points[-1], ranks=ranks[-1]))
     return study
@@ -75,9 +71,8 @@ def _parse(fit: list[str]) -> dict[str, Any]:
         not settings["inputs"], "The fit command takes no input here. Give it to the study, with --input."
     )
     for name in _SET_BY_THE_STUDY:
-        require(
-            settings[name] is None, f"The study sets {flag(name)} itself. Take it out of the fit command."
-        )
+        is_unset = settings[name] is None
+        require(is_unset, f"The study sets {flag(name)} itself. Take it out of the fit command.")
     return with_hyperparameters(fit[0], settings)
 
 

@@ -34,7 +34,7 @@ def kmeans_table(model: "KMeansModel") -> str:
     sizes = model.cluster_sizes
     lines = [f"{number:>9}  {size:>14,}  {size / model.n_samples:>7.2%}" for number, size in enumerate(sizes)]
     header = f"{'cluster':>9}  {'rows':>14}  {'share':>7}"
-    msd = model.inertia / (model.total_weight or model.n_samples)
+    msd = model._fit_losses["msd"]
     loss = f"inertia {model.inertia:.10g}, msd {msd:.10g}, {count(model.n_iter, 'iteration')}"
     title = _title("k-means", model) + (", cosine" if model.metric == "cosine" else "") + _remarks(model)
     return "\n".join([title, "", *_tried(model), header, *_shortened(lines), "", loss])

@@ -73,8 +73,8 @@ def evaluate(inputs: tuple[str, ...], **given: Any) -> None:
         from mpipca.api import applying
 
         record = applying.evaluate(runtime, _use(inputs, given))
-        names = [name for name in ("reconstruction_error", "msd", "ssd") if name in record]
-        results = [(name, f"{record[name]:.10g}") for name in names]
+        losses = ("reconstruction_error", "msd", "ssd")
+        results = {name: f"{record[name]:.10g}" for name in losses if name in record}
         report(runtime.group, given, record, f"{table(results)}\n\n{timing(record)}")
 
 

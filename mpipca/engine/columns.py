@@ -56,13 +56,12 @@ class Access:
         """The workload with rows and features exchanged."""
         column_bytes = rows.n_rows * DOUBLE.itemsize // 2 + rows.feature_bytes
         ledger = rows.ledger.holding("exchanged columns", self.held)
+        window_bytes = rows.threads * _WINDOW_COPIES * column_bytes * self.window
         return replace(
             rows,
             n_rows=rows.n_features,
             n_features=rows.n_rows,
-            ledger=ledger.holding(
-                "column windows", rows.threads * _WINDOW_COPIES * column_bytes * self.window
-            ),
+            ledger=ledger.holding("column windows", window_bytes),
             row_bytes=rows.n_rows * rows.dtype.itemsize,
             density=None,
             chunk_rows=min(self.window, rows.n_features),

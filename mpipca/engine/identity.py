@@ -42,16 +42,13 @@ def open_journal(data: Dataset, command: str, groups: Sequence[Options], **diges
 
 def origins(source: Source) -> list[dict[str, Any]]:
     """Where a source's rows come from, in terms that survive moving and copying the files."""
-    return [
-        {
-            "name": part.name,
-            "fingerprint": _digest(
-                [_array_name(part), [_contents(stamp.path) for stamp in part.stamps if not stamp.is_external]]
-            ),
-            "rows": [start, stop],
-        }
-        for part, start, stop in source.pieces(0, source.n_rows)
-    ]
+    pieces = source.pieces(0, source.n_rows)
+    return [{"name": part.name, "fingerprint": _fingerprint(part), "rows": rows} for part, *rows in pieces]
+
+
+def _fingerprint(part: Source) -> str | None:
+    contents = [_contents(stamp.path) for stamp in part.stamps if not stamp.is_external]
+    return _digest([_array_name(part), contents])
 
 
 def _array_name(part: Source) -> str:

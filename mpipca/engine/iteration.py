@@ -1,6 +1,7 @@
 """The state of an iterative solver, as checkpoints and other ranks see it."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from mpipca.arrays import State
@@ -21,3 +22,15 @@ class Iteration(ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+
+@dataclass
+class Arrays(Iteration):
+    """A state that is stored as it is."""
+
+    state: State
+    is_done: bool
+    stores_its_end = True
+
+    def stored(self) -> State:
+        return self.state

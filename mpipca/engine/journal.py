@@ -121,11 +121,8 @@ class Journal:
             return label, [], None
         partial, self._partial = self._partial, None
         done, state = [], None
-        if (
-            partial is not None
-            and len(partial.arrays["finished_rows"])
-            and label.endswith(partial.attributes["pass"])
-        ):
+        has_rows = partial is not None and len(partial.arrays["finished_rows"])
+        if partial and has_rows and label.endswith(partial.attributes["pass"]):
             done = [tuple(span) for span in partial.arrays["finished_rows"].tolist()]
             state = within("summary", partial.arrays)
         return label, self._group.broadcast(done), state
@@ -168,14 +165,12 @@ class Journal:
         except NewerFormat:
             raise
         except InputError as error:
-            raise InputError(
-                f"The checkpoint cannot be used: {str(error).rpartition('. ')[0]}. {cure}"
-            ) from None
+            cause = str(error).rpartition(". ")[0]
+            raise InputError(f"The checkpoint cannot be used: {cause}. {cure}") from None
         for name, value in {**defaults, **json.loads(saved.arrays["job"])}.items():
             now = self._identity.get(name)
-            change = (
-                "other data" if name.endswith("data") else f"{name} = {value!r}, and this job has {now!r}"
-            )
+            values = f"{name} = {value!r}, and this job has {now!r}"
+            change = "other data" if name.endswith("data") else values
             require(now == value, f"The checkpoint {path} was made with {change}. {cure}")
         names = saved.arrays["state_names"]
         self._states = {name: within(f"states/{name}", saved.arrays) for name in names}

@@ -15,9 +15,8 @@ def deal(source: Source, pending: list[Span], rank: int, ranks: int) -> list[Spa
         for start, stop in pending:
             if offset < stop - start:
                 row = start + offset
-                if (
-                    number and source.layout.chunk_rows * ranks <= total
-                ):  # else whole chunks would idle some ranks
+                # With few chunks, whole ones would idle some ranks.
+                if number and source.layout.chunk_rows * ranks <= total:
                     return source.chunk_start(min(row + source.layout.chunk_rows // 2, source.n_rows - 1))
                 return row
             offset -= stop - start

@@ -114,10 +114,8 @@ class Passes:
                         sibling.clear()
             summary.combine(self.runtime.group)
 
-        workers = [
-            sweep.Worker(windows, read, partial(absorb, summaries[number]), self.runtime.scratch[number])
-            for number, windows in enumerate(parts)
-        ]
+        absorbers, scratch = [partial(absorb, own) for own in summaries], self.runtime.scratch
+        workers = [sweep.Worker(own, read, absorbers[i], scratch[i]) for i, own in enumerate(parts)]
         return workers, combine
 
     def _windows_by_thread(self, slab: list[Span], threads: int) -> list[list[Span]]:

@@ -142,7 +142,7 @@ class Workload:
         return 2 * self.slab_rows * self.values_per_row * columns / self.threads / rate
 
     def plan(
-        self, mode: str, demand: Demand, *, passes: int, seconds: float, message: int, reserved: int = 0
+        self, mode: str, demand: Demand, *, seconds: float, message: int, passes: int = 1, reserved: int = 0
     ) -> Plan:
         """Fit a solver's passes into memory. `reserved` is held besides the passes."""
         copies = _LEARNED_COPIES + _SPARSE_LEARNED_COPIES * self.threads * (self.density is not None)
@@ -163,7 +163,7 @@ class Workload:
         """The plan of one light pass."""
         block_rows = self.rows_in(BLOCK_BYTES, least=1)
         demand = Demand(block_rows, column_bytes * self.n_features, per_row, least_rows=1)
-        return self.plan("scan", demand, passes=1, seconds=0, message=0, reserved=reserved)
+        return self.plan("scan", demand, seconds=0, message=0, reserved=reserved)
 
     def fits(self, plan: Plan) -> bool:
         return plan.memory <= self.memory + 1

@@ -9,7 +9,7 @@ from typing import Generic, Self, TypeVar
 import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, DType, Shape, State, add_to, aligned_zeros
-from mpipca.engine.plan import BLOCK_BYTES, Demand, Workload
+from mpipca.engine.plan import BLOCK_BYTES, Demand, Plan, Workload
 from mpipca.kernels import products
 from mpipca.kernels.blocks import Block
 from mpipca.parallel.group import Group
@@ -111,6 +111,11 @@ class Scatter(Weighed):
         least = 1 if d <= products.THIN_GRAM else min(4096, max(1024, 2**24 // d))
         held = 8 * d * d + products.gram_scratch_bytes(d)
         return Demand(workload.rows_in(BLOCK_BYTES, least), held, least_rows=128)
+
+    @classmethod
+    def plan(cls, workload: Workload, mode: str, seconds: float = 0, reserved: int = 0) -> Plan:
+        d, demand = workload.n_features, cls.demand(workload)
+        return workload.plan(mode, demand, seconds=seconds, message=8 * (d * d + d + 1), reserved=reserved)
 
     def absorb(self, block: Block) -> None:
         super().absorb(block)

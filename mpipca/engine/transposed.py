@@ -162,10 +162,6 @@ class _Held:
         return preparation
 
 
-def can_go_by_columns(preparation: Preparation) -> bool:
-    return not any(step.needs_whole_rows for step in preparation.column_steps)
-
-
 def stored_columns(data: Dataset) -> tuple[Dataset, Array]:
     """Collective: the view whose rows are the stored columns, and the numbers of the rows that they hold."""
     access, columns = _opened(data)
@@ -187,9 +183,8 @@ def prepared_columns(data: Dataset, centre: bool) -> tuple[Dataset, PreparedColu
 
 
 def _opened(data: Dataset) -> tuple[Access, Columns]:
-    require(
-        can_go_by_columns(data.preparation), "One of the steps needs whole rows. Leave out --split columns."
-    )
+    can_turn = data.preparation.can_go_by_columns
+    require(can_turn, "One of the steps needs whole rows. Leave out --split columns.")
     access = Access.to(data, data.workload)
     return access, open_columns(data, access)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, SINGLE, Array, DType, Matrix, State, is_sparse, spans
+from mpipca.arrays import DOUBLE, SINGLE, Array, DType, Matrix, State, as_dense, is_sparse, spans
 from mpipca.kernels import compiled, products
 from mpipca.kernels.residuals import Residuals
 from mpipca.kernels.scratch import Scratch, lazy
@@ -138,9 +138,9 @@ class Block(ABC):
         """The rows as they were prepared, dense and in their own type."""
         return np.asarray(self.values)
 
-    @abstractmethod
     def exact(self, which: Array | slice) -> Array:
         """Some rows as a new dense float64 array, never rounded to the products' type."""
+        return self.centering.apply(as_dense(self.values[which]))
 
     @property
     @abstractmethod
@@ -230,9 +230,6 @@ class DenseBlock(Block):
         if centering.factor is not None:
             placed *= centering.factor
         return placed
-
-    def exact(self, which: Array | slice) -> Array:
-        return self.centering.apply(self.values[which])
 
     @property
     def column_sums(self) -> Array:

@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -52,10 +52,14 @@ def address(array: Array | None) -> int | None:
     return None if array is None else array.ctypes.data
 
 
-def fields(**kinds: str) -> list[tuple[str, Any]]:
-    """A C structure's members, in order. Each is a "pointer", an "integer" or a "double"."""
-    types = {"pointer": ctypes.c_void_p, "integer": ctypes.c_int64, "double": ctypes.c_double}
-    return [(name, types[kind]) for name, kind in kinds.items()]
+def _members(kind: Any, *names: str) -> list[tuple[str, Any]]:
+    """Consecutive members of a C structure."""
+    return [(name, kind) for name in names]
+
+
+addresses = partial(_members, ctypes.c_void_p)
+integers = partial(_members, ctypes.c_int64)
+doubles = partial(_members, ctypes.c_double)
 
 
 def unshuffle(planes: Array, out: Array) -> None:

@@ -8,7 +8,7 @@ from mpipca.arrays import DOUBLE, LINE_BYTES, SINGLE, Array, spans
 from mpipca.kernels import products
 from mpipca.kernels.blocks import DenseBlock
 from mpipca.kernels.coded import Coded
-from mpipca.kernels.compiled import Kernels, address, fields
+from mpipca.kernels.compiled import Kernels, address, addresses, integers
 from mpipca.kernels.scratch import lazy
 from mpipca.kernels.screen import Screen
 
@@ -19,18 +19,12 @@ _SEARCH_VALUES = 2**15  # of the rows that are searched together
 
 
 class Rows(ctypes.Structure):
-    _fields_ = fields(
-        values="pointer",
-        **dict.fromkeys(("type", "count", "width", "row_step", "column_step"), "integer"),
-        **dict.fromkeys(("table", "shift", "factor", "single_shift", "weights"), "pointer"),
-        is_placed="integer",
-    )
+    _fields_ = addresses("values") + integers("type", "count", "width", "row_step", "column_step")
+    _fields_ += addresses("table", "shift", "factor", "single_shift", "weights") + integers("is_placed")
 
 
 class Thin(ctypes.Structure):
-    _fields_ = fields(
-        values="pointer", **dict.fromkeys(("rows", "columns", "step", "column_step"), "integer")
-    )
+    _fields_ = addresses("values") + integers("rows", "columns", "step", "column_step")
 
     def __init__(self, lined: Array) -> None:
         self._array = lined
@@ -119,11 +113,8 @@ class CompiledDenseBlock(DenseBlock):
         values = self.values
         if isinstance(values, Coded):
             return self._described(np.ascontiguousarray(values.codes), values.table)
-        if (
-            values.dtype not in _TYPES[:-1]
-            or values.strides[1] != values.itemsize
-            or not values.flags.aligned
-        ):
+        is_in_rows = values.strides[1] == values.itemsize and values.flags.aligned
+        if values.dtype not in _TYPES[:-1] or not is_in_rows:
             dtype = SINGLE if np.can_cast(values.dtype, SINGLE) else DOUBLE
             values = self.scratch.get("converted", values.shape, dtype)
             values[...] = self.values

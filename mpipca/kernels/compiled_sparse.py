@@ -11,7 +11,7 @@ from mpipca.arrays import DOUBLE, Array, Matrix, spans
 from mpipca.errors import require
 from mpipca.kernels import products
 from mpipca.kernels.blocks import Block, make_block
-from mpipca.kernels.compiled import Kernels, address, fields
+from mpipca.kernels.compiled import Kernels, address, addresses, integers
 from mpipca.kernels.compiled_dense import Thin
 from mpipca.kernels.scratch import lazy
 from mpipca.kernels.sparse import SparseBlock
@@ -24,11 +24,8 @@ _DAMAGED = "The sparse matrix is damaged: an index is out of order, or outside i
 
 
 class SparseRows(ctypes.Structure):
-    _fields_ = fields(
-        **dict.fromkeys(("values", "columns", "pointers"), "pointer"),
-        **dict.fromkeys(("count", "width"), "integer"),
-        **dict.fromkeys(("weights", "cursors"), "pointer"),
-    )
+    _fields_ = addresses("values", "columns", "pointers") + integers("count", "width")
+    _fields_ += addresses("weights", "cursors")
 
     def __init__(
         self, values: Array, columns: Array, pointers: Array, width: int, weights: Array | None

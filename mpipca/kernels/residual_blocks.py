@@ -7,7 +7,7 @@ subtracted from A itself, which at most doubles its size. Products are float64.
 import numpy as np
 from scipy import sparse
 
-from mpipca.arrays import Array, spans
+from mpipca.arrays import Array, spans, with_values
 from mpipca.kernels.blocks import Block, make_block
 from mpipca.kernels.residuals import CANCELLED, Residuals
 from mpipca.kernels.scratch import lazy
@@ -21,9 +21,6 @@ class ResidualBlock(Block):
 
     def dense(self) -> Array:
         return self.exact(slice(None)).astype(self.centering.dtype, copy=False)
-
-    def exact(self, which: Array | slice) -> Array:
-        return self.centering.apply(self.values[which])
 
     @property
     def column_sums(self) -> Array:
@@ -83,7 +80,8 @@ class ResidualBlock(Block):
             design = sparse.csr_array((design.data, places, design.indptr), (len(self), len(used)))
             coefficients = coefficients[used]
         if self.values.cancels:
-            counts = (_pattern(design).T @ _pattern(stored)).toarray()
+            members, cells = (with_values(one, np.ones(one.nnz)) for one in (design, stored))
+            counts = (members.T @ cells).toarray()
             is_mostly_stored = 2 * counts >= np.bincount(places)[:, None]
             if len(self.values.terms) > 1:  # a column's means go with its trend
                 is_mostly_stored |= is_mostly_stored[-1]
@@ -109,7 +107,3 @@ class ResidualBlock(Block):
         weighted = self._own.design.multiply(self.row_weights[:, None]).T.tocsr()
         fitted = (weighted @ self._own.design) @ self._coefficients
         return (weighted @ self._sparse.placed).toarray() - fitted / 2
-
-
-def _pattern(rows: sparse.csr_array) -> sparse.csr_array:
-    return sparse.csr_array((np.ones(rows.nnz), rows.indices, rows.indptr), rows.shape)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array, Matrix, join_rows
+from mpipca.arrays import DOUBLE, Array, Matrix, join_rows, with_values
 
 CANCELLED = 1e-4  # a difference of squares this much smaller than its terms is computed another way
 
@@ -71,12 +71,8 @@ class Residuals:
         return means.min(axis=0) - reach, means.max(axis=0) + reach
 
     def scaled(self, factors: Array) -> "Residuals":
-        stored, design = (
-            type(one)(
-                (one.data * factors.repeat(np.diff(one.indptr)), one.indices, one.indptr), shape=one.shape
-            )
-            for one in (self.stored, self.design)
-        )
+        parts = self.stored, self.design
+        stored, design = (with_values(one, one.data * factors.repeat(np.diff(one.indptr))) for one in parts)
         return replace(self, stored=stored, design=design)._checked()
 
     def joined(self, pieces: Sequence["Residuals"]) -> "Residuals":

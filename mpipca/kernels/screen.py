@@ -5,7 +5,7 @@ import ctypes
 import numpy as np
 
 from mpipca.arrays import DOUBLE, LINE_BYTES, SINGLE, Array, aligned_zeros
-from mpipca.kernels.compiled import Kernels, address, fields
+from mpipca.kernels.compiled import Kernels, address, addresses, doubles, integers
 
 _PADDING = 16  # columns
 _MOST_COLUMNS = 2**15  # with more, a row's float32 length could err by more than the screen allows
@@ -16,13 +16,10 @@ _NEVER = 1e38  # the floor of the centres that pad the last vector
 
 
 class Screen(ctypes.Structure):
-    _fields_ = fields(
-        count="integer",
-        width="integer",
-        **dict.fromkeys(("exact", "codes", "offsets", "squares", "steps", "sizes"), "pointer"),
-        per_unit="double",
-        roughness="double",
+    _fields_ = integers("count", "width") + addresses(
+        "exact", "codes", "offsets", "squares", "steps", "sizes"
     )
+    _fields_ += doubles("per_unit", "roughness")
 
     def __init__(self, centres: Array, unit: float, kernels: Kernels) -> None:
         (k, d), lanes = centres.shape, kernels.float_lanes

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from mpipca.arrays import DOUBLE, Array, DType, Matrix, spans
+from mpipca.arrays import DOUBLE, Array, DType, Matrix, spans, with_values
 from mpipca.kernels import products
 from mpipca.kernels.blocks import Block
 from mpipca.kernels.residuals import CANCELLED
@@ -29,7 +29,7 @@ class SparseBlock(Block):
             rows = rows - everywhere @ sparse.csr_array(centering.shift[None].astype(dtype))
             rows.sort_indices()  # as the kernels need them
         if centering.factor is not None:
-            rows = _with_data(rows, rows.data * centering.factor.astype(dtype)[rows.indices])
+            rows = with_values(rows, rows.data * centering.factor.astype(dtype)[rows.indices])
         return rows
 
     def dense(self) -> Array:
@@ -37,9 +37,6 @@ class SparseBlock(Block):
 
     def uncentred(self) -> Array:
         return self.values.toarray()
-
-    def exact(self, which: Array | slice) -> Array:
-        return self.centering.apply(self.values[which].toarray())
 
     @property
     def column_sums(self) -> Array:
@@ -50,7 +47,7 @@ class SparseBlock(Block):
 
     @property
     def squared_norms(self) -> Array:
-        return _with_data(self.placed, np.square(self.placed.data)).sum(axis=1)
+        return with_values(self.placed, np.square(self.placed.data)).sum(axis=1)
 
     def gaps(self) -> tuple[Array, Array, Array]:
         cells = self.placed.tocoo()
@@ -70,7 +67,7 @@ class SparseBlock(Block):
 
     def _add_sparse_gram(self, total: Array) -> None:
         rows = self.placed.astype(DOUBLE, copy=False)  # no slower here, and these sums are long
-        columns = _with_data(rows, rows.data * self.row_weights.repeat(np.diff(rows.indptr))).T.tocsr()
+        columns = with_values(rows, rows.data * self.row_weights.repeat(np.diff(rows.indptr))).T.tocsr()
         for part in spans(0, len(total), _PIECE_VALUES // len(total)):
             total[part] += (columns[part] @ rows).toarray()
 
@@ -111,7 +108,3 @@ class SparseBlock(Block):
     def _by_column(self, data: Array) -> Array:
         data = data if self.weights is None else data * self.weights.repeat(np.diff(self.placed.indptr))
         return np.bincount(self.placed.indices, data, self.placed.shape[1])
-
-
-def _with_data(rows: Matrix, data: Array) -> Matrix:
-    return sparse.csr_array((data, rows.indices, rows.indptr), shape=rows.shape)

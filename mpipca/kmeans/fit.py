@@ -1,6 +1,6 @@
 """From a dataset to a k-means model, through any solver: each is a `solve` and a pure `cost`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,7 +9,7 @@ from mpipca.arrays import DOUBLE, Array, State, spans
 from mpipca.engine import precision
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import all_weights
-from mpipca.engine.iteration import Iteration
+from mpipca.engine.iteration import Arrays
 from mpipca.engine.learning import learn_columns, with_learning
 from mpipca.engine.plan import Plan, Workload
 from mpipca.engine.precision import EXACT, Precision
@@ -33,18 +33,6 @@ SOLVERS: dict[str, Solver] = {"auto": auto, "minibatch": minibatch, "lloyd": llo
 _ORDERING_DIGITS = 7
 _ORDERING_COLUMNS = 64  # that are looked at together; the first few nearly always decide
 _BLUR = 1e-16  # of the inertia, that the rounding of shifted rows may add
-
-
-@dataclass
-class Best(Iteration):
-    """The best result of the attempts so far."""
-
-    best: State
-    is_done: bool
-    stores_its_end = True
-
-    def stored(self) -> State:
-        return self.best
 
 
 def cost(workload: Workload, options: KMeansOptions) -> Plan:
@@ -118,12 +106,12 @@ def _total_weight(data: Dataset, n_clustered: int) -> float | None:
 def _best_k(attempt: Attempt, mean: Array) -> State:
     data, options = attempt.data, attempt.options
 
-    def at(best: State | None) -> Best:
+    def at(best: State | None) -> Arrays:
         best = best or {"tried_inertia": np.empty(0), "tried_silhouette": np.empty(0)}
-        return Best(best, len(best["tried_inertia"]) == len(options.ks))
+        return Arrays(best, len(best["tried_inertia"]) == len(options.ks))
 
-    def step(tried: Best) -> Best:
-        best, k = tried.best, options.ks[len(tried.best["tried_inertia"])]
+    def step(tried: Arrays) -> Arrays:
+        best, k = tried.state, options.ks[len(tried.state["tried_inertia"])]
         found = _best_restart(replace(attempt, options=replace(options, n_clusters=k)), mean)
         score = silhouette.sampled(data, data.centering.apply(found["centres"]), options)
         data.journal.forget("best")
@@ -132,18 +120,18 @@ def _best_k(attempt: Attempt, mean: Array) -> State:
         so_far = {name: np.append(best[name], scores[name]) for name in scores}
         return at((found if is_better else best) | so_far)
 
-    return data.journal.iterate("tried", at, step).best
+    return data.journal.iterate("tried", at, step).state
 
 
 def _best_restart(attempt: Attempt, mean: Array) -> State:
     data, options, is_seeded = attempt.data, attempt.options, attempt.start is None
 
-    def at(best: State | None) -> Best:
+    def at(best: State | None) -> Arrays:
         best = best or {"restarts": np.array(0)}
-        return Best(best, int(best["restarts"]) >= (options.restarts if is_seeded else 1))
+        return Arrays(best, int(best["restarts"]) >= (options.restarts if is_seeded else 1))
 
-    def step(restarts: Best) -> Best:
-        best, number = restarts.best, int(restarts.best["restarts"])
+    def step(restarts: Arrays) -> Arrays:
+        best, number = restarts.state, int(restarts.state["restarts"])
         found = _measure(attempt, SOLVERS[options.mode].solve(replace(attempt, number=number)), mean)
         if found.pop("must_go_on", False):
             found = _measure(attempt, auto.finish(attempt, data.centering.apply(found["centres"])), mean)
@@ -151,7 +139,7 @@ def _best_restart(attempt: Attempt, mean: Array) -> State:
         is_better = data.agreed(not number or found["inertia"][0] < best["inertia"][0])
         return at((found if is_better else best) | {"restarts": np.array(number + 1)})
 
-    best = data.journal.iterate("best", at, step).best
+    best = data.journal.iterate("best", at, step).state
     require(np.isfinite(best["inertia"][0]), TOO_LARGE)
     return best
 

@@ -1,6 +1,6 @@
 """SageMaker's k-means: spare centres follow mini-batches, and a local Lloyd reduces them to k."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,7 +9,7 @@ from mpipca import rng
 from mpipca.arrays import Array, State
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import private
-from mpipca.engine.iteration import Iteration
+from mpipca.engine.iteration import Arrays
 from mpipca.engine.plan import Plan, Workload
 from mpipca.kmeans import lloyd, seeding, steps
 from mpipca.kmeans.batches import Batches, reading_ahead, room_for_batches
@@ -24,28 +24,18 @@ _LEAST_ROWS_PER_RANK = 50
 _REDUCING_COPIES = 4  # of the spare centres, while they are seeded from and clustered
 
 
-@dataclass
-class Following(Iteration):
-    state: State
-    is_done: bool
-    stores_its_end = True
-
-    def stored(self) -> State:
-        return self.state
-
-
 def solve(attempt: Attempt) -> Clustering:
     data, options, size = attempt.data, attempt.options, _batch_rows(attempt.data.workload, attempt.options)
     count = options.epochs * -(-data.source.n_rows // size)
     batches = Batches(data, size, count, attempt.seed)
 
-    def at(state: State | None) -> Following:
+    def at(state: State | None) -> Arrays:
         if state is None:
             centres = _first_centres(data, options, attempt.seed) if attempt.start is None else attempt.start
             state = {"centres": centres, "weights": np.zeros(len(centres)), "done": np.array(0)}
-        return Following(state, int(state["done"]) >= count)
+        return Arrays(state, int(state["done"]) >= count)
 
-    def step(following: Following) -> Following:
+    def step(following: Arrays) -> Arrays:
         view, rows = batches.batch(int(following.state["done"]))
         sums = view.reduce(ClusterSums(data.workload, following.state["centres"]), rows)
         state = update(following.state, sums.state, options.half_life_time_size)
@@ -70,11 +60,9 @@ def cost(workload: Workload, options: KMeansOptions) -> Plan:
     enough = _LEAST_ROWS_PER_RANK * workload.ranks
     if workload.ranks == 1 or batch_rows >= min(workload.n_rows, enough):
         return plan
-    return replace(
-        plan,
-        caveat=f"A mini-batch of {batch_rows:,} rows is too small for {workload.ranks} ranks: they will "
-        f"mostly wait. Raise --mini-batch-size to {enough:,} or more.",
-    )
+    cause = f"A mini-batch of {batch_rows:,} rows is too small for {workload.ranks} ranks"
+    cure = f"Raise --mini-batch-size to {enough:,} or more."
+    return replace(plan, caveat=f"{cause}: they will mostly wait. {cure}")
 
 
 def update(state: State, batch: State, half_life: int) -> State:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol, Self
 
 import numpy as np
@@ -114,9 +115,6 @@ class Lloyd(Iteration):
         self._last_move = moves
         return self
 
-    def clustering(self) -> Clustering:
-        return Clustering(self.centres, self.n_iter, self.converged)
-
     def _bend_to_sphere(self, moves: Array) -> None:
         if self._sphere.middle is not None:
             for part in _parts(moves):
@@ -144,9 +142,8 @@ class Lloyd(Iteration):
         rows = data.take(rising)[np.searchsorted(rising, far["rows"])]
         block = make_block(rows, rising, Centering.none(rows.shape[1]))
         donors, reseeded = Nearest(self.centres, DOUBLE).labels(block), False
-        for cluster, donor, row, distance, weight in zip(
-            empty, donors, rows, far["keys"], far["notes"], strict=False
-        ):
+        gifts = zip(empty, donors, rows, far["keys"], far["notes"], strict=False)
+        for cluster, donor, row, distance, weight in gifts:
             if distance > _ROUNDING**2 * (row @ row) and totals["counts"][donor] > 1:
                 for name, part in zip(_TOTALS, (weight * row, weight, 1), strict=True):
                     totals[name][donor] -= part
@@ -184,6 +181,6 @@ def run(
         lloyd.is_done = lloyd.converged or lloyd.n_iter >= max_iter
         return lloyd
 
-    return attempt.data.journal.iterate(
-        "kmeans/lloyd", start, lambda lloyd: lloyd.advanced(max_iter, is_close, overshoot)
-    ).clustering()
+    step = partial(Lloyd.advanced, max_iter=max_iter, is_close=is_close, overshoot=overshoot)
+    last = attempt.data.journal.iterate("kmeans/lloyd", start, step)
+    return Clustering(last.centres, last.n_iter, last.converged)

@@ -127,10 +127,8 @@ class Model(ABC):
         if gaps.missing == "mean" and gaps.fill_values is None:
             are_in_units = all(step.leaves == "in place" for step in preparation.column_steps[1:])
             gaps = replace(gaps, fill_values=self._column_means() if are_in_units else None)
-            require(
-                gaps.fill_values is not None,
-                "This model holds no means to fill gaps with. Use --missing drop-rows.",
-            )
+            has_means = gaps.fill_values is not None
+            require(has_means, "This model holds no means to fill gaps with. Use --missing drop-rows.")
         return replace(self, _preparation=preparation.replacing(gaps))
 
     def _bound_as(self, bound: Preparation) -> Self:

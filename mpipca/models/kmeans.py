@@ -69,8 +69,12 @@ class KMeansModel(Model):
     def _k(self) -> int:
         return len(self.cluster_centers)
 
+    @property
+    def _fit_losses(self) -> dict[str, float]:
+        return self._losses(self.inertia, self.total_weight or self.n_samples)
+
     def _results(self) -> dict[str, Any]:
-        sums = {"inertia": self.inertia} | self._losses(self.inertia, self.total_weight or self.n_samples)
+        sums = {"inertia": self.inertia} | self._fit_losses
         tried = {name: values.tolist() for name in _TRIED if (values := getattr(self, name)) is not None}
         facts = {"n_iter": self.n_iter, "n_clusters": self._k, "metric": self.metric}
         return super()._results() | facts | sums | tried

@@ -124,10 +124,8 @@ class PCAModel(Model):
         }
 
     def _first(self, k: int) -> Self:
-        require(
-            1 <= k <= self._k,
-            f"The model has {self._k} components, so {k} cannot be used. Give a smaller -k.",
-        )
+        has_enough = 1 <= k <= self._k
+        require(has_enough, f"The model has {self._k} components, so {k} cannot be used. Give a smaller -k.")
         if self.rotation is not None:
             return replace(self, rotation=self.rotation[:, :k], rotated_variance=self._shown_variances[:k])
         return replace(self, **{name: getattr(self, name)[:k] for name in PER_COMPONENT})

@@ -9,7 +9,6 @@ from mpipca.engine.columns import Access
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.learning import learn_columns
 from mpipca.engine.plan import Plan, Workload
-from mpipca.engine.transposed import can_go_by_columns
 from mpipca.models.pca import PCAModel
 from mpipca.options import PCAOptions
 from mpipca.pca import planning, snapshots, solving
@@ -27,7 +26,7 @@ class Fit:
 
 def cost(workload: Workload, data: Dataset, options: PCAOptions) -> Plan:
     """The plan for the data, if it had this workload."""
-    access = Access.to(data, workload) if can_go_by_columns(data.preparation) else None
+    access = Access.to(data, workload) if data.preparation.can_go_by_columns else None
     return planning.best_plan(workload, options, access)
 
 

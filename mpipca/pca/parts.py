@@ -1,8 +1,9 @@
 """Summaries as users store them: the scatter of some rows, which merges with any number of others."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -36,9 +37,8 @@ _SLACK = 1e-6  # of a scatter's entry, against the squares on its diagonal; far 
 
 def cost(workload: Workload) -> Plan:
     """Products are float64, since the k that will be asked of the summary is not known."""
-    workload, d = replace(workload, dtype=DOUBLE), workload.n_features
-    plan = workload.plan("regular", Scatter.demand(workload), passes=1, seconds=0, message=8 * d * (d + 1))
-    return with_learning(plan, workload)
+    workload = replace(workload, dtype=DOUBLE)
+    return with_learning(Scatter.plan(workload, "regular"), workload)
 
 
 def summarize(data: Dataset) -> Document:
@@ -60,7 +60,7 @@ def fit_merged(
 ) -> tuple[PCAModel, int]:
     """The model of all the parts' rows, and the number of iterations. This is no collective."""
     require(
-        options.mode in _SOLVERS,
+        options.mode in ("auto", "regular", "power"),
         f"--mode {options.mode} needs the rows themselves. Summaries take regular or power.",
     )
     parts = [documents.load(path, "summary", cuts={"scatter": slice(0)}) for path in paths]
@@ -79,7 +79,8 @@ def fit_merged(
     moments = totals | {"sums": np.zeros(d), "squares": scatter.diagonal()}
     statistics = preparation.statistics(moments, mean, options.subtract_mean)
     require_variation(statistics)
-    found = _SOLVERS[options.mode](scatter, statistics, options, seed)
+    solve = partial(_by_power, seed=seed) if options.mode == "power" else regular.leading_eigenpairs
+    found = solve(scatter, statistics, options)
     errors, _ = rounding.estimate(found, EXACT, np.empty(0), options.tol)
     types = [np.dtype(part.attributes["stored_type"]) for part in parts]
     coarsest = min(types, key=lambda dtype: (dtype.kind != "f", dtype.itemsize))
@@ -88,18 +89,11 @@ def fit_merged(
     return model, found.n_iter
 
 
-def _exactly(scatter: Array, statistics: Statistics, options: PCAOptions, seed: int) -> Spectrum:
-    return regular.leading_eigenpairs(scatter, statistics, options)
-
-
 def _by_power(scatter: Array, statistics: Statistics, options: PCAOptions, seed: int) -> Spectrum:
     iteration = PowerIteration(options, len(scatter), seed, np.inf, None)
     result = power.iterated(iteration, statistics.covariance(scatter), statistics, np.inf).result
     assert result is not None
     return result
-
-
-_SOLVERS: dict[str, Callable[..., Spectrum]] = {"auto": _exactly, "regular": _exactly, "power": _by_power}
 
 
 def _merge(paths: Sequence[PathLike]) -> tuple[Array, Array]:
@@ -127,10 +121,8 @@ def _load(path: PathLike) -> tuple[int, Array, Array, Array]:
         asymmetry = np.abs(scatter[rows] - scatter[:, rows].T)
         is_symmetric = (asymmetry <= _SLACK * most + np.finfo(DOUBLE).tiny).all()
         is_bounded = (np.abs(scatter[rows]) <= (1 + _SLACK) * most + np.finfo(DOUBLE).tiny).all()
-        require(
-            is_symmetric and is_bounded,
-            f"The summary {path} is damaged: its scatter has holes. Make it again.",
-        )
+        is_sound = is_symmetric and is_bounded
+        require(is_sound, f"The summary {path} is damaged: its scatter has holes. Make it again.")
     return n, shift, offset, scatter
 
 

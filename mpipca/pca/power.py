@@ -1,6 +1,7 @@
 """The power method with deflation, on the d x d covariance or, where that does not fit, by passes."""
 
 from dataclasses import replace
+from functools import partial
 from time import perf_counter
 
 import numpy as np
@@ -17,6 +18,7 @@ from mpipca.pca.rounding import checked_statistics, require_single_suffices
 from mpipca.pca.spectrum import Spectrum
 from mpipca.preparation.statistics import Statistics
 
+_ITERATION = "pca/power/iteration"  # in a checkpoint
 _LIKELY_ITERATIONS = 50
 _LIKELY_COMPONENTS = 16  # for --variance
 _WORKING_COPIES = 12  # of the components
@@ -24,9 +26,8 @@ _READING_COLUMNS = 16  # a product with one vector waits for memory as long as t
 
 
 def solve(data: Dataset, options: PCAOptions) -> Spectrum:
-    way = data.journal.remember(
-        "pca/power/way", lambda: {"matrix": np.array(_matrix_fits(data.workload, options))}
-    )
+    fits = _matrix_fits(data.workload, options)
+    way = data.journal.remember("pca/power/way", lambda: {"matrix": np.array(fits)})
     result = (_on_matrix if way["matrix"] else _by_passes)(data, options).result
     assert result is not None
     return replace(result, from_gram=bool(way["matrix"]))
@@ -64,15 +65,8 @@ def _matrix_fits(workload: Workload, options: PCAOptions) -> bool:
 
 def _matrix_cost(workload: Workload, options: PCAOptions) -> Plan:
     d, k = workload.n_features, options.n_components or _LIKELY_COMPONENTS
-    return workload.plan(
-        "power",
-        Scatter.demand(workload),
-        passes=1,
-        seconds=regular.scatter_seconds(workload)
-        + k * _LIKELY_ITERATIONS * 8 * d * d / CACHED_BYTES_PER_SECOND,
-        message=8 * (d * d + d + 1),
-        reserved=_WORKING_COPIES * 8 * k * d,
-    )
+    seconds = regular.scatter_seconds(workload) + k * _LIKELY_ITERATIONS * 8 * d * d / CACHED_BYTES_PER_SECOND
+    return Scatter.plan(workload, "power", seconds, reserved=_WORKING_COPIES * 8 * k * d)
 
 
 def _on_matrix(data: Dataset, options: PCAOptions) -> PowerIteration:
@@ -84,15 +78,9 @@ def _on_matrix(data: Dataset, options: PCAOptions) -> PowerIteration:
 
     known = data.journal.remember("pca/power/matrix", summed)
     statistics = checked_statistics(data, known, options)
-    return data.journal.iterate(
-        "pca/power/iteration",
-        lambda saved: data.once(
-            PowerIteration, options, len(statistics.mean), data.options.seed, np.inf, saved
-        ),
-        lambda iteration: data.once(
-            iterated, iteration, known["covariance"], statistics, data.journal.round_seconds
-        ),
-    )
+    start = partial(data.once, PowerIteration, options, len(statistics.mean), data.options.seed, np.inf)
+    work = known["covariance"], statistics, data.journal.round_seconds
+    return data.journal.iterate(_ITERATION, start, lambda iteration: data.once(iterated, iteration, *work))
 
 
 def _by_passes(data: Dataset, options: PCAOptions) -> PowerIteration:
@@ -107,8 +95,5 @@ def _by_passes(data: Dataset, options: PCAOptions) -> PowerIteration:
             require_single_suffices(data, suffices)
         return iteration
 
-    return data.journal.iterate(
-        "pca/power/iteration",
-        lambda saved: data.once(PowerIteration, options, d, data.options.seed, limit, saved),
-        step,
-    )
+    start = partial(data.once, PowerIteration, options, d, data.options.seed, limit)
+    return data.journal.iterate(_ITERATION, start, step)

@@ -96,7 +96,6 @@ def cost(workload: Workload, options: PCAOptions) -> Plan:
     return workload.plan(
         "randomized",
         _demand(workload, options),
-        passes=1,
         seconds=workload.product_seconds(height),
         message=8 * (height + 2) * (d + 1),
         reserved=8 * (4 * height * d + 5 * min(height, d) ** 2),

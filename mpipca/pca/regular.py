@@ -33,15 +33,9 @@ def leading_eigenpairs(cross_products: Array, statistics: Statistics, options: P
 
 
 def cost(workload: Workload, options: PCAOptions) -> Plan:
-    d = workload.n_features
-    plan = workload.plan(
-        "regular",
-        Scatter.demand(workload),
-        passes=1,
-        seconds=scatter_seconds(workload) + eigen_seconds(workload),
-        message=8 * (d * d + d + 1),
-        reserved=eigen.working_bytes(d, options.n_components),
-    )
+    seconds = scatter_seconds(workload) + eigen_seconds(workload)
+    reserved = eigen.working_bytes(workload.n_features, options.n_components)
+    plan = Scatter.plan(workload, "regular", seconds, reserved)
     return replace(plan, smaller_mode="krylov")
 
 

@@ -76,10 +76,8 @@ def require_variation(statistics: Statistics) -> None:
     statistics.require_finite()
     statistics.require_no_underflow()
     if not statistics.total_variance > 0:
-        raise NoVariation(
-            "The data is constant: all rows are equal, so it has no components. "
-            "Check --dataset and --columns."
-        )
+        cure = "Check --dataset and --columns."
+        raise NoVariation(f"The data is constant: all rows are equal, so it has no components. {cure}")
 
 
 def to_model(

@@ -76,7 +76,6 @@ def cost(workload: Workload, options: PCAOptions) -> Plan:
     plan = workload.plan(
         "tsqr",
         _demand(workload),
-        passes=1,
         seconds=(divided / workload.threads + serial / workload.threads**0.5) / FLOPS[DOUBLE],
         message=8 * (d + 1) ** 2,
         reserved=8 * d * (_SVD_MATRICES * d + 3 * (options.n_components or d)),

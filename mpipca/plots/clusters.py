@@ -46,6 +46,6 @@ def _sizes(axes: Any, model: KMeansModel) -> None:
     else:
         axes.stairs(np.sort(sizes)[::-1], fill=True, color=style.BLUE)
         axes.set_xlabel(f"clusters by falling size; the median has {np.median(sizes):,.0f} rows")
-    msd = model.inertia / (model.total_weight or model.n_samples)
+    msd = model._fit_losses["msd"]
     axes.set(title=f"Sizes of {len(sizes):,} clusters; msd {msd:,.6g}", ylabel="rows")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

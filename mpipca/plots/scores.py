@@ -80,10 +80,8 @@ def draw(scores: Source, colouring: Colouring | None, count: int | None, output:
     if along and along.is_time and colouring is None:
         return _against_time(scores, along, min(count or _SERIES, scores.features.count), output)
     n, first_two = scores.n_rows, np.arange(2)
-    require(
-        scores.features.count > 1,
-        f"{scores.name} holds one component, and the plot needs two. Fit with -k 2 or more.",
-    )
+    has_two = scores.features.count > 1
+    require(has_two, f"{scores.name} holds one component, and the plot needs two. Fit with -k 2 or more.")
     if colouring:
         colouring.survey(n)
 
@@ -103,9 +101,8 @@ def draw(scores: Source, colouring: Colouring | None, count: int | None, output:
             ink = style.BLUE if colours is None else colours
             axes.scatter(*points.T, s=14 if n < 500 else 5, c=ink, linewidths=0)
         if (names := scores.row_labels.names) and n <= _MOST_NAMES:
-            for name, point in zip(
-                as_texts(names.read(0, n)), as_dense(scores.read(slice(0, n)))[:, :2], strict=True
-            ):
+            first_two = as_dense(scores.read(slice(0, n)))[:, :2]
+            for name, point in zip(as_texts(names.read(0, n)), first_two, strict=True):
                 axes.annotate(style.label(name), point, (3, 3), textcoords="offset points", fontsize=7)
         if colouring:
             colouring.explain(figure, axes)
@@ -125,9 +122,8 @@ def _against_time(scores: Source, along: Coordinate, count: int, output: PathLik
         panels = figure.subplots(count, sharex=True, squeeze=False)[:, 0]
         for number, axes in enumerate(panels):
             axes.axhline(0, color=style.GREY, linewidth=0.6)
-            for when, values in zip(
-                np.split(moments, restarts), np.split(series[:, number], restarts), strict=True
-            ):
+            runs = np.split(series[:, number], restarts)
+            for when, values in zip(np.split(moments, restarts), runs, strict=True):
                 axes.plot(when, values, color=style.BLUE, linewidth=0.9)
             axes.set_ylabel(f"PC{number + 1}")
         panels[0].set_title("Scores against time")

@@ -56,10 +56,8 @@ def _parse(source: Source, spec: ColumnSpec, option: str) -> Array:
         elif numbers:
             start = int(numbers[3] or numbers[1] or 0)
             stop = start + 1 if numbers[3] else int(numbers[2] or width)
-            require(
-                start < stop <= width,
-                f"{option} {word} is empty or out of bounds: the columns are 0:{width}.",
-            )
+            is_within = start < stop <= width
+            require(is_within, f"{option} {word} is empty or out of bounds: the columns are 0:{width}.")
             places += range(start, stop)
         else:
             known = [*names, *masks]

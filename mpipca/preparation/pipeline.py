@@ -68,6 +68,10 @@ class Preparation:
         return [step for step in self.steps if step.place >= Gaps.place]
 
     @property
+    def can_go_by_columns(self) -> bool:
+        return not any(step.needs_whole_rows for step in self.column_steps)
+
+    @property
     def nbytes(self) -> int:
         """What the steps hold for this job alone, such as each row's group."""
         names = (
@@ -273,7 +277,8 @@ class Preparation:
             entries = {name: entry for name, entry in kind.entries().items() if entry.stored_as in stored}
             own = own.replacing(kind(**{name: stored[str(one.stored_as)] for name, one in entries.items()}))
         file.require_claimed([*attributes, *STORED, *own.stored()], [*arrays, *own.stored()])
-        file.require_arrays(name for name in own._entries() if STORED[name].is_required)
+        for name in (name for name in own._entries() if STORED[name].is_required):
+            _ = file.arrays[name]  # which refuses a file without it
         return own
 
     def _entries(self) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array, Matrix, is_sparse, join_rows, pick_columns
+from mpipca.arrays import DOUBLE, Array, Matrix, is_sparse, join_rows, pick_columns, with_values
 from mpipca.kernels.residuals import Residuals
 
 GAP = (
@@ -47,10 +47,7 @@ class Rows:
         return values.data.nbytes + values.indices.nbytes if is_sparse(values) else values.nbytes
 
     def with_stored(self, stored: Array) -> "Rows":
-        old = self.values
-        if not is_sparse(old):
-            return replace(self, values=stored)
-        return replace(self, values=type(old)((stored, old.indices, old.indptr), shape=old.shape))
+        return replace(self, values=with_values(self.values, stored) if is_sparse(self.values) else stored)
 
     def by_row(self, values: Array) -> Array:
         """Each stored value's entry in an array with one for each row."""
@@ -115,9 +112,8 @@ class Rows:
         else:
             row, column = self.values.indptr.searchsorted(cell, side="right") - 1, self.values.indices[cell]
         value = self.stored.flat[cell]
-        raise BadValue(
-            int(self.numbers[row]), int(column), GAP if np.isnan(value) else problem.format(value=value)
-        )
+        problem = GAP if np.isnan(value) else problem.format(value=value)
+        raise BadValue(int(self.numbers[row]), int(column), problem)
 
     def require_finite(self) -> None:
         rows = replace(self, values=self.values.stored) if isinstance(self.values, Residuals) else self

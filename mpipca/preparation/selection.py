@@ -87,10 +87,8 @@ def is_of_features(features: Features, word: str) -> bool:
 
 def checked_weights(weights: Array, option: str, n_rows: int) -> Array:
     require(weights.dtype.kind in "biuf", f"{option} names text. Give it numbers.")
-    require(
-        weights.shape == (n_rows,),
-        f"{option} has shape {weights.shape}; give one weight a row, {n_rows:,} in all.",
-    )
+    has_one_each = weights.shape == (n_rows,)
+    require(has_one_each, f"{option} has shape {weights.shape}; give one weight a row, {n_rows:,} in all.")
     require(np.isfinite(weights).all() and (weights >= 0).all(), f"{option} must be finite and at least 0.")
     return weights.astype(DOUBLE)
 

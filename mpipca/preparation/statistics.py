@@ -70,9 +70,8 @@ class Statistics:
         return (self.variances + self.offset**2) * self.factor**2
 
     def require_finite(self) -> None:
-        require(
-            np.isfinite(self.variances).all() and np.isfinite(self.total_variance * self.weight), TOO_LARGE
-        )
+        are_finite = np.isfinite(self.variances).all() and np.isfinite(self.total_variance * self.weight)
+        require(are_finite, TOO_LARGE)
 
     def require_no_underflow(self) -> None:
         """Of all columns together, since any few of them may be negligible."""

@@ -83,25 +83,19 @@ class Study:
                     f"{folder} holds a study with another {what} ({getattr(earlier, name)}). "
                     "Choose a new folder.",
                 )
-            require(
-                earlier.mode == self.mode,
-                f"{folder} holds a study of mode {earlier.mode}. Choose a new folder.",
-            )
+            is_same_mode = earlier.mode == self.mode
+            require(is_same_mode, f"{folder} holds a study of mode {earlier.mode}. Choose a new folder.")
         with write_errors(folder):
             (folder / "runs").mkdir(parents=True, exist_ok=True)
         write_json(folder / "study.json", {"format_version": FORMAT_VERSION, **asdict(self)})
 
     @classmethod
     def load(cls, folder: Path) -> "Study":
-        require(
-            (folder / "study.json").is_file(),
-            f"{folder} holds no study. Give the folder that mpipca scale wrote.",
-        )
+        is_study = (folder / "study.json").is_file()
+        require(is_study, f"{folder} holds no study. Give the folder that mpipca scale wrote.")
         stored = read_json(folder / "study.json")
-        require(
-            stored.pop("format_version") <= FORMAT_VERSION,
-            f"A newer mpipca wrote {folder}. Upgrade to open it.",
-        )
+        is_known = stored.pop("format_version") <= FORMAT_VERSION
+        require(is_known, f"A newer mpipca wrote {folder}. Upgrade to open it.")
         return cls(**stored)
 
 

@@ -224,10 +224,8 @@ def choose(request: Request, shapes: Mapping[str, tuple[int, ...]], usual: Seque
     if wanted is not None:
         if wanted.strip("/") in shapes:
             return wanted.strip("/")
-        raise NoSuchArray(
-            f"{path} has no numeric array {wanted!r}. "
-            + (f"Give --dataset one of: {candidates}." if shapes else "It holds none at all.")
-        )
+        cure = f"Give --dataset one of: {candidates}." if shapes else "It holds none at all."
+        raise NoSuchArray(f"{path} has no numeric array {wanted!r}. {cure}")
     require(shapes, f"{path} holds no numeric array. Check that it is the right file.")
     matrices = [name for name, shape in shapes.items() if len(shape) > 1]
     plausible = [name for name in usual if name in shapes][:1] or matrices or list(shapes)
@@ -268,9 +266,8 @@ def sample_axes(
 
 def sample_axis(name: str, given: Axes) -> int:
     """Of a matrix."""
-    require(
-        given in (None, 0, 1, -1, -2), f"--sample-axis {given} does not fit {name}, a matrix. Give 0 or 1."
-    )
+    is_axis = given in (None, 0, 1, -1, -2)
+    require(is_axis, f"--sample-axis {given} does not fit {name}, a matrix. Give 0 or 1.")
     return int(given in (1, -1))
 
 
@@ -286,8 +283,3 @@ def open_compressed(path: str, mode: str, **options: Any) -> Any:
     """Each of these checks its sum at the file's end."""
     openers: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
     return openers.get(os.path.splitext(path)[1].lower(), open)(path, mode, **options)
-
-
-def rows_within(pointers: Array, values: int) -> int:
-    """How many of the first compressed rows store at most so many values; at least one."""
-    return max(1, int((pointers - pointers[0]).searchsorted(values, side="right")) - 1)

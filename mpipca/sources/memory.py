@@ -7,21 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, SINGLE, Array, Index, Matrix
+from mpipca.arrays import DOUBLE, SINGLE, Array, Index, Matrix, rows_within
 from mpipca.errors import InputError, require
 from mpipca.labels.features import Features
 from mpipca.labels.rows import RowLabels
 from mpipca.parallel.group import Group
-from mpipca.sources.base import (
-    Axes,
-    Layout,
-    RangeSource,
-    Source,
-    check_numeric,
-    rows_within,
-    sample_axes,
-    sample_axis,
-)
+from mpipca.sources.base import Axes, Layout, RangeSource, Source, check_numeric, sample_axes, sample_axis
 from mpipca.sources.views.stack import Stack
 
 
@@ -56,10 +47,8 @@ class MemorySource(RangeSource):
         counts = [own, is_sparse, own * (self.layout.density or 0), is_wide, self.dtype == SINGLE]
         n, sparse_ranks, stored, wide_ranks, single_ranks = group.sum(np.array(counts, DOUBLE))
         require(n, "The array has no rows on any rank.")
-        require(
-            sparse_ranks in (0, group.size),
-            "Some ranks have sparse rows and others dense ones. Use one kind.",
-        )
+        are_alike = sparse_ranks in (0, group.size)
+        require(are_alike, "Some ranks have sparse rows and others dense ones. Use one kind.")
         whole = copy.copy(self)  # all ranks must make the same plan, whatever types they hold
         whole.dtype = DOUBLE if wide_ranks else SINGLE if single_ranks else group.broadcast(self.dtype)
         whole.n_rows, whole._first = int(n), group.rows_before(own)

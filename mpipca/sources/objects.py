@@ -44,18 +44,14 @@ def _of_frame(frame: Any, axes: Axes) -> MemorySource:
 
 
 def _of_anndata(cells: Any, axes: Axes, datasets: Sequence[str]) -> MemorySource:
-    require(
-        len(datasets) < 2 and not sample_axis("AnnData", axes),
-        "An AnnData gives one matrix, with cells as rows.",
-    )
+    is_one_matrix = len(datasets) < 2 and not sample_axis("AnnData", axes)
+    require(is_one_matrix, "An AnnData gives one matrix, with cells as rows.")
     others = (f"{group}/{key}" for group in ("layers", "obsm") for key in getattr(cells, group))
     matrices = {"X": cells, "raw/X": cells.raw} | dict.fromkeys(others)
     matrices.pop("raw/X" if cells.raw is None else "", None)
     name = next((one for one in (*datasets, *(f"layers/{key}" for key in datasets)) if one in matrices), "X")
-    require(
-        name != "X" or list(datasets) in ([], ["X"]),
-        f"The AnnData has no {listing(datasets)}. Give dataset one of: {listing(matrices)}.",
-    )
+    is_found = name != "X" or list(datasets) in ([], ["X"])
+    require(is_found, f"The AnnData has no {listing(datasets)}. Give dataset one of: {listing(matrices)}.")
     group, _, key = name.partition("/")
     owner = cells.raw if group == "raw" else cells
     source = MemorySource(getattr(cells, group)[key] if group in ("layers", "obsm") else owner.X)
@@ -72,19 +68,15 @@ def _of_dataset(dataset: Any, axes: Axes, datasets: Sequence[str]) -> MemorySour
     variables = {str(name): _variable(name, one) for name, one in dataset.variables.items()}
     names = list(datasets) or [name for name in gridded.fields_among(variables) if name in dataset.data_vars]
     absent = [name for name in names if name not in variables]
-    require(
-        names and not absent,
-        f"The Dataset has no field {listing(absent)}. It has: {listing(dataset.data_vars)}.",
-    )
+    are_found = names and not absent
+    require(are_found, f"The Dataset has no field {listing(absent)}. It has: {listing(dataset.data_vars)}.")
     parts = {name: _of_data_array(dataset[name], axes) for name in names}
     first, *others = parts.values()
     if not others:
         return first
     rows = [[dataset[name].dims[axis] for axis in part.sample_axes] for name, part in parts.items()]
-    require(
-        all(own == rows[0] for own in rows),
-        f"The fields {listing(names)} differ in their rows. Choose with dataset.",
-    )
+    are_alike = all(own == rows[0] for own in rows)
+    require(are_alike, f"The fields {listing(names)} differ in their rows. Choose with dataset.")
     source = MemorySource(np.hstack([part.read(slice(0, part.n_rows)) for part in parts.values()]))
     source.row_labels = first.row_labels
     source.features = Features.beside({name: part.features for name, part in parts.items()})

@@ -78,10 +78,8 @@ def parse_row_range(given: str | Span, n_rows: int) -> Span:
     if not match:
         raise InputError(f"--row-range {text} is not a range. Write it as a:b, counting from 0, b excluded.")
     start, stop = int(match[1] or 0), int(match[2] or n_rows)
-    require(
-        start < stop <= n_rows,
-        f"--row-range {text} is empty or out of bounds: it must lie within 0:{n_rows}.",
-    )
+    is_within = start < stop <= n_rows
+    require(is_within, f"--row-range {text} is empty or out of bounds: it must lie within 0:{n_rows}.")
     return start, stop
 
 
@@ -177,9 +175,8 @@ def _format_of(path: str, given: str | None) -> str:
 def _format_in_hdf5(file: Any, path: str) -> str:
     if "_NCProperties" in file.attrs or _suffix(path) in (".nc", ".nc4"):
         return "netcdf"
-    if hdf5.text(file.attrs.get("encoding-type")) == "anndata" or (
-        _suffix(path) == ".h5ad" and "format" not in file.attrs
-    ):
+    is_unmarked_anndata = _suffix(path) == ".h5ad" and "format" not in file.attrs
+    if is_unmarked_anndata or hdf5.text(file.attrs.get("encoding-type")) == "anndata":
         return "h5ad"
     if all(name in file for name in ("matrix", "row_attrs", "col_attrs")):
         return "loom"

@@ -16,10 +16,8 @@ def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike]
     for output in filter(None, outputs):
         path = Path(os.path.realpath(output))
         require(os.path.isdir(path.parent), f"The folder of {output} does not exist. Create it first.")
-        require(
-            os.path.isfile(path) or not os.path.exists(path),
-            f"{output} is a folder or a device. Give the name of a file.",
-        )
+        can_be_file = os.path.isfile(path) or not os.path.exists(path)
+        require(can_be_file, f"{output} is a folder or a device. Give the name of a file.")
         role = taken.get(_identity(path))
         require(role is None, f"{output} is also {role} of this job. Choose another name for the output.")
         taken[_identity(path)] = "another output"

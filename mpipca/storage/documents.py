@@ -45,10 +45,6 @@ class Document:
             "If you added that, remove it; if not, upgrade mpipca or make the file again.",
         )
 
-    def require_arrays(self, names: Iterable[str]) -> None:
-        for name in names:
-            _ = self.arrays[name]
-
     def save(self, path: PathLike, checksums: bool = False) -> None:
         with replacing(path) as temporary, hdf5.create(temporary) as file:
             self.write_into(file, checksums)

@@ -62,14 +62,10 @@ class Gaps(Step, name="census", place=70, needs_whole_rows=False):
 
     def report(self, findings: Mapping[str, int], preparation: "Preparation", source: Source) -> None:
         masked, gaps, dropped = (findings.get(name, 0) for name in ("masked", "gaps", "dropped"))
-        require(
-            masked < preparation.features.count,
-            f"Every value of {source.name} is missing. Choose another array or region.",
-        )
-        require(
-            dropped < source.n_rows,
-            f"Every row of {source.name} has a gap. Use --missing mean, or --drop-columns.",
-        )
+        has_columns = masked < preparation.features.count
+        require(has_columns, f"Every value of {source.name} is missing. Choose another array or region.")
+        has_rows = dropped < source.n_rows
+        require(has_rows, f"Every row of {source.name} has a gap. Use --missing mean, or --drop-columns.")
         self.tell(gaps, dropped)
         if masked:
             verb = "is" if masked == 1 else "are"

@@ -191,10 +191,8 @@ class Regress(Step, name="regression", place=80, needs_whole_rows=False):
             raise InputError(
                 f"{word} is missing in row {row} of {source.name}. Mend it, or leave it out with --select."
             )
-        require(
-            self.group_names or len(names) < source.n_rows,
-            f"--center-by {word} makes each row a group of its own. Give a coarser label.",
-        )
+        is_coarse = self.group_names or len(names) < source.n_rows
+        require(is_coarse, f"--center-by {word} makes each row a group of its own. Give a coarser label.")
         known = {name: number for number, name in enumerate(self.group_names or names)}
         groups = np.array([known.get(name, -1) for name in names], np.int32)[own_groups][places]
         unknown = listing(name for name in names if name not in known)
@@ -222,10 +220,8 @@ class Regress(Step, name="regression", place=80, needs_whole_rows=False):
                 f"The model's trend is in time, and {source.name} has no times. "
                 "Give input with a time coordinate."
             )
-        require(
-            np.isfinite(values).all(),
-            f"Some times of {source.name} are missing. Mend them, or leave out --detrend.",
-        )
+        are_known = np.isfinite(values).all()
+        require(are_known, f"Some times of {source.name} are missing. Mend them, or leave out --detrend.")
         origin = float(values.mean()) if step.trend_origin is None else step.trend_origin
         values -= origin
         return replace(step, trend_origin=origin, times=values)

@@ -48,10 +48,8 @@ class VariableGenes(Step, name="dispersions", place=50, needs_whole_rows=True):
         d = table.width(self)
         sizes = {"count": 1, "weight": 1, "sums": d, "squares": d}
         moments = table.summed(self, {name: np.zeros(size) for name, size in sizes.items()}, self._add)
-        require(
-            moments["count"][0] > 1 or moments["weight"][0] > 1,
-            "--variable-genes needs two rows without gaps. Choose the columns with --columns.",
-        )
+        has_two = moments["count"][0] > 1 or moments["weight"][0] > 1
+        require(has_two, "--variable-genes needs two rows without gaps. Choose the columns with --columns.")
         require(
             np.isfinite(moments["squares"]).all(),
             "--variable-genes takes the values for logarithms, and they are too large for that. "

@@ -7,18 +7,10 @@ from itertools import pairwise, starmap
 import numpy as np
 from scipy import sparse
 
-from mpipca.arrays import DOUBLE, SINGLE, Array, DType, Index, Matrix, spans
+from mpipca.arrays import DOUBLE, SINGLE, Array, DType, Index, Matrix, rows_within, spans
 from mpipca.errors import InputError, note, require
 from mpipca.labels.features import Features
-from mpipca.sources.base import (
-    Layout,
-    RangeSource,
-    Source,
-    Stamp,
-    check_not_empty,
-    check_numeric,
-    rows_within,
-)
+from mpipca.sources.base import Layout, RangeSource, Source, Stamp, check_not_empty, check_numeric
 from mpipca.sources.formats.stores import RawStore, Store, spilled
 from mpipca.storage.atomic import write_errors
 from mpipca.storage.workspace import Workspace
@@ -56,10 +48,8 @@ class SparseSource(RangeSource):
             is_cheap=parts.data.is_cheap(0) and parts.indices.is_cheap(0),
             density=density,
         )
-        require(
-            parts.pointers.shape == (shape[not by_rows] + 1,) and parts.indices.shape == parts.data.shape,
-            _damage(name, "its arrays' lengths do not fit its shape"),
-        )
+        do_fit = parts.pointers.shape == (shape[not by_rows] + 1,) and parts.indices.shape == parts.data.shape
+        require(do_fit, _damage(name, "its arrays' lengths do not fit its shape"))
 
     def _range(self, start: int, stop: int) -> Matrix:
         pointers = self._pointers(start, stop)
@@ -142,10 +132,8 @@ class EntrySource(Source):
 def _by_rows(source: Source, pieces: Iterable[Entries], workspace: Workspace) -> Source:
     """A copy in compressed rows. The entries are kept in a file, and each band of rows is one scan of it."""
     (n, d), size = (source.n_rows, source.features.count), _piece_size(workspace)
-    require(
-        8 * n <= 4 * workspace.memory,
-        f"{source.name} declares {n:,} rows. Give --memory {format_size(2 * n)}.",
-    )
+    has_room = 8 * n <= 4 * workspace.memory
+    require(has_room, f"{source.name} declares {n:,} rows. Give --memory {format_size(2 * n)}.")
     index_type = np.dtype(np.int32 if max(n, d) < 2**31 else np.int64)
     entry = np.dtype([("row", index_type), ("column", index_type), ("value", source.dtype)])
     pointers, (unsorted, *paths) = np.zeros(n + 1, np.int64), (workspace.new_file(".bin") for _ in range(3))
@@ -180,10 +168,8 @@ def _piece_size(workspace: Workspace) -> int:
 
 
 def _within(name: str, indices: Array, limit: int) -> Array:
-    require(
-        not indices.size or 0 <= indices.min() <= indices.max() < limit,
-        _damage(name, "an index lies outside its shape"),
-    )
+    are_within = not indices.size or 0 <= indices.min() <= indices.max() < limit
+    require(are_within, _damage(name, "an index lies outside its shape"))
     return indices
 
 

@@ -91,11 +91,8 @@ def open_pandas(frames: dict[str, Any], request: Request) -> Source:
             declared = text(table.attrs[f"{member}_dtype"])
             names = _names(table.attrs[f"{member}_kind"])
             is_coded = "category" in text(table.attrs.get(f"{member}_meta"))
-            if (
-                declared.startswith(("float", "int", "uint", "bool"))
-                and not is_coded
-                and names[0] not in index
-            ):
+            is_number = declared.startswith(("float", "int", "uint", "bool")) and not is_coded
+            if is_number and names[0] not in index:
                 groups.append(ColumnGroup(store, member, [places[column] for column in names]))
             elif declared.startswith(("bytes", "string", "str")) and not table.dtype[member].shape:
                 words[names[0]] = StoredLabel.of(table, member)

@@ -38,10 +38,8 @@ def open_market(request: Request) -> Source:
     source: Source
     if layout == "array":
         needed = 8 * height * width
-        require(
-            needed <= request.workspace.memory,
-            f"{path} must be loaded whole. Give --memory {format_size(needed)}.",
-        )
+        has_room = needed <= request.workspace.memory
+        require(has_room, f"{path} must be loaded whole. Give --memory {format_size(needed)}.")
         with open_compressed(path, "rb") as file:
             source = DenseSource(path, spilled(request.workspace, mmread(file)), int(is_turned))
     else:
@@ -103,8 +101,6 @@ def _beside(path: str, name: str) -> Path | None:
 def _columns(path: Path) -> np.ndarray:
     with library_errors(path), open_compressed(str(path), "rt", encoding="utf-8-sig", newline="") as file:
         rows = list(filter(None, csv.reader(file, delimiter="\t")))
-    require(
-        len({len(row) for row in rows}) == 1,
-        f"{path} is empty, or its lines differ in length. Copy it again.",
-    )
+    is_table = len({len(row) for row in rows}) == 1
+    require(is_table, f"{path} is empty, or its lines differ in length. Copy it again.")
     return np.array(rows, object).T

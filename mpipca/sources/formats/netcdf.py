@@ -118,12 +118,5 @@ def _described(variable: Any) -> gridded.Variable:
 
     dtype = np.dtype(variable.dtype)
     unwritten = netCDF4.default_fillvals.get(dtype.str[1:]) if dtype.itemsize > 1 else None
-    return gridded.Variable(
-        variable.name,
-        variable.dimensions,
-        variable.shape,
-        dtype,
-        vars(variable),
-        variable.__getitem__,
-        unwritten,
-    )
+    about = variable.name, variable.dimensions, variable.shape, dtype, vars(variable)
+    return gridded.Variable(*about, variable.__getitem__, unwritten)

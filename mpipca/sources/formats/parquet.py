@@ -39,10 +39,8 @@ class Columns:
     def batches(self, start: int, stop: int) -> list[Any]:
         with library_errors(self._path):
             found = self._cursor.read(start, stop)
-        require(
-            sum(map(len, found)) == stop - start,
-            f"{self._path} has fewer rows than it declares. Copy it again.",
-        )
+        is_complete = sum(map(len, found)) == stop - start
+        require(is_complete, f"{self._path} has fewer rows than it declares. Copy it again.")
         if stop == self._edges[-1]:
             self.release()
         return found

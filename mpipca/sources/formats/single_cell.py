@@ -45,10 +45,9 @@ def open_anndata(file: Any, request: Request, container: Container) -> Source:
 
 def open_10x(file: Any, request: Request) -> Source:
     """The file holds genes by cells in compressed columns, which is cells by genes in compressed rows."""
+    groups = {name: group for name in file if (group := file.get(name)) and not is_array(group)}
     shapes = {
-        name: tuple(group["shape"][()].tolist()[::-1])
-        for name in file
-        if (group := file.get(name)) and not is_array(group) and "barcodes" in group
+        name: tuple(one["shape"][()].tolist()[::-1]) for name, one in groups.items() if "barcodes" in one
     }
     name = choose(request, shapes, ["matrix"])
     group, label, container = file[name], f"{request.path}:{name}", Container.of(file)

@@ -70,9 +70,8 @@ def _open_dataset(request: Request, arrays: dict[str, Any], usual: Any) -> Sourc
     """xarray tells the attributes, since it has its own ways to store the mark of a gap."""
     xarray, variables = import_extra("xarray", "zarr", f"Reading {request.path}"), {}
     for group in sorted({os.path.dirname(name) for name in arrays}):
-        dataset = xarray.open_zarr(
-            request.path, group or None, chunks=None, decode_cf=False, consolidated=False
-        )
+        as_stored: dict[str, Any] = {"chunks": None, "decode_cf": False, "consolidated": False}
+        dataset = xarray.open_zarr(request.path, group or None, **as_stored)
         for name, one in dataset.variables.items():
             described = gridded.Variable(name, one.dims, one.shape, one.dtype, one.attrs, one.__getitem__)
             variables[os.path.join(group, name)] = described

@@ -164,10 +164,8 @@ class Beside(Source):
 
 def _require_same_rows(first: Source, other: Source) -> None:
     cure = "Arrays side by side need the same rows, in the same order."
-    require(
-        first.n_rows == other.n_rows,
-        f"{other.name} has {other.n_rows:,} rows, and {first.name} {first.n_rows:,}. {cure}",
-    )
+    are_as_many = first.n_rows == other.n_rows
+    require(are_as_many, f"{other.name} has {other.n_rows:,} rows, and {first.name} {first.n_rows:,}. {cure}")
     mine, theirs = first.row_labels.coordinate, other.row_labels.coordinate
     if mine and theirs and mine.is_time and theirs.is_time:
         theirs = replace(theirs, values=times.converted(other.name, theirs, mine))

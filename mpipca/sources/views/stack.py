@@ -140,10 +140,8 @@ def _shared_features(parts: Sequence[Source]) -> Features:
         f"{parts[0].name} has {listing(first.names or ())}. Name them alike.",
     )
     shared = first.chosen(np.flatnonzero([name in everywhere for name in first.names or ()]))
-    note(
-        f"Kept the {shared.count:,} features that all inputs have, "
-        f"of up to {max(p.features.count for p in parts):,}."
-    )
+    most = max(part.features.count for part in parts)
+    note(f"Kept the {shared.count:,} features that all inputs have, of up to {most:,}.")
     return shared
 
 

@@ -154,9 +154,8 @@ def open_table(request: Request) -> Source:
     table, copy = Table(dialect, layout), request.workspace.new_file(".bin")
     scan = _Scan(table, *np.zeros((4, layout.width)))
     with write_errors(copy), copy.open("wb") as out:
-        for frame in table.frames(
-            na_values=["", *cells.GAPS], dtype=dict.fromkeys(layout.word_columns, str) or None
-        ):
+        words = dict.fromkeys(layout.word_columns, str) or None
+        for frame in table.frames(na_values=["", *cells.GAPS], dtype=words):
             out.write(scan.values(frame).data)
     n = _rows_without_empty_end(scan)
     if options.row_range is None:
