@@ -106,7 +106,7 @@ def test_ranks_meet_whatever_their_heap_holds(rows):
     litter = "kept = [bytearray(b'Z') * 2000 for _ in range(20_000)][::2]"
     srun = ["srun", "-K", "-N2", "-n4", f"--mpi={os.environ.get('SLURM_MPI_TYPE', 'pmi2')}"]
     fit = "pca x.h5 -k 10 -o model.h5 --json -".split()
-    record = json.loads(ask(*srun, *program(f"import mpipca.cli.pca\n{litter}"), *fit))
+    record = json.loads(ask(*srun, *program(f"import mpipca.cli.fits\n{litter}"), *fit))
     assert (record["nodes"], record["ranks"]) == (2, 4)
     np.testing.assert_allclose(record["explained_variance"], variances(rows), 1e-10)
 
