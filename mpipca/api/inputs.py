@@ -100,10 +100,8 @@ def _open(
 
 def _row_weights(runtime: Runtime, source: Source, given: Any, selected: Array | None) -> Array:
     """One for each row of the input, whether it is selected or not."""
-    is_word = isinstance(given, str) and (
-        selection.row_label(source, given) is not None or not os.path.exists(given)
-    )
-    if is_word:
+    is_word = isinstance(given, str)
+    if is_word and (selection.row_label(source, given) is not None or not os.path.exists(given)):
         label = selection.required_row_label("--row-weights", source, given)
         values, places = matching.condensed(label, source.n_rows)
         weights = values[places]

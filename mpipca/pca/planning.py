@@ -1,5 +1,6 @@
 """The candidate plans of a fit, one for each split and mode that the options allow, and the choice."""
 
+import math
 from dataclasses import replace
 
 from mpipca.engine.columns import Access
@@ -24,6 +25,7 @@ SMALL_SECONDS = 0.5  # a job this short is solved exactly, since no user would n
 _AUTO_MODES = {"rows": ("regular", "krylov"), "columns": ("tsqr", "regular", "krylov")}
 # How many times as fast a plan must promise to be. An iteration's speed depends on the spectrum.
 _MARGINS = {"krylov": 1.3, "tsqr": 2}
+_TURNING_MARGIN = 1.1  # against the same mode by rows, whose cost is better known
 _SPARE_PASSES = 2  # times those planned, that --max-passes must allow for an iteration to be chosen
 _LIKELY_COMPONENTS = 32  # for --variance
 _RESULT_COPIES = 6  # of a window's loadings and of the vectors that give them
@@ -40,7 +42,9 @@ def best_plan(rows: Workload, options: PCAOptions, access: Access | None = None)
     if access is not None and (options.split == "columns" or suits_columns):
         view = access.workload(rows)
         view = view.holding("loadings", loading_bytes(view, options))
-        plans += _by_columns(view, options, access.exchange(rows))
+        to_beat = {plan.mode: plan.seconds / _TURNING_MARGIN for plan in plans if rows.fits(plan)}
+        turned = _by_columns(view, options, access.exchange(rows))
+        plans += [plan for plan in turned if plan.seconds < to_beat.get(plan.mode, math.inf)]
     return _choose(plans, rows, options)
 
 
@@ -90,7 +94,7 @@ def _choose(plans: list[Plan], workload: Workload, options: PCAOptions) -> Plan:
     def seconds(plan: Plan) -> float:
         is_cut_short = plan.mode == "krylov" and (options.max_passes or 2**63) <= _SPARE_PASSES * plan.passes
         margin = _MARGINS.get(plan.mode, 1) if is_auto else 1
-        return float("inf") if is_auto and is_cut_short else margin * plan.seconds
+        return math.inf if is_auto and is_cut_short else margin * plan.seconds
 
     fitting = [plan for plan in plans if workload.fits(plan)]
     if not fitting:
@@ -104,9 +108,10 @@ def _choose(plans: list[Plan], workload: Workload, options: PCAOptions) -> Plan:
 
 
 def _reason(best: Plan, plans: list[Plan], workload: Workload) -> str:
-    exact = next(plan for plan in plans if (plan.mode, plan.split) == ("regular", best.split))
     if best.mode != "krylov":
         return "one exact pass should cost no more than iterating"
+    exact_plans = (plan for plan in plans if plan.mode == "regular")
+    exact = min(exact_plans, key=lambda plan: plan.split != best.split)
     if not workload.fits(exact):
         return f"an exact mode needs {format_size(exact.memory)} a rank"
     return f"a few thin passes should be {exact.seconds / best.seconds:.1f} times as fast as {exact.mode}"

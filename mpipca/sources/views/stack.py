@@ -207,11 +207,8 @@ def _joined_features(parts: Sequence[Features]) -> Features:
     labels: dict[str, Array | str] = {}
     for name, label in ((name, label) for part in parts for name, label in part.labels.items()):
         first = labels.setdefault(name, label)
-        if (
-            not isinstance(first, str)
-            and first is not label
-            and str(first.tolist()) != str(np.asarray(label).tolist())
-        ):
+        may_differ = not isinstance(first, str) and first is not label
+        if may_differ and str(np.asarray(first).tolist()) != str(np.asarray(label).tolist()):
             cure = "Name the columns instead, or use --variable-genes."
             labels[name] = f"{name} differs between the inputs. {cure}"
     names = next((part.names for part in parts if part.names), None)
