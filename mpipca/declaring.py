@@ -62,10 +62,14 @@ class Options:
 
     def given(self) -> dict[str, Any]:
         """The options that were set, if their default is None or False."""
-        return {name: value for name, value in vars(self).items() if value is not None and value is not False}
+        return {name: value for name, value in vars(self).items() if is_given(value)}
 
 
 SWITCH = Values(parse=bool)
+
+
+def is_given(value: Any) -> bool:
+    return value is not None and value is not False
 
 
 def whole(least: int, most: int = MOST_STORED, or_auto: bool = False) -> Values:

@@ -192,6 +192,11 @@ class ReadOptions(Options):
         items = [self.select] if isinstance(self.select, str) else self.select or ()
         return [(word.strip(), spec) for word, _, spec in (str(item).partition("=") for item in items)]
 
+    @property
+    def reading_labels(self) -> list[Any]:
+        """The values of the given options that read labels of the rows."""
+        return [value for name, value in self.given().items() if self.declared()[name].reads_labels]
+
     def inheriting(self, of_fit: Mapping[str, Any], are_its_files: bool) -> "ReadOptions":
         """These options, with a fit's where they are unset. It knows only how its own files are written."""
         wanted = ("always", "by the fit's files") if are_its_files else ("always",)

@@ -4,7 +4,7 @@ import re
 
 from mpipca.errors import InputError
 
-MIB, GIB = 2**20, 2**30
+MIB = 2**20
 _PREFIXES = "KMGTP"
 MOST_BYTES = 2**60  # more than any machine has, and still a 64-bit number
 

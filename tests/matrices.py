@@ -15,6 +15,18 @@ def read(path, name):
         return file[name][()] if name in file else file.attrs[name]
 
 
+def assert_holds_all_of(copy, original):
+    """Every array and attribute is equal, but for the versions that wrote the files."""
+    with h5py.File(original) as old, h5py.File(copy) as new:
+        names = []
+        old.visit(names.append)
+        for name in names:
+            if isinstance(old[name], h5py.Dataset):
+                np.testing.assert_array_equal(new[name][()], old[name][()], name)
+        for name in set(old.attrs) - {"format_version", "mpipca_version"}:
+            np.testing.assert_array_equal(new.attrs[name], old.attrs[name], name)
+
+
 def decaying(n, d, seed=0, offset=0.0, dtype=np.float64, deviations=None):
     random = np.random.default_rng(seed)
     deviations = np.arange(1, min(d, 64) + 1) ** -0.7 if deviations is None else np.asarray(deviations)

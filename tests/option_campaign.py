@@ -16,10 +16,10 @@ import warnings
 from collections import namedtuple
 
 import anndata
-import h5py
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matrices import read
 from mpi4py import MPI
 from scipy import sparse
 
@@ -186,11 +186,6 @@ def command(words, paths, steps, names, split="rows"):
         )
     with open("record.json") as file:
         return json.load(file)
-
-
-def read(path, name):
-    with h5py.File(path) as file:
-        return file[name][()]
 
 
 def check_pca_commands(random, paths, steps, expected, model):

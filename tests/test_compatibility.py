@@ -12,7 +12,7 @@ import pytest
 import xarray as xr
 from jobs import ROOT, cli, record, refusal
 from make_stored import STOPPED, checkpointed
-from matrices import assert_exact, assign, blobs, inertia_of_classes, prepared, read, svd
+from matrices import assert_exact, assert_holds_all_of, assign, blobs, inertia_of_classes, prepared, read, svd
 
 from mpipca import fit_pca, load_model
 from mpipca.storage.migrations import FORMAT_VERSION
@@ -65,14 +65,7 @@ def test_a_kmeans_model_and_its_assignments(rows):
 @pytest.mark.parametrize("name", ["pca", "pca-table", "pca-field", "kmeans"])
 def test_saving_a_model_again_loses_nothing(rows, name):
     load_model(f"{name}.h5").save("again.h5")
-    with h5py.File(f"{name}.h5") as old, h5py.File("again.h5") as new:
-        names = []
-        old.visit(names.append)
-        for one in names:
-            if isinstance(old[one], h5py.Dataset):
-                np.testing.assert_array_equal(new[one][()], old[one][()], one)
-        for one in set(old.attrs) - {"format_version", "mpipca_version"}:
-            np.testing.assert_array_equal(new.attrs[one], old.attrs[one], one)
+    assert_holds_all_of("again.h5", f"{name}.h5")
 
 
 def test_outputs_are_inputs(rows):

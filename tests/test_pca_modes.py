@@ -7,7 +7,6 @@ from matrices import assert_exact, decaying, prepared, read, residuals, svd, wri
 from scipy.linalg import hadamard
 
 from mpipca import InputError, MpipcaWarning, fit_pca, rng
-from mpipca.units import GIB
 
 pytestmark = pytest.mark.filterwarnings("ignore:Mode randomized gives an estimate")
 
@@ -213,7 +212,9 @@ def test_the_ocean_data_set_has_a_plan_that_fits():
     ocean = "pca --dry-run --shape 6349676x46715 --ranks 3200 -k 20 --memory 3G"
     plan = record(ocean)
     assert (
-        plan["mode"] == "krylov" and plan["memory_per_rank_bytes"] <= 3 * GIB and plan["message_bytes"] < 2e7
+        plan["mode"] == "krylov"
+        and plan["memory_per_rank_bytes"] <= 3 * 2**30
+        and plan["message_bytes"] < 2e7
     )
-    assert record(ocean, "--mode power")["memory_per_rank_bytes"] <= 3 * GIB
+    assert record(ocean, "--mode power")["memory_per_rank_bytes"] <= 3 * 2**30
     assert "needs 16." in refusal(ocean, "--mode regular")

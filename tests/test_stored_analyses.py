@@ -3,12 +3,11 @@
 import shutil
 
 import anndata
-import h5py
 import numpy as np
 import pytest
 import xarray as xr
 from jobs import ROOT, cli
-from matrices import assert_exact, read
+from matrices import assert_exact, assert_holds_all_of, read
 from stored_analyses import ANALYSES, fit, reset_times
 
 from mpipca import fit_pca, load_model
@@ -67,14 +66,7 @@ def test_the_commands_give_the_stored_results(name, split):
 @pytest.mark.parametrize("name", ANALYSES)
 def test_saving_a_model_again_loses_nothing(name):
     load_model(f"{name}.h5").save("again.h5")
-    with h5py.File(f"{name}.h5") as old, h5py.File("again.h5") as new:
-        entries = []
-        old.visit(entries.append)
-        for entry in entries:
-            if isinstance(old[entry], h5py.Dataset):
-                np.testing.assert_array_equal(new[entry][()], old[entry][()], entry)
-        for entry in set(old.attrs) - {"format_version", "mpipca_version"}:
-            np.testing.assert_array_equal(new.attrs[entry], old.attrs[entry], entry)
+    assert_holds_all_of("again.h5", f"{name}.h5")
 
 
 @pytest.mark.usefixtures("_stored_files")

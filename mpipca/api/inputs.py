@@ -130,8 +130,7 @@ def _own_rows(runtime: Runtime, rows: Any, read: ReadOptions, sample_weight: Any
         refusal = f"Rank {group.rank}'s array does not match rank 0's: {{difference}}."
         index = align(first, source.features, refusal, exactly=True)
         require(index is None, refusal.replace("{difference}", "its features are in another order"))
-    needs_labels = any(read.declared()[name].reads_labels for name in read.given())
-    source = source.joined(group, bool(needs_labels))
+    source = source.joined(group, with_labels=bool(read.reading_labels))
     has_weight = group.any(sample_weight is None or bool(weights.any()))
     require(has_weight, "Every sample_weight is zero. Give some rows a positive weight.")
     return source

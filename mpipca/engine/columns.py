@@ -42,7 +42,7 @@ class Access:
         own_columns, room = rows.per_rank(rows.n_features), rows.ledger.share("column windows")
         share = rows.n_rows * own_columns * value_bytes
         held = share if share <= rows.ledger.share("exchanged columns") else 0
-        column_bytes = rows.n_rows * DOUBLE.itemsize // 2 + rows.feature_bytes
+        column_bytes = _column_bytes(rows)
         window = min(_RUN_BYTES // value_bytes, min(_WINDOW_BYTES, room // rows.threads) // column_bytes)
         if (chunk := layout.chunk_columns) and not data.preparation.of_whole_rows.changes_rows:
             is_small = chunk * rows.n_rows * DOUBLE.itemsize <= room
@@ -54,7 +54,7 @@ class Access:
 
     def workload(self, rows: Workload) -> Workload:
         """The workload with rows and features exchanged."""
-        column_bytes = rows.n_rows * DOUBLE.itemsize // 2 + rows.feature_bytes
+        column_bytes = _column_bytes(rows)
         ledger = rows.ledger.holding("exchanged columns", self.held)
         window_bytes = rows.threads * _WINDOW_COPIES * column_bytes * self.window
         return replace(
@@ -146,6 +146,10 @@ class _Exchange:
                 for start, stop in spans.reshape(-1, 2).tolist():
                     own, piece = np.split(piece, [(stop - start) * self.spill.shape[1]])
                     self.spill.put(start, own.reshape(stop - start, self.spill.shape[1]))
+
+
+def _column_bytes(rows: Workload) -> int:
+    return rows.n_rows * DOUBLE.itemsize // 2 + rows.feature_bytes
 
 
 def _keeps_codes(data: Dataset) -> bool:

@@ -12,7 +12,7 @@ from mpipca.errors import require
 from mpipca.labels.grid import Coordinate
 
 PIECE_ROWS = 2**16
-_OBJECT_ROWS = 2**13  # a date or a text takes hundreds of bytes while it is matched
+OBJECT_ROWS = 2**13  # a date or a text takes hundreds of bytes while it is matched
 _TOO_FEW = "A label of the input has fewer values than there are rows. Write the input again."
 
 
@@ -72,7 +72,7 @@ def pieces_of(label: Label, n_rows: int) -> Iterator[Array]:
     for part in spans(0, n_rows, PIECE_ROWS):
         values = label.read(part.start, part.stop)
         require(len(values) == part.stop - part.start, _TOO_FEW)
-        yield from (values[own] for own in spans(0, len(values), _OBJECT_ROWS))
+        yield from (values[own] for own in spans(0, len(values), OBJECT_ROWS))
 
 
 def joined(pieces: list[Array]) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 from mpipca.arrays import Array, spans
 from mpipca.errors import InputError, import_extra, warn
 from mpipca.labels.grid import Coordinate
+from mpipca.labels.rows import OBJECT_ROWS
 
 PARTS = ("year", "month", "day", "hour", "dayofyear", "dayofweek", "quarter", "season")
 _SEASONS = np.array(["DJF", "MAM", "JJA", "SON"], object)
@@ -16,7 +17,6 @@ _ATTRIBUTES = {"dayofyear": "dayofyr", "dayofweek": "dayofwk", "quarter": "month
 _SAME_CALENDARS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
 REAL_CALENDARS = {"standard", "proleptic_gregorian"}
 _EPOCH = "days since 1970-01-01"
-_PIECE_DATES = 2**13
 
 
 def calendar_of(times: Coordinate) -> str:
@@ -39,7 +39,7 @@ def dates_of(times: Coordinate) -> Array:
 def pieces_of(times: Coordinate) -> Iterator[Coordinate]:
     """A few thousand times after the other, since a date as an object takes hundreds of bytes."""
     values = times.values.reshape(-1)
-    return (replace(times, values=values[part]) for part in spans(0, max(1, len(values)), _PIECE_DATES))
+    return (replace(times, values=values[part]) for part in spans(0, max(1, len(values)), OBJECT_ROWS))
 
 
 def as_text(times: Coordinate) -> Array:

@@ -40,8 +40,7 @@ def for_fit(
 def _without_labels(source: Source, read: ReadOptions, candidates: Array | None) -> Array | None:
     """Flags the candidates, but for a table's columns that give the rows their groups or weights."""
     names, count = source.features.names or [], source.features.count
-    labels = (value for name, value in read.given().items() if read.declared()[name].reads_labels)
-    words = [word for word in labels if isinstance(word, str) and word in names]
+    words = [word for word in read.reading_labels if isinstance(word, str) and word in names]
     used = [names.index(word) for word in words if names.index(word) not in source.features.text_columns]
     if used and read.columns is None:
         note(f"Left out the columns that label the rows: {source.features.listed(used)}.")

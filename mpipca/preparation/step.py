@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self
 
 from mpipca.arrays import Array, State
+from mpipca.declaring import is_given
 from mpipca.kernels.blocks import Block
 from mpipca.labels.features import Features
 from mpipca.options import ReadOptions
@@ -118,12 +119,12 @@ class Step:
     def requested(cls, asked: Asked) -> Self:
         """The step that a fit's options ask for, before it has learned."""
         given = {name: asked.options.get(one.option) for name, one in cls.entries().items() if one.option}
-        return cls(**{name: value for name, value in given.items() if _is_given(value)})
+        return cls(**{name: value for name, value in given.items() if is_given(value)})
 
     @property
     def is_on(self) -> bool:
         """Only such steps are part of a preparation."""
-        return any(_is_given(getattr(self, name)) for name in self.entries())
+        return any(is_given(getattr(self, name)) for name in self.entries())
 
     # Learning
 
@@ -218,7 +219,3 @@ class Step:
     def most_features(self) -> int | None:
         """How many it will leave, if that is known beforehand."""
         return None
-
-
-def _is_given(value: Any) -> bool:
-    return value is not None and value is not False

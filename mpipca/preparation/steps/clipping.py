@@ -1,11 +1,11 @@
 """The step that limits outlying values."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from mpipca.arrays import Array, Matrix, is_sparse
+from mpipca.arrays import Array, Matrix, is_sparse, with_values
 from mpipca.errors import require
 from mpipca.kernels.residuals import Residuals
 from mpipca.preparation.rows import Rows
@@ -47,14 +47,14 @@ def _limited(values: Array, low: Array, high: Array) -> Array:
     return np.where(np.isinf(values), values, np.clip(values, low, high))
 
 
-def _clipped(stored: Matrix, low: Array, high: Array, residuals: Residuals | None) -> Any:
+def _clipped(stored: Matrix, low: Array, high: Array, residuals: Residuals | None) -> Matrix:
     """Zeros change only where the limits exclude them, and such columns are mostly stored anyway."""
     from scipy import sparse
 
     columns, values = stored.indices, stored.data
     fitted = 0 if residuals is None else residuals.fitted_at_stored()
     limited = _limited(values, low[columns] + fitted, high[columns] + fitted)
-    clipped = sparse.csr_array((limited, columns, stored.indptr), shape=stored.shape)
+    clipped = with_values(stored, limited)
     least, most = (0, 0) if residuals is None else residuals.fitted_range()
     if not (moving := np.flatnonzero((low + most > 0) | (high + least < 0))).size:
         return clipped
