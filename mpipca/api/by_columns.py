@@ -78,7 +78,7 @@ class Projection:
         """Sum a function of the model of some features, and of their prepared rows."""
 
         def of_block(block: Block) -> State:
-            model, source = self._parts.of(int(block.rows[0]), int(block.rows[-1]) + 1), self._data.source
+            model, source = self._parts.of(*block.span), self._data.source
             rows = model._preparation.apply(Rows(block.values.T, self._numbers), source)
             model._preparation.require_finite(rows, source)
             return function(model, rows)
@@ -100,8 +100,7 @@ def reconstruction(
     scores = np.where(state["is_present"][:, None], state["scores"], np.nan)
 
     def columns(block: Block) -> State:
-        model = parts.of(int(block.rows[0]), int(block.rows[-1]) + 1)
-        return {"X": model._reconstructor(dtype)(scores, numbers).T}
+        return {"X": parts.of(*block.span)._reconstructor(dtype)(scores, numbers).T}
 
     features = Dataset.of(runtime, MemorySource(np.broadcast_to(np.uint8(0), (d, 1))))
     return features.holding("scores", _score_bytes(rows, k)), columns

@@ -78,8 +78,7 @@ class PreparedColumns(StoredColumns):
 
     def window(self, block: Block) -> Window:
         """What was learned from the columns that are this block's rows."""
-        span = int(block.rows[0]), int(block.rows[-1]) + 1
-        return self._cache.get("learned columns", span) or self._learn(*span)[0]
+        return self._cache.get("learned columns", block.span) or self._learn(*block.span)[0]
 
     def _range(self, start: int, stop: int) -> Matrix:
         window = self._cache.get("learned columns", (start, stop))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, SINGLE, Array, DType, Matrix, State, as_dense, is_sparse, spans
+from mpipca.arrays import DOUBLE, SINGLE, Array, DType, Matrix, Span, State, as_dense, is_sparse, spans
 from mpipca.kernels import compiled, products
 from mpipca.kernels.residuals import Residuals
 from mpipca.kernels.scratch import Scratch, lazy
@@ -96,6 +96,11 @@ class Block(ABC):
         """The rows' numbers in the whole input, rising."""
         rows = self._rows
         return np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
+
+    @property
+    def span(self) -> Span:
+        """From its first row to past its last."""
+        return int(self.rows[0]), int(self.rows[-1]) + 1
 
     @lazy
     def row_weights(self) -> Array:

@@ -79,15 +79,18 @@ def draw(scores: Source, colouring: Colouring | None, count: int | None, output:
     along = scores.row_labels.coordinate
     if along and along.is_time and colouring is None:
         return _against_time(scores, along, min(count or _SERIES, scores.features.count), output)
-    n, first_two = scores.n_rows, np.arange(2)
+    n = scores.n_rows
     has_two = scores.features.count > 1
     require(has_two, f"{scores.name} holds one component, and the plot needs two. Fit with -k 2 or more.")
     if colouring:
         colouring.survey(n)
 
+    def points_of(rows: slice) -> Array:
+        return as_dense(scores.read(rows, np.arange(2)))
+
     def pieces() -> Iterator[tuple[Array, Array | None]]:
         for part in spans(0, n, max(_MOST_POINTS, min(_PIECE_ROWS, _PIECE_VALUES // scores.features.count))):
-            points = np.asarray(scores.read(part, first_two))
+            points = points_of(part)
             kept = np.isfinite(points[:, 0] + points[:, 1])
             yield points[kept], colouring.colours(part)[kept] if colouring else None
 
@@ -101,8 +104,7 @@ def draw(scores: Source, colouring: Colouring | None, count: int | None, output:
             ink = style.BLUE if colours is None else colours
             axes.scatter(*points.T, s=14 if n < 500 else 5, c=ink, linewidths=0)
         if (names := scores.row_labels.names) and n <= _MOST_NAMES:
-            first_two = as_dense(scores.read(slice(0, n)))[:, :2]
-            for name, point in zip(as_texts(names.read(0, n)), first_two, strict=True):
+            for name, point in zip(as_texts(names.read(0, n)), points_of(slice(0, n)), strict=True):
                 axes.annotate(style.label(name), point, (3, 3), textcoords="offset points", fontsize=7)
         if colouring:
             colouring.explain(figure, axes)
