@@ -99,6 +99,11 @@ def norms(rows: Array) -> Array:
     return largest * np.sqrt(np.vecdot(scaled, scaled))
 
 
+def padded(rows: Array, length: int) -> Array:
+    """The rows with zeros at their ends, up to this length."""
+    return rows if rows.shape[1] == length else np.pad(rows, [(0, 0), (0, length - rows.shape[1])])
+
+
 def add_to(sums: State, terms: Mapping[str, Any]) -> None:
     for name, term in terms.items():
         sums[name] += term

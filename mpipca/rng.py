@@ -18,6 +18,13 @@ def uniform(seed: int, purpose: str, rows: Array, draw: int = 0) -> Array:
     return ((bits >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
+def normal(seed: int, purpose: str, places: Array, count: int, draw: int = 0) -> Array:
+    """`count` rows with a standard normal number for each place, by Box and Muller's method."""
+    cells = places * count + np.arange(count)[:, None]
+    radii = np.sqrt(-2 * np.log(uniform(seed, purpose, 2 * cells, draw)))
+    return radii * np.cos(2 * np.pi * uniform(seed, purpose, 2 * cells + 1, draw))
+
+
 def stratified(seed: int, purpose: str, n: int, size: int, draw: int = 0) -> Array:
     """Distinct numbers below n in rising order, one from each of `size` equal strata."""
     if size >= n:

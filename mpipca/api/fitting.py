@@ -47,9 +47,9 @@ def fit(
 ) -> Model:
     """Collective. The model is saved, if there is an output, before the checkpoint is removed.
 
-    Unless it is wanted `whole`, a model that was fitted by columns comes back as an outline.
+    Unless it is wanted `whole`, a PCA model comes back without its components.
     """
-    paths, loadings, results, used = as_paths(inputs), None, dict[str, Any](), EXACT
+    paths, parts, results, used = as_paths(inputs), None, dict[str, Any](), EXACT
     warn_of_suffix(output, "a model", "To get that format, run mpipca export on the model.")
     model: Model
     if isinstance(options, PCAOptions) and runtime.group.on_root(summarizing.are_summaries, paths):
@@ -63,8 +63,8 @@ def fit(
         with np.errstate(all="ignore"):  # a result that overflowed is refused in words
             if isinstance(options, PCAOptions):
                 found = _fit_pca(data, read, options, whole)
-                model, loadings, used = found.model, found.loadings, found.spectrum.precision
-                spectrum = found.spectrum
+                model, parts, spectrum = found.model, found.parts, found.spectrum
+                used = spectrum.precision
                 results = {"n_iter": spectrum.n_iter, "reason": spectrum.reason, "split": found.split}
             else:
                 model, used = _fit_kmeans(runtime, data, read, options)
@@ -73,17 +73,19 @@ def fit(
         from mpipca.pca import varimax
 
         with np.errstate(all="ignore"):
-            if loadings:
-                model = varimax.of_parts(model, loadings)
+            if parts:
+                model = varimax.of_parts(model, parts)
             else:
                 model = runtime.group.on_root(varimax.of_whole, model)
     model._options = _stored_options(options, read, runtime)
     if isinstance(model, KMeansModel):
         model._options["n_clusters"] = model._k
-    if output is not None and loadings is not None and isinstance(model, PCAModel):
+    if parts and isinstance(model, PCAModel):
         from mpipca.api import spread_models
 
-        spread_models.save(runtime, model, loadings, output)
+        model = spread_models.gathered(model, parts) if whole else model
+        if output is not None:
+            spread_models.save(runtime, model, parts, output)
     elif output is not None:
         with runtime.group.clock.phase("write"):
             runtime.group.on_root(model.save, output)
@@ -138,10 +140,7 @@ def _fit_pca(data: Dataset, read: ReadOptions, options: PCAOptions, whole: bool)
     if whole and (options.n_components or 0) <= data.source.n_rows:
         k, d = options.n_components or 1, data.preparation.features.count
         spread_models.require_room(k, d, data.workload.memory)
-    found = pca.fit(data, options)
-    if whole and found.loadings is not None:
-        return replace(found, model=spread_models.gathered(found.model, found.loadings), loadings=None)
-    return found
+    return pca.fit(data, options)
 
 
 def _fit_kmeans(

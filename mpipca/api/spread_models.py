@@ -4,24 +4,21 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE
 from mpipca.engine.runtime import Runtime
-from mpipca.engine.summaries import Gathered
 from mpipca.errors import require
-from mpipca.models.loading import with_features
 from mpipca.models.pca import PCAModel
 from mpipca.options import PathLike
-from mpipca.pca.loadings import Loadings
+from mpipca.pca.components import Parts
 from mpipca.storage.rows import Column, writing_rows
-from mpipca.units import MIB, format_size
+from mpipca.units import format_size
 
-_BLOCK_BYTES = 4 * MIB
 _OTHER_ARRAYS = 4  # over the features, besides the components
 
 
-def save(runtime: Runtime, outline: PCAModel, loadings: Loadings, path: PathLike) -> None:
+def save(runtime: Runtime, outline: PCAModel, parts: Parts, path: PathLike) -> None:
     """Collective: each rank writes its own features' parts of an ordinary model file."""
-    data, document, d = loadings.data, outline._document(), loadings.data.source.n_rows
+    document, d = outline._document(), outline._preparation.features.count
     columns = {}
-    for name, shape in loadings.shapes.items():
+    for name, shape in parts.shapes.items():
         dtype = np.dtype(bool) if name == "feature_mask" else DOUBLE
         columns[name] = Column(shape, dtype, transposed=(*shape, d) if shape else None)
     document.arrays = {name: array for name, array in document.arrays.items() if name not in columns}
@@ -29,7 +26,7 @@ def save(runtime: Runtime, outline: PCAModel, loadings: Loadings, path: PathLike
         runtime.group.clock.phase("write"),
         writing_rows(runtime.group, path, d, columns, document.write_into) as writer,
     ):
-        data.map(loadings.of, writer, data.workload.rows_in(_BLOCK_BYTES))
+        parts.write(writer)
 
 
 def require_room(k: int, d: int, memory: int) -> None:
@@ -41,11 +38,7 @@ def require_room(k: int, d: int, memory: int) -> None:
     )
 
 
-def gathered(outline: PCAModel, loadings: Loadings) -> PCAModel:
+def gathered(outline: PCAModel, parts: Parts) -> PCAModel:
     """Collective."""
-    workload = loadings.data.workload
-    require_room(outline._k, workload.n_rows, workload.memory)
-    whole = Gathered(np.arange(workload.n_rows), loadings.of, DOUBLE, **loadings.shapes)
-    rows = loadings.data.reduce(whole).state
-    arrays = {name: rows[name].T > 0 if name == "feature_mask" else rows[name].T for name in loadings.shapes}
-    return with_features(outline, arrays)
+    require_room(outline._k, outline._preparation.features.count, parts.data.workload.memory)
+    return parts.completed(outline)

@@ -7,6 +7,7 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, Choice, State
 from mpipca.engine.dataset import Dataset
+from mpipca.engine.divided import Vectors
 from mpipca.engine.reader import Prefetched
 from mpipca.engine.spill import Spill, SpilledRows, spill_room
 from mpipca.engine.summaries import Collected, Summed
@@ -47,6 +48,24 @@ def private(data: Dataset, values: Array, weights: Array) -> Dataset:
     """A small float64 dataset on this rank alone, for use inside `once`."""
     group = Group()
     return Dataset.of(data._runtime.aside(group), MemorySource(values).weighted(weights).joined(group))
+
+
+def divided(data: Dataset, whole: Array | None = None) -> Vectors:
+    """The rows of a matrix that all ranks have, divided by features; or no vectors yet."""
+    whole = np.empty((0, data.workload.n_features)) if whole is None else whole
+    return Vectors.of(whole, data._runtime.group)
+
+
+def divided_rows(data: Dataset, rows: Array) -> Vectors:
+    """Some rows, dense and centred, divided by features. Those that were dropped are left out."""
+    group, d, dtype = data._runtime.group, data.workload.n_features, data.centering.dtype
+    parts = data.reduce(Collected(data.workload, lambda block: np.array(block.dense())), rows).parts
+    held = np.concatenate([np.empty((0, d), dtype), *parts])
+    del parts
+    count = int(group.sum(np.array([len(held)]))[0])
+    pieces = group.exchange([held[:, group.part_of(d, rank)] for rank in range(group.size)])
+    own = group.part_of(d)
+    return Vectors(np.concatenate(pieces).reshape(count, own.stop - own.start), d, group)
 
 
 def all_weights(data: Dataset) -> Array | None:

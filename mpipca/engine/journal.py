@@ -15,11 +15,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mpipca.arrays import Span, State, to_json, under, within
+from mpipca.engine import checkpoint_file
+from mpipca.engine.divided import Vectors
 from mpipca.engine.iteration import Iteration
-from mpipca.errors import InputError, NewerFormat, Stopped, note, require
+from mpipca.errors import Stopped, note, require
 from mpipca.options import PathLike
 from mpipca.parallel.group import Group
-from mpipca.storage import documents
 from mpipca.storage.documents import Document
 
 DEFAULT_INTERVAL = 300.0
@@ -45,6 +46,7 @@ class Journal:
         self._due = perf_counter() + self.interval
         self._identity: dict[str, Any] = {}
         self._states: dict[str, State] = {}  # empty ones on all ranks but the first
+        self._divided: dict[str, Vectors] = {}
         self._place, self._passes_since = "start", 0
         self._partial: Document | None = None
         self.passes = 0
@@ -59,6 +61,7 @@ class Journal:
         if self.path is not None:
             names, self.passes, self.resumed_rows = self._group.on_root(self._load, self.path, defaults)
             self._states = {name: self._states.get(name, {}) for name in names}
+            self._divided = checkpoint_file.load_divided(self._group, self.path) if names else {}
 
     def iterate(
         self, name: str, start: Callable[[State | None], Iterating], step: Callable[[Iterating], Iterating]
@@ -96,6 +99,14 @@ class Journal:
             self._states[name] = state.copy() if self._group.is_root else {}
             self._move_to(name)
 
+    def keep_divided(self, name: str, vectors: Vectors) -> None:
+        """As `keep`, for vectors of which each rank has a part."""
+        if self.path is not None:
+            self._divided[name] = vectors
+
+    def recall_divided(self, name: str) -> Vectors | None:
+        return self._divided.get(name)
+
     def _record(self, name: str, state: Callable[[], State]) -> None:
         """Collective: keep a state from which the job can go on, and save it if that is due."""
         if self.path is None:
@@ -106,8 +117,9 @@ class Journal:
             self.save(bool(stop))
 
     def forget(self, prefix: str) -> None:
-        for name in [name for name in self._states if name.startswith(prefix)]:
-            del self._states[name]
+        for kept in self._states, self._divided:
+            for name in [name for name in kept if name.startswith(prefix)]:
+                del kept[name]
 
     def wishes(self) -> tuple[bool, bool]:
         """Whether this rank asks to save, and to stop. Only rank 0's clock counts."""
@@ -133,7 +145,7 @@ class Journal:
         """Collective. Raises Stopped afterwards if asked to."""
         started = perf_counter()
         with self._group.clock.phase("write"):
-            self._group.on_root(self._write, label, done or [], summary or {})
+            self._write(label, done or [], summary or {})
         least_work = (perf_counter() - started) * _WORK_PER_SAVE if self._every is None else 0
         self._due = perf_counter() + max(self.interval, least_work)
         if stop:
@@ -154,19 +166,12 @@ class Journal:
         attributes = {"pass": label, "passes": self.passes}
         for name, state in self._states.items():
             arrays |= under(f"states/{name}", state)
-        Document("checkpoint", attributes, arrays).save(self.path, checksums=True)
+        checkpoint_file.save(self._group, self.path, Document("checkpoint", attributes, arrays), self._divided)
 
     def _load(self, path: PathLike, defaults: Mapping[str, Any]) -> tuple[list[str], int, int]:
         if not os.path.exists(path):
             return [], 0, 0
-        cure = "Delete it to start afresh, or give --checkpoint another name."
-        try:
-            saved = documents.load(path, "checkpoint")
-        except NewerFormat:
-            raise
-        except InputError as error:
-            cause = str(error).rpartition(". ")[0]
-            raise InputError(f"The checkpoint cannot be used: {cause}. {cure}") from None
+        saved, cure = checkpoint_file.load(path), checkpoint_file.CURE
         for name, value in {**defaults, **json.loads(saved.arrays["job"])}.items():
             now = self._identity.get(name)
             values = f"{name} = {value!r}, and this job has {now!r}"

@@ -69,7 +69,7 @@ def learning_cost(workload: Workload, sum_bytes: int = 0) -> Plan:
 
 def with_learning(plan: Plan, workload: Workload) -> Plan:
     """A solver's plan, with the memory of the passes before it if they need more."""
-    return replace(plan, memory=max(plan.memory, learning_cost(workload).memory))
+    return plan.needing(learning_cost(workload).memory)
 
 
 def foreseen(data: Dataset, slack: float = 1) -> Workload:

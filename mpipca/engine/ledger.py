@@ -8,6 +8,7 @@ _SHARES = {
     "exchanged columns": 1 / 2,
     "output buffers": 1 / 2,
     "uncached batches": 1 / 2,
+    "block": 3 / 4,  # of vectors, in a pass
     "decoded rows": 1 / 3,  # of the cache, which leaves room for the prepared rows
     "guide": 1 / 3,
     "basis": 1 / 4,

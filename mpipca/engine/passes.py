@@ -52,20 +52,21 @@ class Passes:
             else:
                 slab = partition.deal(source, pending, group.rank, group.size)
         read = partial(self.reader.blocks, block_rows=self._block_rows(summary.block_rows))
-        workers, combine = self._absorbing(summary, slab, read, self.plan.workers)
+        workers, join_threads = self._absorbing(summary, slab, read, self.plan.workers)
         with closing(self._counted(workers, done, summary.columns)) as votes:
             for vote in votes:
-                if not summary.is_resumable and (vote.save or vote.stop):
+                if (vote.save or vote.stop) and not summary.is_resumable:
                     journal.save(vote.stop)
-                    vote = replace(vote, save=False)
-                if vote.save or vote.stop or not vote.rows_left:
-                    combine()
-                if (vote.save or vote.stop) and done != [(0, source.n_rows)]:
+                elif (vote.save or vote.stop) and done != [(0, source.n_rows)]:
+                    join_threads()
+                    summary.combine(group)
                     own = partition.merged([span for worker in workers for span in worker.done])
                     finished = group.fold(own, lambda low, high: partition.merged(low + high))
                     journal.save(vote.stop, label, partition.merged(done + finished), summary.state)
-                    if vote.rows_left and not group.is_root:
+                    if not group.is_root:
                         summary.clear()
+        join_threads()
+        summary.finish(group)
 
     def reduce_chosen(self, summary: Summary, choice: Choice) -> None:
         """A sample is short, so it is not saved halfway."""
@@ -75,10 +76,12 @@ class Passes:
                 yield from self.reader.chosen(window, wanted, self._block_rows(summary.block_rows))
 
         has_room = summary.nbytes <= self.plan.worker_bytes
-        workers, combine = self._absorbing(summary, self.slab, read, self.plan.workers if has_room else 1)
+        threads = self.plan.workers if has_room else 1
+        workers, join_threads = self._absorbing(summary, self.slab, read, threads)
         for _ in sweep.rounds(self.runtime, workers):
             pass
-        combine()
+        join_threads()
+        summary.finish(self.runtime.group)
 
     def map(self, function: Callable[[Block], State], writer: Writer, block_rows: int) -> None:
         def write(span: Span, rows: Rows, worker: sweep.Worker) -> None:
@@ -98,7 +101,7 @@ class Passes:
     def _absorbing(
         self, summary: Summary, slab: list[Span], read: Callable[[Span], Blocks], threads: int
     ) -> tuple[list[sweep.Worker], Callable[[], None]]:
-        """Workers with a summary each, and the collective that merges all into the given one."""
+        """Workers with a summary each, and the collective that merges those into the given one."""
         parts = self._windows_by_thread(slab, threads)
         summaries = [summary, *(summary.sibling() for _ in parts[1:])]
 
@@ -106,17 +109,16 @@ class Passes:
             if len(rows):
                 own.absorb(self._block(rows, worker))
 
-        def combine() -> None:
+        def join_threads() -> None:
             with self.runtime.group.together():
                 for sibling in summaries[1:]:
                     if sibling is not summary:
                         summary.merge(sibling.state)
                         sibling.clear()
-            summary.combine(self.runtime.group)
 
         absorbers, scratch = [partial(absorb, own) for own in summaries], self.runtime.scratch
         workers = [sweep.Worker(own, read, absorbers[i], scratch[i]) for i, own in enumerate(parts)]
-        return workers, combine
+        return workers, join_threads
 
     def _windows_by_thread(self, slab: list[Span], threads: int) -> list[list[Span]]:
         with self.runtime.group.together():  # cutting sparse rows reads their pointers

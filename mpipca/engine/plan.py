@@ -62,6 +62,10 @@ class Plan:
     def later(self, seconds: float) -> "Plan":
         return replace(self, seconds=self.seconds + seconds)
 
+    def needing(self, memory: int) -> "Plan":
+        """The plan of a job that needs so much at another time."""
+        return replace(self, memory=max(self.memory, memory))
+
     def summary(self, workload: "Workload") -> dict[str, Any]:
         return {
             "n_samples": workload.n_rows,
@@ -123,6 +127,11 @@ class Workload:
         return self.reads * self.slab_bytes / CACHED_BYTES_PER_SECOND / self.threads
 
     @property
+    def is_read_slowly(self) -> bool:
+        """Whether later passes, too, wait for a disk or a decoder."""
+        return self.slab_bytes > (self.memory / 2 if self.needs_decoding else self.page_cache)
+
+    @property
     def merge_levels(self) -> float:
         return float(np.log2(self.ranks))
 
@@ -156,7 +165,7 @@ class Workload:
             read_again = (passes - 1) * max(0, slab_bytes - cache)
             seconds += (slab_bytes + read_again) / SLOW_BYTES_PER_SECOND
         seconds += passes * self.read_seconds
-        seconds += passes * self._allreduce_seconds(message)
+        seconds += passes * self.allreduce_seconds(message)
         return Plan(mode, passes, seconds, message, memory, window, workers, demand.held, cache)
 
     def scan(self, per_row: int = 0, reserved: int = 0, column_bytes: int = COLUMN_BYTES) -> Plan:
@@ -213,6 +222,6 @@ class Workload:
             window = max(chunk, smaller - smaller % chunk) if window > chunk else smaller
         return window, workers, size(window)
 
-    def _allreduce_seconds(self, message: int) -> float:
+    def allreduce_seconds(self, message: int) -> float:
         transfer = 2 * message * (1 - 1 / self.ranks) / NETWORK_BYTES_PER_SECOND
         return transfer + 2 * self.merge_levels * NETWORK_LATENCY

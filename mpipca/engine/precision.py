@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mpipca.arrays import DOUBLE, SINGLE, Array, DType
+from mpipca.engine.divided import Vectors
 from mpipca.kernels.blocks import Block, make_block
 from mpipca.kernels.products import in_lines
 from mpipca.preparation.pipeline import Preparation
@@ -105,16 +106,16 @@ def can_iterate(values: Array, rounding: float, tol: float) -> bool:
     return bool(values[0] < _WIDEST_FIT * values[-1] and rounding < _STALLING * tol)
 
 
-def rounding_errors(dtype: DType, values: Array, vectors: Array, second_moments: Array) -> Array:
+def rounding_errors(dtype: DType, values: Array, vectors: Vectors, second_moments: Array) -> Array:
     """What the products' rounding may have added to each variance, and to each residual."""
-    weighed = np.einsum("ij,ij,j->i", vectors, vectors, second_moments)
+    weighed = vectors.weighed_squares(second_moments)
     own = np.array([_OWN_ROUNDINGS * weighed, 2 * np.sqrt(weighed) * np.sqrt(second_moments.sum())])
     return float(np.finfo(dtype).epsneg) * (own + _LEAK * values[0])
 
 
-def storing_errors(values: Array, vectors: Array, means: Array) -> Array:
+def storing_errors(values: Array, vectors: Vectors, means: Array) -> Array:
     """As `rounding_errors`, for values that were rounded to float32 before their shift."""
-    along = np.sqrt(np.einsum("ij,ij,j->i", vectors, vectors, means**2))
+    along = np.sqrt(vectors.weighed_squares(means**2))
     sizes = np.array([2 * along, np.full_like(along, np.linalg.norm(means))])
     return float(np.finfo(SINGLE).epsneg) * np.sqrt(np.abs(values)) * sizes
 
@@ -133,7 +134,7 @@ def trial_step(n_features: int) -> int:
     return -(-n_features // _TRIAL_SIZE)
 
 
-def measured_errors(sample: Array, vectors: Array, factor: Array) -> Array:
+def measured_errors(sample: Array, vectors: Vectors, factor: Array) -> Array:
     """As `rounding_errors` for cross-products, from one block that is multiplied in both precisions.
 
     Data with few distinct values rounds with a bias, which no formula shows and no sum averages away.
@@ -142,9 +143,9 @@ def measured_errors(sample: Array, vectors: Array, factor: Array) -> Array:
     rows = np.resize(sample, (max(len(sample), _TRIAL_SIZE), sample.shape[1]))
     single = rows.astype(SINGLE)
     error = (single.T @ single - rows.T @ rows) / len(rows)
-    vectors, factor = vectors[:, ::step], factor[::step]
-    images = (vectors * factor) @ error * factor
-    of_values = step**2 * np.abs(np.vecdot(images, vectors))
+    tried, factor = vectors.every(step), factor[::step]
+    images = (tried * factor) @ error * factor
+    of_values = step**2 * np.abs(np.vecdot(images, tried))
     of_residuals = step**1.5 * np.linalg.norm(images, axis=1)
     return 1.5 * np.array([of_values, of_residuals])  # one block is a small sample
 

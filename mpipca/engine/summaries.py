@@ -3,7 +3,7 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from typing import Generic, Self, TypeVar
 
 import numpy as np
@@ -25,6 +25,7 @@ class Summary(ABC):
     block_rows: int
     columns: float = 0  # that each row is multiplied by, for the count of flops
     greatest: Container[str] = ()  # the arrays, all at least 0, whose largest entries count instead
+    divided: Sequence[str] = ()  # the arrays over the features, of whose sum a rank needs only its own rows
     is_resumable = True  # its state is all that it has done, so a checkpoint may hold a part of the pass
     kind = ""  # in a checkpoint, if not the class's name
 
@@ -44,6 +45,12 @@ class Summary(ABC):
         """Collective: merge the ranks' states."""
         for name, array in self.state.items():
             (group.max if name in self.greatest else group.sum)(array)
+
+    def finish(self, group: Group) -> None:
+        """Collective: the last merge of a pass."""
+        parts = {name: group.sum_part(self.state.pop(name)) for name in self.divided}
+        self.combine(group)
+        self.state |= parts
 
     def clear(self) -> None:
         for array in self.state.values():
@@ -99,8 +106,8 @@ class Moments(Weighed):
 class Scatter(Weighed):
     """The column sums and the d x d cross-products."""
 
-    def __init__(self, workload: Workload) -> None:
-        d = workload.n_features
+    def __init__(self, workload: Workload, is_divided: bool = False) -> None:
+        d, self.divided = workload.n_features, ("products",) * is_divided
         super().__init__(workload, sums=d, products=(d, d))
         self.block_rows, self.columns = self.demand(workload).rows, d / 2
 
@@ -122,8 +129,14 @@ class Scatter(Weighed):
         self.state["sums"] += block.column_sums
         block.add_gram(self.state["products"])
 
+    def finish(self, group: Group) -> None:
+        if self.divided:
+            products.mirror(self.state["products"])
+            self.state["squares"] = self.state["products"].diagonal().copy()
+        super().finish(group)
+
     def moments(self) -> State:
-        squares = self.state["products"].diagonal().copy()
+        squares = self.state["squares"] if self.divided else self.state["products"].diagonal().copy()
         return {name: self.state[name] for name in ("count", "weight", "sums")} | {"squares": squares}
 
 

@@ -36,6 +36,22 @@ def largest_pairs(matrix: Array, k: int | None) -> tuple[Array, Array]:
     return values[::-1], columns.T[::-1]
 
 
+def inverse_factor(gram: Array) -> Array:
+    """The lower triangular mixes that make vectors with this Gram matrix orthonormal."""
+    return _inverse_of_lower(np.linalg.cholesky(gram))
+
+
+def _inverse_of_lower(matrix: Array) -> Array:
+    """NumPy's inverse does eight times the work, and SciPy takes longer still to load."""
+    if len(matrix) <= _PANEL:
+        return np.tril(np.linalg.inv(matrix))
+    half, inverse = len(matrix) // 2, np.zeros_like(matrix)
+    inverse[:half, :half] = _inverse_of_lower(matrix[:half, :half])
+    inverse[half:, half:] = _inverse_of_lower(matrix[half:, half:])
+    inverse[half:, :half] = -inverse[half:, half:] @ (matrix[half:, :half] @ inverse[:half, :half])
+    return inverse
+
+
 def _by_bisection(matrix: Array, k: int) -> tuple[Array, Array]:
     """As dsyevr does for a subset. Asked by position it loses pairs that tie, so this asks by value."""
     from scipy.linalg import lapack

@@ -59,5 +59,5 @@ def mirror(matrix: Array) -> None:
 
 def add_outer(matrix: Array, left: Array, right: Array) -> None:
     """matrix += left·rightᵀ, without a temporary of the matrix's size."""
-    for rows in spans(0, len(matrix), _PIECE_VALUES // matrix.shape[1]):
+    for rows in spans(0, len(matrix), _PIECE_VALUES // max(1, matrix.shape[1])):
         matrix[rows] += np.outer(left[rows], right)

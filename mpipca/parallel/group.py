@@ -39,6 +39,31 @@ class Group:
     def max(self, array: Array) -> Array:
         return self._allreduce(array, "MAX")
 
+    def part_of(self, count: int, rank: int | None = None) -> slice:
+        """A rank's part of so many things. All parts are equal, until none are left."""
+        size, rank = -(-count // self.size), self.rank if rank is None else rank
+        return slice(min(rank * size, count), min((rank + 1) * size, count))
+
+    def sum_part(self, array: Array) -> Array:
+        """Add a contiguous array over the ranks, and give each its part of the rows."""
+        own = array[self.part_of(len(array))]
+        with self.clock.phase("communicate"):
+            for pieces in self._in_rounds(array):
+                mine, counts = pieces[self.rank], [len(piece) for piece in pieces]
+                self._comm.Reduce_scatter(np.concatenate(pieces), mine, counts)
+        return own
+
+    def join_parts(self, array: Array) -> Array:
+        """Fill a contiguous array, in place, of which each rank has its part of the rows."""
+        with self.clock.phase("communicate"):
+            for pieces in self._in_rounds(array):
+                counts = [len(piece) for piece in pieces]
+                joined = np.empty(sum(counts), array.dtype)
+                self._comm.Allgatherv(pieces[self.rank], [joined, counts])
+                for piece, received in zip(pieces, np.split(joined, np.cumsum(counts)), strict=False):
+                    piece[:] = received
+        return array
+
     def any(self, flag: bool) -> bool:
         return bool(self.max(np.array([int(flag)]))[0])
 
@@ -153,6 +178,17 @@ class Group:
                 for piece in spans(0, flat.size, PIECE_BYTES // flat.itemsize):
                     self._comm.Allreduce(MPI.IN_PLACE, flat[piece], op)
         return array
+
+    def _in_rounds(self, array: Array) -> Iterator[list[Array]]:
+        """For each bounded message, a flat view of a piece of every rank's part of the rows."""
+        if self.size == 1:
+            return
+        assert array.flags.c_contiguous, "reshaping would fill a copy"
+        self.sent_bytes += array.nbytes // 2  # either half of an Allreduce
+        parts = [array[self.part_of(len(array), rank)].reshape(-1) for rank in range(self.size)]
+        _await(self._comm.Ibarrier().Test)
+        for piece in spans(0, len(parts[0]), PIECE_BYTES // array.itemsize // self.size):
+            yield [part[piece] for part in parts]
 
     def _bcast(self, piece: Array, root: int) -> None:
         if piece.nbytes <= _SMALL_BYTES:

@@ -9,6 +9,7 @@ from mpipca.engine.dataset import Dataset
 from mpipca.errors import note
 from mpipca.options import PCAOptions
 from mpipca.pca import krylov, regular
+from mpipca.pca.krylov_sizes import pass_limit
 from mpipca.pca.planning import SOLVERS
 from mpipca.pca.spectrum import Spectrum
 
@@ -33,7 +34,7 @@ def solve(data: Dataset, options: PCAOptions) -> Spectrum:
 
     def review(made: int, to_go: float) -> None:
         is_slow = made + to_go > exact_passes and to_go > 2
-        has_run_out = made > 2 * exact_passes or made + 1 >= krylov.pass_limit(options)
+        has_run_out = made > 2 * exact_passes or made + 1 >= pass_limit(options)
         if data.workload.fits(exact) and (is_slow or has_run_out):
             raise _TooSlow
 

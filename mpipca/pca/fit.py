@@ -7,20 +7,21 @@ import numpy as np
 
 from mpipca.engine.columns import Access
 from mpipca.engine.dataset import Dataset
+from mpipca.engine.derived import divided
 from mpipca.engine.learning import learn_columns
 from mpipca.engine.plan import Plan, Workload
 from mpipca.models.pca import PCAModel
 from mpipca.options import PCAOptions
 from mpipca.pca import planning, snapshots, solving
-from mpipca.pca.loadings import Loadings
+from mpipca.pca.components import Components, Parts
 from mpipca.pca.spectrum import Spectrum, to_model
 
 
 @dataclass(frozen=True)
 class Fit:
-    model: PCAModel
+    model: PCAModel  # without its parts
     spectrum: Spectrum
-    loadings: Loadings | None = None  # after a split by columns: the model's arrays over the features
+    parts: Parts
     split: str = "rows"
 
 
@@ -45,4 +46,5 @@ def fit(data: Dataset, options: PCAOptions) -> Fit:
     planning.require_size(data.n_samples, data.workload.n_features, options)
     spectrum, data = solving.solve(data, options, sample, by_rows)
     stored = data.preparation.dtype(data.source.dtype)
-    return Fit(to_model(spectrum, options, data.preparation, stored, data.n_samples), spectrum)
+    model, vectors = to_model(spectrum, options, data.preparation, stored, data.n_samples)
+    return Fit(model, spectrum, Components(data, vectors.divided_like(divided(data))))

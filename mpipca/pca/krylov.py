@@ -1,75 +1,102 @@
-"""Block Krylov (Davidson) on the covariance: one read of the data and one d x ℓ Allreduce a step."""
+"""Block Krylov on the covariance: a step reads the data once, and sends d x ℓ numbers each way."""
 
 from collections.abc import Callable
 
-from mpipca.arrays import State
+from mpipca.arrays import DOUBLE, State
 from mpipca.engine import precision
 from mpipca.engine.dataset import Dataset
+from mpipca.engine.derived import divided
 from mpipca.engine.plan import Plan, Workload
 from mpipca.options import PCAOptions
-from mpipca.pca import krylov_start, operator, regular
-from mpipca.pca.krylov_search import Search
-from mpipca.pca.krylov_sizes import capacity, first_width, widest
+from mpipca.pca import krylov_sizes, krylov_start, operator, regular
+from mpipca.pca.frame import Features, Frame
+from mpipca.pca.krylov_search import STORED_VECTORS, Search
+from mpipca.pca.krylov_sizes import DEFAULT_PASSES, Sizes
 from mpipca.pca.rounding import require_single_suffices
 from mpipca.pca.spectrum import Spectrum
+from mpipca.pca.subspace import orthonormalized
 
-DEFAULT_PASSES = 100
-_PLAIN_PASSES = 6  # that a falling spectrum usually takes
+_SEARCH, _FRAME = "pca/krylov", "pca/krylov/frame"  # in a checkpoint
 _WELL_SAMPLED = 192  # rows for each feature, with which a guided search takes two passes and not three
 _VARIANCE_PASSES = 3  # times as many, while the block grows to reach a share of the variance
-_READING_COLUMNS = 8  # shifting a row costs as much as multiplying it by this many columns
-_ALGEBRA_SECONDS = 3e-9  # times dℓ², for each pass
-_WORKING_BLOCKS = 7  # temporaries of a block's size
+_WORKING_BLOCKS = 6  # temporaries of a rank's part of a block, or of the components, in float64
 
 
 def solve(data: Dataset, options: PCAOptions, review: Callable[[int, float], None] | None = None) -> Spectrum:
     """`review` hears the passes made and those still expected, and may raise to end the attempt."""
-    covariance = operator.Covariance(data, options)
-    limit = pass_limit(options)
+    covariance, sizes = operator.Covariance(data, options), _sizes(data.workload, options)
+    saved_frame = data.journal.recall_divided(_FRAME)
+    has_frame = sizes.needs_frame or saved_frame is not None
+    frame = Frame(data, 2 * (sizes.capacity + sizes.width), saved_frame) if has_frame else Features(data)
+    is_in_frame = saved_frame is not None
+    del saved_frame
 
     def start(saved: State | None) -> Search:
-        known = saved or krylov_start.sample(data, options)
-        return data.once(Search, data.workload, options, data.options.seed, limit, known, covariance.factor)
+        if saved is None:
+            sample = krylov_start.sample(data, options, sizes.width, covariance.factor, frame)
+            return supplied(data.once(Search.begun, data.workload, sizes, options, data.options.seed, sample))
+        if not is_in_frame:
+            saved |= {name: frame.coordinates(divided(data, saved[name])) for name in STORED_VECTORS & set(saved)}
+        frame.record(_FRAME)
+        return data.once(Search, sizes, options, saved)
 
     def step(search: Search) -> Search:
         if review is not None:
             review(search.passes, search.passes_to_go)
-        images = covariance.times(search.block)
-        search = data.once(search.extended, images, covariance.statistics)
+        images = frame.coordinates(covariance.times(frame.vectors(search.block)))
+        search = data.once(search.advanced, images, covariance.statistics)
         if search.passes > 1:
             require_single_suffices(data, precision.can_iterate(search.values, search.rounding, options.tol))
+        if search.frame_to_keep is not None:
+            frame.keep(search.frame_to_keep)
+        return supplied(search)
+
+    def supplied(search: Search) -> Search:
+        if search.random_vectors_needed:
+            search = data.once(search.filled, frame.random(search.random_vectors_needed, search.passes))
+        frame.record(_FRAME)
         return search
 
-    result = data.journal.iterate("pca/krylov", start, step).result
-    assert result is not None
-    return result
-
-
-def pass_limit(options: PCAOptions) -> int:
-    """How many passes may multiply, after any for the scale."""
-    return (options.max_passes or DEFAULT_PASSES) - options.standardize
+    search = data.journal.iterate(_SEARCH, start, step)
+    assert search.found is not None
+    vectors, residuals = frame.vectors(search.found.vectors), frame.vectors(search.found.residuals)
+    data.journal.forget(_FRAME)
+    del frame
+    vectors = orthonormalized(data, vectors.astype(DOUBLE)) if has_frame else vectors
+    pairs = search.found.values, vectors, residuals
+    return Spectrum("krylov", covariance.statistics, *pairs, search.passes, doubt=search.doubt)
 
 
 def cost(workload: Workload, options: PCAOptions) -> Plan:
-    d, width = workload.n_features, first_width(workload, options)
-    passes, seconds = _PLAIN_PASSES, 0.0
+    d, sizes = workload.n_features, _sizes(workload, options)
+    k, width, widest = options.n_components or sizes.width, sizes.width, sizes.width
+    passes, seconds = krylov_sizes.expected_passes(k, width), 0.0
     if krylov_start.can_guide(workload):
         sampled = krylov_start.sample_size(workload, width)
         passes = 2 if sampled >= _WELL_SAMPLED * d else 3
         seconds = regular.scatter_seconds(workload) * sampled / workload.n_rows
         seconds += regular.eigen_seconds(workload)
-    likely_width = width
     if options.n_components is None:
-        passes, likely_width = passes * _VARIANCE_PASSES, max(width, min(d // 8, 256))
+        passes, width = passes * _VARIANCE_PASSES, max(width, min(d // 8, 256))
+        k = widest = sizes.capacity // 2
     passes = min(passes + options.standardize, options.max_passes or DEFAULT_PASSES)
-    seconds += passes * workload.product_seconds(2 * likely_width + _READING_COLUMNS)
-    seconds += passes * d * likely_width**2 * _ALGEBRA_SECONDS
-    vectors = 2 * capacity(workload, options) + _WORKING_BLOCKS * widest(workload, options)
-    return workload.plan(
+    kept = min(sizes.capacity, passes * width)
+    seconds += krylov_sizes.iterating_seconds(workload, width, passes) + 2 * regular.eigen_seconds_of(kept, workload)
+    if sizes.needs_frame:
+        frame_bytes = workload.dtype.itemsize * (sizes.capacity + widest) + _WORKING_BLOCKS * 8 * max(k, widest)
+        held = frame_bytes * workload.per_rank(d) + krylov_sizes.SMALL_BYTES * sizes.capacity**2
+    else:
+        held = 8 * d * (2 * sizes.capacity + _WORKING_BLOCKS * widest)
+    plan = workload.plan(
         "krylov",
-        operator.demand(workload, widest(workload, options)),
+        operator.demand(workload, widest),
         passes=passes,
         seconds=seconds,
-        message=8 * d * width,
-        reserved=8 * d * vectors + krylov_start.sample_bytes(workload, width),
+        message=8 * d * sizes.width,
+        reserved=held,
     )
+    return plan.needing(krylov_start.sample_bytes(workload, sizes.width) + workload.ledger.taken)
+
+
+def _sizes(workload: Workload, options: PCAOptions) -> Sizes:
+    return Sizes.of(workload, options, krylov_start.can_guide(workload))

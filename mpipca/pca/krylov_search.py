@@ -1,196 +1,200 @@
-"""Block Krylov's small algebra: what to multiply next, and when to stop."""
+"""Block Krylov's small problem: what to multiply next. All vectors here are coordinates in a frame."""
 
 from typing import Self
 
 import numpy as np
 
-from mpipca import rng
-from mpipca.arrays import Array, State, under, within
+from mpipca.arrays import Array, State, padded, under, within
 from mpipca.engine.iteration import Iteration
 from mpipca.engine.plan import Workload
 from mpipca.errors import require
 from mpipca.options import PCAOptions
-from mpipca.pca import krylov_sizes, krylov_start, probes
+from mpipca.pca import krylov_start, probes
+from mpipca.pca.krylov_review import Review
+from mpipca.pca.krylov_sizes import Sizes, block_width, expected_passes
 from mpipca.pca.probes import Probes
-from mpipca.pca.spectrum import COVARIANCE_FLOOR, Spectrum, count_wanted, out_of_steps
-from mpipca.pca.subspace import Ritz, Subspace, orthonormal
+from mpipca.pca.spectrum import out_of_steps
+from mpipca.pca.subspace import Ritz, Subspace, independent
 from mpipca.preparation.statistics import Statistics
 
+STORED_VECTORS = frozenset({"basis", "images", "block", "probes/current", "probes/previous"})
 _GUIDED_PASSES = 4  # after these, the sample has proved a poor guide
-_LEAST_GAP = 0.1  # of a Ritz value, from a sample's variance: nearer ones must not swamp a correction
 _LEAST_GAIN = 1.1  # of the residuals in a pass, when the passes to go are estimated
 _GROWING_PASSES = 8  # in which --variance must be reached, or seem within reach
-_ALLOWANCE = 2  # times --tol: how far a true variance may exceed the one that is reported
+# A narrow search is first reviewed with so many vectors for each component. A review costs the cube
+# of their number, so the next one waits for the subspace to grow by this share, unless the end is near.
+_FIRST_REVIEW, _GROWTH = 2.5, 0.25
 
 
 class Search(Iteration):
-    """`block` holds orthonormal corrections, which extend the subspace, and then any probes."""
+    """`block` holds orthonormal vectors, which extend the subspace, and then any probes.
 
-    def __init__(
-        self, workload: Workload, options: PCAOptions, seed: int, limit: int, known: State, factor: Array
-    ) -> None:
-        """`known` is a sample or, with a block in it, what a search stored."""
-        self._options, self._seed, self._limit, self._d = options, seed, limit, workload.n_features
-        self._capacity = krylov_sizes.capacity(workload, options)
-        self._subspace = Subspace(self._capacity, self._d)
-        self._history = list(known.get("history", []))
-        self._probes = Probes.restore(within("probes", known))
-        self._is_probing_the_result = bool(known.get("is_probing_the_result"))
-        self.result: Spectrum | None = None
-        self.values, self.rounding, self.passes_to_go = np.ones(1), 0.0, 1.0
-        if "block" in known:
-            require(
-                min(self._d, len(known["basis"]) + len(known["block"])) <= self._capacity,
-                "The checkpoint holds more vectors than --memory allows now. "
-                "Give the memory that it was made with.",
-            )
-            self._subspace.extend(known["basis"], known["images"])
-            self._guide = known.get("directions", np.empty(0)), known.get("variances", np.empty(0))
-            self.block = known["block"]
-        else:
-            self._begin(workload, known, factor)
-        self.passes = len(self._history)
+    After a step it may ask its frame to shrink, and then for random vectors.
+    """
+
+    def __init__(self, sizes: Sizes, options: PCAOptions, state: State) -> None:
+        """Go on from what a search stored."""
+        self._sizes, self._options, self.block = sizes, options, state["block"]
+        self._subspace = Subspace(state.get("basis", self.block[:0]), state.get("images", self.block[:0]))
+        self._probes = Probes.restore(within("probes", state))
+        self._is_probing_the_result = bool(state.get("is_probing_the_result"))
+        self._guide = state.get("directions", np.empty(0)), state.get("variances", np.empty(0))
+        self._history = list(state.get("history", []))  # each pass's worst residual; NaN without a review
+        self._next_review = int(state.get("next_review", 0))
+        self._missing, self._needs_probes = 0, False
+        self.passes, self.passes_to_go = len(self._history), 1.0
+        self.values, self.rounding = np.ones(1), 0.0
+        self.frame_to_keep: Array | None = None
+        self.random_vectors_needed = 0
+        self.found: Ritz | None = None
+        self.doubt = ""
+        self._widen(max(state[name].shape[1] for name in STORED_VECTORS & set(state)))
+
+    @classmethod
+    def begun(cls, workload: Workload, sizes: Sizes, options: PCAOptions, seed: int, sample: State) -> Self:
+        """A search that starts along a sample's leading directions. With their variances, they guide it."""
+        k, last = options.n_components, sizes.width - probes.COUNT
+        directions, variances = sample["directions"], sample.get("variances", np.empty(0))
+        guide = {"directions": directions[: len(variances)], "variances": variances}
+        search, width = cls(sizes, options, guide | {"block": directions[:0]}), sizes.width
+        if k and sizes.is_narrow:
+            search._next_review, width = int(_FIRST_REVIEW * k / last), last
+        elif k and last < len(variances) and krylov_start.looks_flat(variances, workload, k, last):
+            search.passes_to_go = np.inf
+        elif k and last < len(variances) and variances[k - 1] > max(0, variances[last]):
+            level = (variances[k - 1] + max(0, variances[last])) / 2
+            search._probes, width = Probes.guided(seed, variances, last, level), last
+        return search._going_on_with(directions[:width], width)
 
     def stored(self) -> State:
         subspace, (directions, variances) = self._subspace, self._guide
         state = {"basis": subspace.basis, "images": subspace.images, "block": self.block}
         state |= {"directions": directions, "variances": variances, "history": np.array(self._history)}
         state["is_probing_the_result"] = np.array(self._is_probing_the_result)
+        state["next_review"] = np.array(self._next_review)
         return state | under("probes", vars(self._probes) if self._probes else {})
 
-    def extended(self, images: Array, statistics: Statistics) -> Self:
+    def advanced(self, images: Array, statistics: Statistics) -> Self:
         """Take in the block's images, and end the search or set the next block."""
-        subspace, options = self._subspace, self._options
-        self._take_in(images)
-        values, mixes = subspace.eigenpairs()
-        wanted = count_wanted(values, statistics, options)
-        k, width = wanted or subspace.size, self._width(wanted)
-        watched = max(k, width) if wanted else width
-        ritz = subspace.ritz(values[:watched], mixes[:watched])
-        unsettled = ritz.unsettled(options.tol)
-        is_settled = wanted is not None and not unsettled[:k].any()
-        is_whole, needs_probes = self._judge(values[:k], is_settled)
+        images = self._take_in(images)
+        is_last = self.passes >= self._sizes.pass_limit
+        if self.passes < self._next_review and self._has_room(len(self.block)) and not is_last:
+            return self._going_on_with(images, len(images))  # Lanczos's plain step
 
-        self._history.append(np.max(ritz.norms[:k] / np.abs(ritz.values[:k]), where=unsettled[:k], initial=0))
-        self.passes, self.values = len(self._history), values[: wanted or 1]
-        self.rounding = 0 if is_settled else subspace.rounding(ritz, len(self.values))
-        self.passes_to_go = self._passes_to_go()
-        if is_whole or self.passes >= self._limit:
-            ritz = ritz if k <= len(ritz.values) else subspace.ritz(values, mixes)
-            doubt = "" if is_whole else out_of_steps("krylov", is_settled, "--max-passes")
-            pairs = ritz.values, ritz.vectors, ritz.residuals
-            found = Spectrum("krylov", statistics, *pairs, self.passes, doubt=doubt)
-            self.result, self.block, self.is_done = found.first(k), self.block[:0], True
+        review = Review(self._subspace, statistics, self._options, self._most_width, len(self.block))
+        is_right, self._needs_probes = review.verdict(self._probes, self._sizes.n_features)
+        self._note_progress(review)
+        if is_right or is_last:
+            self.doubt = "" if is_right else out_of_steps("krylov", review.is_settled, "--max-passes")
+            self.found, self.is_done = review.components(), True
             return self
 
-        require(
-            k + probes.COUNT <= width
-            or self.passes <= _GROWING_PASSES
-            or options.n_components
-            or self._holds_all,
-            f"--variance {options.variance} needs more than the {width - probes.COUNT} components that fit "
-            "in memory. Raise --memory, or ask for less.",
-        )
-        # A later pair whose residual reaches above λₖ may yet turn into a wanted component.
-        has_rivals = (unsettled & (ritz.values + ritz.norms > values[k - 1] * (1 + options.tol)))[k:].any()
-        if wanted and not has_rivals:  # settled components need no more columns
-            width = min(width, krylov_sizes.block_width(options, max(1, int(unsettled[:k].sum()))))
-        corrections = self._corrections(ritz, unsettled, width - probes.COUNT)
-        has_restarted = self._make_room(width, watched, keeps_probes=not needs_probes)
-        self._set_block(corrections)
-        if needs_probes or has_restarted:
-            excluded = [subspace.basis, self.block]
-            if has_restarted and is_settled:  # later restarts would forget what bounds the rough vectors
-                excluded = [subspace.basis[: _count_accurate(ritz, k)]]
-            draw = int(self._probes.draw) + 1 if self._probes else 1
-            self._probes = Probes.drawn(self._seed, draw, excluded)
-            self._is_probing_the_result = is_settled
-        self._append_probes()
-        return self
+        self._require_reach(review)
+        width = min(review.next_width(), self._sizes.width) if self._sizes.is_narrow else review.next_width()
+        guide = self._guide if self.passes <= _GUIDED_PASSES else None
+        corrections = review.corrections(width - probes.COUNT, guide)
+        if not self._has_room(width):
+            corrections = self._restart(review, width, corrections)
+        if self._needs_probes:
+            self._is_probing_the_result = review.is_settled
+        return self._going_on_with(corrections, len(corrections))
 
-    @property
-    def _holds_all(self) -> bool:
-        return self._capacity == self._d
+    def filled(self, gaussian: Array) -> Self:
+        """Complete the block with the random vectors that were asked for."""
+        self._widen(gaussian.shape[1])
+        basis, (filling, fresh) = self._subspace.basis, np.vsplit(gaussian, [self._missing])
+        self.block = np.vstack([self.block, independent(filling, [basis, self.block])])
+        if self._needs_probes:
+            excluded = [basis[: self._trusted]] if self._trusted else [basis, self.block]
+            self._probes = Probes.of(fresh, int(self._probes.draw) + 1 if self._probes else 1, excluded)
+        self.random_vectors_needed, self._needs_probes, self.frame_to_keep = 0, False, None
+        return self._with_probes()
 
-    def _begin(self, workload: Workload, sample: State, factor: Array) -> None:
-        k, width = self._options.n_components, krylov_sizes.first_width(workload, self._options)
-        directions, variances = krylov_start.components(sample, factor, self._options.subtract_mean, width)
-        self._guide = directions[: len(variances)], variances
-        last = width - probes.COUNT
-        if k and last < len(variances) and krylov_start.looks_flat(variances, workload, k, last):
-            self.passes_to_go = np.inf
-        elif k and last < len(variances) and variances[k - 1] > max(0, variances[last]):
-            level = (variances[k - 1] + max(0, variances[last])) / 2
-            self._probes, width = Probes.guided(self._seed, variances, last, level), last
-        self._set_block(directions[:width], width)
-        self._append_probes()
-
-    def _take_in(self, images: Array) -> None:
+    def _take_in(self, images: Array) -> Array:
+        """Extend the subspace and advance the probes. Returns the images of the block without the probes."""
+        self._widen(images.shape[1])
         count = len(self.block) - (probes.COUNT if self._probes else 0)
         self._subspace.extend(self.block[:count], images[:count])
         if self._probes:
             self._probes = self._probes.advanced(images[count:], self._subspace.basis, self._guide[0])
             self._subspace.absorb(self.block[count:], images[count:])  # so that what they find is found
+        self._history.append(np.nan)
+        self.passes, self.frame_to_keep, self._trusted = len(self._history), None, 0
+        return images[:count]
 
-    def _width(self, wanted: int | None) -> int:
-        width = krylov_sizes.block_width(self._options, wanted or 2 * len(self.block))
-        return width if self._holds_all else min(width, self._capacity // 2)
+    def _going_on_with(self, candidates: Array, count: int) -> Self:
+        """Make the next block of `count` vectors: the candidates' new parts, and random ones for the rest."""
+        self.block = independent(candidates, [self._subspace.basis])
+        self._missing = max(0, min(count, self._sizes.n_features - self._subspace.size) - len(self.block))
+        self.random_vectors_needed = self._missing + probes.COUNT * self._needs_probes
+        return self if self.random_vectors_needed else self._with_probes()
 
-    def _judge(self, values: Array, is_settled: bool) -> tuple[bool, bool]:
-        """Whether these are surely the largest variances; and whether showing that needs new probes."""
-        if self._subspace.size == self._d or self._probes is None:
-            return self._subspace.size == self._d, True
-        floor, ceiling = self._probes.bounds()
-        if not is_settled:
-            return False, floor > values[-1]
-        allowed = values * (1 + _ALLOWANCE * self._options.tol) + COVARIANCE_FLOOR * values[0]
-        if ceiling > allowed[-1] and len(self._probes.alphas).bit_count() > 1:  # spares most of the algebra
-            return False, bool(floor > allowed[-1])
-        ceilings = [floor, min(ceiling, 2 * values[0])]
-        at_best, surely = self._subspace.upper_bounds(int(self._probes.excluded), ceilings, values[0])
-        return bool((surely[: len(values)] <= allowed).all()), bool((at_best[: len(values)] > allowed).any())
-
-    def _corrections(self, ritz: Ritz, unsettled: Array, count: int) -> Array:
-        """Residuals, which span the next Krylov block; with a sample covariance S, (λ - S)⁻¹ of them."""
-        chosen = np.argsort(~unsettled, kind="stable")[:count]
-        residuals, values = ritz.residuals[chosen], np.abs(ritz.values[chosen, None])
-        directions, variances = self._guide
-        if not variances.size or self.passes > _GUIDED_PASSES:
-            return residuals
-        gaps = np.maximum(values - variances, _LEAST_GAP * values)
-        return np.nan_to_num((residuals @ directions.T) * values / gaps) @ directions
-
-    def _make_room(self, width: int, watched: int, keeps_probes: bool) -> bool:
-        """Restart if the next block would not fit. True if that ends the subspace that is being probed."""
-        room = self._capacity - width
-        if self._holds_all or self._subspace.size <= room:
-            return False
-        if self._probes and keeps_probes:
-            first = int(self._probes.excluded)
-            if first + watched + width <= room or (self._is_probing_the_result and first < room):
-                self._subspace.shrink((first + room + 1) // 2, first)
-                return False
-        self._subspace.shrink(min(room, max(watched, self._capacity // 2 - width)))
-        return True
-
-    def _set_block(self, candidates: Array, count: int | None = None) -> None:
-        basis, random = self._subspace.basis, rng.stream(self._seed, "krylov", len(self._history))
-        width = min(count or len(candidates), self._d - len(basis))
-        self.block = orthonormal(candidates, [basis], width, random)
-
-    def _append_probes(self) -> None:
+    def _with_probes(self) -> Self:
         if self._probes:
             self.block = np.vstack([self.block, self._probes.vectors(self._guide[0])])
+        return self
 
-    def _passes_to_go(self) -> float:
-        """At the rate of the last pass."""
-        if len(self._history) < 2 or self._history[-1] <= self._options.tol:
-            return 1
-        gain = max(self._history[-2] / self._history[-1], _LEAST_GAIN)
-        return float(np.log(self._history[-1] / self._options.tol) / np.log(gain))
+    def _widen(self, length: int) -> None:
+        """The frame has grown, and nothing here lies along its new vectors."""
+        self._subspace.widen(length)
+        self.block = padded(self.block, length)
+        if self._probes and not self._probes.is_guided:
+            self._probes = self._probes.mapped(lambda rows: padded(rows, length))
 
+    @property
+    def _most_width(self) -> int:
+        sizes = self._sizes
+        return sizes.n_features + probes.COUNT if sizes.holds_all else sizes.capacity // 2
 
-def _count_accurate(ritz: Ritz, k: int) -> int:
-    """The k wanted pairs, and the next ones for as long as their residuals keep well below those."""
-    is_clear = ritz.values[k:] + 2 * ritz.norms[k:] < ritz.values[k - 1]
-    return k + int(np.logical_and.accumulate(is_clear).sum())
+    @property
+    def _has_frame(self) -> bool:
+        return self._subspace.length < self._sizes.n_features
+
+    def _has_room(self, width: int) -> bool:
+        """For a block of this width. A frame also holds what the last images had outside the subspace."""
+        subspace, sizes = self._subspace, self._sizes
+        taken = max(subspace.size, subspace.length - 2 * sizes.width if self._has_frame else 0)
+        return sizes.holds_all or taken + width <= sizes.capacity
+
+    def _restart(self, review: Review, width: int, corrections: Array) -> Array:
+        """Shrink the subspace and the frame. Returns the corrections in the new frame."""
+        subspace, room, watched = self._subspace, self._sizes.capacity - width, len(review.ritz.values)
+        probed = int(self._probes.excluded) if self._probes and not self._needs_probes else room
+        if probed + watched + width <= room or (self._is_probing_the_result and probed < room):
+            subspace.shrink((probed + room + 1) // 2, probed)
+        else:
+            subspace.shrink(min(room, max(watched, self._sizes.capacity // 2 - width)))
+            self._needs_probes = True
+            # Later restarts would forget what bounds the rough vectors.
+            self._trusted = review.count_accurate() if review.is_settled else 0
+        if not self._has_frame:
+            return corrections
+        recurrence = [self._probes.current, self._probes.previous] if self._probes else []
+        self.frame_to_keep = mixes = subspace.narrow([corrections, *recurrence])
+        self._probes = self._probes and self._probes.mapped(lambda rows: rows @ mixes.T)
+        return corrections @ mixes.T
+
+    def _note_progress(self, review: Review) -> None:
+        """Estimate the passes to go from the last two reviews, and set the next one."""
+        tol, history = self._options.tol, self._history
+        history[-1], self.values, self.rounding = review.worst_residual, review.wanted_values, review.rounding
+        reviewed = np.flatnonzero(~np.isnan(history))
+        to_go = np.inf if self._sizes.is_narrow and history[-1] > tol else 1
+        if len(reviewed) > 1 and history[-1] > tol:
+            gain = (history[reviewed[-2]] / history[-1]) ** (1 / (reviewed[-1] - reviewed[-2]))
+            to_go = float(np.log(history[-1] / tol) / np.log(max(gain, _LEAST_GAIN)))
+        self.passes_to_go = to_go
+        if self._sizes.is_narrow:
+            growing = _GROWTH * self._subspace.size / self._sizes.width
+            self._next_review = self.passes + int(np.ceil(min(to_go, growing)))
+            if self.passes < expected_passes(review.k, self._sizes.width):  # its residuals fall late, and fast
+                self.passes_to_go = 1
+
+    def _require_reach(self, review: Review) -> None:
+        options, fitting = self._options, len(review.ritz.values) - probes.COUNT
+        require(
+            options.n_components or self._sizes.holds_all or review.k <= review.width - probes.COUNT
+            or self.passes <= _GROWING_PASSES,
+            f"--variance {options.variance} needs more than the {min(fitting, review.width - probes.COUNT)} components that fit "
+            "in memory. Raise --memory, or ask for less.",
+        )

@@ -1,36 +1,109 @@
 """How many vectors block Krylov multiplies at once, and how many it keeps."""
 
-from mpipca.engine.plan import Workload
-from mpipca.options import PCAOptions
-from mpipca.pca import probes
+from dataclasses import dataclass, replace
+from itertools import chain
 
+from mpipca.engine.plan import FLOPS, SLOW_BYTES_PER_SECOND, Workload
+from mpipca.options import PCAOptions
+from mpipca.pca import operator, probes
+
+DEFAULT_PASSES = 100
 _FIRST_GUESS = 24  # components, for --variance
 _LEAST_SPARE = 2  # columns beyond the wanted ones and the probes
 _LANES = 16  # kernels multiply this many columns as fast as fewer
-_KEPT_BLOCKS = 3, 8  # the least that a restart needs, and the most that still saves passes
-_KEPT_BYTES = 16  # for each feature of a vector and its image
+_LEAST_WIDTH = 2 * _LANES  # a narrower block loses more to the probes' columns than it saves
+_KEPT_BLOCKS = 3, 10  # of k vectors and their spares: the least for a restart, and the most that saves passes
 _MOST_KEPT = 4096  # the dense algebra grows as the cube of this
+_SHORT = 1024  # features, up to which rank 0 can afford the vectors themselves
+
+# A falling spectrum takes so many passes, and so many columns more for each component.
+_LEAST_PASSES, _COLUMNS_PER_COMPONENT = 4, 3.5
+_SPARE_PASSES = 3  # times those expected, that a narrow block must be allowed
+_READING_COLUMNS = 8  # shifting a row costs as much as multiplying it by this many columns
+_FRAME_FLOPS = 4  # for each feature and each pair of kept vectors
+
+
+@dataclass(frozen=True)
+class Sizes:
+    n_features: int
+    width: int  # of the first block, with the probes' columns
+    capacity: int  # the most vectors kept before a restart
+    pass_limit: int
+    is_narrow: bool  # a block has fewer columns than there are components to find
+
+    @classmethod
+    def of(cls, workload: Workload, options: PCAOptions, is_guided: bool) -> "Sizes":
+        """A guide finds all components in its first block, so that one is wide."""
+        d, wide = workload.n_features, block_width(options, options.n_components or _FIRST_GUESS)
+        wide = min(wide, d + probes.COUNT)
+        width = wide if is_guided else _cheapest_width(workload, options, wide)
+        return cls(d, width, _capacity(workload, options, wide), pass_limit(options), width < wide)
+
+    @property
+    def holds_all(self) -> bool:
+        return self.capacity == self.n_features
+
+    @property
+    def needs_frame(self) -> bool:
+        """Whether coordinates in a frame are much shorter than the vectors."""
+        return self.n_features > max(_SHORT, 2 * self.capacity)
 
 
 def block_width(options: PCAOptions, k: int) -> int:
-    """The probes' columns included."""
+    """The columns of a block that holds k components, some spare vectors and the probes."""
     if options.extra_components >= 0:
         return k + max(options.extra_components, probes.COUNT)
     return -(-(k + max(probes.COUNT + _LEAST_SPARE, k // 4)) // _LANES) * _LANES
 
 
-def first_width(workload: Workload, options: PCAOptions) -> int:
-    return min(workload.n_features + probes.COUNT, block_width(options, options.n_components or _FIRST_GUESS))
+def pass_limit(options: PCAOptions) -> int:
+    """How many passes may multiply, after any for the scale."""
+    return (options.max_passes or DEFAULT_PASSES) - options.standardize
 
 
-def widest(workload: Workload, options: PCAOptions) -> int:
-    return first_width(workload, options) if options.n_components else capacity(workload, options) // 2
+def expected_passes(k: int, width: int) -> int:
+    return _LEAST_PASSES + round(_COLUMNS_PER_COMPONENT * k / width)
 
 
-def capacity(workload: Workload, options: PCAOptions) -> int:
-    """The most vectors kept before a restart: in their share of the memory, or half for --variance."""
-    d, width = workload.n_features, first_width(workload, options)
-    least, most = (blocks * width for blocks in _KEPT_BLOCKS)
-    fitting = workload.ledger.share("basis") // (_KEPT_BYTES * d)
+def iterating_seconds(workload: Workload, width: int, passes: int) -> float:
+    """The passes' products, and the algebra on the frame."""
+    frame_flops = _FRAME_FLOPS * workload.per_rank(workload.n_features) * (passes * width) ** 2
+    algebra = frame_flops / FLOPS[workload.dtype] / workload.threads
+    return passes * workload.product_seconds(2 * width + _READING_COLUMNS) + algebra
+
+
+def _cheapest_width(workload: Workload, options: PCAOptions, wide: int) -> int:
+    """Narrow blocks need fewer columns in all, and wide ones fewer reads."""
+    k = options.n_components
+    if k is None or options.extra_components >= 0:
+        return wide
+    alone = replace(workload, ranks=1, threads=1)  # so that the result does not depend on those
+    reading = alone.read_seconds
+    if workload.is_read_slowly:
+        reading += alone.slab_bytes / SLOW_BYTES_PER_SECOND
+
+    def seconds(width: int) -> float:
+        passes = expected_passes(k, width)
+        return iterating_seconds(alone, width, passes) + passes * reading
+
+    def is_in_time(width: int) -> bool:
+        return width == wide or _SPARE_PASSES * expected_passes(k, width) <= pass_limit(options)
+
+    widths = list(filter(is_in_time, chain(range(_LANES, wide, _LANES), [wide])))
+    room = workload.ledger.share("block")
+    fitting = [width for width in widths if operator.demand(workload, width).held <= room] or widths[:1]
+    return min([width for width in fitting if width >= _LEAST_WIDTH] or fitting[-1:], key=seconds)
+
+
+def _capacity(workload: Workload, options: PCAOptions, wide: int) -> int:
+    """As many as fit in their share of the memory, or in half of it for --variance."""
+    d, room = workload.n_features, workload.ledger.share("basis")
+    least, most = (blocks * wide for blocks in _KEPT_BLOCKS)
+    in_frame = room // (workload.dtype.itemsize * workload.per_rank(d))
+    on_root = max(room // (16 * d), int((room / SMALL_BYTES) ** 0.5))
+    fitting = min(in_frame, on_root)
     wanted = min(fitting, max(most, 64)) if options.n_components else min(fitting // 2, _MOST_KEPT)
     return min(d, max(least, wanted))
+
+
+SMALL_BYTES = 64  # for each pair of kept vectors, on rank 0: their coordinates, and LAPACK's work space

@@ -2,13 +2,15 @@
 
 import numpy as np
 
+from mpipca import rng
 from mpipca.arrays import Array, State
 from mpipca.engine.dataset import Dataset
+from mpipca.engine.derived import divided_rows
 from mpipca.engine.plan import Workload
 from mpipca.engine.summaries import Scatter
 from mpipca.kernels import products
 from mpipca.options import PCAOptions
-from mpipca.pca.krylov_sizes import first_width
+from mpipca.pca.frame import Features
 from mpipca.units import MIB
 
 _GUIDED_FEATURES = 1024
@@ -17,6 +19,8 @@ _GUIDE_MATRICES = 6  # of d² numbers, while the sample's covariance is solved
 _RUNS = 256  # of neighbouring rows in a large sample
 _SAMPLE_BYTES = 32 * MIB
 _SAMPLE_ROWS = 1024
+_SAMPLE_COPIES = 3  # as read, as sent and as received
+_SAMPLE_STEPS = 3  # of subspace iteration, which bring the start as near as the sample can
 _PART = 8  # a sample takes at most this part of the rows
 
 
@@ -36,37 +40,42 @@ def sample_size(workload: Workload, width: int) -> int:
 
 
 def sample_bytes(workload: Workload, width: int) -> int:
+    """At worst, one rank reads the whole sample."""
     if can_guide(workload):
         return _GUIDE_MATRICES * 8 * workload.n_features**2
-    size = sample_size(workload, width)
-    return 8 * size * (workload.n_features + 4 * size)
+    return _SAMPLE_COPIES * workload.dtype.itemsize * sample_size(workload, width) * workload.n_features
 
 
-def sample(data: Dataset, options: PCAOptions) -> State:
-    """Many rows as their scatter, or a few as they are."""
-    size = sample_size(data.workload, first_width(data.workload, options))
+def sample(data: Dataset, options: PCAOptions, width: int, factor: Array, frame: Features) -> State:
+    """Collective: a sample's leading directions; or all of them with their variances, to serve as a guide."""
+    size = sample_size(data.workload, width)
     if can_guide(data.workload):
-        rows = data.sample_rows(size, "krylov", max(1, size // _RUNS))
-        return data.reduce(Scatter(data.workload), rows).state
-    return {"rows": data.take(data.sample_rows(size, "krylov"), data.precision)}
+        scatter = data.reduce(Scatter(data.workload), data.sample_rows(size, "krylov", max(1, size // _RUNS)))
+        return data.once(_guide, scatter.state, factor, options.subtract_mean)
+    rows = divided_rows(data, data.sample_rows(size, "krylov"))
+    if options.subtract_mean and len(rows):
+        rows.own[...] -= rows.own.mean(axis=0)
+    rows.own[...] *= factor[rows.features].astype(rows.own.dtype)
+    _finite(rows.own)
+    mixes = rng.stream(data.options.seed, "krylov").standard_normal((min(width, len(rows)), len(rows)))
+    for _ in range(_SAMPLE_STEPS):
+        mixes = data.once(_orthonormal_rows, (mixes @ rows).inner(rows))
+    directions = mixes @ rows
+    return {"directions": frame.coordinates(directions.holding(_finite(directions.own)))}
 
 
-def components(sample: State, factor: Array, centre: bool, width: int) -> tuple[Array, Array]:
-    """The sample's leading directions; or all of them with their variances, to serve as a guide."""
-    if "rows" in sample:
-        rows = sample["rows"]
-        if centre and len(rows):
-            rows -= rows.mean(axis=0)
-        rows *= factor.astype(rows.dtype)
-        _, mixes = np.linalg.eigh(_finite(rows @ rows.T))
-        return _finite(mixes.T[::-1][:width].copy() @ rows).astype(float), np.empty(0)
-    weight, matrix = sample["weight"][0] or 1, sample["products"]
+def _orthonormal_rows(rows: Array) -> Array:
+    return np.linalg.qr(_finite(rows).T).Q.T
+
+
+def _guide(scatter: State, factor: Array, centre: bool) -> State:
+    weight, matrix = scatter["weight"][0] or 1, scatter["products"]
     products.mirror(matrix)
     if centre:
-        products.add_outer(matrix, -sample["sums"] / weight, sample["sums"])
+        products.add_outer(matrix, -scatter["sums"] / weight, scatter["sums"])
     matrix *= np.outer(factor, factor) / weight
     variances, columns = np.linalg.eigh(_finite(matrix))
-    return np.ascontiguousarray(columns.T[::-1]), variances[::-1].copy()
+    return {"directions": np.ascontiguousarray(columns.T[::-1]), "variances": variances[::-1].copy()}
 
 
 def looks_flat(variances: Array, workload: Workload, k: int, width: int) -> bool:

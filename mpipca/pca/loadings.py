@@ -8,25 +8,35 @@ from typing import Any
 import numpy as np
 
 from mpipca import rng
-from mpipca.arrays import DOUBLE, Array, DType, State
+from mpipca.arrays import DOUBLE, Array, DType, Shape, State
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import spilled
-from mpipca.engine.summaries import Greatest, Summed
+from mpipca.engine.divided import OfFeatures, Vectors
+from mpipca.engine.summaries import Gathered, Greatest, Summed
 from mpipca.engine.transposed import PreparedColumns
 from mpipca.kernels.blocks import Block
+from mpipca.kernels.eigen import inverse_factor
 from mpipca.kernels.products import in_lines
+from mpipca.models.loading import with_features
 from mpipca.models.pca import PCAModel
 from mpipca.options import PCAOptions
+from mpipca.pca.components import OfEntries
 from mpipca.pca.planning import require_size
-from mpipca.pca.spectrum import SIGN_TIE, Spectrum, judged, real_values, storing_noise
+from mpipca.pca.spectrum import Spectrum, judged, real_values, signs, storing_noise
 from mpipca.preparation.pipeline import Preparation
+from mpipca.storage.rows import RowWriter
+from mpipca.units import MIB
 
+_BLOCK_BYTES = 4 * MIB
 _ORTHONORMAL = 1e-3  # a Gram matrix this near the identity needs only one round
 
 
 @dataclass(frozen=True)
 class Loadings:
-    """`data` has a row for each feature: its rough loadings, which `mixes` finish, and its other entries."""
+    """The `Parts` of a fit by columns.
+
+    `data` has a row for each feature: its rough loadings, which `mixes` finish, and its other entries.
+    """
 
     data: Dataset
     mixes: Array
@@ -34,14 +44,27 @@ class Loadings:
     shapes: dict[str, tuple[int, ...]]  # of a feature's entry in each of the model's arrays
     n_kept: int
 
-    def vectors(self, block: Block) -> Array:
+    def total(self, function: OfEntries, kind: type[Summed], **shapes: Shape) -> State:
+        summary = kind(self.data.workload, lambda block: function(self._vectors(block)), **shapes)
+        return self.data.reduce(summary).state
+
+    def write(self, writer: RowWriter) -> None:
+        self.data.map(self._entries, writer, self.data.workload.rows_in(_BLOCK_BYTES))
+
+    def completed(self, outline: PCAModel) -> PCAModel:
+        whole = Gathered(np.arange(self.data.source.n_rows), self._entries, DOUBLE, **self.shapes)
+        rows = self.data.reduce(whole).state
+        arrays = {name: rows[name].T > 0 if name == "feature_mask" else rows[name].T for name in self.shapes}
+        return with_features(outline, arrays)
+
+    def _vectors(self, block: Block) -> Array:
         return block.values[:, : len(self.mixes)] @ self.mixes
 
-    def of(self, block: Block) -> State:
+    def _entries(self, block: Block) -> State:
         """The model's entries for some features, one row each."""
         entries = {name: block.values[:, place] for name, place in self.places.items()}
         entries["feature_mask"] = np.isnan(entries["mean"])
-        entries["components"] = np.where(entries["feature_mask"], np.nan, self.vectors(block))
+        entries["components"] = np.where(entries["feature_mask"], np.nan, self._vectors(block))
         return {name: entries[name].reshape(-1, *shape) for name, shape in self.shapes.items()}
 
 
@@ -77,8 +100,7 @@ def complete(
         found,
         statistics=replace(totals, total_variance=sums["variance"].item()),
         values=values,
-        vectors=np.empty((k, 0)),
-        residuals=(np.sqrt(sums["residuals"]) * values)[:, None],
+        residuals=Vectors.of((np.sqrt(sums["residuals"]) * values)[:, None]),
         rounding=None if found.rounding is None else found.rounding * ratio,
     )
     noises = rough.reduce(Summed(rough.workload, noise, noise=(1, k))).state["noise"][0]
@@ -104,9 +126,10 @@ def _project(
     """Zᵀ takes each eigenvector to its component, and its residual to the component's."""
     k, values = len(is_real), np.where(is_real, found.values, np.inf)
     per_singular = 1 / np.sqrt(values * found.statistics.divisor)[:, None]
-    outside = found.residuals - (found.residuals @ found.vectors.T) @ found.vectors  # `mixes` remove the rest
-    thin = np.vstack([found.vectors, outside / values[:, None]]) * np.tile(per_singular, (2, 1))
-    thin = in_lines(thin.T, view.centering.dtype)
+    outside = found.residuals - found.residuals.inner(found.vectors) @ found.vectors  # `mixes` remove the rest
+    scaled = found.vectors * per_singular, outside * (per_singular / values[:, None])
+    thin = np.hstack([vectors.columns(view.centering.dtype) for vectors in scaled])
+    thin = in_lines(thin, view.centering.dtype)
 
     def project(block: Block) -> tuple[Array, State]:
         window = source.window(block)
@@ -137,24 +160,17 @@ def _orthonormal(rough: Dataset, k: int) -> Array:
     mixes = np.eye(k)
     for _ in range(2):
         products = rough.reduce(Summed(rough.workload, gram, gram=(k, k))).state["gram"]
-        mixes = mixes @ rough.once(lambda matrix: np.linalg.inv(np.linalg.cholesky(matrix)).T, products)
+        mixes = mixes @ rough.once(inverse_factor, products).T
         if rough.agreed(np.abs(products - np.eye(k)).max() < _ORTHONORMAL):
             break
     return mixes
 
 
 def _signs(rough: Dataset, mixes: Array) -> Array:
-    """By the same rule as for whole components: the first of the largest loadings is positive."""
-    k, d = len(mixes), rough.source.n_rows
+    def greatest(function: OfFeatures) -> Array:
+        def of_block(block: Block) -> State:
+            return {"values": function((block.values[:, : len(mixes)] @ mixes).T, block.rows).max(axis=1)}
 
-    def sizes(block: Block) -> State:
-        return {"size": np.abs(block.values[:, :k] @ mixes).max(axis=0)}
+        return rough.reduce(Greatest(rough.workload, of_block, values=len(mixes))).state["values"]
 
-    def earliest(block: Block) -> State:
-        """Earlier features get greater codes, and a positive loading an odd one."""
-        loadings = block.values[:, :k] @ mixes
-        codes = 2 * (d - block.rows[:, None]) + (loadings > 0)
-        return {"code": np.max(codes, axis=0, where=np.abs(loadings) >= (1 - SIGN_TIE) * largest, initial=0)}
-
-    largest = rough.reduce(Greatest(rough.workload, sizes, size=k)).state["size"]
-    return 2 * (rough.reduce(Greatest(rough.workload, earliest, code=k)).state["code"] % 2) - 1
+    return signs(greatest, rough.source.n_rows)

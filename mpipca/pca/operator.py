@@ -7,6 +7,7 @@ import numpy as np
 from mpipca.arrays import SINGLE, Array
 from mpipca.engine import precision
 from mpipca.engine.dataset import Dataset
+from mpipca.engine.divided import Vectors
 from mpipca.engine.plan import BLOCK_BYTES, Demand, Workload
 from mpipca.engine.summaries import Moments
 from mpipca.kernels.blocks import Block
@@ -23,6 +24,8 @@ _TRIAL_PASSES, _TRIAL_BLOCKS = 2, 256
 
 class Product(Moments):
     """Xᵀ(XQ), with the moments too if they are still unknown."""
+
+    divided = ("product",)
 
     def __init__(self, workload: Workload, thin: Array, with_moments: bool, is_early: bool) -> None:
         super().__init__(workload, product=thin.shape)
@@ -58,6 +61,7 @@ class Covariance:
             moments = data.journal.recall("pca/moments") or {}
         self._statistics = checked_statistics(data, moments, options) if moments else None
         factor = self._statistics.factor if self._statistics else data.preparation.factor
+        self._has_factor = factor is not None
         self.factor = np.ones(data.workload.n_features) if factor is None else factor
 
     @property
@@ -65,19 +69,17 @@ class Covariance:
         assert self._statistics is not None, "no product has been made"
         return self._statistics
 
-    def times(self, vectors: Array) -> Array:
-        """C times each row of `vectors`."""
-        data, scaled = self._data, vectors * self.factor
-        thin = in_lines(scaled.T, data.centering.dtype)
+    def times(self, vectors: Vectors) -> Vectors:
+        """Collective: C times each of the vectors, in float64."""
+        data, scaled = self._data, vectors * self.factor if self._has_factor else vectors
+        thin = in_lines(scaled.columns(data.centering.dtype), data.centering.dtype)
         is_early = next(self._products) < _TRIAL_PASSES
         state = data.reduce(Product(data.workload, thin, self._statistics is None, is_early)).state
-        product = state.pop("product")
-        require_single_suffices(data, bool(np.isfinite(product).all()))
+        product = vectors.holding(state.pop("product").T)
+        require_single_suffices(data, product.is_finite())
         if self._statistics is None:
             self._statistics = checked_statistics(data, state, self._options)
             data.journal.keep("pca/moments", state)
         known = self._statistics
-        images = np.outer(-known.weight * (scaled @ known.offset), known.offset)
-        images += product.T
-        images *= known.factor / known.divisor
-        return images
+        product.subtract_outer(known.weight * scaled.dot(known.offset), known.offset)
+        return product * (known.factor / known.divisor)

@@ -84,7 +84,8 @@ def fit_merged(
     errors, _ = rounding.estimate(found, EXACT, np.empty(0), options.tol)
     types = [np.dtype(part.attributes["stored_type"]) for part in parts]
     coarsest = min(types, key=lambda dtype: (dtype.kind != "f", dtype.itemsize))
-    model = to_model(replace(found, rounding=errors), options, preparation, coarsest, n)
+    model, vectors = to_model(replace(found, rounding=errors), options, preparation, coarsest, n)
+    model.components = preparation.gaps.expanded(vectors.whole())
     model.inputs = [path for part in parts for path in part.arrays["inputs"]]
     return model, found.n_iter
 

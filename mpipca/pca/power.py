@@ -9,6 +9,7 @@ import numpy as np
 from mpipca.arrays import Array, State
 from mpipca.engine import precision
 from mpipca.engine.dataset import Dataset
+from mpipca.engine.derived import divided
 from mpipca.engine.plan import CACHED_BYTES_PER_SECOND, Plan, Workload
 from mpipca.engine.summaries import Scatter
 from mpipca.options import PCAOptions
@@ -88,7 +89,7 @@ def _by_passes(data: Dataset, options: PCAOptions) -> PowerIteration:
     limit = (options.max_passes or np.inf) - options.standardize
 
     def step(iteration: PowerIteration) -> PowerIteration:
-        images = covariance.times(iteration.block)
+        images = covariance.times(divided(data, iteration.block)).whole()
         iteration = data.once(iteration.advanced, images, covariance.statistics)
         if iteration.values.size:
             suffices = precision.can_iterate(iteration.values, iteration.rounding, options.tol)

@@ -6,6 +6,7 @@ import numpy as np
 
 from mpipca import rng
 from mpipca.arrays import Array, State, norms, under, within
+from mpipca.engine.divided import Vectors
 from mpipca.engine.iteration import Iteration
 from mpipca.options import PCAOptions
 from mpipca.pca.probes import Probes
@@ -111,8 +112,7 @@ class PowerIteration(Iteration):
             self._finish(statistics, out_of_steps("power", True, "--max-iter or --max-passes"))
 
     def _ritz(self, statistics: Statistics) -> tuple[Ritz, int | None]:
-        subspace = Subspace(*self._found.shape)
-        subspace.extend(self._found, self._images)
+        subspace = Subspace(self._found, self._images)
         ritz = subspace.ritz(*subspace.eigenpairs())
         k = count_wanted(ritz.values, statistics, self._options)
         self.values, self.rounding = ritz.values[:k], subspace.rounding(ritz, k or 1)
@@ -120,7 +120,7 @@ class PowerIteration(Iteration):
 
     def _finish(self, statistics: Statistics, doubt: str) -> None:
         ritz, k = self._ritz(statistics)
-        pairs = ritz.values, ritz.vectors, ritz.residuals
+        pairs = ritz.values, Vectors.of(ritz.vectors), Vectors.of(ritz.residuals)
         found = Spectrum("power", statistics, *pairs, self._steps, doubt=doubt)
         self.result, self.is_done = found.first(k or len(ritz.values)), True
 

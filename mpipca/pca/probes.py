@@ -8,6 +8,7 @@ standard normal number, and is seldom tiny for all probes at once. So λ cannot 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,6 +18,7 @@ from mpipca.arrays import Array, State, norms
 
 COUNT = 4
 RISK = 1e-6  # that any ceiling of a fit is too low, whatever the data
+ALLOWANCE = 2  # times --tol: how far a true variance may exceed the one that is reported
 _MARGINS = np.geomspace(1e-9, 1e9, 1000)  # that are tried above the largest Ritz value, as shares of its size
 
 
@@ -38,10 +40,14 @@ class Probes:
     level: Array
 
     @classmethod
+    def of(cls, gaussian: Array, draw: int, subspace: list[Array]) -> "Probes":
+        """From Gaussian rows that had no part in finding the subspace."""
+        return cls._from(_outside(gaussian, subspace), draw, sum(map(len, subspace)), np.empty(0), 1)
+
+    @classmethod
     def drawn(cls, seed: int, draw: int, subspace: list[Array]) -> "Probes":
         gaussian = rng.stream(seed, "probes", draw).standard_normal((COUNT, subspace[0].shape[1]))
-        excluded = sum(map(len, subspace))
-        return cls._from(_outside(gaussian, subspace), draw, excluded, np.empty(0), 1)
+        return cls.of(gaussian, draw, subspace)
 
     @classmethod
     def guided(cls, seed: int, variances: Array, excluded: int, level: float) -> "Probes":
@@ -62,6 +68,10 @@ class Probes:
         if not self.is_guided:
             return self.current
         return (self.current * self._stretch) @ guide[int(self.excluded) :]
+
+    def mapped(self, function: Callable[[Array], Array]) -> "Probes":
+        """The same probes in other coordinates."""
+        return replace(self, current=function(self.current), previous=function(self.previous))
 
     def advanced(self, images: Array, basis: Array, guide: Array) -> "Probes":
         if self.is_guided:

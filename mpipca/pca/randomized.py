@@ -8,6 +8,7 @@ import numpy as np
 from mpipca import rng
 from mpipca.arrays import Array, DType
 from mpipca.engine.dataset import Dataset
+from mpipca.engine.divided import Vectors
 from mpipca.engine.plan import Demand, Plan, Workload
 from mpipca.engine.summaries import Moments
 from mpipca.errors import require
@@ -108,7 +109,7 @@ def _singular_pairs(sketch: Array, weights: Array, statistics: Statistics, optio
     values = (singular / np.sqrt(len(sketch) * statistics.divisor)) ** 2
     require(values[0] > 0, "The sketch of these few rows happens to be zero. Use --mode regular.")
     unmeasured = np.full((len(values), 1), np.nan)
-    spectrum = Spectrum("randomized", statistics, values, vectors, unmeasured, doubt=_ESTIMATE)
+    spectrum = Spectrum("randomized", statistics, values, Vectors.of(vectors), Vectors.of(unmeasured), doubt=_ESTIMATE)
     return spectrum.first(options.n_components or 0)
 
 

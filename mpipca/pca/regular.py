@@ -4,39 +4,68 @@ from dataclasses import replace
 
 from mpipca.arrays import DOUBLE, Array
 from mpipca.engine.dataset import Dataset
+from mpipca.engine.derived import divided
+from mpipca.engine.divided import Vectors
 from mpipca.engine.plan import FLOPS, Plan, Workload
 from mpipca.engine.summaries import Scatter
 from mpipca.kernels import eigen
 from mpipca.kernels.products import DENSE_GRAM_DENSITY
 from mpipca.options import PCAOptions
+from mpipca.pca import filtering
 from mpipca.pca.rounding import checked_statistics
 from mpipca.pca.spectrum import Spectrum, count_wanted
 from mpipca.preparation.statistics import Statistics
 
 _SPARSE_PAIR_COLUMNS = 4  # a pair of stored values costs as much as so many columns of a float64 product
 _EIGEN_FLOPS = 5  # times d³, at BLAS's rate: half of the reduction to tridiagonal form waits for memory
+_NOTICED_SECONDS = 0.15  # a shorter wait for LAPACK is worth its further digits
 
 
 def solve(data: Dataset, options: PCAOptions) -> Spectrum:
-    scatter = data.reduce(Scatter(data.workload))
+    is_filtered = _is_filtered(data.workload, options)
+    scatter = data.reduce(Scatter(data.workload, is_divided=is_filtered))
     statistics = checked_statistics(data, scatter.moments(), options)
-    return data.once(leading_eigenpairs, scatter.state["products"], statistics, options)
+    if not is_filtered:
+        return data.once(leading_eigenpairs, scatter.state["products"], statistics, options)
+    covariance = divided(data).holding(scatter.state["products"].T)
+    covariance.subtract_outer(statistics.weight * statistics.offset, statistics.offset)
+    covariance.scale(statistics.factor / statistics.divisor, statistics.factor)
+    found = filtering.leading_eigenpairs(data, covariance, statistics, options, eigen_seconds(data.workload))
+    return found or data.once(_by_lapack, covariance.columns(DOUBLE), statistics, options)
 
 
 def leading_eigenpairs(cross_products: Array, statistics: Statistics, options: PCAOptions) -> Spectrum:
-    covariance = statistics.covariance(cross_products)
+    return _by_lapack(statistics.covariance(cross_products), statistics, options)
+
+
+def _by_lapack(covariance: Array, statistics: Statistics, options: PCAOptions) -> Spectrum:
     values, vectors = eigen.largest_pairs(covariance, options.n_components)
     k = count_wanted(values, statistics, options) or len(values)
     values, vectors = values[:k], vectors[:k].copy()
     residuals = vectors @ covariance - values[:, None] * vectors
-    return Spectrum("regular", statistics, values, vectors, residuals, from_gram=True)
+    return Spectrum("regular", statistics, values, Vectors.of(vectors), Vectors.of(residuals), from_gram=True)
 
 
 def cost(workload: Workload, options: PCAOptions) -> Plan:
-    seconds = scatter_seconds(workload) + eigen_seconds(workload)
-    reserved = eigen.working_bytes(workload.n_features, options.n_components)
-    plan = Scatter.plan(workload, "regular", seconds, reserved)
+    d, solving = workload.n_features, eigen_seconds(workload)
+    reserved = eigen.working_bytes(d, options.n_components)
+    if _is_filtered(workload, options):
+        solving = _filtering_seconds(workload, options)
+        reserved = max(reserved, filtering.working_bytes(workload, options))
+    plan = Scatter.plan(workload, "regular", scatter_seconds(workload) + solving, reserved)
     return replace(plan, smaller_mode="krylov")
+
+
+def _is_filtered(workload: Workload, options: PCAOptions) -> bool:
+    """Whether all ranks iterate on the matrix. `--mode regular` promises more digits than --tol."""
+    is_worth_it = max(_NOTICED_SECONDS, _filtering_seconds(workload, options)) < eigen_seconds(workload)
+    return options.mode == "auto" and options.variance != 1 and is_worth_it
+
+
+def _filtering_seconds(workload: Workload, options: PCAOptions) -> float:
+    width = filtering.first_width(workload, options)
+    rank_0 = filtering.LIKELY_SOLVES * eigen_seconds_of(width, workload)
+    return filtering.LIKELY_STEPS * filtering.step_seconds(workload, width) + rank_0
 
 
 def scatter_seconds(workload: Workload) -> float:
@@ -47,4 +76,8 @@ def scatter_seconds(workload: Workload) -> float:
 
 
 def eigen_seconds(workload: Workload) -> float:
-    return _EIGEN_FLOPS * workload.n_features**3 / FLOPS[DOUBLE] / workload.threads**0.5
+    return eigen_seconds_of(workload.n_features, workload)
+
+
+def eigen_seconds_of(size: int, workload: Workload) -> float:
+    return _EIGEN_FLOPS * size**3 / FLOPS[DOUBLE] / workload.threads**0.5

@@ -56,6 +56,6 @@ def _precision_for(data: Dataset, options: PCAOptions, sample: Array) -> Precisi
 def _attempt(data: Dataset, options: PCAOptions, trial: Array) -> tuple[Spectrum, Dataset]:
     spectrum = (auto if options.mode == "auto" else SOLVERS[options.mode]).solve(data, options)
     used = EXACT if spectrum.is_direct else data.precision
-    errors, suffices = data.once(rounding.estimate, spectrum, used, trial, options.tol)
+    errors, suffices = data.agreed(rounding.estimate(spectrum, used, trial, options.tol))
     rounding.require_single_suffices(data, suffices)
     return replace(spectrum, rounding=errors, precision=used), data.in_precision(used)

@@ -1,12 +1,14 @@
 """What every solver returns, and the one place that truncates it, fixes its signs and judges it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, SINGLE, Array, DType, norms
+from mpipca.arrays import DOUBLE, SINGLE, Array, DType
 from mpipca.engine.dataset import Dataset
+from mpipca.engine.divided import OfFeatures, Vectors
 from mpipca.engine.plan import Plan, Workload
 from mpipca.engine.precision import EXACT, Precision
 from mpipca.errors import InputError, warn
@@ -29,8 +31,8 @@ class Spectrum:
     mode: str
     statistics: Statistics
     values: Array
-    vectors: Array  # (k, d)
-    residuals: Array  # the vectors Cv - λv, or just their lengths in one column
+    vectors: Vectors
+    residuals: Vectors  # the vectors Cv - λv, or just their lengths in one column
     n_iter: int = 1
     floor: float = COVARIANCE_FLOOR
     from_gram: bool = False
@@ -82,11 +84,12 @@ def require_variation(statistics: Statistics) -> None:
 
 def to_model(
     spectrum: Spectrum, options: PCAOptions, preparation: Preparation, stored: DType, n_samples: int
-) -> PCAModel:
+) -> tuple[PCAModel, Vectors]:
+    """Collective: the model without its components, and those."""
     known = spectrum.statistics
-    noise = spectrum.vectors**2 @ storing_noise(stored, known.variances, known.mean, known.factor)
-    signed = replace(spectrum, vectors=_signed(spectrum.vectors))
-    return judged(signed, options, preparation, noise, n_samples)
+    noise = spectrum.vectors.weighed_squares(storing_noise(stored, known.variances, known.mean, known.factor))
+    model = judged(spectrum, options, preparation, noise, n_samples)
+    return model, _signed(spectrum.vectors[: len(model.explained_variance)])
 
 
 def real_values(spectrum: Spectrum, most: int) -> Array:
@@ -105,7 +108,10 @@ def storing_noise(stored: DType, variances: Array, mean: Array, factor: Array) -
 def judged(
     spectrum: Spectrum, options: PCAOptions, preparation: Preparation, noise: Array, n_samples: int
 ) -> PCAModel:
-    """A variance is also rounding if it is negligible and within its component's storing `noise`."""
+    """The model without its components.
+
+    A variance is also rounding if it is negligible and within its component's storing `noise`.
+    """
     statistics, largest = spectrum.statistics, spectrum.values[0]
     values = real_values(spectrum, statistics.n - options.subtract_mean)
     rank = int(np.flatnonzero(values > np.minimum(noise, _NEGLIGIBLE * largest))[-1]) + 1
@@ -117,14 +123,14 @@ def judged(
             "components hold only rounding"
             + (", and their whitened scores are 0." if options.whiten else ".")
         )
-    lengths = np.hypot(norms(spectrum.residuals), 0 if spectrum.rounding is None else spectrum.rounding)
+    lengths = np.hypot(spectrum.residuals.norms(), 0 if spectrum.rounding is None else spectrum.rounding)
     residuals = lengths / np.where(np.arange(len(values)) < rank, values, largest)
     return PCAModel(
         _preparation=preparation.scaled_by(statistics),
         n_samples=n_samples,
         mode=spectrum.mode,
         converged=_judge(spectrum, residuals[:rank], options.tol),
-        components=preparation.gaps.expanded(spectrum.vectors),
+        components=np.empty((len(values), 0)),
         explained_variance=values,
         explained_variance_ratio=values / statistics.total_variance,
         singular_values=np.sqrt(values * statistics.divisor),
@@ -137,11 +143,25 @@ def judged(
     )
 
 
-def _signed(vectors: Array) -> Array:
-    """Of the loadings that tie for the largest, the first is positive, so that rounding cannot flip it."""
-    sizes = np.abs(vectors)
-    leading = (sizes >= (1 - SIGN_TIE) * sizes.max(axis=1, keepdims=True)).argmax(axis=1)
-    return vectors * np.sign(vectors[np.arange(len(vectors)), leading])[:, None]
+def signs(greatest: Callable[[OfFeatures], Array], n_features: int) -> Array:
+    """Of the loadings that tie for the largest, the first is positive, so that rounding cannot flip it.
+
+    `greatest` gives each component's greatest value of a function.
+    """
+    least = (1 - SIGN_TIE) * greatest(lambda loadings, _: np.abs(loadings))[:, None]
+
+    def codes(loadings: Array, features: Array) -> Array:
+        """Earlier features get greater codes, and a positive loading an odd one."""
+        is_tied = np.abs(loadings) >= least
+        first = is_tied.argmax(axis=1, keepdims=True)
+        code = 2 * (n_features - features[first]) + (np.take_along_axis(loadings, first, axis=1) > 0)
+        return code * is_tied.any(axis=1, keepdims=True)
+
+    return 2 * (greatest(codes) % 2) - 1
+
+
+def _signed(vectors: Vectors) -> Vectors:
+    return vectors * signs(vectors.greatest, vectors.length)[:, None]
 
 
 def out_of_steps(mode: str, is_settled: bool, limit: str) -> str:

@@ -1,18 +1,22 @@
 """A subspace and its image under the covariance: the small dense algebra of the iterative solvers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpipca.arrays import Array, norms, spans
+from mpipca.arrays import Array, norms, padded
+from mpipca.engine.dataset import Dataset
+from mpipca.engine.divided import Vectors
+from mpipca.kernels.eigen import inverse_factor
 from mpipca.pca.spectrum import COVARIANCE_FLOOR
 
 _INDEPENDENT = 1e-7  # what must be left of a unit vector, once the others are projected out
 _MOSTLY_NEW = 0.5
 _SETTLED = 0.85  # of the tolerance; the rest is left for rounding
 _APART = 1e-6  # keeps a ceiling from meeting a Ritz value below it
-_PIECE_VALUES = 2**18
+_NOTHING = 1e-15  # of a unit vector
 
 
 @dataclass(frozen=True)
@@ -34,25 +38,39 @@ def settled(residuals: ArrayLike, values: Array, largest: float, tol: float) -> 
 
 
 class Subspace:
-    """Orthonormal rows, in buffers that grow no further than `capacity`."""
+    """Orthonormal rows, their images, and the covariance as they see it."""
 
-    def __init__(self, capacity: int, n_features: int) -> None:
-        self._basis, self._images = np.empty((2, capacity, n_features))
-        self._projected = np.empty((capacity, capacity))
-        self.size = 0
-
-    @property
-    def basis(self) -> Array:
-        return self._basis[: self.size]
+    def __init__(self, basis: Array, images: Array) -> None:
+        self.basis, self.images = basis[:0], images[:0]
+        self._projected = np.empty((0, 0))  # its lower triangle counts
+        length = max(basis.shape[1], images.shape[1])
+        self.widen(length)
+        self.extend(padded(basis, length), padded(images, length))
 
     @property
-    def images(self) -> Array:
-        return self._images[: self.size]
+    def size(self) -> int:
+        return len(self.basis)
+
+    @property
+    def length(self) -> int:
+        """Of each row."""
+        return int(self.basis.shape[1])
+
+    def widen(self, length: int) -> None:
+        self.basis, self.images = padded(self.basis, length), padded(self.images, length)
+
+    def narrow(self, others: list[Array]) -> Array:
+        """Change to the fewest coordinates that hold this and the other rows. Returns their axes."""
+        rest = np.vstack([self.images, *others])
+        rest /= np.maximum(norms(rest), np.finfo(float).tiny)[:, None]
+        _, sizes, axes = np.linalg.svd(rest - rest @ self.basis.T @ self.basis, full_matrices=False)
+        axes = np.vstack([self.basis, independent(axes[sizes > _NOTHING], [self.basis])])
+        self.basis, self.images = self.basis @ axes.T, self.images @ axes.T
+        return axes
 
     def extend(self, vectors: Array, images: Array) -> None:
-        new = slice(self.size, self.size + len(vectors))
-        self._basis[new], self._images[new], self.size = vectors, images, new.stop
-        self._projected[new, : self.size] = images @ self.basis.T
+        self.basis, self.images = np.vstack([self.basis, vectors]), np.vstack([self.images, images])
+        self._projected = np.vstack([padded(self._projected, self.size), images @ self.basis.T])
 
     def absorb(self, vectors: Array, images: Array) -> None:
         """Extend by any vectors' new parts. Small ones are left out, as they would magnify rounding."""
@@ -68,33 +86,36 @@ class Subspace:
         """Without rounding, residuals would be orthogonal to the subspace. Relative, for the first k."""
         return float(np.max(norms(ritz.residuals[:k] @ self.basis.T) / np.abs(ritz.values[:k])))
 
-    def upper_bounds(self, excluded: int, ceilings: list[float], largest: float) -> list[Array]:
-        """For each ceiling on C outside the first rows of the basis: bounds on C's leading eigenvalues.
+    def upper_bounds(self, excluded: int, largest: float) -> Callable[[float], Array]:
+        """A function from a ceiling on C outside the first rows to bounds on C's leading eigenvalues.
 
         In a basis that goes on with the residuals, C is known but for its last diagonal block. The
         ceiling caps that block, as in Gauss-Radau quadrature, and no eigenvalue falls when it grows.
         """
-        known = np.tril(self._projected[: self.size, : self.size]) / largest
+        known = np.tril(self._projected) / largest
         known += np.tril(known, -1).T
-        gram = np.zeros_like(known)
-        for part in spans(0, self.basis.shape[1], _PIECE_VALUES // self.size):
-            residuals = self.images[:, part] / largest - known @ self.basis[:, part]
-            gram += residuals @ residuals.T
-        squares, axes = np.linalg.eigh(gram)
-        coupling = (axes * np.sqrt(np.maximum(0, squares))).T
+        coupling = self._coupling() / largest
         later, later_axes = np.linalg.eigh(known[excluded:, excluded:])
         through_later = coupling[:, excluded:] @ later_axes
-        bounds = []
-        for ceiling in ceilings:
+
+        def bounds(ceiling: float) -> Array:
             ceiling = max(ceiling / largest, later.max(initial=0) * (1 + _APART)) + COVARIANCE_FLOOR / 8
-            capped = ceiling * np.eye(self.size) - (through_later / (ceiling - later)) @ through_later.T
-            whole = np.block([[known, coupling.T], [coupling, capped]])
-            bounds.append(largest * np.linalg.eigvalsh(whole)[::-1])
+            capped = ceiling * np.eye(len(coupling)) - (through_later / (ceiling - later)) @ through_later.T
+            return largest * np.linalg.eigvalsh(np.block([[known, coupling.T], [coupling, capped]]))[::-1]
+
         return bounds
+
+    def _coupling(self) -> Array:
+        """The images' parts outside the subspace, as columns, in as few coordinates as hold them."""
+        spare = self.length - self.size
+        if spare >= self.size:
+            return np.linalg.qr((self.images - self.images @ self.basis.T @ self.basis).T, mode="r")
+        outside = orthonormal(self.basis[:0], [self.basis], spare, np.random.default_rng(0))
+        return outside @ self.images.T
 
     def eigenpairs(self) -> tuple[Array, Array]:
         """The Ritz values, and as rows the mixes of the basis that give their vectors."""
-        values, mixes = np.linalg.eigh(self._projected[: self.size, : self.size], UPLO="L")
+        values, mixes = np.linalg.eigh(self._projected, UPLO="L")
         return values[::-1], np.ascontiguousarray(mixes.T[::-1])
 
     def ritz(self, values: Array, mixes: Array) -> Ritz:
@@ -107,20 +128,28 @@ class Subspace:
         mixes = self.eigenpairs()[1][: size - first, first:]
         if first:
             mixes = np.linalg.qr(mixes.T).Q.T
-        vectors, images, self.size = mixes @ self.basis[first:], mixes @ self.images[first:], first
+        vectors, images = mixes @ self.basis[first:], mixes @ self.images[first:]
+        self.basis, self.images = self.basis[:first], self.images[:first]
+        self._projected = self._projected[:first, :first]
         self.extend(vectors, images)
 
 
 def orthonormal(candidates: Array, bases: list[Array], count: int, random: "np.random.Generator") -> Array:
     """`count` orthonormal rows outside the bases: the candidates' span, filled up with random rows."""
-    rows = _independent(candidates[:count], bases)
+    rows = independent(candidates[:count], bases)
     while len(rows) < count:
         more = random.standard_normal((count - len(rows), rows.shape[1]))
-        rows = np.vstack([rows, _independent(more, [*bases, rows])])
+        rows = np.vstack([rows, independent(more, [*bases, rows])])
     return rows
 
 
-def _independent(rows: Array, bases: list[Array]) -> Array:
+def orthonormalized(data: Dataset, vectors: Vectors) -> Vectors:
+    """Collective: Gram-Schmidt, by the Cholesky factor. The vectors must be far from dependent."""
+    return data.once(inverse_factor, vectors.inner(vectors)) @ vectors
+
+
+def independent(rows: Array, bases: list[Array]) -> Array:
+    """Orthonormal rows that span what these rows have outside the bases."""
     sizes = norms(rows)
     rows = rows[sizes > 0] / sizes[sizes > 0, None]
     for least in (_INDEPENDENT, _MOSTLY_NEW):  # the second round repairs what cancelled in the first

@@ -10,6 +10,7 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, State
 from mpipca.engine.dataset import Dataset
+from mpipca.engine.divided import Vectors
 from mpipca.engine.plan import FLOPS, Demand, Plan, Workload
 from mpipca.engine.precision import EXACT
 from mpipca.engine.summaries import TreeSummary
@@ -102,4 +103,4 @@ def _singular_pairs(rows: Array, statistics: Statistics, options: PCAOptions) ->
     del reflectors
     images = (vectors @ rows.T) @ rows
     images -= values[:, None] * vectors
-    return Spectrum("tsqr", statistics, values, vectors, images, floor=QR_FLOOR, is_direct=True)
+    return Spectrum("tsqr", statistics, values, Vectors.of(vectors), Vectors.of(images), floor=QR_FLOOR, is_direct=True)

@@ -5,17 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from mpipca.arrays import Array, Shape, State
+from mpipca.arrays import Array, State
 from mpipca.engine.summaries import Greatest, Summed
 from mpipca.errors import warn
 from mpipca.models.pca import PCAModel
-from mpipca.pca.loadings import Loadings
+from mpipca.pca.components import Parts
 
 _MOST_STEPS = 5000
 _SETTLED = 1e-13  # a step's gain, as a share of the criterion
 _NEGLIGIBLE = 1e-12  # of the first deviation: a feature with smaller loadings holds only rounding
 
-OfVectors = Callable[[Array], State]  # of the components' entries for some features, one row each
 Total = Callable[..., State]  # gives a function's sum over all features, or its greatest entries
 
 
@@ -25,15 +24,9 @@ def of_whole(model: PCAModel) -> PCAModel:
     return _rotated(model, count, lambda function, *_, **__: function(vectors), lambda value: value)
 
 
-def of_parts(outline: PCAModel, loadings: Loadings) -> PCAModel:
+def of_parts(outline: PCAModel, parts: Parts) -> PCAModel:
     """Collective."""
-    data = loadings.data
-
-    def total(function: OfVectors, kind: type[Summed], **shapes: Shape) -> State:
-        summary = kind(data.workload, lambda block: function(loadings.vectors(block)), **shapes)
-        return data.reduce(summary).state
-
-    return _rotated(outline, loadings.n_kept, total, data.agreed)
+    return _rotated(outline, parts.n_kept, parts.total, parts.data.agreed)
 
 
 def _rotated(model: PCAModel, count: int, total: Total, agreed: Callable[[Array], Array]) -> PCAModel:

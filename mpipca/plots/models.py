@@ -24,7 +24,7 @@ MOST_BY_DEFAULT = max(usual for *_, usual in _FORMS.values())
 
 
 @dataclass(frozen=True)
-class Vectors:
+class Shown:
     values: Array
     titles: list[str]
     heading: str
@@ -78,27 +78,27 @@ def draw(model: PCAModel | KMeansModel, count: int | None, path: PathLike) -> No
     return style.save(path, compose, (_WIDTH, _TOP_HEIGHT + bottom_height))
 
 
-def _components(model: PCAModel, count: int, planes: list[Plane]) -> Vectors:
+def _components(model: PCAModel, count: int, planes: list[Plane]) -> Shown:
     ratios = model._shown_variances / model.total_variance
     shares = ["estimate" if model._is_estimate else f"{ratio:.1%}" for ratio in ratios]
     prefix = "PC" if model.rotation is None else "Rotated PC"
     titles = [f"{prefix}{number} ({share})" for number, share in enumerate(shares, 1)]
     if planes and planes[0].has_grid:
         heading = "Patterns: the change for one standard deviation of the score"
-        return Vectors(model._patterns[:count], titles, heading)
-    return Vectors(model._vectors[:count], titles, "Loadings")
+        return Shown(model._patterns[:count], titles, heading)
+    return Shown(model._vectors[:count], titles, "Loadings")
 
 
-def _centres(model: KMeansModel, count: int, as_departures: bool) -> Vectors:
+def _centres(model: KMeansModel, count: int, as_departures: bool) -> Shown:
     """An image is known by its own look, and all else by how it differs from the mean."""
     sizes, centres = model.cluster_sizes, model.cluster_centers
     largest = np.argsort(-sizes, kind="stable")[:count]
     heading = "Centres" if len(largest) == len(sizes) else f"Centres of the {len(largest)} largest clusters"
     titles = [f"#{number}: {sizes[number]:,} rows" for number in largest]
     if not as_departures:
-        return Vectors(centres[largest], titles, heading, is_signed=False)
+        return Shown(centres[largest], titles, heading, is_signed=False)
     departures = centres[largest] - sizes @ centres / sizes.sum()
-    return Vectors(departures, titles, f"{heading}, as departures from the mean")
+    return Shown(departures, titles, f"{heading}, as departures from the mean")
 
 
 def _some(planes: list[Plane]) -> list[Plane]:
@@ -108,7 +108,7 @@ def _some(planes: list[Plane]) -> list[Plane]:
     return [planes[number] for number in sorted(np.argsort(levels, kind="stable")[:_MOST_PLANES])]
 
 
-def _pictures(figure: Any, panels: Array, planes: list[Plane], vectors: Vectors) -> None:
+def _pictures(figure: Any, panels: Array, planes: list[Plane], vectors: Shown) -> None:
     for plane, column in zip(planes, panels.T, strict=True):
         colours = colours_for(vectors.values[:, plane.cells], vectors.is_signed)
         for axes, vector, title in zip(column, vectors.values, vectors.titles, strict=False):

@@ -1,0 +1,75 @@
+"""A fit's components, while they are divided among the ranks by features."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from mpipca.arrays import Array, Shape, State
+from mpipca.engine.dataset import Dataset
+from mpipca.engine.divided import Vectors
+from mpipca.engine.summaries import Summed
+from mpipca.models.pca import PCAModel
+from mpipca.storage.rows import RowWriter
+
+OfEntries = Callable[[Array], State]  # of the components' entries for some features, one row each
+
+
+class Parts(Protocol):
+    """The arrays over the features that a model still lacks. All methods are collective."""
+
+    @property
+    def data(self) -> Dataset: ...
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of one feature's entry in each array."""
+
+    @property
+    def n_kept(self) -> int: ...
+
+    def total(self, function: OfEntries, kind: type[Summed], **shapes: Shape) -> State:
+        """A function's sum over all features, or its greatest entries."""
+
+    def write(self, writer: RowWriter) -> None:
+        """Write each feature's entries as a row."""
+
+    def completed(self, outline: PCAModel) -> PCAModel:
+        """The whole model."""
+
+
+@dataclass(frozen=True)
+class Components:
+    """The `Parts` of a fit by rows. Its vectors cover the features that are not masked."""
+
+    data: Dataset
+    vectors: Vectors
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {"components": (len(self.vectors),)}
+
+    @property
+    def n_kept(self) -> int:
+        return self.vectors.length
+
+    def total(self, function: OfEntries, kind: type[Summed], **shapes: Shape) -> State:
+        summary = kind(self.data.workload, lambda _: {}, **shapes)
+        if self.vectors.own.size:
+            summary.merge(function(self.vectors.own.T))
+        summary.combine(self.vectors.group)
+        return summary.state
+
+    def write(self, writer: RowWriter) -> None:
+        """A rank also writes the masked features before its own, and the last one those after."""
+        own, count = self.vectors.features, self.data.preparation.features.count
+        numbers = self.data.preparation.gaps.kept(np.arange(count))
+        edges = np.concatenate([[0], numbers[:-1] + 1, [count]])
+        if own.stop > own.start:
+            span = int(edges[own.start]), int(edges[own.stop])
+            writer.write(span, numbers[own], {"components": self.vectors.own.T})
+        writer.drain()
+
+    def completed(self, outline: PCAModel) -> PCAModel:
+        return replace(outline, components=self.data.preparation.gaps.expanded(self.vectors.whole()))

@@ -1,0 +1,109 @@
+"""The long side of a Krylov method: orthonormal vectors, in which all other vectors are short coordinates.
+
+They are divided among the ranks. Rank 0 searches in coordinates alone, as if those were the features.
+"""
+
+import numpy as np
+
+from mpipca.arrays import DOUBLE, Array, DType, padded, spans
+from mpipca.engine.dataset import Dataset
+from mpipca.engine.derived import divided
+from mpipca.engine.divided import Vectors
+
+_MOSTLY_NEW = 0.5  # a unit vector that keeps this much in a projection is then orthogonal to rounding
+_RECENT_BLOCKS = 3  # an image lies mostly along so many last blocks, by Lanczos's recurrence
+_NO_PART = 1e-14  # of a vector's largest coordinate
+_PIECE_VALUES = 2**20  # of a temporary
+
+
+class Features:
+    """The frame of the features themselves, for vectors that are short enough as they are."""
+
+    def __init__(self, data: Dataset) -> None:
+        self._data = data
+
+    def vectors(self, coordinates: Array) -> Vectors:
+        return divided(self._data, coordinates)
+
+    def coordinates(self, vectors: Vectors) -> Array:
+        return vectors.whole().astype(DOUBLE, copy=False)
+
+    def random(self, count: int, draw: int) -> Array:
+        """The coordinates of new Gaussian vectors."""
+        return self.coordinates(divided(self._data).gaussian(count, self._data.options.seed, "krylov", draw))
+
+    def keep(self, mixes: Array) -> None:
+        """Go on with just these orthonormal mixes of the frame, if it is one that grows."""
+
+    def record(self, name: str) -> None:
+        """Add the frame, as it is now, to the next checkpoint."""
+
+
+class Frame(Features):
+    """It grows by whatever is new in the vectors that it is shown, in the products' precision."""
+
+    def __init__(self, data: Dataset, room: int, saved: Vectors | None) -> None:
+        super().__init__(data)
+        self._held = divided(data).astype(data.centering.dtype) if saved is None else saved
+        self._move_to_buffer(max(room, len(self._held)))
+
+    def vectors(self, coordinates: Array) -> Vectors:
+        sizes = np.abs(coordinates)
+        is_used = (sizes > _NO_PART * sizes.max(axis=1, keepdims=True)).any(axis=0)
+        first, last = int(is_used.argmax()), coordinates.shape[1]  # a new block lies along the last vectors
+        lengths = np.maximum(sizes.max(axis=1, keepdims=True), np.finfo(DOUBLE).tiny)
+        return (coordinates[:, first:] / lengths) @ self._held[first:last] * lengths
+
+    def coordinates(self, vectors: Vectors) -> Array:
+        """By block Gram-Schmidt, repeated until a round leaves the new parts mostly as they were."""
+        frame, lengths = self._held, np.maximum(vectors.norms(), np.finfo(DOUBLE).tiny)[:, None]
+        # Throughout, vectors / lengths = known @ frame + weights @ rest.
+        rest = vectors.scaled_to(frame.own.dtype, 1 / lengths)
+        known, weights = np.zeros((len(vectors), len(frame))), np.eye(len(vectors))
+        first, is_done = max(0, len(frame) - _RECENT_BLOCKS * len(vectors)), False
+        while not is_done:
+            overlaps = rest.inner(frame[first:])
+            rest -= overlaps @ frame[first:]
+            known[:, first:] += weights @ overlaps
+            mixes, weights, were_kept = self._data.once(_whitened, rest.inner(rest), weights, rest.own.dtype)
+            rest, is_done, first = mixes @ rest, were_kept and not first, 0
+        self._append(rest)
+        return np.hstack([known, weights]) * lengths
+
+    def keep(self, mixes: Array) -> None:
+        old, new = self._held.own, self._buffer[: len(mixes)]
+        mixes = padded(mixes, len(old)).astype(old.dtype)
+        for part in spans(0, old.shape[1], _PIECE_VALUES // len(old)):
+            new[:, part] = mixes @ old[:, part]
+        self._held = self._held.holding(new)
+
+    def record(self, name: str) -> None:
+        self._data.journal.keep_divided(name, self._held)
+
+    def _append(self, vectors: Vectors) -> None:
+        old, new = len(self._held), len(self._held) + len(vectors)
+        if new > len(self._buffer):
+            self._move_to_buffer(new + len(vectors))
+        self._buffer[old:new] = vectors.own
+        self._held = self._held.holding(self._buffer[:new])
+
+    def _move_to_buffer(self, room: int) -> None:
+        """A buffer's rows take memory only once they are written."""
+        own = self._held.own
+        self._buffer = np.empty((room, own.shape[1]), own.dtype)
+        self._buffer[: len(own)] = own
+        self._held = self._held.holding(self._buffer[: len(own)])
+
+
+def _whitened(gram: Array, weights: Array, dtype: DType) -> tuple[Array, Array, bool]:
+    """Mixes that make some vectors orthonormal, the weights after that, and whether all were nearly so.
+
+    A direction that the Gram matrix cannot resolve is only magnified, for the next round. One that adds
+    no more than rounding to any vector is dropped.
+    """
+    squares, axes = np.linalg.eigh(gram)
+    rounding = float(np.finfo(dtype).eps)
+    sizes = np.sqrt(np.maximum(squares, 4 * rounding * squares.max(initial=0)))
+    weights = weights @ axes * sizes
+    matters = np.abs(weights).max(axis=0, initial=0) > rounding / 4
+    return (axes[:, matters] / sizes[matters]).T, weights[:, matters], bool((sizes[matters] > _MOSTLY_NEW).all())
