@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from time import perf_counter
 
-PHASES = ("read", "compute", "communicate", "solve", "write")
+PHASES = ("read", "compute", "communicate", "solve", "write", "other")
 
 
 class Clock:
@@ -12,12 +12,27 @@ class Clock:
 
     def __init__(self) -> None:
         self.seconds = dict.fromkeys(PHASES, 0.0)
+        self.alone = 0.0  # within any phase: seconds that this rank worked while the others waited
         self._started = perf_counter()
         self._running = False
 
     @property
     def total(self) -> float:
         return perf_counter() - self._started
+
+    @property
+    def unclaimed(self) -> float:
+        """The seconds that no phase has been charged."""
+        return self.total - sum(self.seconds.values())
+
+    @contextmanager
+    def otherwise(self, name: str) -> Iterator[None]:
+        """Charge this phase with the time that no phase within claims."""
+        before = self.unclaimed
+        try:
+            yield
+        finally:
+            self.add(name, self.unclaimed - before)
 
     def add(self, name: str, seconds: float) -> None:
         if not self._running:

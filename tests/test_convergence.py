@@ -79,10 +79,9 @@ def test_upper_bounds_hold_for_any_subspace(seed):
     random = np.random.default_rng(seed)
     matrix = np.cov(decaying(200, 30, seed).T)
     axes, size = np.linalg.qr(matrix @ random.standard_normal((30, 30))).Q.T, int(random.integers(4, 25))
-    excluded, subspace = int(random.integers(1, size + 1)), Subspace(size, 30)
-    subspace.extend(axes[:size], axes[:size] @ matrix)
+    excluded, subspace = int(random.integers(1, size + 1)), Subspace(axes[:size], axes[:size] @ matrix)
     ceiling = np.linalg.eigvalsh(axes[excluded:] @ matrix @ axes[excluded:].T)[-1]
-    [bounds] = subspace.upper_bounds(excluded, [ceiling], 1)
+    bounds = subspace.upper_bounds(excluded, 1)(ceiling)
     assert (bounds[:size] >= np.linalg.eigvalsh(matrix)[::-1][:size] - 1e-9).all() and bounds[0] < 2
 
 
@@ -132,9 +131,8 @@ def test_an_iteration_that_rounding_stalls_moves_to_float64(monkeypatch):
 
     def noisy(self, vectors):
         images = times(self, vectors)
-        return images + 1e-4 * random.standard_normal(images.shape) * (
-            self._data.centering.dtype == np.float32
-        )
+        is_single = self._data.centering.dtype == np.float32
+        return images - images.holding(1e-4 * is_single * random.standard_normal(images.own.shape))
 
     monkeypatch.setattr(Covariance, "times", noisy)
     values = decaying(600, 300, dtype=np.float32)

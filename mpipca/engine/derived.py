@@ -1,6 +1,7 @@
 """Datasets that a solver makes of its own results, and its other work on all ranks. All are collective."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import numpy as np
@@ -84,6 +85,11 @@ def shared_out(data: Dataset, count: int, width: int, function: Callable[[slice]
     with group.together(), group.clock.phase("compute"), blas_threads(data.workload.threads):
         table[own] = function(own)
     return group.sum(table)
+
+
+def computing(data: Dataset) -> AbstractContextManager[None]:
+    """A block whose work on divided vectors counts as computing, and so not as serial."""
+    return data._runtime.group.clock.otherwise("compute")
 
 
 def show_progress(data: Dataset, number: int, count: int, reads: float) -> None:

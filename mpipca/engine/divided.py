@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mpipca import rng
 from mpipca.arrays import DOUBLE, Array, DType, aligned_empty, norms, spans
@@ -64,7 +65,7 @@ class Vectors:
         return self.holding(np.multiply(self.own, factors, scaled, casting="same_kind", dtype=DOUBLE))
 
     def astype(self, dtype: DType) -> "Vectors":
-        return self.holding(self.own.astype(dtype, order="C", copy=False))
+        return self.holding(self.own.astype(dtype, copy=False))
 
     def __len__(self) -> int:
         return len(self.own)
@@ -72,12 +73,27 @@ class Vectors:
     def __getitem__(self, which: slice | Array) -> "Vectors":
         return self.holding(self.own[which])
 
+    def __setitem__(self, which: slice, other: "Vectors") -> None:
+        self.own[which] = other.own
+
+    def __isub__(self, other: "Vectors") -> "Vectors":
+        self.own[...] -= other.own
+        return self
+
     def __sub__(self, other: "Vectors") -> "Vectors":
         return self.holding(self.own - other.own)
 
-    def __mul__(self, factors: Array) -> "Vectors":
-        """Times a number for each feature, or times a column with a number for each vector."""
-        return self.holding(self.own * (factors[self.features] if factors.ndim == 1 else factors))
+    def __mul__(self, factors: ArrayLike) -> "Vectors":
+        """Times a number, a row with one for each feature, or a column with one for each vector."""
+        return self.holding(self.own * self._own_factors(factors))
+
+    def __imul__(self, factors: ArrayLike) -> "Vectors":
+        self.own[...] *= self._own_factors(factors)
+        return self
+
+    def _own_factors(self, factors: ArrayLike) -> Array:
+        factors = np.asarray(factors)
+        return factors[self.features] if factors.ndim == 1 else factors
 
     def __rmatmul__(self, mixes: Array) -> "Vectors":
         """A combination of the vectors for each row of `mixes`, in the vectors' type."""
@@ -86,11 +102,6 @@ class Vectors:
     def subtract_outer(self, left: Array, right: Array) -> None:
         """In place, with a number for each vector on the left and one for each feature on the right."""
         add_outer(self.own.T, right[self.features], -left)
-
-    def scale(self, left: Array, right: Array) -> None:
-        """In place, by such numbers."""
-        self.own[...] *= left[:, None]
-        self.own[...] *= right[self.features]
 
     def is_finite(self) -> bool:
         return not self.group.any(not np.isfinite(self.own).all())

@@ -67,13 +67,15 @@ class Runtime:
         return replace(self, group=group, journal=Journal(group), progress=Progress("none"), tally=Tally())
 
     def record(self, command: str, precision: Precision, **results: Any) -> dict[str, Any]:
-        """Collective: the run record, with the slowest rank's time for each phase."""
-        group, resources, tally = self.group, self.resources, self.tally
-        seconds = group.clock.seconds
-        work = seconds["read"] + seconds["compute"]
-        own = [*seconds.values(), group.clock.total, work, _peak_bytes(), group.sent_bytes]
-        *slowest, most_work, peak, sent = group.max(np.array(own)).tolist()
-        all_work, disk_bytes = group.sum(np.array([work, _disk_bytes() - tally.earlier_disk_bytes])).tolist()
+        """Collective: the run record. Its phases are means over the ranks, and add up to its total."""
+        group, resources, tally, clock = self.group, self.resources, self.tally, self.group.clock
+        work, repeated = clock.seconds["read"] + clock.seconds["compute"], clock.unclaimed
+        sums = [work, _disk_bytes() - tally.earlier_disk_bytes, clock.alone, repeated, *clock.seconds.values()]
+        greatest = [clock.total, work, _peak_bytes(), group.sent_bytes]
+        total, most_work, peak, sent = group.max(np.array(greatest)).tolist()
+        all_work, disk_bytes, alone, repeated, *phases = group.sum(np.array(sums)).tolist()
+        seconds = {name: summed / group.size for name, summed in zip(PHASES, phases, strict=True)}
+        seconds["other"] += total - sum(seconds.values())
         record = {
             "command": command,
             "mode": None,
@@ -94,7 +96,8 @@ class Runtime:
             "peak_rss_bytes": int(peak),
             "sent_bytes": int(sent),
             "imbalance": most_work * group.size / all_work - 1 if all_work else 0.0,
-            "seconds": dict(zip((*PHASES, "total"), slowest, strict=True)),
+            "seconds": seconds | {"total": total},
+            "serial_share": min(1, (alone + repeated / group.size) / total),
         }
         return record | results
 

@@ -3,7 +3,7 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping
 from typing import Generic, Self, TypeVar
 
 import numpy as np
@@ -25,7 +25,8 @@ class Summary(ABC):
     block_rows: int
     columns: float = 0  # that each row is multiplied by, for the count of flops
     greatest: Container[str] = ()  # the arrays, all at least 0, whose largest entries count instead
-    divided: Sequence[str] = ()  # the arrays over the features, of whose sum a rank needs only its own rows
+    # The arrays over the features, of whose sum a rank needs only its own rows; and their type on the way.
+    divided: Mapping[str, DType] = {}
     is_resumable = True  # its state is all that it has done, so a checkpoint may hold a part of the pass
     kind = ""  # in a checkpoint, if not the class's name
 
@@ -48,7 +49,7 @@ class Summary(ABC):
 
     def finish(self, group: Group) -> None:
         """Collective: the last merge of a pass."""
-        parts = {name: group.sum_part(self.state.pop(name)) for name in self.divided}
+        parts = {name: group.sum_part(self.state.pop(name), dtype) for name, dtype in self.divided.items()}
         self.combine(group)
         self.state |= parts
 
@@ -107,7 +108,7 @@ class Scatter(Weighed):
     """The column sums and the d x d cross-products."""
 
     def __init__(self, workload: Workload, is_divided: bool = False) -> None:
-        d, self.divided = workload.n_features, ("products",) * is_divided
+        d, self.divided = workload.n_features, {"products": workload.dtype} if is_divided else {}
         super().__init__(workload, sums=d, products=(d, d))
         self.block_rows, self.columns = self.demand(workload).rows, d / 2
 

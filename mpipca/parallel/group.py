@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mpipca.arrays import Array, spans
+from mpipca.arrays import Array, DType, spans
 from mpipca.clock import Clock
 from mpipca.errors import InputError, PeerError, out_of_memory
 
@@ -44,24 +44,35 @@ class Group:
         size, rank = -(-count // self.size), self.rank if rank is None else rank
         return slice(min(rank * size, count), min((rank + 1) * size, count))
 
-    def sum_part(self, array: Array) -> Array:
-        """Add a contiguous array over the ranks, and give each its part of the rows."""
+    def sum_part(self, array: Array, dtype: DType) -> Array:
+        """Add a contiguous array over the ranks in this type, and give each its part of the rows."""
         own = array[self.part_of(len(array))]
+        if self.size == 1:
+            return own
+        parts = [array[self.part_of(len(array), rank)].reshape(-1) for rank in range(self.size)]
+        self.sent_bytes += array.size * dtype.itemsize // 2  # either half of an Allreduce
         with self.clock.phase("communicate"):
-            for pieces in self._in_rounds(array):
-                mine, counts = pieces[self.rank], [len(piece) for piece in pieces]
-                self._comm.Reduce_scatter(np.concatenate(pieces), mine, counts)
+            _await(self._comm.Ibarrier().Test)
+            for span in spans(0, len(parts[0]), PIECE_BYTES // dtype.itemsize // self.size):
+                pieces = [part[span] for part in parts]
+                total = np.empty(len(pieces[self.rank]), dtype)
+                self._comm.Reduce_scatter(np.concatenate(pieces, dtype=dtype), total, list(map(len, pieces)))
+                pieces[self.rank][:] = total
         return own
 
     def join_parts(self, array: Array) -> Array:
         """Fill a contiguous array, in place, of which each rank has its part of the rows."""
+        if self.size == 1 or not array.size:
+            return array
+        from mpi4py import MPI
+
+        counts = [len(array[self.part_of(len(array), rank)]) for rank in range(self.size)]
+        row = MPI.BYTE.Create_contiguous(array[0].nbytes).Commit()  # so that no count passes 2^31
+        self.sent_bytes += array.nbytes // 2
         with self.clock.phase("communicate"):
-            for pieces in self._in_rounds(array):
-                counts = [len(piece) for piece in pieces]
-                joined = np.empty(sum(counts), array.dtype)
-                self._comm.Allgatherv(pieces[self.rank], [joined, counts])
-                for piece, received in zip(pieces, np.split(joined, np.cumsum(counts)), strict=False):
-                    piece[:] = received
+            _await(self._comm.Ibarrier().Test)
+            self._comm.Allgatherv(MPI.IN_PLACE, [array, counts, row])
+        row.Free()
         return array
 
     def any(self, flag: bool) -> bool:
@@ -157,10 +168,13 @@ class Group:
     def on_root(self, function: Callable[..., T], *arguments: Any) -> T:
         """Call a function on rank 0 and give every rank its result or its error."""
         result: Any = None
-        with self.together():
-            if self.is_root:
-                result = function(*arguments)
-        return self.broadcast(result)
+        with self.clock.phase("other"):
+            with self.together():
+                if self.is_root:
+                    started = time.perf_counter()
+                    result = function(*arguments)
+                    self.clock.alone += time.perf_counter() - started
+            return self.broadcast(result)
 
     def _allreduce(self, array: Array, operation: str) -> Array:
         if self.size == 1:
@@ -178,17 +192,6 @@ class Group:
                 for piece in spans(0, flat.size, PIECE_BYTES // flat.itemsize):
                     self._comm.Allreduce(MPI.IN_PLACE, flat[piece], op)
         return array
-
-    def _in_rounds(self, array: Array) -> Iterator[list[Array]]:
-        """For each bounded message, a flat view of a piece of every rank's part of the rows."""
-        if self.size == 1:
-            return
-        assert array.flags.c_contiguous, "reshaping would fill a copy"
-        self.sent_bytes += array.nbytes // 2  # either half of an Allreduce
-        parts = [array[self.part_of(len(array), rank)].reshape(-1) for rank in range(self.size)]
-        _await(self._comm.Ibarrier().Test)
-        for piece in spans(0, len(parts[0]), PIECE_BYTES // array.itemsize // self.size):
-            yield [part[piece] for part in parts]
 
     def _bcast(self, piece: Array, root: int) -> None:
         if piece.nbytes <= _SMALL_BYTES:

@@ -4,8 +4,6 @@ Subspace iteration with Chebyshev's polynomials (Zhou and Saad, 2007): they stay
 variances and grow fastest beyond those. Rank 0's problem is hardly larger than the number of components.
 """
 
-import math
-
 import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, DType
@@ -19,18 +17,20 @@ from mpipca.pca.spectrum import COVARIANCE_FLOOR, Spectrum, count_wanted
 from mpipca.pca.subspace import orthonormalized, settled
 from mpipca.preparation.statistics import Statistics
 
-LIKELY_STEPS, LIKELY_SOLVES = 18, 4  # products with the matrix, and small eigenproblems
+LIKELY_STEPS, LIKELY_SOLVES = 14, 3  # products of a whole block with the matrix, and small eigenproblems
 _WORKING_BLOCKS = 6
-_SPARE = 0.4, 24  # vectors for each component, and besides: they set the gap, and so the rate
+_SPARE = 1 / 3, 24  # vectors for each component, and besides: they set the gap, and so the rate
 _FIRST_GUESS = 32  # for --variance: there are so many features to a component
 _PLAIN_STEPS = 3  # before the spectrum is known well enough for a polynomial
-_MOST_DEGREE = 10  # a higher one would magnify rounding on its way
+_MOST_DEGREE = 12  # after which the spectrum is estimated again
+_SAFETY = 10  # times the damping that the estimates ask for: a further step costs less than a further solve
 _MOST_PROBING = 200  # steps
 _NEARLY_ORTHONORMAL = 0.5  # the distance of a Gram matrix from the identity, at which one round does
 _ROUNDS = 3  # of Cholesky's QR, after which vectors that are not orthonormal never will be
 _READING_COLUMNS = 16  # a product waits for the matrix as long as this many columns would take
 
-_Pairs = tuple[Array, Vectors, Vectors]  # Ritz values in falling order, their vectors and their residuals
+_Pairs = tuple[Array, Vectors, Vectors]  # Ritz values in falling order, their vectors, and images or residuals
+_Polynomial = list[tuple[float, int]]  # each root, and how many first vectors have no more need of it
 
 
 def width_for(k: int) -> int:
@@ -58,27 +58,26 @@ def step_seconds(workload: Workload, width: int) -> float:
 
 
 def leading_eigenpairs(
-    data: Dataset, covariance: Vectors, statistics: Statistics, options: PCAOptions, seconds: float
+    data: Dataset, matrix: Vectors, statistics: Statistics, options: PCAOptions, seconds: float
 ) -> Spectrum | None:
-    """Collective. It gives up if the pairs would take more than about this long."""
-    unit, seed, d = statistics.total_variance, data.options.seed, covariance.length
-    matrix = covariance.scaled_to(data.centering.dtype, 1 / unit)
+    """Collective. The matrix is the covariance over its trace. None if that takes more than about so long."""
+    unit, seed, dtype = statistics.total_variance, data.options.seed, matrix.own.dtype
     block, width, steps = matrix[:0], first_width(data.workload, options), 0
-    shifts = np.zeros(_PLAIN_STEPS)
-    while width <= d // 2 and (steps + len(shifts)) * step_seconds(data.workload, width) <= seconds:
-        gaussian = block.gaussian(width - len(block), seed, "filter", steps)
-        filtered = _filtered(data, matrix, block.joined(gaussian.astype(matrix.own.dtype)), shifts)
-        if filtered is None:
+    while width <= matrix.length // 2 and steps * step_seconds(data.workload, width) <= seconds:
+        if len(block) < width:
+            block = block.joined(block.gaussian(width - len(block), seed, "filter", steps).astype(dtype))
+            images, polynomial = _times(block, matrix), [(0.0, 0)] * _PLAIN_STEPS
+        if not _filter(data, matrix, block, images, polynomial):
             break
-        steps += len(shifts) + 1
-        values, block, residuals = ritz = _ritz_pairs(data, matrix, filtered)
-        lengths = residuals.norms()
+        steps += len(polynomial)
+        values, block, images = _ritz_pairs(data, matrix, block)
+        residuals = images - block * values[:, None].astype(dtype)
         k = data.agreed(count_wanted(unit * values, statistics, options))
         if k is None or width_for(k) > width:
-            width, shifts = width_for(k or 2 * width), np.zeros(_PLAIN_STEPS)
+            width = width_for(k or 2 * width)
             continue
-        is_settled, shifts = data.once(_next_shifts, values, lengths[:k], options.tol)
-        if is_settled and _are_largest(data, matrix, ritz, k, options.tol, steps):
+        is_settled, polynomial = data.once(_next_polynomial, values, residuals[:k].norms(), options.tol)
+        if is_settled and _are_largest(data, matrix, (values, block, residuals), k, options.tol, steps):
             vectors = orthonormalized(data, block[:k].astype(DOUBLE))
             pairs = unit * values[:k], vectors, residuals[:k].scaled_to(DOUBLE, unit)
             return Spectrum("regular", statistics, *pairs, steps, from_gram=True)
@@ -89,17 +88,20 @@ def _times(vectors: Vectors, matrix: Vectors) -> Vectors:
     return vectors.columns(vectors.own.dtype).T @ matrix
 
 
-def _filtered(data: Dataset, matrix: Vectors, block: Vectors, shifts: Array) -> Vectors | None:
-    """An orthonormal basis of the block times the polynomial with these roots, if that keeps its rank."""
-    for shift in shifts.astype(block.own.dtype):
-        block = _times(block, matrix) - block * shift
-        block = data.once(_straightening, block.inner(block), block.own.dtype)[0] @ block
+def _filter(data: Dataset, matrix: Vectors, block: Vectors, images: Vectors, polynomial: _Polynomial) -> bool:
+    """Multiply the block, in place, and make it orthonormal. False if it has lost its rank."""
+    dtype = block.own.dtype
+    for number, (root, finished) in enumerate(polynomial):
+        done, active = block[:finished], block[finished:]
+        stepped = (_times(active, matrix) if number else images[finished:]) - active * dtype.type(root)
+        stepped -= stepped.inner(done) @ done
+        block[finished:] = data.once(_straightening, stepped.inner(stepped), dtype)[0] @ stepped
     for _ in range(_ROUNDS):
-        mixes, is_enough = data.once(_straightening, block.inner(block), block.own.dtype)
-        block = mixes @ block
+        mixes, is_enough = data.once(_straightening, block.inner(block), dtype)
+        block[:] = mixes @ block
         if is_enough:
-            return block
-    return None
+            return True
+    return False
 
 
 def _straightening(gram: Array, dtype: DType) -> tuple[Array, bool]:
@@ -115,23 +117,33 @@ def _straightening(gram: Array, dtype: DType) -> tuple[Array, bool]:
 
 
 def _ritz_pairs(data: Dataset, matrix: Vectors, block: Vectors) -> _Pairs:
+    """With the vectors' images."""
     images = _times(block, matrix)
     values, columns = data.once(np.linalg.eigh, block.inner(images))
-    values, mixes = values[::-1], np.ascontiguousarray(columns.T[::-1], block.own.dtype)
-    vectors = mixes @ block
-    return values, vectors, mixes @ images - vectors * values[:, None].astype(block.own.dtype)
+    mixes = np.ascontiguousarray(columns.T[::-1], block.own.dtype)
+    return values[::-1], mixes @ block, mixes @ images
 
 
-def _next_shifts(values: Array, residuals: Array, tol: float) -> tuple[bool, Array]:
-    """Whether the wanted pairs have settled; and the roots of a polynomial that should get them there."""
-    wanted, floor = values[: len(residuals)], COVARIANCE_FLOOR * values[0]
-    edge, wanted = max(values[-1], floor), np.maximum(wanted, floor)
+def _next_polynomial(values: Array, residuals: Array, tol: float) -> tuple[bool, _Polynomial]:
+    """Whether the wanted pairs have settled; and a polynomial that should get them there."""
+    values = np.maximum(values, COVARIANCE_FLOOR * values[0])
+    wanted = values[: len(residuals)]
+    edge = np.sqrt(wanted[-1]) * np.sqrt(values[-1])  # the last Ritz value lags behind the true one
+    are_settled = settled(residuals, wanted, values[0], tol)
     rates = np.arccosh(np.maximum(2 * wanted / edge - 1, 1 + tol))
-    steps = np.max(np.log(np.maximum(4 * residuals / (tol * wanted), 2)) / rates)
-    degree = min(math.ceil(steps), _MOST_DEGREE)
-    roots = edge * np.sin(np.pi * (np.arange(degree) + 0.5) / (2 * degree)) ** 2
-    outer_first = np.argsort(-np.abs(roots - edge / 2), kind="stable")  # the inner ones then damp their rounding
-    return bool(settled(residuals, wanted, values[0], tol).all()), roots[outer_first]
+    damping = np.where(are_settled, 1, _SAFETY * residuals / (tol * wanted))
+    degrees = np.maximum.accumulate(np.ceil(np.log(damping) / rates))
+    roots = edge * _chebyshev_roots(int(np.clip(degrees[-1], 1, _MOST_DEGREE)))
+    return bool(are_settled.all()), [(root, int((degrees <= number).sum())) for number, root in enumerate(roots)]
+
+
+def _chebyshev_roots(degree: int) -> Array:
+    """For the interval from 0 to 1, in Leja's order, so that the first few are good roots too."""
+    roots = np.sin(np.pi * (np.arange(degree) + 0.5) / (2 * degree)) ** 2
+    order = [degree // 2]
+    while len(order) < degree:
+        order.append(int(np.abs(roots[:, None] - roots[order]).prod(axis=1).argmax()))
+    return roots[order]
 
 
 def _are_largest(data: Dataset, matrix: Vectors, ritz: _Pairs, k: int, tol: float, draw: int) -> bool:

@@ -50,9 +50,8 @@ class Frame(Features):
     def vectors(self, coordinates: Array) -> Vectors:
         sizes = np.abs(coordinates)
         is_used = (sizes > _NO_PART * sizes.max(axis=1, keepdims=True)).any(axis=0)
-        first, last = int(is_used.argmax()), coordinates.shape[1]  # a new block lies along the last vectors
-        lengths = np.maximum(sizes.max(axis=1, keepdims=True), np.finfo(DOUBLE).tiny)
-        return (coordinates[:, first:] / lengths) @ self._held[first:last] * lengths
+        first = int(is_used.argmax())  # a new block lies along the last vectors
+        return coordinates[:, first:] @ self._held[first : coordinates.shape[1]]
 
     def coordinates(self, vectors: Vectors) -> Array:
         """By block Gram-Schmidt, repeated until a round leaves the new parts mostly as they were."""

@@ -59,11 +59,12 @@ def solve(data: Dataset, options: PCAOptions, review: Callable[[int, float], Non
 
     search = data.journal.iterate(_SEARCH, start, step)
     assert search.found is not None
-    vectors, residuals = frame.vectors(search.found.vectors), frame.vectors(search.found.residuals)
+    values = search.found.values
+    vectors, residuals = frame.vectors(search.found.vectors), frame.vectors(search.found.residuals / values[0])
     data.journal.forget(_FRAME)
     del frame
     vectors = orthonormalized(data, vectors.astype(DOUBLE)) if has_frame else vectors
-    pairs = search.found.values, vectors, residuals
+    pairs = values, vectors, residuals.scaled_to(DOUBLE, values[0])
     return Spectrum("krylov", covariance.statistics, *pairs, search.passes, doubt=search.doubt)
 
 

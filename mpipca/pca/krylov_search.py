@@ -12,7 +12,7 @@ from mpipca.options import PCAOptions
 from mpipca.pca import krylov_start, probes
 from mpipca.pca.krylov_review import Review
 from mpipca.pca.krylov_sizes import Sizes, block_width, expected_passes
-from mpipca.pca.probes import Probes
+from mpipca.pca.probes import ALLOWANCE, Probes
 from mpipca.pca.spectrum import out_of_steps
 from mpipca.pca.subspace import Ritz, Subspace, independent
 from mpipca.preparation.statistics import Statistics
@@ -43,7 +43,7 @@ class Search(Iteration):
         self._next_review = int(state.get("next_review", 0))
         self._missing, self._needs_probes = 0, False
         self.passes, self.passes_to_go = len(self._history), 1.0
-        self.values, self.rounding = np.ones(1), 0.0
+        self.values, self.rounding = state.get("values", np.ones(1)), 0.0
         self.frame_to_keep: Array | None = None
         self.random_vectors_needed = 0
         self.found: Ritz | None = None
@@ -71,14 +71,14 @@ class Search(Iteration):
         state = {"basis": subspace.basis, "images": subspace.images, "block": self.block}
         state |= {"directions": directions, "variances": variances, "history": np.array(self._history)}
         state["is_probing_the_result"] = np.array(self._is_probing_the_result)
-        state["next_review"] = np.array(self._next_review)
+        state |= {"next_review": np.array(self._next_review), "values": self.values}
         return state | under("probes", vars(self._probes) if self._probes else {})
 
     def advanced(self, images: Array, statistics: Statistics) -> Self:
         """Take in the block's images, and end the search or set the next block."""
         images = self._take_in(images)
         is_last = self.passes >= self._sizes.pass_limit
-        if self.passes < self._next_review and self._has_room(len(self.block)) and not is_last:
+        if self._has_room(len(self.block)) and not (is_last or self._is_review_due()):
             return self._going_on_with(images, len(images))  # Lanczos's plain step
 
         review = Review(self._subspace, statistics, self._options, self._most_width, len(self.block))
@@ -122,6 +122,15 @@ class Search(Iteration):
         self.passes, self.frame_to_keep, self._trusted = len(self._history), None, 0
         return images[:count]
 
+    def _is_review_due(self) -> bool:
+        """Once the components have settled, it is due as soon as the probes have something to say."""
+        if self.passes >= self._next_review:
+            return True
+        if self._probes is None or np.nanmin(self._history) > 0:
+            return False
+        floor, ceiling = self._probes.bounds()
+        return not floor <= self.values[-1] * (1 + ALLOWANCE * self._options.tol) < ceiling
+
     def _going_on_with(self, candidates: Array, count: int) -> Self:
         """Make the next block of `count` vectors: the candidates' new parts, and random ones for the rest."""
         self.block = independent(candidates, [self._subspace.basis])
@@ -159,6 +168,7 @@ class Search(Iteration):
     def _restart(self, review: Review, width: int, corrections: Array) -> Array:
         """Shrink the subspace and the frame. Returns the corrections in the new frame."""
         subspace, room, watched = self._subspace, self._sizes.capacity - width, len(review.ritz.values)
+        noise = subspace.noise()
         probed = int(self._probes.excluded) if self._probes and not self._needs_probes else room
         if probed + watched + width <= room or (self._is_probing_the_result and probed < room):
             subspace.shrink((probed + room + 1) // 2, probed)
@@ -169,8 +179,9 @@ class Search(Iteration):
             self._trusted = review.count_accurate() if review.is_settled else 0
         if not self._has_frame:
             return corrections
+        corrections = independent(corrections, [subspace.basis])
         recurrence = [self._probes.current, self._probes.previous] if self._probes else []
-        self.frame_to_keep = mixes = subspace.narrow([corrections, *recurrence])
+        self.frame_to_keep = mixes = subspace.narrow([corrections, *recurrence], noise)
         self._probes = self._probes and self._probes.mapped(lambda rows: rows @ mixes.T)
         return corrections @ mixes.T
 
@@ -186,7 +197,7 @@ class Search(Iteration):
         self.passes_to_go = to_go
         if self._sizes.is_narrow:
             growing = _GROWTH * self._subspace.size / self._sizes.width
-            self._next_review = self.passes + int(np.ceil(min(to_go, growing)))
+            self._next_review = self.passes + int(np.ceil(growing if review.is_settled else min(to_go, growing)))
             if self.passes < expected_passes(review.k, self._sizes.width):  # its residuals fall late, and fast
                 self.passes_to_go = 1
 

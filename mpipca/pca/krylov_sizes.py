@@ -13,6 +13,7 @@ _LEAST_SPARE = 2  # columns beyond the wanted ones and the probes
 _LANES = 16  # kernels multiply this many columns as fast as fewer
 _LEAST_WIDTH = 2 * _LANES  # a narrower block loses more to the probes' columns than it saves
 _KEPT_BLOCKS = 3, 10  # of k vectors and their spares: the least for a restart, and the most that saves passes
+_ROOMY = 24  # narrow blocks, in which even a flat spectrum seldom needs a restart
 _MOST_KEPT = 4096  # the dense algebra grows as the cube of this
 _SHORT = 1024  # features, up to which rank 0 can afford the vectors themselves
 
@@ -37,7 +38,7 @@ class Sizes:
         d, wide = workload.n_features, block_width(options, options.n_components or _FIRST_GUESS)
         wide = min(wide, d + probes.COUNT)
         width = wide if is_guided else _cheapest_width(workload, options, wide)
-        return cls(d, width, _capacity(workload, options, wide), pass_limit(options), width < wide)
+        return cls(d, width, _capacity(workload, options, wide, width), pass_limit(options), width < wide)
 
     @property
     def holds_all(self) -> bool:
@@ -95,14 +96,14 @@ def _cheapest_width(workload: Workload, options: PCAOptions, wide: int) -> int:
     return min([width for width in fitting if width >= _LEAST_WIDTH] or fitting[-1:], key=seconds)
 
 
-def _capacity(workload: Workload, options: PCAOptions, wide: int) -> int:
+def _capacity(workload: Workload, options: PCAOptions, wide: int, width: int) -> int:
     """As many as fit in their share of the memory, or in half of it for --variance."""
     d, room = workload.n_features, workload.ledger.share("basis")
     least, most = (blocks * wide for blocks in _KEPT_BLOCKS)
     in_frame = room // (workload.dtype.itemsize * workload.per_rank(d))
     on_root = max(room // (16 * d), int((room / SMALL_BYTES) ** 0.5))
     fitting = min(in_frame, on_root)
-    wanted = min(fitting, max(most, 64)) if options.n_components else min(fitting // 2, _MOST_KEPT)
+    wanted = min(fitting, max(most, _ROOMY * width * (width < wide), 64)) if options.n_components else min(fitting // 2, _MOST_KEPT)
     return min(d, max(least, wanted))
 
 

@@ -20,7 +20,7 @@ _RUNS = 256  # of neighbouring rows in a large sample
 _SAMPLE_BYTES = 32 * MIB
 _SAMPLE_ROWS = 1024
 _SAMPLE_COPIES = 3  # as read, as sent and as received
-_SAMPLE_STEPS = 3  # of subspace iteration, which bring the start as near as the sample can
+_SAMPLE_STEPS = 5  # of subspace iteration, which bring the start as near as the sample can
 _PART = 8  # a sample takes at most this part of the rows
 
 
@@ -55,9 +55,9 @@ def sample(data: Dataset, options: PCAOptions, width: int, factor: Array, frame:
     rows = divided_rows(data, data.sample_rows(size, "krylov"))
     if options.subtract_mean and len(rows):
         rows.own[...] -= rows.own.mean(axis=0)
-    rows.own[...] *= factor[rows.features].astype(rows.own.dtype)
+    rows *= factor.astype(rows.own.dtype)
     _finite(rows.own)
-    mixes = rng.stream(data.options.seed, "krylov").standard_normal((min(width, len(rows)), len(rows)))
+    mixes = rng.normal(data.options.seed, "start", np.arange(len(rows)), min(width, len(rows)))
     for _ in range(_SAMPLE_STEPS):
         mixes = data.once(_orthonormal_rows, (mixes @ rows).inner(rows))
     directions = mixes @ rows

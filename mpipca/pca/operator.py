@@ -25,11 +25,10 @@ _TRIAL_PASSES, _TRIAL_BLOCKS = 2, 256
 class Product(Moments):
     """Xᵀ(XQ), with the moments too if they are still unknown."""
 
-    divided = ("product",)
-
     def __init__(self, workload: Workload, thin: Array, with_moments: bool, is_early: bool) -> None:
         super().__init__(workload, product=thin.shape)
         self._thin, self._with_moments = thin, with_moments
+        self.divided = {"product": thin.dtype}
         self._blocks, has_long_sums = count(), workload.values_per_row > SINGLE_SUM_ROWS
         self._tries_rounding = is_early and has_long_sums and thin.dtype == SINGLE
         self.state = self.state if with_moments else {"product": self.state["product"]}
@@ -82,4 +81,5 @@ class Covariance:
             data.journal.keep("pca/moments", state)
         known = self._statistics
         product.subtract_outer(known.weight * scaled.dot(known.offset), known.offset)
-        return product * (known.factor / known.divisor)
+        product *= known.factor / known.divisor
+        return product

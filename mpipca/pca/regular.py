@@ -27,11 +27,17 @@ def solve(data: Dataset, options: PCAOptions) -> Spectrum:
     statistics = checked_statistics(data, scatter.moments(), options)
     if not is_filtered:
         return data.once(leading_eigenpairs, scatter.state["products"], statistics, options)
-    covariance = divided(data).holding(scatter.state["products"].T)
-    covariance.subtract_outer(statistics.weight * statistics.offset, statistics.offset)
-    covariance.scale(statistics.factor / statistics.divisor, statistics.factor)
-    found = filtering.leading_eigenpairs(data, covariance, statistics, options, eigen_seconds(data.workload))
-    return found or data.once(_by_lapack, covariance.columns(DOUBLE), statistics, options)
+    matrix, unit = divided(data).holding(scatter.state.pop("products").T), statistics.total_variance
+    matrix.subtract_outer(statistics.weight * statistics.offset, statistics.offset)
+    matrix *= statistics.factor[:, None] / statistics.divisor
+    matrix *= statistics.factor / unit
+    matrix = matrix.astype(data.centering.dtype)
+    found = filtering.leading_eigenpairs(data, matrix, statistics, options, eigen_seconds(data.workload))
+    if found is not None:
+        return found
+    covariance = matrix.columns(DOUBLE)
+    covariance *= unit
+    return data.once(_by_lapack, covariance, statistics, options)
 
 
 def leading_eigenpairs(cross_products: Array, statistics: Statistics, options: PCAOptions) -> Spectrum:

@@ -7,6 +7,7 @@ import numpy as np
 from mpipca.arrays import SINGLE, Array
 from mpipca.engine import precision
 from mpipca.engine.dataset import Dataset
+from mpipca.engine.derived import computing
 from mpipca.engine.plan import Cost
 from mpipca.engine.precision import EXACT, Precision
 from mpipca.errors import note
@@ -54,7 +55,8 @@ def _precision_for(data: Dataset, options: PCAOptions, sample: Array) -> Precisi
 
 
 def _attempt(data: Dataset, options: PCAOptions, trial: Array) -> tuple[Spectrum, Dataset]:
-    spectrum = (auto if options.mode == "auto" else SOLVERS[options.mode]).solve(data, options)
+    with computing(data):
+        spectrum = (auto if options.mode == "auto" else SOLVERS[options.mode]).solve(data, options)
     used = EXACT if spectrum.is_direct else data.precision
     errors, suffices = data.agreed(rounding.estimate(spectrum, used, trial, options.tol))
     rounding.require_single_suffices(data, suffices)

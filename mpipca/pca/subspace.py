@@ -16,7 +16,6 @@ _INDEPENDENT = 1e-7  # what must be left of a unit vector, once the others are p
 _MOSTLY_NEW = 0.5
 _SETTLED = 0.85  # of the tolerance; the rest is left for rounding
 _APART = 1e-6  # keeps a ceiling from meeting a Ritz value below it
-_NOTHING = 1e-15  # of a unit vector
 
 
 @dataclass(frozen=True)
@@ -56,15 +55,23 @@ class Subspace:
         """Of each row."""
         return int(self.basis.shape[1])
 
+    @property
+    def _symmetric(self) -> Array:
+        return np.tril(self._projected) + np.tril(self._projected, -1).T
+
     def widen(self, length: int) -> None:
         self.basis, self.images = padded(self.basis, length), padded(self.images, length)
 
-    def narrow(self, others: list[Array]) -> Array:
-        """Change to the fewest coordinates that hold this and the other rows. Returns their axes."""
-        rest = np.vstack([self.images, *others])
-        rest /= np.maximum(norms(rest), np.finfo(float).tiny)[:, None]
+    def noise(self) -> float:
+        """What rounding has added to the images, as a share of the largest. Exact ones would be symmetric."""
+        asymmetry = norms(self.images @ self.basis.T - self._symmetric).max() / norms(self.images).max()
+        return max(2 * float(asymmetry), COVARIANCE_FLOOR / 4)
+
+    def narrow(self, others: list[Array], noise: float) -> Array:
+        """Change to the fewest coordinates that hold this and some unit rows. Returns their axes."""
+        rest = np.vstack([self.images / norms(self.images).max(), *others])
         _, sizes, axes = np.linalg.svd(rest - rest @ self.basis.T @ self.basis, full_matrices=False)
-        axes = np.vstack([self.basis, independent(axes[sizes > _NOTHING], [self.basis])])
+        axes = np.vstack([self.basis, independent(axes[sizes > noise], [self.basis])])
         self.basis, self.images = self.basis @ axes.T, self.images @ axes.T
         return axes
 
@@ -92,8 +99,7 @@ class Subspace:
         In a basis that goes on with the residuals, C is known but for its last diagonal block. The
         ceiling caps that block, as in Gauss-Radau quadrature, and no eigenvalue falls when it grows.
         """
-        known = np.tril(self._projected) / largest
-        known += np.tril(known, -1).T
+        known = self._symmetric / largest
         coupling = self._coupling() / largest
         later, later_axes = np.linalg.eigh(known[excluded:, excluded:])
         through_later = coupling[:, excluded:] @ later_axes
