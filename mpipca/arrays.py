@@ -2,6 +2,7 @@
 
 import json
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -27,6 +28,14 @@ def spans(start: int, stop: int, step: int) -> list[slice]:
     """Cut a range into slices of `step`; the last may be shorter."""
     step = max(1, step)
     return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
+
+
+def overlaps(edges: list[int], start: int, stop: int) -> list[tuple[int, int, int]]:
+    """The parts that hold a range of rows, by number, each with its own range."""
+    return [
+        (i, max(start, edges[i]) - edges[i], min(stop, edges[i + 1]) - edges[i])
+        for i in range(bisect_right(edges, start) - 1, bisect_right(edges, stop - 1))
+    ]
 
 
 def is_sparse(rows: Matrix) -> bool:

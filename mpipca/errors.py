@@ -5,12 +5,13 @@ import logging
 import os
 import traceback
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
-note = logging.getLogger("mpipca").info
+_LOGGER = logging.getLogger("mpipca")
+note = _LOGGER.info
 
 
 class InputError(ValueError):
@@ -39,6 +40,24 @@ def out_of_memory(error: MemoryError) -> InputError:
 
 def warn(message: str) -> None:
     warnings.warn(message, MpipcaWarning, stacklevel=2)
+
+
+@contextmanager
+def overheard() -> Iterator[list[tuple[Callable[[str], None], str]]]:
+    """Hold back warnings and notes, each with the function that says it, for another rank to say."""
+    messages: list[tuple[Callable[[str], None], str]] = []
+
+    def hold(record: logging.LogRecord) -> bool:
+        messages.append((note, record.getMessage()))
+        return False
+
+    _LOGGER.addFilter(hold)
+    try:
+        with warnings.catch_warnings(action="always", category=MpipcaWarning):
+            warnings.showwarning = lambda message, *_, **__: messages.append((warn, str(message)))
+            yield messages
+    finally:
+        _LOGGER.removeFilter(hold)
 
 
 def require(condition: object, message: str) -> None:

@@ -53,7 +53,7 @@ def open_dataset(
         request = Request(read, runtime.workspace, usual_dataset, fitted.features if fitted else None)
         datasets = read.datasets or list(fitted.features.parts if fitted else ())
         with group.clock.phase("read"):
-            source = group.on_root(_open, runtime, paths, request, datasets, shape_only)
+            source = runtime.workspace.team.lead(_open, runtime, paths, request, datasets, shape_only)
     runtime.at_end.callback(source.release)
     with group.clock.phase("read"):
         index = group.on_root(selection.selected_rows, source, read)

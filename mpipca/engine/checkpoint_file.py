@@ -27,7 +27,9 @@ def save(group: Group, path: PathLike, document: Document, divided: Mapping[str,
                 file.attrs["divided"] = " ".join(divided)
                 for name, vectors in divided.items():
                     shape, dtype = (len(vectors), vectors.length), vectors.own.dtype
-                    file.create_dataset(f"divided/{name}", shape, dtype, chunks=(1, shape[1]), fletcher32=True)
+                    file.create_dataset(
+                        f"divided/{name}", shape, dtype, chunks=(1, shape[1]), fletcher32=True
+                    )
         for name, vectors in divided.items():
             for piece in _pieces(len(vectors), vectors.length):
                 whole = vectors[piece].whole()

@@ -166,7 +166,9 @@ class Journal:
         attributes = {"pass": label, "passes": self.passes}
         for name, state in self._states.items():
             arrays |= under(f"states/{name}", state)
-        checkpoint_file.save(self._group, self.path, Document("checkpoint", attributes, arrays), self._divided)
+        checkpoint_file.save(
+            self._group, self.path, Document("checkpoint", attributes, arrays), self._divided
+        )
 
     def _load(self, path: PathLike, defaults: Mapping[str, Any]) -> tuple[list[str], int, int]:
         if not os.path.exists(path):

@@ -23,6 +23,7 @@ from mpipca.kernels.scratch import Scratch
 from mpipca.options import PathLike, RunOptions
 from mpipca.parallel.group import Group
 from mpipca.parallel.resources import Resources, allot, blas_threads
+from mpipca.parallel.team import Team
 from mpipca.progress import Progress
 from mpipca.storage.atomic import check_outputs
 from mpipca.storage.workspace import Workspace
@@ -70,7 +71,13 @@ class Runtime:
         """Collective: the run record. Its phases are means over the ranks, and add up to its total."""
         group, resources, tally, clock = self.group, self.resources, self.tally, self.group.clock
         work, repeated = clock.seconds["read"] + clock.seconds["compute"], clock.unclaimed
-        sums = [work, _disk_bytes() - tally.earlier_disk_bytes, clock.alone, repeated, *clock.seconds.values()]
+        sums = [
+            work,
+            _disk_bytes() - tally.earlier_disk_bytes,
+            clock.alone,
+            repeated,
+            *clock.seconds.values(),
+        ]
         greatest = [clock.total, work, _peak_bytes(), group.sent_bytes]
         total, most_work, peak, sent = group.max(np.array(greatest)).tolist()
         all_work, disk_bytes, alone, repeated, *phases = group.sum(np.array(sums)).tolist()
@@ -120,7 +127,7 @@ def running(
     folders = [os.path.dirname(os.path.abspath(path)) for path in outputs if path]
     folder = folders[0] if folders else "." if resources.nodes > 1 else None
     with (
-        Workspace(folder, resources.memory, is_dry) as workspace,
+        Workspace(folder, resources.memory, is_dry, Team(group, resources.threads)) as workspace,
         ExitStack() as at_end,
         blas_threads(resources.threads),
         ThreadPoolExecutor(resources.threads) as helpers,

@@ -32,14 +32,14 @@ def solve(data: Dataset, options: PCAOptions) -> Spectrum:
     exact = regular.cost(data.workload, options)
     exact_passes = exact.seconds / (data.plan.seconds / data.plan.passes)
 
-    def review(made: int, to_go: float) -> None:
+    def watch(made: int, to_go: float) -> None:
         is_slow = made + to_go > exact_passes and to_go > 2
         has_run_out = made > 2 * exact_passes or made + 1 >= pass_limit(options)
         if data.workload.fits(exact) and (is_slow or has_run_out):
             raise _TooSlow
 
     try:
-        return replace(krylov.solve(data, options, review), reason=reason)
+        return replace(krylov.solve(data, options, watch), reason=reason)
     except _TooSlow:
         note(f"krylov converges slowly on this spectrum; switching to {exact.mode}.")
     data.journal.forget("pca/")

@@ -29,7 +29,9 @@ _NEARLY_ORTHONORMAL = 0.5  # the distance of a Gram matrix from the identity, at
 _ROUNDS = 3  # of Cholesky's QR, after which vectors that are not orthonormal never will be
 _READING_COLUMNS = 16  # a product waits for the matrix as long as this many columns would take
 
-_Pairs = tuple[Array, Vectors, Vectors]  # Ritz values in falling order, their vectors, and images or residuals
+_Pairs = tuple[
+    Array, Vectors, Vectors
+]  # Ritz values in falling order, their vectors, and images or residuals
 _Polynomial = list[tuple[float, int]]  # each root, and how many first vectors have no more need of it
 
 
@@ -134,7 +136,9 @@ def _next_polynomial(values: Array, residuals: Array, tol: float) -> tuple[bool,
     damping = np.where(are_settled, 1, _SAFETY * residuals / (tol * wanted))
     degrees = np.maximum.accumulate(np.ceil(np.log(damping) / rates))
     roots = edge * _chebyshev_roots(int(np.clip(degrees[-1], 1, _MOST_DEGREE)))
-    return bool(are_settled.all()), [(root, int((degrees <= number).sum())) for number, root in enumerate(roots)]
+    return bool(are_settled.all()), [
+        (root, int((degrees <= number).sum())) for number, root in enumerate(roots)
+    ]
 
 
 def _chebyshev_roots(degree: int) -> Array:

@@ -105,4 +105,8 @@ def _whitened(gram: Array, weights: Array, dtype: DType) -> tuple[Array, Array, 
     sizes = np.sqrt(np.maximum(squares, 4 * rounding * squares.max(initial=0)))
     weights = weights @ axes * sizes
     matters = np.abs(weights).max(axis=0, initial=0) > rounding / 4
-    return (axes[:, matters] / sizes[matters]).T, weights[:, matters], bool((sizes[matters] > _MOSTLY_NEW).all())
+    return (
+        (axes[:, matters] / sizes[matters]).T,
+        weights[:, matters],
+        bool((sizes[matters] > _MOSTLY_NEW).all()),
+    )

@@ -1,6 +1,7 @@
 """Block Krylov on the covariance: a step reads the data once, and sends d x ℓ numbers each way."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from mpipca.arrays import DOUBLE, State
 from mpipca.engine import precision
@@ -21,37 +22,46 @@ _WELL_SAMPLED = 192  # rows for each feature, with which a guided search takes t
 _VARIANCE_PASSES = 3  # times as many, while the block grows to reach a share of the variance
 _WORKING_BLOCKS = 6  # temporaries of a rank's part of a block, or of the components, in float64
 
+Watcher = Callable[[int, float], None]
 
-def solve(data: Dataset, options: PCAOptions, review: Callable[[int, float], None] | None = None) -> Spectrum:
-    """`review` hears the passes made and those still expected, and may raise to end the attempt."""
+
+def solve(data: Dataset, options: PCAOptions, watcher: Watcher | None = None) -> Spectrum:
+    """`watcher` hears the passes made and those still expected, and may raise to end the attempt."""
+    found = _search(data, options, watcher)
+    data.journal.forget(_FRAME)  # which frees the frame
+    if found.vectors.own.dtype == DOUBLE:
+        return found
+    return replace(found, vectors=orthonormalized(data, found.vectors.astype(DOUBLE)))
+
+
+def _search(data: Dataset, options: PCAOptions, watcher: Watcher | None) -> Spectrum:
     covariance, sizes = operator.Covariance(data, options), _sizes(data.workload, options)
-    saved_frame = data.journal.recall_divided(_FRAME)
-    has_frame = sizes.needs_frame or saved_frame is not None
-    frame = Frame(data, 2 * (sizes.capacity + sizes.width), saved_frame) if has_frame else Features(data)
-    is_in_frame = saved_frame is not None
-    del saved_frame
+    was_in_frame = data.journal.recall_divided(_FRAME) is not None
+    frame = Features(data)
+    if sizes.needs_frame or was_in_frame:
+        frame = Frame(data, sizes.frame_room, data.journal.recall_divided(_FRAME))
 
     def start(saved: State | None) -> Search:
         if saved is None:
             sample = krylov_start.sample(data, options, sizes.width, covariance.factor, frame)
             return supplied(data.once(Search.begun, data.workload, sizes, options, data.options.seed, sample))
-        if not is_in_frame:
-            saved |= {name: frame.coordinates(divided(data, saved[name])) for name in STORED_VECTORS & set(saved)}
-        frame.record(_FRAME)
-        return data.once(Search, sizes, options, saved)
+        for name in () if was_in_frame else sorted(STORED_VECTORS & set(saved)):
+            saved[name] = frame.coordinates(divided(data, saved[name]))
+        return supplied(data.once(Search, sizes, options, saved))
 
     def step(search: Search) -> Search:
-        if review is not None:
-            review(search.passes, search.passes_to_go)
+        if watcher is not None:
+            watcher(search.passes, search.passes_to_go)
         images = frame.coordinates(covariance.times(frame.vectors(search.block)))
         search = data.once(search.advanced, images, covariance.statistics)
         if search.passes > 1:
             require_single_suffices(data, precision.can_iterate(search.values, search.rounding, options.tol))
-        if search.frame_to_keep is not None:
-            frame.keep(search.frame_to_keep)
         return supplied(search)
 
     def supplied(search: Search) -> Search:
+        """The search, once its frame has done what it asked for."""
+        if search.frame_to_keep is not None:
+            frame.keep(search.frame_to_keep)
         if search.random_vectors_needed:
             search = data.once(search.filled, frame.random(search.random_vectors_needed, search.passes))
         frame.record(_FRAME)
@@ -59,13 +69,11 @@ def solve(data: Dataset, options: PCAOptions, review: Callable[[int, float], Non
 
     search = data.journal.iterate(_SEARCH, start, step)
     assert search.found is not None
-    values = search.found.values
-    vectors, residuals = frame.vectors(search.found.vectors), frame.vectors(search.found.residuals / values[0])
-    data.journal.forget(_FRAME)
-    del frame
-    vectors = orthonormalized(data, vectors.astype(DOUBLE)) if has_frame else vectors
-    pairs = values, vectors, residuals.scaled_to(DOUBLE, values[0])
-    return Spectrum("krylov", covariance.statistics, *pairs, search.passes, doubt=search.doubt)
+    values, vectors = search.found.values, frame.vectors(search.found.vectors)
+    residuals = frame.vectors(search.found.residuals / values[0]).scaled_to(DOUBLE, values[0])
+    return Spectrum(
+        "krylov", covariance.statistics, values, vectors, residuals, search.passes, doubt=search.doubt
+    )
 
 
 def cost(workload: Workload, options: PCAOptions) -> Plan:
@@ -82,9 +90,13 @@ def cost(workload: Workload, options: PCAOptions) -> Plan:
         k = widest = sizes.capacity // 2
     passes = min(passes + options.standardize, options.max_passes or DEFAULT_PASSES)
     kept = min(sizes.capacity, passes * width)
-    seconds += krylov_sizes.iterating_seconds(workload, width, passes) + 2 * regular.eigen_seconds_of(kept, workload)
+    seconds += krylov_sizes.iterating_seconds(workload, width, passes) + 2 * regular.eigen_seconds_of(
+        kept, workload
+    )
     if sizes.needs_frame:
-        frame_bytes = workload.dtype.itemsize * (sizes.capacity + widest) + _WORKING_BLOCKS * 8 * max(k, widest)
+        frame_bytes = workload.dtype.itemsize * (sizes.capacity + widest) + _WORKING_BLOCKS * 8 * max(
+            k, widest
+        )
         held = frame_bytes * workload.per_rank(d) + krylov_sizes.SMALL_BYTES * sizes.capacity**2
     else:
         held = 8 * d * (2 * sizes.capacity + _WORKING_BLOCKS * widest)

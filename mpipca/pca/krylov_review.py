@@ -17,7 +17,12 @@ class Review:
     """It watches the k wanted pairs, and as many more as fill a wide block."""
 
     def __init__(
-        self, subspace: Subspace, statistics: Statistics, options: PCAOptions, most_width: int, last_width: int
+        self,
+        subspace: Subspace,
+        statistics: Statistics,
+        options: PCAOptions,
+        most_width: int,
+        last_width: int,
     ) -> None:
         self._subspace, self._options = subspace, options
         self._values, self._mixes = subspace.eigenpairs()

@@ -11,7 +11,7 @@ from mpipca.errors import require
 from mpipca.options import PCAOptions
 from mpipca.pca import krylov_start, probes
 from mpipca.pca.krylov_review import Review
-from mpipca.pca.krylov_sizes import Sizes, block_width, expected_passes
+from mpipca.pca.krylov_sizes import Sizes, expected_passes
 from mpipca.pca.probes import ALLOWANCE, Probes
 from mpipca.pca.spectrum import out_of_steps
 from mpipca.pca.subspace import Ritz, Subspace, independent
@@ -42,6 +42,7 @@ class Search(Iteration):
         self._history = list(state.get("history", []))  # each pass's worst residual; NaN without a review
         self._next_review = int(state.get("next_review", 0))
         self._missing, self._needs_probes = 0, False
+        self._trusted = 0  # if not 0, new probes exclude only so many first rows
         self.passes, self.passes_to_go = len(self._history), 1.0
         self.values, self.rounding = state.get("values", np.ones(1)), 0.0
         self.frame_to_keep: Array | None = None
@@ -197,15 +198,19 @@ class Search(Iteration):
         self.passes_to_go = to_go
         if self._sizes.is_narrow:
             growing = _GROWTH * self._subspace.size / self._sizes.width
-            self._next_review = self.passes + int(np.ceil(growing if review.is_settled else min(to_go, growing)))
-            if self.passes < expected_passes(review.k, self._sizes.width):  # its residuals fall late, and fast
+            self._next_review = self.passes + int(
+                np.ceil(growing if review.is_settled else min(to_go, growing))
+            )
+            if self.passes < expected_passes(
+                review.k, self._sizes.width
+            ):  # its residuals fall late, and fast
                 self.passes_to_go = 1
 
     def _require_reach(self, review: Review) -> None:
-        options, fitting = self._options, len(review.ritz.values) - probes.COUNT
+        fitting, options = review.width - probes.COUNT, self._options
+        is_within_reach = review.k <= fitting or self.passes <= _GROWING_PASSES or self._sizes.holds_all
         require(
-            options.n_components or self._sizes.holds_all or review.k <= review.width - probes.COUNT
-            or self.passes <= _GROWING_PASSES,
-            f"--variance {options.variance} needs more than the {min(fitting, review.width - probes.COUNT)} components that fit "
-            "in memory. Raise --memory, or ask for less.",
+            options.n_components or is_within_reach,
+            f"--variance {options.variance} needs more than the {fitting} components that fit in memory. "
+            "Raise --memory, or ask for less.",
         )

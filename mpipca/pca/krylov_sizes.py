@@ -15,6 +15,7 @@ _LEAST_WIDTH = 2 * _LANES  # a narrower block loses more to the probes' columns 
 _KEPT_BLOCKS = 3, 10  # of k vectors and their spares: the least for a restart, and the most that saves passes
 _ROOMY = 24  # narrow blocks, in which even a flat spectrum seldom needs a restart
 _MOST_KEPT = 4096  # the dense algebra grows as the cube of this
+SMALL_BYTES = 64  # for each pair of kept vectors, on rank 0: their coordinates, and LAPACK's work space
 _SHORT = 1024  # features, up to which rank 0 can afford the vectors themselves
 
 # A falling spectrum takes so many passes, and so many columns more for each component.
@@ -43,6 +44,11 @@ class Sizes:
     @property
     def holds_all(self) -> bool:
         return self.capacity == self.n_features
+
+    @property
+    def frame_room(self) -> int:
+        """At worst, no image lies in the subspace. Rows that are never written take no memory."""
+        return 2 * (self.capacity + self.width)
 
     @property
     def needs_frame(self) -> bool:
@@ -103,8 +109,9 @@ def _capacity(workload: Workload, options: PCAOptions, wide: int, width: int) ->
     in_frame = room // (workload.dtype.itemsize * workload.per_rank(d))
     on_root = max(room // (16 * d), int((room / SMALL_BYTES) ** 0.5))
     fitting = min(in_frame, on_root)
-    wanted = min(fitting, max(most, _ROOMY * width * (width < wide), 64)) if options.n_components else min(fitting // 2, _MOST_KEPT)
+    wanted = (
+        min(fitting, max(most, _ROOMY * width * (width < wide), 64))
+        if options.n_components
+        else min(fitting // 2, _MOST_KEPT)
+    )
     return min(d, max(least, wanted))
-
-
-SMALL_BYTES = 64  # for each pair of kept vectors, on rank 0: their coordinates, and LAPACK's work space

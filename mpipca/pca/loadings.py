@@ -126,7 +126,9 @@ def _project(
     """Zᵀ takes each eigenvector to its component, and its residual to the component's."""
     k, values = len(is_real), np.where(is_real, found.values, np.inf)
     per_singular = 1 / np.sqrt(values * found.statistics.divisor)[:, None]
-    outside = found.residuals - found.residuals.inner(found.vectors) @ found.vectors  # `mixes` remove the rest
+    outside = (
+        found.residuals - found.residuals.inner(found.vectors) @ found.vectors
+    )  # `mixes` remove the rest
     scaled = found.vectors * per_singular, outside * (per_singular / values[:, None])
     thin = np.hstack([vectors.columns(view.centering.dtype) for vectors in scaled])
     thin = in_lines(thin, view.centering.dtype)

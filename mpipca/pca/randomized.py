@@ -109,7 +109,9 @@ def _singular_pairs(sketch: Array, weights: Array, statistics: Statistics, optio
     values = (singular / np.sqrt(len(sketch) * statistics.divisor)) ** 2
     require(values[0] > 0, "The sketch of these few rows happens to be zero. Use --mode regular.")
     unmeasured = np.full((len(values), 1), np.nan)
-    spectrum = Spectrum("randomized", statistics, values, Vectors.of(vectors), Vectors.of(unmeasured), doubt=_ESTIMATE)
+    spectrum = Spectrum(
+        "randomized", statistics, values, Vectors.of(vectors), Vectors.of(unmeasured), doubt=_ESTIMATE
+    )
     return spectrum.first(options.n_components or 0)
 
 

@@ -115,7 +115,7 @@ class Subspace:
         """The images' parts outside the subspace, as columns, in as few coordinates as hold them."""
         spare = self.length - self.size
         if spare >= self.size:
-            return np.linalg.qr((self.images - self.images @ self.basis.T @ self.basis).T, mode="r")
+            return np.linalg.qr((self.images - self.images @ self.basis.T @ self.basis).T).R
         outside = orthonormal(self.basis[:0], [self.basis], spare, np.random.default_rng(0))
         return outside @ self.images.T
 

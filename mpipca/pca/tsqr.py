@@ -103,4 +103,6 @@ def _singular_pairs(rows: Array, statistics: Statistics, options: PCAOptions) ->
     del reflectors
     images = (vectors @ rows.T) @ rows
     images -= values[:, None] * vectors
-    return Spectrum("tsqr", statistics, values, Vectors.of(vectors), Vectors.of(images), floor=QR_FLOOR, is_direct=True)
+    return Spectrum(
+        "tsqr", statistics, values, Vectors.of(vectors), Vectors.of(images), floor=QR_FLOOR, is_direct=True
+    )

@@ -93,7 +93,7 @@ def _phases(kind: str, rows: Rows, axes: Any) -> None:
     axes.set_xticks(range(len(rows)), labels, rotation=90 if len(rows) > 10 else 0)
     crowded = "; hatched: oversubscribed" * any(hatches)
     layouts = "ranks × threads" + ", features" * (kind == "grid") + crowded
-    axes.set(title="Where the time went", xlabel=layouts, ylabel="seconds on the slowest rank")
+    axes.set(title="Where the time went", xlabel=layouts, ylabel="seconds, mean over the ranks")
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import Any
 
 from mpipca.clock import PHASES
@@ -17,10 +17,10 @@ _FAR_APART = 0.2  # the range of the repeats, as a share of their median
 
 COLUMNS = (
     *("nodes", "ranks", "threads", "rows", "features", "mode"),
-    *("seconds", "seconds_min", "seconds_max", "launch_seconds", *PHASES),
+    *("seconds", "seconds_min", "seconds_max", "launch_seconds", *PHASES[:-1]),
     *("speedup", "efficiency", "oversubscribed", "serial_fraction", "gflops", "gb_per_second", "imbalance"),
     *("passes", "n_iter", "seconds_per_iteration", "per_pass", "page_cache"),
-    *("repeats", "check", "status", "doubts"),
+    *("repeats", "check", "status", "doubts", "other", "serial_share"),
 )
 
 
@@ -46,7 +46,7 @@ def results(study: Study, folder: Path) -> list[Row]:
 
 
 def amdahl_fraction(rows: list[Row]) -> float | None:
-    """The serial share s that best fits time = s + (1 - s)/p, on points with cores of their own."""
+    """The serial fraction s that best fits time = s + (1 - s)/p, on points with cores of their own."""
     usable = [row for row in rows if row["serial_fraction"] is not None and not row["oversubscribed"]]
     weights = [(1 - row["efficiency"] / row["speedup"]) ** 2 for row in usable]
     total = sum(weight * row["serial_fraction"] for weight, row in zip(weights, usable, strict=True))
@@ -81,7 +81,7 @@ def _measures(records: list[dict[str, Any]]) -> Row:
         "seconds_min": min(totals),
         "seconds_max": max(totals),
         "launch_seconds": median(record["wall_seconds"] - record["seconds"]["total"] for record in records),
-        **{phase: median(record["seconds"][phase] for record in records) for phase in PHASES},
+        **_phases(records),
         "oversubscribed": any(record["oversubscribed"] for record in records),
         "gflops": first["flops"] / seconds / 1e9,
         "gb_per_second": first["bytes_per_pass"] * first["passes"] / seconds / 1e9,
@@ -91,6 +91,16 @@ def _measures(records: list[dict[str, Any]]) -> Row:
         "seconds_per_iteration": seconds / max(1, first["n_iter"]),
         "page_cache": disk_share < 0.1,
     }
+
+
+def _phases(records: list[dict[str, Any]]) -> Row:
+    """Those of the middle run, or the mean of the middle two, so that they add up to the median total."""
+    ordered = sorted(records, key=lambda record: record["seconds"]["total"])
+    middle = [ordered[(len(ordered) - 1) // 2], ordered[len(ordered) // 2]]
+    named = {phase: mean(record["seconds"][phase] for record in middle) for phase in PHASES[:-1]}
+    rest = mean(record["seconds"]["total"] for record in middle) - sum(named.values())
+    shares = [record["serial_share"] for record in middle if "serial_share" in record]  # older ones lack it
+    return named | {"other": max(0, rest), "serial_share": mean(shares) if shares else None}
 
 
 def _check(folder: Path, point: Point, good: dict[Point, list[dict[str, Any]]]) -> Row:

@@ -19,6 +19,7 @@ from mpipca.labels.rows import RowLabels
 from mpipca.options import PathLike, ReadOptions
 from mpipca.storage.workspace import Workspace
 
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}  # each checks its sum
 _SKIP_VALUES = 2**14  # reading past this many costs about as much as a new read
 _RUN_VALUES = 2**21  # that are read at once, unless a chunk has more
 
@@ -279,7 +280,9 @@ def require_table(request: Request) -> None:
     )
 
 
+def is_compressed(path: str) -> bool:
+    return os.path.splitext(path)[1].lower() in _OPENERS
+
+
 def open_compressed(path: str, mode: str, **options: Any) -> Any:
-    """Each of these checks its sum at the file's end."""
-    openers: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-    return openers.get(os.path.splitext(path)[1].lower(), open)(path, mode, **options)
+    return _OPENERS.get(os.path.splitext(path)[1].lower(), open)(path, mode, **options)

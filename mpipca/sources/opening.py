@@ -2,8 +2,10 @@
 
 import os
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ from mpipca.sources.views.one_row import OneRow
 from mpipca.sources.views.rearranged import Beside
 from mpipca.sources.views.stack import Stack, stacked
 from mpipca.storage import hdf5
+from mpipca.storage.workspace import Workspace
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
 _COMPRESSION = r"\.(gz|bz2|xz)$"
@@ -51,6 +54,7 @@ _SYNONYMS = {
     "mat": "matlab",
     "anndata": "h5ad",
 }
+_MANY_FILES = 4  # fewer are opened one after another
 _IN_HDF5 = ("hdf5", "h5ad", "loom", "10x")
 
 
@@ -116,21 +120,35 @@ def _one(parts: list[Source]) -> Source:
 
 
 def _open_all(files: list[str], request: Request, may_lack: bool = False) -> list[Source]:
-    """A part without rows is passed over, unless all are like that."""
-    parts: list[Source] = []
-    excuses: list[InputError] = []
-    for path in files:
-        try:
-            part = _open(replace(request, path=path, is_first=not parts, is_alone=len(files) == 1))
-        except (NoRows, NoSuchArray) as error:
-            if isinstance(error, NoSuchArray) and not may_lack:
-                raise
-            excuses.append(error)
-            continue
-        parts.append(OneRow(part, path) if request.is_one_row else part)
+    """A part without rows is passed over, unless all are like that. Many files are dealt to the ranks."""
+    workspace, found = request.workspace, list[Source | InputError]()
+    request = replace(
+        request, is_alone=len(files) == 1, workspace=Workspace(None, 0)
+    )  # each rank has its own
+    while len(found) < len(files) and not any(isinstance(part, Source) for part in found):
+        found.append(_open_part(request, may_lack, workspace, files[len(found)]))
+    open_part, later = partial(_open_part, replace(request, is_first=False), may_lack), files[len(found) :]
+    if len(later) >= max(workspace.team.ranks, _MANY_FILES):
+        found += workspace.team.map(open_part, later)
+    else:  # all ranks may then help with each
+        found += [open_part(workspace, path) for path in later]
+    parts = [part for part in found if isinstance(part, Source)]
     if not parts:
-        raise excuses[0]
+        raise next(excuse for excuse in found if isinstance(excuse, InputError))
     return parts
+
+
+def _open_part(request: Request, may_lack: bool, workspace: Workspace, path: str) -> Source | InputError:
+    """The file's source, or why it has none."""
+    request = replace(request, workspace=workspace, path=path)
+    try:
+        part = _open(request)
+    except (NoRows, NoSuchArray) as error:
+        if isinstance(error, NoSuchArray) and not may_lack:
+            raise
+        return error
+    part.release()
+    return OneRow(part, path) if request.is_one_row else part
 
 
 def _open(request: Request) -> Source:
@@ -143,11 +161,19 @@ def _open(request: Request) -> Source:
                 if kind != "netcdf":
                     return _open_in_hdf5(file, request, kind)
         require(kind in _READERS, f"{path} is no HDF5 file, as --format {kind} says. Leave that out.")
-        for module in ("pandas", "pyarrow", "clevercsv") if kind == "csv" else ():
-            import_extra(module, "tables", f"Reading {path}")
         module, function = _READERS[kind]
-        source: Source = getattr(import_module(f"mpipca.sources.formats.{module}"), function)(request)
+        source: Source = getattr(_reader(module, request), function)(request)
         return source
+
+
+def _reader(name: str, request: Request) -> Any:
+    """A format's module. The other ranks load it meanwhile, as they will need it to read."""
+    module = f"mpipca.sources.formats.{name}"
+    if module not in sys.modules:
+        request.workspace.team.announce(module)
+    for needed in ("pyarrow", "clevercsv") if name == _READERS["csv"][0] else ():
+        import_extra(needed, "tables", f"Reading {request.path}")
+    return import_module(module)
 
 
 def _format_of(path: str, given: str | None) -> str:
@@ -190,11 +216,10 @@ def _open_in_hdf5(file: Any, request: Request, kind: str) -> Source:
 
         return open_matlab_hdf5(file, request)
     if kind != "hdf5":
-        from mpipca.sources.formats import single_cell
-
-        if kind == "h5ad":
-            return single_cell.open_anndata(file, request, Container.of(file))
-        return (single_cell.open_loom if kind == "loom" else single_cell.open_10x)(file, request)
+        cells = _reader("single_cell", request)
+        arguments = (file, request, Container.of(file)) if kind == "h5ad" else (file, request)
+        source: Source = getattr(cells, "open_anndata" if kind == "h5ad" else f"open_{kind}")(*arguments)
+        return source
     if "PYTABLES_FORMAT_VERSION" in file.attrs:
         from mpipca.sources.formats.frames import open_pandas, pandas_frames
 

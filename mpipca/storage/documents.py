@@ -55,7 +55,7 @@ class Document:
                 file.attrs[name] = _storable(value) if isinstance(value, str) else value
         for name, value in self.arrays.items():
             if isinstance(value, str | list):
-                stored = _storable(value) if isinstance(value, str) else [_storable(item) for item in value]
+                stored = _storable(value) if isinstance(value, str) else _all_storable(value)
                 file.create_dataset(name, data=np.array(stored, object), dtype=h5py.string_dtype())
             elif value is not None:
                 file.create_dataset(name, data=value, fletcher32=checksums and np.size(value) > 1)
@@ -125,6 +125,11 @@ def _plain(value: Any) -> Any:
     """NetCDF stores even one number as an array."""
     value = value.item() if isinstance(value, np.generic | np.ndarray) and value.size == 1 else value
     return hdf5.text(value) if isinstance(value, bytes) else value
+
+
+def _all_storable(values: list[str]) -> list[str]:
+    joined = "".join(values)
+    return values if _storable(joined) == joined else [_storable(value) for value in values]
 
 
 def _storable(value: str) -> str:

@@ -6,15 +6,20 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from mpipca.options import PathLike
+from mpipca.parallel.team import Team
 from mpipca.storage import temporary
 from mpipca.storage.atomic import write_errors
 
 
 class Workspace(ExitStack):
-    def __init__(self, parent: PathLike | None, memory: int, is_dry: bool = False) -> None:
+    def __init__(
+        self, parent: PathLike | None, memory: int, is_dry: bool = False, team: Team | None = None
+    ) -> None:
         """A dry one throws away what is written to it: a plan needs only an input's shape."""
         super().__init__()
         self.memory, self._parent, self._is_dry = memory, parent, is_dry
+        self.team = team or Team()
+        self.team.own = self
         self._folder: Path | None = None
         self._files = 0
 

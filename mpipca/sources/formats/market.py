@@ -2,19 +2,23 @@
 
 import csv
 import io
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.io import mminfo, mmread
 
+from mpipca.arrays import Span
 from mpipca.errors import library_errors, require
 from mpipca.labels.rows import Held, RowLabels
-from mpipca.sources.base import Request, Source, Stamp, open_compressed, sample_axis
-from mpipca.sources.formats.compressed_rows import Entries, EntrySource
+from mpipca.sources.base import Request, Source, Stamp, is_compressed, open_compressed, sample_axis
+from mpipca.sources.formats.compressed_rows import EntrySource
 from mpipca.sources.formats.dense import DenseSource
+from mpipca.sources.formats.line_ranges import line_ranges, open_range
 from mpipca.sources.formats.single_cell import gene_frame, labelled_by
+from mpipca.sources.formats.sorting import Entries
 from mpipca.sources.formats.stores import spilled
 from mpipca.units import MIB, format_size
 
@@ -43,7 +47,7 @@ def open_market(request: Request) -> Source:
         with open_compressed(path, "rb") as file:
             source = DenseSource(path, spilled(request.workspace, mmread(file)), int(is_turned))
     else:
-        pieces = _Pieces(path, (height, width), count)
+        pieces = _Lines(path, head, (height, width), count)
         source = EntrySource(path, (height, width), np.dtype(float), count, pieces, is_turned)
     source.stamps = (Stamp.of(path),)
     source.layout = replace(source.layout, description="Matrix Market, parsed once")
@@ -61,28 +65,41 @@ def open_market(request: Request) -> Source:
     return labelled_by(source, *frames[:: -1 if axis else 1])
 
 
-class _Pieces:
-    """SciPy parses only whole files, so each piece is given a header of its own."""
+@dataclass
+class _Lines:
+    """The `Pieces` of a file's entries. SciPy parses only whole files, so each gets a header of its own."""
 
-    def __init__(self, path: str, shape: tuple[int, int], count: int) -> None:
-        self._path, self._shape, self._count = path, shape, count
+    path: str
+    head: bytes
+    shape: tuple[int, int]
+    declared: int
+    span: Span | None = None  # of the bytes, if not all below the header
+    count: int = 0  # that have been read
+
+    def parts(self, most: int, size: int) -> list["_Lines"]:
+        if is_compressed(self.path):
+            return [self]
+        return [replace(self, span=span) for span in line_ranges(self.path, len(self.head), most)]
+
+    def check(self, parts: Sequence[Any]) -> None:
+        count = sum(part.count for part in parts)
+        require(
+            count == self.declared,
+            f"{self.path} has {count:,} of the {self.declared:,} entries that it declares. Copy it again.",
+        )
 
     def __iter__(self) -> Iterator[Entries]:
-        count = 0
-        with library_errors(self._path), open_compressed(self._path, "rb") as file:
-            banner, *_ = _header(file)
+        path, span, banner = self.path, self.span, self.head.splitlines(keepends=True)[0]
+        with library_errors(path), open_range(path, span) if span else open_compressed(path, "rb") as file:
+            file.read(0 if span else len(self.head))
             while lines := file.readlines(_PIECE_BYTES):
                 lines = [line for line in lines if not line.isspace()]
-                piece = b"".join([banner, b"%d %d %d\n" % (*self._shape, len(lines)), *lines, b"\n"])
+                piece = b"".join([banner, b"%d %d %d\n" % (*self.shape, len(lines)), *lines, b"\n"])
                 # SciPy's parser crashes on these.
-                require(b"\0" not in piece, f"{self._path} is damaged: it holds NUL bytes. Copy it again.")
+                require(b"\0" not in piece, f"{path} is damaged: it holds NUL bytes. Copy it again.")
                 entries = mmread(io.BytesIO(piece))
-                count += len(lines)
+                self.count += len(lines)
                 yield entries.row, entries.col, entries.data
-        require(
-            count == self._count,
-            f"{self._path} has {count:,} of the {self._count:,} entries that it declares. Copy it again.",
-        )
 
 
 def _header(file: io.BufferedReader) -> Iterator[bytes]:

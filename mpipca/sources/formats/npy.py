@@ -2,19 +2,18 @@
 
 import shutil
 import zipfile
-from collections.abc import Iterator
-from dataclasses import dataclass
+from copy import copy
+from functools import partial
 
 import numpy as np
 
-from mpipca.arrays import spans
+from mpipca.arrays import Array
 from mpipca.errors import InputError, require
 from mpipca.sources.base import Request, Source, Stamp, choose, sample_axis
 from mpipca.sources.formats.dense import DenseSource
+from mpipca.sources.formats.sorting import StoredPieces
 from mpipca.sources.formats.stores import RawStore
 from mpipca.storage.atomic import write_errors
-
-_PIECE_ENTRIES = 2**20
 
 
 def open_npy(request: Request, label: str | None = None) -> Source:
@@ -81,16 +80,11 @@ def _sparse(request: Request, stores: dict[str, RawStore]) -> Source:
     )
     data, first, second = (stores[part] for part in parts)
     if kind == "coo":
-        return EntrySource(path, shape, data.dtype, data.shape[0], _Triplets(first, second, data), bool(axis))
+        pieces = StoredPieces(partial(_triplets, (first, second, data)), 0, data.shape[0])
+        return EntrySource(path, shape, data.dtype, data.shape[0], pieces, bool(axis))
     return SparseSource(path, Compressed(data, first, second), shape, kind == "csr", axis)
 
 
-@dataclass(frozen=True)
-class _Triplets:
-    rows: RawStore
-    columns: RawStore
-    data: RawStore
-
-    def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        for part in spans(0, self.data.shape[0], _PIECE_ENTRIES):
-            yield self.rows.read((part,)), self.columns.read((part,)), self.data.read((part,))
+def _triplets(stores: tuple[RawStore, ...], part: slice) -> tuple[Array, Array, Array]:
+    rows, columns, values = (copy(store).read((part,)) for store in stores)  # a copy closes its own file
+    return rows, columns, values

@@ -4,10 +4,14 @@ import math
 import os
 import weakref
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from copy import copy
+from itertools import accumulate
+from pathlib import Path
 
 import numpy as np
 
-from mpipca.arrays import Array, DType, aligned_empty
+from mpipca.arrays import Array, DType, aligned_empty, join_rows, overlaps
 from mpipca.errors import InputError
 from mpipca.kernels import compiled
 from mpipca.sources.base import Stamp
@@ -97,6 +101,36 @@ class RawStore(Store):
 
     def _stride(self, axis: int) -> int:
         return math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize
+
+
+class _Joined(Store):
+    """The files of several cores, laid end to end along the first axis."""
+
+    def __init__(self, parts: list[RawStore]) -> None:
+        self._parts, self._edges = parts, list(accumulate((part.shape[0] for part in parts), initial=0))
+        self.shape, self.dtype = (self._edges[-1], *parts[0].shape[1:]), parts[0].dtype
+        self.layout = parts[0].layout
+
+    def chunk(self, axis: int) -> int:
+        return self._parts[0].chunk(axis)
+
+    def is_cheap(self, axis: int) -> bool:
+        return not axis
+
+    def read(self, box: Box) -> Array:
+        pieces = [
+            copy(self._parts[number]).read((slice(first, last), *box[1:]))  # a copy closes its own file
+            for number, first, last in overlaps(self._edges, box[0].start, box[0].stop)
+        ]
+        return join_rows(pieces) if pieces else np.empty([part.stop - part.start for part in box], self.dtype)
+
+
+def joined_files(paths: Sequence[Path], heights: Sequence[int], row: tuple[int, ...], dtype: DType) -> Store:
+    """Temporary files with so many rows of this shape, as one array."""
+    files = zip(paths, heights, strict=True)
+    parts = [RawStore(Stamp.of(path), 0, (height, *row), dtype) for path, height in files]
+    parts = [part for part in parts if part.shape[0]] or parts[:1]
+    return parts[0] if len(parts) == 1 else _Joined(parts)
 
 
 class _Descriptor:

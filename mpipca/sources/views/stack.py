@@ -1,6 +1,5 @@
 """Several sources, or parts of them, stacked by rows."""
 
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mpipca.arrays import Array, Index, Matrix, is_sparse, join_rows
+from mpipca.arrays import Array, Index, Matrix, is_sparse, join_rows, overlaps
 from mpipca.errors import InputError, listing, note, require, warn
 from mpipca.labels import times
 from mpipca.labels.alignment import align
@@ -74,8 +73,8 @@ class Stack(Source):
             part.release()
 
     def _pieces(self, start: int, stop: int) -> list[tuple[Source, int, int]]:
-        overlaps = _overlaps(self._edges, start, stop)
-        return [(self._parts[number], first, last) for number, first, last in overlaps]
+        own = overlaps(self._edges, start, stop)
+        return [(self._parts[number], first, last) for number, first, last in own]
 
     def _opened(self, part: Source) -> Source:
         self._recent.pop(part, None)
@@ -168,14 +167,6 @@ def _compare_variables(parts: Sequence[Source]) -> None:
         )
 
 
-def _overlaps(edges: list[int], start: int, stop: int) -> list[tuple[int, int, int]]:
-    """The parts that hold a range of rows, by number, each with its own range."""
-    return [
-        (i, max(start, edges[i]) - edges[i], min(stop, edges[i + 1]) - edges[i])
-        for i in range(bisect_right(edges, start) - 1, bisect_right(edges, stop - 1))
-    ]
-
-
 @dataclass(frozen=True, eq=False)
 class _StackedLabel:
     labels: list[Label | None]
@@ -189,7 +180,7 @@ class _StackedLabel:
 
     def read(self, start: int, stop: int) -> Array:
         pieces = []
-        for number, first, last in _overlaps(self.edges, start, stop):
+        for number, first, last in overlaps(self.edges, start, stop):
             label = self.labels[number]
             pieces.append(label.read(first, last) if label else np.full(last - first, None))
         return joined(pieces)

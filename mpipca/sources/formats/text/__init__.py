@@ -1,1 +1,1 @@
-"""Text tables: CleverCSV tells their delimiter, and pandas parses them."""
+"""Text tables: CleverCSV tells their delimiter, and Arrow parses them."""

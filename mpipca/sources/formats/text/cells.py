@@ -1,7 +1,10 @@
-"""Which cells of a text table are numbers, where the parser has left them as text."""
+"""Which cells of a text table are numbers, where the parser has left them as text.
+
+Arrow loads pandas as soon as it converts a Python object, which takes longer than parsing 50 MB. So
+values pass through buffers here, and constants as patterns.
+"""
 
 import re
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,9 +15,9 @@ from mpipca.arrays import Array
 
 EMPTY, GAP, NUMBER, ODD_NUMBER, WORD = range(5)
 GAPS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"]
+TRUE, FALSE = ["True", "TRUE", "true"], ["False", "FALSE", "false"]
 
 _NUMBER = r"(?i)^[-+]?((\d+{mark}?\d*|{mark}\d+)(e[-+]?\d+)?|inf|infinity)$"
-_TRUE, _FALSE = pa.array(["True", "TRUE", "true"]), pa.array(["False", "FALSE", "false"])
 # With a currency, a unit, brackets or grouped digits, a cell shows that its column is meant as numbers.
 _ODD_NUMBER = (
     r"^[-+(<>~' ]*\pS?\s?-?"
@@ -24,34 +27,38 @@ _ODD_NUMBER = (
 _DECIMAL_COMMA = re.compile(r"[-+−]?(?![1-9]\d{0,2},\d{3}$)\d*,\d+([eE][-+]?\d+)?")  # no grouped thousands
 
 
-def classify(cells: Any, decimal: str) -> tuple[Array, Array]:
-    """The kind and the value of each cell."""
-    texts = pc.utf8_trim_whitespace(pa.array(cells, pa.large_string()).fill_null(""))
-    plain = pc.if_else(pc.is_in(texts, _TRUE), "1", pc.if_else(pc.is_in(texts, _FALSE), "0", texts))
+def as_column(cells: list[str]) -> Any:
+    encoded = [cell.encode() for cell in cells]
+    ends = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+    return pa.LargeStringArray.from_buffers(len(cells), pa.py_buffer(ends), pa.py_buffer(b"".join(encoded)))
+
+
+def classify(column: Any, decimal: str) -> tuple[Array, Array]:
+    """The kind and the value of each cell of an Arrow array of text."""
+    texts = pc.utf8_trim_whitespace(column)
+    plain = pc.replace_substring_regex(
+        pc.replace_substring_regex(texts, _any_of(TRUE), "1"), _any_of(FALSE), "0"
+    )
     plain = pc.replace_substring(plain, "−", "-")
-    is_number = pc.match_substring_regex(plain, _NUMBER.format(mark=re.escape(decimal)))
-    values = pc.replace_substring(pc.if_else(is_number, plain, None), decimal, ".").cast(pa.float64())
-    is_odd = pc.match_substring_regex(plain, _ODD_NUMBER)
-    tests = pc.equal(texts, ""), pc.is_in(texts, pa.array(GAPS)), is_number, is_odd
-    kinds = np.select([np.asarray(test) for test in tests], [EMPTY, GAP, NUMBER, ODD_NUMBER], WORD)
-    return kinds, values.to_numpy(zero_copy_only=False)
+    patterns = "^$", _any_of(GAPS), _NUMBER.format(mark=re.escape(decimal)), _ODD_NUMBER
+    matches = [pc.match_substring_regex(plain, pattern) for pattern in patterns]
+    tests = [np.from_dlpack(match.cast(pa.uint8())) > 0 for match in matches]
+    numbers = pc.replace_substring(plain.filter(matches[NUMBER]), decimal, ".").cast(pa.float64())
+    values = np.full(len(column), np.nan)
+    values[tests[NUMBER]] = np.from_dlpack(numbers)
+    return np.select(tests, [EMPTY, GAP, NUMBER, ODD_NUMBER], WORD), values
+
+
+def as_numbers(batch: Any) -> Array:
+    """The columns of an Arrow batch as float64 rows, with NaN for each null."""
+    floats = [column.cast(pa.float64(), safe=False) for column in batch.columns]
+    batch = pa.RecordBatch.from_arrays(floats, batch.schema.names)
+    return np.asarray(batch.to_tensor(null_to_nan=True, row_major=False)).T
+
+
+def _any_of(words: list[str]) -> str:
+    return f"^({'|'.join(words)})$"
 
 
 def has_decimal_comma(cells: list[str]) -> bool:
     return any("," in cell and _DECIMAL_COMMA.fullmatch(cell.strip()) for cell in cells)
-
-
-@dataclass
-class Tally:
-    """What a column has held in the pieces that were not all numbers."""
-
-    words: int = 0
-    odd: int = 0  # numbers that are not plain
-    stray: tuple[int, str] | None = None  # the row and the text of the first cell that is no number
-
-    def add(self, cells: Any, kinds: Array, first_row: int) -> None:
-        self.words += int((kinds == WORD).sum())
-        self.odd += int((kinds == ODD_NUMBER).sum())
-        if self.stray is None and (kinds >= ODD_NUMBER).any():
-            row = int((kinds >= ODD_NUMBER).argmax())
-            self.stray = first_row + row, cells.iloc[row].strip()

@@ -1,28 +1,25 @@
 """How a text table is written, and its records as the libraries split them."""
 
+import codecs
 import csv
+import io
 import os
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import IO, Any
 
-import pandas as pd
-from clevercsv import Detector
-
+from mpipca.arrays import Span
 from mpipca.errors import InputError, library_errors, require
 from mpipca.options import ReadOptions
-from mpipca.sources.base import open_compressed
+from mpipca.sources.base import is_compressed, open_compressed
+from mpipca.sources.formats.line_ranges import line_ranges, open_range
 
 SPACES = " "  # as a delimiter, any run of spaces and tabs
 _DELIMITERS = list(",;\t| ")
 _HEAD_LINES, _HEAD_CHARACTERS = (8, 200), 2**20  # at least and at most so many lines
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = (2, 32), 2**13
-
-# It tells of a line with extra cells, which we refuse with its number.
-warnings.filterwarnings("ignore", category=pd.errors.ParserWarning, module=__name__)
 
 Record = tuple[int, list[str]]  # the number of its last line, and its cells
 
@@ -41,7 +38,7 @@ class Dialect:
     def of(cls, path: str, options: ReadOptions) -> "Dialect":
         encoding = options.encoding or "utf-8-sig"
         found = cls(path, os.path.abspath(path), encoding, options.comment, options.skip_lines or 0)
-        with found._opened(found.skipped_lines) as file:
+        with found.opened(found.skipped_lines) as file:
             head = _first((line for line in file if found._content(line)), _HEAD_LINES, _HEAD_CHARACTERS)
         if any("\0" in line for line in head):
             raise found._undecodable()
@@ -49,6 +46,8 @@ class Dialect:
         sample = _first(from_end, _SAMPLE_LINES, _SAMPLE_CHARACTERS)
         delimiter = options.delimiter
         if delimiter is None:
+            from clevercsv import Detector  # slow to load, and the other ranks do not need it
+
             detected = Detector().detect("".join(reversed(sample)), delimiters=_DELIMITERS)
             require(detected or not sample, f"The delimiter of {path} is not clear. Give --delimiter.")
             delimiter = (detected and detected.delimiter) or SPACES
@@ -64,37 +63,37 @@ class Dialect:
         return records
 
     def records(self, after_line: int | None = None) -> Iterator[Record]:
-        """Slow, but with their lines, which pandas does not tell."""
+        """Slow, but with their lines, which Arrow does not tell."""
         skipped = self.skipped_lines if after_line is None else after_line
-        with self._opened(skipped) as file:
-            lines: Iterator[str] = map(self._content, file)
-            if self.delimiter == SPACES:
-                lines = (line.replace("\t", SPACES).strip() for line in lines)
-            reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
+        with self.opened(skipped) as file:
+            reader = self.reader(file)
             yield from ((skipped + reader.line_num, cells) for cells in reader if cells)
 
+    def reader(self, lines: Iterable[str]) -> Any:
+        """The cells of each record, or none for a blank line or a comment."""
+        lines = (self._content(line) or "\n" for line in lines)
+        if self.delimiter == SPACES:
+            lines = (line.replace("\t", SPACES).strip() + "\n" for line in lines)
+        return csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
+
     def line_after(self, line: int) -> str:
-        with self._opened(line) as file:
+        with self.opened(line) as file:
             return next(filter(self._content, file), "")
 
-    def frames(self, after_line: int, width: int, rows: int, **options: Any) -> Iterator[Any]:
-        """Numbers are rounded correctly, which pandas' default does not promise."""
-        with self._opened(after_line) as file:
-            yield from pd.read_csv(
-                file,
-                sep=r"\s+" if self.delimiter == SPACES else self.delimiter,
-                decimal=self.decimal,
-                comment=self.comment,
-                header=None,
-                names=range(width),
-                index_col=False,
-                skipinitialspace=True,
-                keep_default_na=False,
-                float_precision="round_trip",
-                low_memory=False,
-                chunksize=rows,
-                **options,
-            )
+    def ranges(self, after_line: int, most: int) -> list[Span | None]:
+        """The bytes below a line, in ranges of whole lines. Only plain UTF-8 can be cut so."""
+        if is_compressed(self.path) or not codecs.lookup(self.encoding).name.startswith("utf-8"):
+            return [None]
+        with replace(self, encoding="utf-8").opened(0) as file:
+            above = "".join(islice(file, after_line)) if after_line else file.read(1)
+        start = len(above.encode()) if after_line or above == "\ufeff" else 0
+        return [*line_ranges(self.path, start, most)]
+
+    def refusal(self, below_line: int, cause: str) -> str:
+        return (
+            f"Cannot read {self.name} as a table, below line {below_line}: {cause}. "
+            "Mend that line, close its quote, or give --delimiter."
+        )
 
     def _content(self, line: str) -> str:
         """Without a comment. Nothing is left of a blank line."""
@@ -103,20 +102,19 @@ class Dialect:
         return line if line.strip(" \r\n" if self.delimiter == "\t" else None) else ""
 
     @contextmanager
-    def _opened(self, skipped: int) -> Iterator[IO[str]]:
+    def opened(self, skipped: int, span: Span | None = None) -> Iterator[IO[str]]:
+        """The text below so many lines, or that of a range of the bytes."""
         with library_errors(self.name):
+            raw = open_range(self.path, span) if span else open_compressed(self.path, "rb")
             try:
-                with open_compressed(self.path, "rt", encoding=self.encoding, newline="") as file:
-                    for _ in islice(file, skipped):
+                with io.TextIOWrapper(raw, "utf-8" if span else self.encoding, newline="") as file:
+                    for _ in islice(file, 0 if span else skipped):
                         pass
                     yield file
             except UnicodeError:
                 raise self._undecodable() from None
-            except (pd.errors.ParserError, csv.Error) as error:
-                raise InputError(
-                    f"Cannot read {self.name} as a table, below line {skipped}: {str(error).strip()}. "
-                    "Mend that line, close its quote, or give --delimiter."
-                ) from None
+            except csv.Error as error:
+                raise InputError(self.refusal(skipped, str(error))) from None
 
     def _undecodable(self) -> InputError:
         name = self.encoding.removesuffix("-sig").upper()

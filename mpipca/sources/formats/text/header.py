@@ -7,7 +7,7 @@ import numpy as np
 from mpipca.arrays import Array
 from mpipca.errors import InputError, require, warn
 from mpipca.options import ReadOptions
-from mpipca.sources.formats.text.cells import EMPTY, GAP, NUMBER, ODD_NUMBER, WORD, classify
+from mpipca.sources.formats.text.cells import EMPTY, GAP, NUMBER, ODD_NUMBER, WORD, as_column, classify
 from mpipca.sources.formats.text.dialect import SPACES, Dialect, Record
 
 _FAR = 3  # times the range of the other rows
@@ -18,7 +18,6 @@ _UNLIKELY_ORDER = 8  # so many cells rise by chance once in 40,000 rows
 class Layout:
     after_line: int  # the line above the first row
     width: int
-    longest: int  # of the first records, in cells
     names: list[str] | None
     has_index: bool  # the first column names the rows, even if it holds numbers
     naming: int | None  # the column that names the rows
@@ -29,7 +28,7 @@ class Layout:
 def find_layout(dialect: Dialect, head: list[Record], options: ReadOptions) -> Layout:
     path, longest = dialect.name, max(len(cells) for _, cells in head)
     table = [cells + [""] * (longest - len(cells)) for _, cells in head]
-    found = classify([cell for cells in table for cell in cells], dialect.decimal)
+    found = classify(as_column([cell for cells in table for cell in cells]), dialect.decimal)
     kinds, values = (one.reshape(len(table), longest) for one in found)
     header, first = _find_header(kinds)
     if options.header is False:
@@ -68,7 +67,6 @@ def find_layout(dialect: Dialect, head: list[Record], options: ReadOptions) -> L
     return Layout(
         after_line,
         width,
-        longest,
         names and [name or f"column {number}" for number, name in enumerate(names[:width])],
         has_index,
         0 if has_index else next(unique, None),

@@ -1,28 +1,29 @@
-"""A text table, parsed once on rank 0 into a binary copy that all ranks read."""
+"""A text table, parsed once by all cores into a binary copy."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from itertools import islice
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import accumulate, islice
+from pathlib import Path
 
 import numpy as np
 
 from mpipca.arrays import DOUBLE, Array
-from mpipca.errors import InputError, require, warn
+from mpipca.errors import InputError, warn
 from mpipca.labels.rows import Held, RowLabels, as_texts, joined, pieces_of
 from mpipca.sources.base import NoRows, Request, Source, Stamp, sample_axis
 from mpipca.sources.formats.cursor import Cursor
 from mpipca.sources.formats.dense import DenseSource
-from mpipca.sources.formats.stores import RawStore
+from mpipca.sources.formats.stores import Store, joined_files
 from mpipca.sources.formats.text import cells
 from mpipca.sources.formats.text.dialect import Dialect
 from mpipca.sources.formats.text.header import Layout, find_layout
+from mpipca.sources.formats.text.pieces import Body, OpenQuote
+from mpipca.sources.formats.text.scan import Scan, copy_body
 from mpipca.sources.views.rearranged import SomeRows
-from mpipca.storage.atomic import write_errors
+from mpipca.storage.workspace import Workspace
 
-_BATCH_CELLS, _LEAST_BATCH_ROWS = 2**20, 256  # pandas pays for each column of each batch
 _LOCATED_FAULTS = 8  # each costs a scan of the file
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]?")
 _SUMMARY_WORDS = re.compile(r"(grand )?(totals?|sum|mean|average|all)\W*", re.IGNORECASE)
@@ -32,12 +33,8 @@ _SUMMARY_WORDS = re.compile(r"(grand )?(totals?|sum|mean|average|all)\W*", re.IG
 class Table:
     dialect: Dialect
     layout: Layout
-
-    def frames(self, **options: Any) -> Iterator[Any]:
-        """With one column more than any of the first lines has, so that a later line's extra cell shows."""
-        width = self.layout.longest + 1
-        rows = max(_LEAST_BATCH_ROWS, _BATCH_CELLS // width)
-        return self.dialect.frames(self.layout.after_line, width, rows, **options)
+    bodies: list[Body]
+    first_rows: list[int]  # of each
 
     def records(self, first_row: int) -> Iterator[tuple[int, list[str]]]:
         return islice(self.dialect.records(self.layout.after_line), first_row, None)
@@ -54,23 +51,24 @@ class TextLabel:
         self._cursor: Cursor | None = None
 
     def read(self, start: int, stop: int) -> Array:
-        self._cursor = self._cursor or Cursor(self._batches)
+        self._cursor = self._cursor or Cursor(self._batches, self._table.first_rows)
         return np.concatenate(self._cursor.read(start, stop))
 
-    def _batches(self, _: int) -> Iterator[Array]:
-        for frame in self._table.frames(dtype={self._column: str}):
-            texts = frame[self._column].fillna("").str.strip()
-            if self._kind == "O":
-                yield np.array([text or None for text in texts], object)
-            elif self._kind in "iu":
-                yield texts.to_numpy().astype(f"{self._kind}8")
+    def _batches(self, first_body: int) -> Iterator[Array]:
+        for piece in (
+            piece for body in self._table.bodies[first_body:] for piece in body.pieces([self._column])
+        ):
+            column = piece.column(self._column)
+            if self._kind in "Oi":
+                texts = np.array([text.strip() or None for text in column.to_pylist()], object)
+                yield texts if self._kind == "O" else texts.astype(np.int64)
             else:
-                numbers = cells.classify(texts, self._table.dialect.decimal)[1]
+                numbers = cells.classify(column, self._table.dialect.decimal)[1]
                 yield numbers.astype(bool if self._kind == "b" else DOUBLE)
 
 
 class TableSource(DenseSource):
-    def __init__(self, table: Table, store: RawStore, axis: int) -> None:
+    def __init__(self, table: Table, store: Store, axis: int) -> None:
         super().__init__(table.dialect.name, store, axis)
         self._table, self.stamps = table, (Stamp.of(table.dialect.path),)
         description = f"text separated by {table.dialect.delimiter!r}, parsed once"
@@ -82,66 +80,6 @@ class TableSource(DenseSource):
         return f"{self.name}, line {self._table.line_of(row)}; counting from 0: row {row}"
 
 
-@dataclass
-class _Scan:
-    """What the parsing has seen so far."""
-
-    table: Table
-    sums: Array
-    numbers: Array  # in each column
-    kinds: Array  # of each column's type in all batches, or "f" if they differ
-    last_row: Array
-    n_rows: int = 0
-    n_filled: int = 0  # up to the last row that holds something
-    last_words: list[str] = field(default_factory=list)
-    tallies: dict[int, cells.Tally] = field(default_factory=lambda: defaultdict(cells.Tally))
-
-    def values(self, frame: Any) -> Array:
-        width, kinds = self.table.layout.width, np.array([dtype.kind for dtype in frame.dtypes])
-        texts = {column: frame[column].astype("string") for column in np.flatnonzero(kinds == "O").tolist()}
-        values = np.empty(frame.shape)
-        values[:, kinds != "O"] = (frame.iloc[:, kinds != "O"] if texts else frame).to_numpy(DOUBLE)
-        is_filled = np.zeros(frame.shape, bool)
-        for column, own in texts.items():
-            found, values[:, column] = cells.classify(own, self.table.dialect.decimal)
-            is_filled[:, column] = found > cells.GAP
-            self.tallies[column].add(own, found, self.n_rows)
-            self._require_closed_quotes(own)
-        is_number = ~np.isnan(values)
-        is_filled |= is_number
-        self._require_width(np.asarray(is_filled[:, width:].any(axis=1)))
-        if (filled := np.flatnonzero(is_filled.any(axis=1))).size:
-            self.n_filled = self.n_rows + int(filled[-1]) + 1
-            self.last_row = values[filled[-1], :width].copy()
-            self.last_words = [str(own.iloc[filled[-1]]) for own in texts.values()]
-        self.sums += values.sum(axis=0, where=is_number)[:width]
-        self.numbers += is_number.sum(axis=0)[:width]
-        self.kinds = np.where(self.kinds == kinds[:width], self.kinds, "f") if self.n_rows else kinds[:width]
-        self.n_rows += len(frame)
-        return np.ascontiguousarray(values[:, :width])
-
-    def _require_width(self, is_overlong: Array) -> None:
-        if is_overlong.any():
-            raise InputError(
-                f"{self.table.dialect.name}, "
-                f"line {self.table.line_of(self.n_rows + int(is_overlong.argmax()))} "
-                f"has more cells than the table's {self.table.layout.width} columns. "
-                "Mend the line, quote text that holds the separator, or give --delimiter."
-            )
-
-    def _require_closed_quotes(self, texts: Any) -> None:
-        """A quote that never closes would silently turn the rows after it into one cell."""
-        joined = "".join(texts.dropna().tolist())
-        for cell in texts.dropna() if "\n" in joined or "\r" in joined else ():
-            first, *others = cell.splitlines() or [""]
-            require(
-                sum(line.count(self.table.dialect.delimiter) for line in others)
-                < max(1, self.table.layout.width - 1),
-                f"{self.table.dialect.name} has a quote that is not closed, before {first[:60]!r}. "
-                "Close or remove it.",
-            )
-
-
 def open_table(request: Request) -> Source:
     path, options = request.path, request.options
     dialect = Dialect.of(path, options)
@@ -151,20 +89,22 @@ def open_table(request: Request) -> Source:
     has_commas = options.decimal is None and any(cells.has_decimal_comma(own) for _, own in body)
     dialect = replace(dialect, decimal=options.decimal or ("," if has_commas else "."))
     layout = find_layout(dialect, head, options)
-    table, copy = Table(dialect, layout), request.workspace.new_file(".bin")
-    scan = _Scan(table, *np.zeros((4, layout.width)))
-    with write_errors(copy), copy.open("wb") as out:
-        words = dict.fromkeys(layout.word_columns, str) or None
-        for frame in table.frames(na_values=["", *cells.GAPS], dtype=words):
-            out.write(scan.values(frame).data)
-    n = _rows_without_empty_end(scan)
+    table, scans, copies = _copied(dialect, layout, request.workspace)
+    scan = reduce(Scan.then, scans)
+    if scan.overlong is not None:
+        raise InputError(
+            f"{path}, line {table.line_of(scan.overlong)} has more cells than the table's {layout.width} "
+            "columns. Mend the line, quote text that holds the separator, or give --delimiter."
+        )
+    n = _rows_without_empty_end(table, scan)
     if options.row_range is None:
-        _doubt_last_row(scan)
-    text_columns, faults = _judge_columns(scan)
-    store = RawStore(Stamp.of(copy), 0, (n, layout.width), DOUBLE)
+        _doubt_last_row(path, scan)
+    text_columns, faults = _judge_columns(table, scan)
+    heights = np.diff(np.minimum([*table.first_rows, n], n)).tolist()
+    store = joined_files(copies, heights, (layout.width,), DOUBLE)
     source = TableSource(table, store, sample_axis(path, request.axes))
     as_text = {*text_columns, *faults, *layout.padded_columns}
-    kinds = ("O" if c in as_text else kind.replace("O", "f") for c, kind in enumerate(scan.kinds))
+    kinds = ("O" if c in as_text else kind for c, kind in enumerate(scan.kinds))
     labels = [TextLabel(table, column, kind) for column, kind in enumerate(kinds)]
     row_names = None if layout.naming is None else TextLabel(table, layout.naming, "O")
     if source.sample_axes == (0,):
@@ -178,32 +118,53 @@ def open_table(request: Request) -> Source:
     return SomeRows(turned, np.setdiff1d(np.arange(layout.width), text_columns))
 
 
-def _rows_without_empty_end(scan: _Scan) -> int:
+def _copied(dialect: Dialect, layout: Layout, workspace: Workspace) -> tuple[Table, list[Scan], list[Path]]:
+    """Parse a range of the lines on each core. From a cut inside a quoted cell on, one core does the rest."""
+    spans = dialect.ranges(layout.after_line, workspace.team.cores)
+    bodies = [Body(dialect, layout.after_line, layout.width, span) for span in spans]
+    tasks = [(body, layout.word_columns, workspace.new_file(".bin")) for body in bodies]
+    scans: list[Scan] = []
+    for number, found in enumerate(workspace.team.map(copy_body, tasks, is_threaded=True)):
+        own, last = spans[number], spans[-1]
+        if isinstance(found, OpenQuote) and own and last and own != last:
+            bodies[number:] = [replace(bodies[number], span=(own[0], last[1]))]
+            found = copy_body(workspace, (bodies[number], *tasks[number][1:]))
+        if isinstance(found, InputError):
+            raise found
+        scans.append(found)
+        if len(scans) == len(bodies):
+            break
+    first_rows = list(accumulate((scan.n_rows for scan in scans[:-1]), initial=0))
+    return Table(dialect, layout, bodies, first_rows), scans, [copy for *_, copy in tasks[: len(scans)]]
+
+
+def _rows_without_empty_end(table: Table, scan: Scan) -> int:
     """Spreadsheets pad a table with rows of empty cells. One that says NA is a row of gaps."""
-    rest = scan.table.records(scan.n_filled) if scan.n_filled < scan.n_rows else ()
+    rest = table.records(scan.n_filled) if scan.n_filled < scan.n_rows else ()
     marked = [number for number, (_, own) in enumerate(rest, 1) if "".join(own).strip()]
     return min(scan.n_rows, scan.n_filled + max(marked, default=0))
 
 
-def _doubt_last_row(scan: _Scan) -> None:
+def _doubt_last_row(path: str, scan: Scan) -> None:
     last, rows = scan.last_row, scan.n_filled
     with np.errstate(all="ignore"):
         is_sum = np.isclose(last, scan.sums - last, rtol=2e-3, atol=0)[np.isfinite(last) & (last != 0)]
     is_named = any(_SUMMARY_WORDS.fullmatch(word.strip()) for word in scan.last_words)
     if is_named or (rows > 4 and is_sum.size and is_sum.mean() > 0.5):
         warn(
-            f"The last row of {scan.table.dialect.name} is read as a sample, but looks like totals or means. "
+            f"The last row of {path} is read as a sample, but looks like totals or means. "
             f"To leave it out, give --row-range :{rows - 1}."
         )
 
 
-def _judge_columns(scan: _Scan) -> tuple[list[int], dict[int, str]]:
+def _judge_columns(table: Table, scan: Scan) -> tuple[list[int], dict[int, str]]:
     """The columns of text, and what is wrong with any of the others."""
-    table, layout = scan.table, scan.table.layout
-    tallies = {column: tally for column, tally in scan.tallies.items() if column < layout.width}
-    text_columns = {c for c, tally in tallies.items() if tally.words > scan.numbers[c] + tally.odd}
+    layout = table.layout
+    text_columns = set(np.flatnonzero(scan.words > scan.numbers + scan.odd).tolist())
     text_columns |= {0} if layout.has_index else set()
-    strays = sorted((tally.stray, c) for c, tally in tallies.items() if tally.stray and c not in text_columns)
+    strays = sorted(
+        (stray, c) for c, stray in scan.strays.items() if c not in text_columns and c < layout.width
+    )
     faults = {}
     for rank, ((row, text), column) in enumerate(strays):
         name = f" ({layout.names[column]!r})" if layout.names else ""
