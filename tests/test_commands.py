@@ -31,7 +31,7 @@ def test_a_fit_prints_its_table_and_writes_its_record_and_model():
         == facts
     )
     assert facts.keys() >= {"ranks", "threads", "n_iter", "converged", "resumed_rows", "peak_rss_bytes"}
-    assert facts["seconds"].keys() == {"read", "compute", "communicate", "solve", "write", "total"}
+    assert facts["seconds"].keys() == {"read", "compute", "communicate", "solve", "write", "other", "total"}
     variances = svd(VALUES, standardize=True)[0]
     np.testing.assert_allclose(facts["explained_variance"], variances[:3])
     with h5py.File("m.h5") as file:

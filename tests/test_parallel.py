@@ -15,7 +15,7 @@ CORES = sorted(os.sched_getaffinity(0))
 @pytest.mark.parametrize("mode", ["regular", "tsqr", "krylov"])
 def test_messages_travel_in_bounded_pieces(mode):
     values = decaying(500, 37)
-    patch = "import mpipca.parallel.group as group; group.PIECE_BYTES = 104"
+    patch = "import mpipca.parallel.group as group; group.PIECE_BYTES = group._SCATTERED_BYTES = 104"
     cli("pca", write("x.h5", values), "-k 4 --tol 1e-9 -o m.h5 --mode", mode, ranks=3, patch=patch)
     assert_exact(read("m.h5", "explained_variance"), values)
 

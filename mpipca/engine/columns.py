@@ -17,6 +17,7 @@ from mpipca.sources.views.stack import OPEN_FILES
 from mpipca.units import MIB
 
 READS = 4  # gathering and centring the columns costs a pass as much as reading them so often
+_CODED_READS = 16  # if they must also be unpacked
 _RUN_BYTES = 2**13  # of a row, for each system call
 _WINDOW_BYTES = 16 * MIB
 _WINDOW_COPIES = 3  # as read, mended and centred, in float64 at the worst
@@ -67,7 +68,7 @@ class Access:
             chunk_rows=min(self.window, rows.n_features),
             needs_decoding=self.needs_decoding,
             feature_bytes=0,
-            reads=READS,
+            reads=_CODED_READS if self.value_bytes == _CODE.itemsize else READS,
         )
 
     def exchange(self, rows: Workload) -> Plan:

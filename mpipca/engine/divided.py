@@ -122,7 +122,7 @@ class Vectors:
         return self.group.sum(np.einsum("ij,ij,j->i", self.own, self.own, weights[self.features]))
 
     def norms(self) -> Array:
-        own = norms(self.own).astype(DOUBLE) if self.own.size else np.zeros(len(self))
+        own = norms(self.astype(DOUBLE).own) if self.own.size else np.zeros(len(self))
         largest = np.maximum(self.group.max(own.copy()), np.finfo(DOUBLE).tiny)  # squares may underflow
         return largest * np.sqrt(self.group.sum((own / largest) ** 2))
 

@@ -75,7 +75,8 @@ class CompiledDenseBlock(DenseBlock):
         return scores
 
     def add_gram_times(self, thin: Array, total: Array) -> None:
-        if thin.shape[1] > _THIN_COLUMNS or (self._is_placed and self._lies_by_columns):
+        suits_blas = thin.shape[1] > _THIN_COLUMNS or (self._is_placed and self._lies_by_columns)
+        if suits_blas or total.dtype != DOUBLE:
             return super().add_gram_times(thin, total)
         lined = self._thin(thin)
         scores = self.scratch.get("times", (self.kernels.tile_rows, lined.step), self.centering.dtype)

@@ -81,7 +81,7 @@ class CompiledSparseBlock(SparseBlock):
         panel = rest.panel(strip * dtype.itemsize)
         sums = self.scratch.get("zeros", (panel, strip), dtype)
         terms = self.scratch.get("no terms", (panel,), np.dtype(np.uint8))
-        self._typed("add_sparse_transposed", rest, panel, lined, sums, terms, total)
+        self._typed("add_sparse_transposed", rest, panel, lined, sums, terms, total, total.dtype == dtype)
         if dense is not None:
             parts = spans(0, len(self), self._rows_per_sum)
             products_of_parts = (dense.transposed_times(scores[part], part) for part in parts)

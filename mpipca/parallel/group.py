@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 # Open MPI refuses more than 2^31 elements a message, and every MPI buffers what it reduces.
 PIECE_BYTES = 8 * 2**20
+_SCATTERED_BYTES = 2 * PIECE_BYTES  # half of it moves in each step
 _SMALL_BYTES = 2**14
 _SPIN_SECONDS = 2e-3
 
@@ -53,10 +54,12 @@ class Group:
         self.sent_bytes += array.size * dtype.itemsize // 2  # either half of an Allreduce
         with self.clock.phase("communicate"):
             _await(self._comm.Ibarrier().Test)
-            for span in spans(0, len(parts[0]), PIECE_BYTES // dtype.itemsize // self.size):
+            for span in spans(0, len(parts[0]), _SCATTERED_BYTES // dtype.itemsize // self.size):
                 pieces = [part[span] for part in parts]
                 total = np.empty(len(pieces[self.rank]), dtype)
-                self._comm.Reduce_scatter(np.concatenate(pieces, dtype=dtype), total, list(map(len, pieces)))
+                is_packed = array.dtype == dtype and len(pieces[0]) == len(parts[0])
+                sent = array if is_packed else np.concatenate(pieces, dtype=dtype)
+                self._comm.Reduce_scatter(sent, total, list(map(len, pieces)))
                 pieces[self.rank][:] = total
         return own
 

@@ -22,8 +22,8 @@ _WORKING_BLOCKS = 6
 _SPARE = 1 / 3, 24  # vectors for each component, and besides: they set the gap, and so the rate
 _FIRST_GUESS = 32  # for --variance: there are so many features to a component
 _PLAIN_STEPS = 3  # before the spectrum is known well enough for a polynomial
-_MOST_DEGREE = 12  # after which the spectrum is estimated again
-_SAFETY = 10  # times the damping that the estimates ask for: a further step costs less than a further solve
+_MOST_DEGREE = 14  # after which the spectrum is estimated again
+_SAFETY = 20  # times the damping that the estimates ask for: a further step costs less than a further solve
 _MOST_PROBING = 200  # steps
 _NEARLY_ORTHONORMAL = 0.5  # the distance of a Gram matrix from the identity, at which one round does
 _ROUNDS = 3  # of Cholesky's QR, after which vectors that are not orthonormal never will be
@@ -32,7 +32,8 @@ _READING_COLUMNS = 16  # a product waits for the matrix as long as this many col
 _Pairs = tuple[
     Array, Vectors, Vectors
 ]  # Ritz values in falling order, their vectors, and images or residuals
-_Polynomial = list[tuple[float, int]]  # each root, and how many first vectors have no more need of it
+# Stages, after each of which the block is straightened: their roots, and the first vectors that are done.
+_Polynomial = list[tuple[Array, int]]
 
 
 def width_for(k: int) -> int:
@@ -68,10 +69,10 @@ def leading_eigenpairs(
     while width <= matrix.length // 2 and steps * step_seconds(data.workload, width) <= seconds:
         if len(block) < width:
             block = block.joined(block.gaussian(width - len(block), seed, "filter", steps).astype(dtype))
-            images, polynomial = _times(block, matrix), [(0.0, 0)] * _PLAIN_STEPS
+            images, polynomial = _times(block, matrix), [(np.zeros(1), 0)] * _PLAIN_STEPS
         if not _filter(data, matrix, block, images, polynomial):
             break
-        steps += len(polynomial)
+        steps += sum(len(roots) for roots, _ in polynomial)
         values, block, images = _ritz_pairs(data, matrix, block)
         residuals = images - block * values[:, None].astype(dtype)
         k = data.agreed(count_wanted(unit * values, statistics, options))
@@ -92,30 +93,32 @@ def _times(vectors: Vectors, matrix: Vectors) -> Vectors:
 
 def _filter(data: Dataset, matrix: Vectors, block: Vectors, images: Vectors, polynomial: _Polynomial) -> bool:
     """Multiply the block, in place, and make it orthonormal. False if it has lost its rank."""
-    dtype = block.own.dtype
-    for number, (root, finished) in enumerate(polynomial):
+    dtype, is_first = block.own.dtype, True
+    for roots, finished in polynomial:
         done, active = block[:finished], block[finished:]
-        stepped = (_times(active, matrix) if number else images[finished:]) - active * dtype.type(root)
-        stepped -= stepped.inner(done) @ done
-        block[finished:] = data.once(_straightening, stepped.inner(stepped), dtype)[0] @ stepped
+        for root in roots:
+            product = images[finished:] if is_first else _times(active, matrix)
+            active, is_first = product - active * dtype.type(root), False
+            active -= active.inner(done) @ done
+        block[finished:] = data.once(_straightening, active.inner(active), dtype) @ active
     for _ in range(_ROUNDS):
-        mixes, is_enough = data.once(_straightening, block.inner(block), dtype)
-        block[:] = mixes @ block
+        gram = block.inner(block)
+        is_enough = data.agreed(np.linalg.norm(gram - np.eye(len(gram))) < _NEARLY_ORTHONORMAL)
+        block[:] = data.once(_straightening, gram, dtype, not is_enough) @ block
         if is_enough:
             return True
     return False
 
 
-def _straightening(gram: Array, dtype: DType) -> tuple[Array, bool]:
-    """Mixes that bring vectors nearer to orthonormal; and whether they get there.
+def _straightening(gram: Array, dtype: DType, may_be_dependent: bool = True) -> Array:
+    """Mixes that make vectors orthonormal, or nearly dependent ones more so.
 
-    Nearly dependent vectors have a Gram matrix that rounding may have made indefinite, so it is lifted.
+    Rounding may have made the Gram matrix of those indefinite, so its diagonal is lifted.
     """
-    lengths = np.sqrt(np.maximum(gram.diagonal(), np.finfo(dtype).tiny))
-    gram = gram / np.outer(lengths, lengths)
-    is_enough = bool(np.linalg.norm(gram - np.eye(len(gram))) < _NEARLY_ORTHONORMAL)
-    lift = 0 if is_enough else 4 * len(gram) * np.finfo(dtype).eps
-    return (inverse_factor(gram + lift * np.eye(len(gram))) / lengths).astype(dtype), is_enough
+    if may_be_dependent:
+        rounding = np.finfo(dtype)
+        np.fill_diagonal(gram, gram.diagonal() * (1 + 4 * len(gram) * float(rounding.eps)) + rounding.tiny)
+    return inverse_factor(gram).astype(dtype)
 
 
 def _ritz_pairs(data: Dataset, matrix: Vectors, block: Vectors) -> _Pairs:
@@ -134,10 +137,10 @@ def _next_polynomial(values: Array, residuals: Array, tol: float) -> tuple[bool,
     are_settled = settled(residuals, wanted, values[0], tol)
     rates = np.arccosh(np.maximum(2 * wanted / edge - 1, 1 + tol))
     damping = np.where(are_settled, 1, _SAFETY * residuals / (tol * wanted))
-    degrees = np.maximum.accumulate(np.ceil(np.log(damping) / rates))
-    roots = edge * _chebyshev_roots(int(np.clip(degrees[-1], 1, _MOST_DEGREE)))
+    pairs = np.maximum.accumulate(np.ceil(np.log(damping) / rates / 2))
+    roots = edge * _chebyshev_roots(2 * int(np.clip(pairs[-1], 1, _MOST_DEGREE // 2))).reshape(-1, 2)
     return bool(are_settled.all()), [
-        (root, int((degrees <= number).sum())) for number, root in enumerate(roots)
+        (pair, int((pairs <= number).sum())) for number, pair in enumerate(roots)
     ]
 
 

@@ -7,7 +7,7 @@ from mpipca.arrays import DOUBLE, State
 from mpipca.engine import precision
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import divided
-from mpipca.engine.plan import Plan, Workload
+from mpipca.engine.plan import COLUMN_BYTES, Plan, Workload
 from mpipca.options import PCAOptions
 from mpipca.pca import krylov_sizes, krylov_start, operator, regular
 from mpipca.pca.frame import Features, Frame
@@ -20,7 +20,8 @@ from mpipca.pca.subspace import orthonormalized
 _SEARCH, _FRAME = "pca/krylov", "pca/krylov/frame"  # in a checkpoint
 _WELL_SAMPLED = 192  # rows for each feature, with which a guided search takes two passes and not three
 _VARIANCE_PASSES = 3  # times as many, while the block grows to reach a share of the variance
-_WORKING_BLOCKS = 6  # temporaries of a rank's part of a block, or of the components, in float64
+_WORKING_BLOCKS = 6  # temporaries of a rank's part of a block, in float64
+_RESULT_COPIES = 3  # of its part of the components: themselves, their residuals, and a temporary
 
 Watcher = Callable[[int, float], None]
 
@@ -39,7 +40,7 @@ def _search(data: Dataset, options: PCAOptions, watcher: Watcher | None) -> Spec
     was_in_frame = data.journal.recall_divided(_FRAME) is not None
     frame = Features(data)
     if sizes.needs_frame or was_in_frame:
-        frame = Frame(data, sizes.frame_room, data.journal.recall_divided(_FRAME))
+        frame = Frame(data, 2 * sizes.frame_size, data.journal.recall_divided(_FRAME))
 
     def start(saved: State | None) -> Search:
         if saved is None:
@@ -93,22 +94,27 @@ def cost(workload: Workload, options: PCAOptions) -> Plan:
     seconds += krylov_sizes.iterating_seconds(workload, width, passes) + 2 * regular.eigen_seconds_of(
         kept, workload
     )
-    if sizes.needs_frame:
-        frame_bytes = workload.dtype.itemsize * (sizes.capacity + widest) + _WORKING_BLOCKS * 8 * max(
-            k, widest
-        )
-        held = frame_bytes * workload.per_rank(d) + krylov_sizes.SMALL_BYTES * sizes.capacity**2
-    else:
-        held = 8 * d * (2 * sizes.capacity + _WORKING_BLOCKS * widest)
+    passing, finishing = _held_bytes(workload, sizes, k, widest)
     plan = workload.plan(
         "krylov",
         operator.demand(workload, widest),
         passes=passes,
         seconds=seconds,
-        message=8 * d * sizes.width,
-        reserved=held,
+        message=workload.dtype.itemsize * d * sizes.width,
+        reserved=passing,
     )
-    return plan.needing(krylov_start.sample_bytes(workload, sizes.width) + workload.ledger.taken)
+    outside_passes = max(finishing, krylov_start.sample_bytes(workload, sizes.width))
+    return plan.needing(outside_passes + workload.ledger.taken + COLUMN_BYTES * d)
+
+
+def _held_bytes(workload: Workload, sizes: Sizes, k: int, widest: int) -> tuple[int, int]:
+    """What the search holds during a pass, and while it forms the components."""
+    if not sizes.needs_frame:
+        held = 8 * sizes.n_features * (2 * sizes.capacity + _WORKING_BLOCKS * max(k, widest))
+        return held, held
+    own = workload.per_rank(sizes.n_features)
+    held = workload.dtype.itemsize * sizes.frame_size * own + krylov_sizes.SMALL_BYTES * sizes.capacity**2
+    return held + _WORKING_BLOCKS * 8 * widest * own, held + _RESULT_COPIES * 8 * k * own
 
 
 def _sizes(workload: Workload, options: PCAOptions) -> Sizes:

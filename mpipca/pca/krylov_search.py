@@ -13,7 +13,7 @@ from mpipca.pca import krylov_start, probes
 from mpipca.pca.krylov_review import Review
 from mpipca.pca.krylov_sizes import Sizes, expected_passes
 from mpipca.pca.probes import ALLOWANCE, Probes
-from mpipca.pca.spectrum import out_of_steps
+from mpipca.pca.spectrum import COVARIANCE_FLOOR, out_of_steps
 from mpipca.pca.subspace import Ritz, Subspace, independent
 from mpipca.preparation.statistics import Statistics
 
@@ -21,6 +21,8 @@ STORED_VECTORS = frozenset({"basis", "images", "block", "probes/current", "probe
 _GUIDED_PASSES = 4  # after these, the sample has proved a poor guide
 _LEAST_GAIN = 1.1  # of the residuals in a pass, when the passes to go are estimated
 _GROWING_PASSES = 8  # in which --variance must be reached, or seem within reach
+_BULKY = 3  # times the watched pairs: new probes are then a good moment to restart, which saves algebra
+_HARMLESS = 0.02  # of --tol: what a restart may take from a residual along with the rounding
 # A narrow search is first reviewed with so many vectors for each component. A review costs the cube
 # of their number, so the next one waits for the subspace to grow by this share, unless the end is near.
 _FIRST_REVIEW, _GROWTH = 2.5, 0.25
@@ -94,7 +96,8 @@ class Search(Iteration):
         width = min(review.next_width(), self._sizes.width) if self._sizes.is_narrow else review.next_width()
         guide = self._guide if self.passes <= _GUIDED_PASSES else None
         corrections = review.corrections(width - probes.COUNT, guide)
-        if not self._has_room(width):
+        is_bulky = self._sizes.is_narrow and self._subspace.size >= _BULKY * len(review.ritz.values)
+        if not self._has_room(width) or (is_bulky and self._needs_probes and not review.is_settled):
             corrections = self._restart(review, width, corrections)
         if self._needs_probes:
             self._is_probing_the_result = review.is_settled
@@ -156,33 +159,30 @@ class Search(Iteration):
         sizes = self._sizes
         return sizes.n_features + probes.COUNT if sizes.holds_all else sizes.capacity // 2
 
-    @property
-    def _has_frame(self) -> bool:
-        return self._subspace.length < self._sizes.n_features
-
     def _has_room(self, width: int) -> bool:
-        """For a block of this width. A frame also holds what the last images had outside the subspace."""
-        subspace, sizes = self._subspace, self._sizes
-        taken = max(subspace.size, subspace.length - 2 * sizes.width if self._has_frame else 0)
-        return sizes.holds_all or taken + width <= sizes.capacity
+        return self._sizes.holds_all or self._subspace.size + width <= self._sizes.capacity
 
     def _restart(self, review: Review, width: int, corrections: Array) -> Array:
         """Shrink the subspace and the frame. Returns the corrections in the new frame."""
         subspace, room, watched = self._subspace, self._sizes.capacity - width, len(review.ritz.values)
-        noise = subspace.noise()
         probed = int(self._probes.excluded) if self._probes and not self._needs_probes else room
-        if probed + watched + width <= room or (self._is_probing_the_result and probed < room):
-            subspace.shrink((probed + room + 1) // 2, probed)
+        later = (room - probed + 1) // 2  # vectors kept besides those that the probes exclude
+        if probed + watched + width <= room:
+            subspace.shrink(probed + max(watched, later), probed)
+        elif self._is_probing_the_result and probed < room:
+            subspace.shrink(probed + later, probed)
         else:
-            subspace.shrink(min(room, max(watched, self._sizes.capacity // 2 - width)))
+            subspace.shrink(min(room, max(watched, subspace.size // 2 - width // 2)))
             self._needs_probes = True
             # Later restarts would forget what bounds the rough vectors.
             self._trusted = review.count_accurate() if review.is_settled else 0
-        if not self._has_frame:
+        if subspace.length == self._sizes.n_features:  # the features are their own frame
             return corrections
         corrections = independent(corrections, [subspace.basis])
         recurrence = [self._probes.current, self._probes.previous] if self._probes else []
-        self.frame_to_keep = mixes = subspace.narrow([corrections, *recurrence], noise)
+        harmless = _HARMLESS * self._options.tol * self.values[-1] / self.values[0]
+        negligible = max(min(self._sizes.rounding, harmless), COVARIANCE_FLOOR / 4)
+        self.frame_to_keep = mixes = subspace.narrow([corrections, *recurrence], negligible)
         self._probes = self._probes and self._probes.mapped(lambda rows: rows @ mixes.T)
         return corrections @ mixes.T
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from itertools import chain
 
+import numpy as np
+
 from mpipca.engine.plan import FLOPS, SLOW_BYTES_PER_SECOND, Workload
 from mpipca.options import PCAOptions
 from mpipca.pca import operator, probes
@@ -13,15 +15,17 @@ _LEAST_SPARE = 2  # columns beyond the wanted ones and the probes
 _LANES = 16  # kernels multiply this many columns as fast as fewer
 _LEAST_WIDTH = 2 * _LANES  # a narrower block loses more to the probes' columns than it saves
 _KEPT_BLOCKS = 3, 10  # of k vectors and their spares: the least for a restart, and the most that saves passes
-_ROOMY = 24  # narrow blocks, in which even a flat spectrum seldom needs a restart
+_FRAME_EXCESS = 1.5  # after a restart, half of the vectors may have images that lie outside the rest
+_NARROW_BLOCKS = 20  # kept besides the components, so that probes are seldom lost to a restart
 _MOST_KEPT = 4096  # the dense algebra grows as the cube of this
 SMALL_BYTES = 64  # for each pair of kept vectors, on rank 0: their coordinates, and LAPACK's work space
 _SHORT = 1024  # features, up to which rank 0 can afford the vectors themselves
 
 # A falling spectrum takes so many passes, and so many columns more for each component.
-_LEAST_PASSES, _COLUMNS_PER_COMPONENT = 4, 3.5
+_LEAST_PASSES, _COLUMNS_PER_COMPONENT = 5, 3.5
 _SPARE_PASSES = 3  # times those expected, that a narrow block must be allowed
 _READING_COLUMNS = 8  # shifting a row costs as much as multiplying it by this many columns
+_LONG_ROW_RATE = 0.6  # of BLAS's, for a dense product whose block does not stay in a core's cache
 _FRAME_FLOPS = 4  # for each feature and each pair of kept vectors
 
 
@@ -32,6 +36,7 @@ class Sizes:
     capacity: int  # the most vectors kept before a restart
     pass_limit: int
     is_narrow: bool  # a block has fewer columns than there are components to find
+    rounding: float  # of the products and the frame
 
     @classmethod
     def of(cls, workload: Workload, options: PCAOptions, is_guided: bool) -> "Sizes":
@@ -39,16 +44,17 @@ class Sizes:
         d, wide = workload.n_features, block_width(options, options.n_components or _FIRST_GUESS)
         wide = min(wide, d + probes.COUNT)
         width = wide if is_guided else _cheapest_width(workload, options, wide)
-        return cls(d, width, _capacity(workload, options, wide, width), pass_limit(options), width < wide)
+        capacity, rounding = _capacity(workload, options, wide, width), float(np.finfo(workload.dtype).eps)
+        return cls(d, width, capacity, pass_limit(options), width < wide, rounding)
 
     @property
     def holds_all(self) -> bool:
         return self.capacity == self.n_features
 
     @property
-    def frame_room(self) -> int:
-        """At worst, no image lies in the subspace. Rows that are never written take no memory."""
-        return 2 * (self.capacity + self.width)
+    def frame_size(self) -> int:
+        """The most vectors that a frame is expected to hold."""
+        return int(_FRAME_EXCESS * self.capacity) + 2 * self.width
 
     @property
     def needs_frame(self) -> bool:
@@ -76,7 +82,9 @@ def iterating_seconds(workload: Workload, width: int, passes: int) -> float:
     """The passes' products, and the algebra on the frame."""
     frame_flops = _FRAME_FLOPS * workload.per_rank(workload.n_features) * (passes * width) ** 2
     algebra = frame_flops / FLOPS[workload.dtype] / workload.threads
-    return passes * workload.product_seconds(2 * width + _READING_COLUMNS) + algebra
+    is_cached = workload.n_features <= _SHORT or workload.density is not None
+    rate = 1 if is_cached else _LONG_ROW_RATE
+    return passes * workload.product_seconds(2 * width + _READING_COLUMNS) / rate + algebra
 
 
 def _cheapest_width(workload: Workload, options: PCAOptions, wide: int) -> int:
@@ -106,12 +114,9 @@ def _capacity(workload: Workload, options: PCAOptions, wide: int, width: int) ->
     """As many as fit in their share of the memory, or in half of it for --variance."""
     d, room = workload.n_features, workload.ledger.share("basis")
     least, most = (blocks * wide for blocks in _KEPT_BLOCKS)
-    in_frame = room // (workload.dtype.itemsize * workload.per_rank(d))
+    in_frame = int(room / (_FRAME_EXCESS * workload.dtype.itemsize * workload.per_rank(d)))
     on_root = max(room // (16 * d), int((room / SMALL_BYTES) ** 0.5))
     fitting = min(in_frame, on_root)
-    wanted = (
-        min(fitting, max(most, _ROOMY * width * (width < wide), 64))
-        if options.n_components
-        else min(fitting // 2, _MOST_KEPT)
-    )
+    most = most if width == wide else max(most // 2, wide + _NARROW_BLOCKS * width)
+    wanted = min(fitting, max(most, 64)) if options.n_components else min(fitting // 2, _MOST_KEPT)
     return min(d, max(least, wanted))

@@ -4,7 +4,7 @@ from itertools import count
 
 import numpy as np
 
-from mpipca.arrays import SINGLE, Array
+from mpipca.arrays import DOUBLE, SINGLE, Array, aligned_zeros
 from mpipca.engine import precision
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.divided import Vectors
@@ -18,6 +18,7 @@ from mpipca.preparation.statistics import Statistics
 
 _COPIES = 3  # of the vectors: the sum, the multiplier, and a block's own product
 _LEAST_ROWS = 128  # each block must repay adding its product to the sum
+_SHORT_TOTAL = 64  # short sums, which float32 adds with a quarter of the drift of one of them
 # In so many passes, one block in so many is tried in float64 too. By then the vectors mirror the data.
 _TRIAL_PASSES, _TRIAL_BLOCKS = 2, 256
 
@@ -25,14 +26,20 @@ _TRIAL_PASSES, _TRIAL_BLOCKS = 2, 256
 class Product(Moments):
     """Xᵀ(XQ), with the moments too if they are still unknown."""
 
-    def __init__(self, workload: Workload, thin: Array, with_moments: bool, is_early: bool) -> None:
-        super().__init__(workload, product=thin.shape)
+    def __init__(self, data: Dataset, thin: Array, with_moments: bool, is_early: bool) -> None:
+        workload = data.workload
+        super().__init__(workload)
+        self.block_rows, self.columns = demand(workload, thin.shape[1]).rows, 2 * thin.shape[1]
+        # With few rows to a rank, a float64 total would be most of a sparse product's traffic.
+        run = min(SINGLE_SUM_ROWS, workload.block_rows or self.block_rows, data.plan.window_rows)
+        most_rows = workload.n_rows if data.source.layout.own_rows else workload.slab_rows
+        is_short = workload.density is not None and most_rows <= _SHORT_TOTAL * run
+        product = {"product": aligned_zeros(thin.shape, thin.dtype if is_short else DOUBLE)}
+        self.state = self.state | product if with_moments else product
         self._thin, self._with_moments = thin, with_moments
         self.divided = {"product": thin.dtype}
         self._blocks, has_long_sums = count(), workload.values_per_row > SINGLE_SUM_ROWS
         self._tries_rounding = is_early and has_long_sums and thin.dtype == SINGLE
-        self.state = self.state if with_moments else {"product": self.state["product"]}
-        self.block_rows, self.columns = demand(workload, thin.shape[1]).rows, 2 * thin.shape[1]
 
     def absorb(self, block: Block) -> None:
         if self._with_moments:
@@ -73,8 +80,8 @@ class Covariance:
         data, scaled = self._data, vectors * self.factor if self._has_factor else vectors
         thin = in_lines(scaled.columns(data.centering.dtype), data.centering.dtype)
         is_early = next(self._products) < _TRIAL_PASSES
-        state = data.reduce(Product(data.workload, thin, self._statistics is None, is_early)).state
-        product = vectors.holding(state.pop("product").T)
+        state = data.reduce(Product(data, thin, self._statistics is None, is_early)).state
+        product = vectors.holding(state.pop("product").T).astype(DOUBLE)
         require_single_suffices(data, product.is_finite())
         if self._statistics is None:
             self._statistics = checked_statistics(data, state, self._options)

@@ -62,16 +62,14 @@ class Subspace:
     def widen(self, length: int) -> None:
         self.basis, self.images = padded(self.basis, length), padded(self.images, length)
 
-    def noise(self) -> float:
-        """What rounding has added to the images, as a share of the largest. Exact ones would be symmetric."""
-        asymmetry = norms(self.images @ self.basis.T - self._symmetric).max() / norms(self.images).max()
-        return max(2 * float(asymmetry), COVARIANCE_FLOOR / 4)
+    def narrow(self, others: list[Array], negligible: float) -> Array:
+        """Change to the fewest coordinates that hold this and some unit rows. Returns their axes.
 
-    def narrow(self, others: list[Array], noise: float) -> Array:
-        """Change to the fewest coordinates that hold this and some unit rows. Returns their axes."""
+        The images lose what they have along a direction if that is less than this share of the largest.
+        """
         rest = np.vstack([self.images / norms(self.images).max(), *others])
         _, sizes, axes = np.linalg.svd(rest - rest @ self.basis.T @ self.basis, full_matrices=False)
-        axes = np.vstack([self.basis, independent(axes[sizes > noise], [self.basis])])
+        axes = np.linalg.qr(np.vstack([self.basis, axes[sizes > negligible]]).T).Q.T
         self.basis, self.images = self.basis @ axes.T, self.images @ axes.T
         return axes
 

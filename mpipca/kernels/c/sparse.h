@@ -14,6 +14,11 @@ typedef struct {
     int64_t *cursors;
 } SparseRows;
 
+typedef struct {
+    void *values;
+    int64_t is_real; /* of the rows' own type, or else double */
+} Total;
+
 enum { ROWS_AHEAD = 4 }; /* whose next values are fetched, since a panel jumps from row to row */
 
 INLINE void rewind_cursors(const SparseRows *rows) { memcpy(rows->cursors, rows->pointers, rows->count * sizeof(int64_t)); }

@@ -69,14 +69,18 @@ int64_t TYPED(add_sparse_times)(const SparseRows *rows, int64_t panel, const Mat
     return is_damaged(rows);
 }
 
-static void TYPED(flush)(real *restrict sums, int64_t lanes, double *restrict total, int64_t width) {
-    for (int64_t j = 0; j < width; j++) total[j] += sums[j];
+/* Adds the sums to the total's entries from `at` on, and clears them. */
+static void TYPED(flush)(real *restrict sums, int64_t lanes, Total total, int64_t at, int64_t width) {
+    if (total.is_real)
+        for (int64_t j = 0; j < width; j++) ((real *restrict)total.values)[at + j] += sums[j];
+    else
+        for (int64_t j = 0; j < width; j++) ((double *restrict)total.values)[at + j] += sums[j];
     memset(sums, 0, lanes * sizeof(real));
 }
 
 /* One panel and one strip. A column's sums move on to the total when its count of terms wraps around. */
 INLINE void TYPED(scatter)(SparseRows own, uint32_t first, uint32_t count, Matrix scores, reals *sums, uint8_t *terms,
-                           double *total, int64_t step, const int lines) {
+                           Total total, int64_t corner, int64_t step, const int lines) {
     const SparseRows *rows = &own;
     const int vectors = lines * LINE_VECTORS;
     for (int64_t row = 0; row < rows->count; row++) {
@@ -89,25 +93,26 @@ INLINE void TYPED(scatter)(SparseRows own, uint32_t first, uint32_t count, Matri
             const real value = ((const real *)rows->values)[at];
             UNROLLED for (int v = 0; v < vectors; v++) sums[place * vectors + v] += value * mine[v];
             if (__builtin_expect(!++terms[place], 0))
-                TYPED(flush)((real *)(sums + place * vectors), vectors * LANES, total + place * step, scores.columns);
+                TYPED(flush)((real *)(sums + place * vectors), vectors * LANES, total, corner + place * step, scores.columns);
         }
         rows->cursors[row] = at;
     }
     for (int64_t place = 0; place < count; place++)
-        if (terms[place]) TYPED(flush)((real *)(sums + place * vectors), vectors * LANES, total + place * step, scores.columns);
+        if (terms[place]) TYPED(flush)((real *)(sums + place * vectors), vectors * LANES, total, corner + place * step, scores.columns);
     memset(terms, 0, count);
 }
 
 /* total += X' scores. `sums` and `terms` have room for a panel's, and hold zeros before and after. */
 int64_t TYPED(add_sparse_transposed)(const SparseRows *rows, int64_t panel, const Matrix *scores, reals *sums,
-                                     uint8_t *terms, double *total) {
+                                     uint8_t *terms, void *values, int64_t is_real) {
+    const Total total = {values, is_real};
     const int64_t width = scores->columns;
     for (int64_t j = 0; j < width; j += 4 * LINE) {
         const Matrix strip = {(const real *)scores->values + j, scores->rows, MIN(4 * LINE, width - j), scores->row_step, 1};
         rewind_cursors(rows);
         for (int64_t first = 0; first < rows->width; first += panel)
             WITH_CONSTANT((strip.columns + LINE - 1) / LINE, TYPED(scatter), *rows, first, MIN(panel, rows->width - first),
-                          strip, sums, terms, total + first * width + j, width);
+                          strip, sums, terms, total, first * width + j, width);
     }
     return is_damaged(rows);
 }
