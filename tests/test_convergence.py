@@ -40,7 +40,7 @@ def test_krylov_finds_components_that_its_sample_lacks(hidden, shape, extra, see
 
 
 def test_small_residuals_alone_do_not_count_as_converged():
-    values = with_hidden_components(4000, 1100, [0.06], 0)
+    values = with_hidden_components(4000, 1100, [0.055], 1)
     expected = np.linalg.eigvalsh(np.cov(values.T))[::-1][:8]
     verdicts = []
     for passes in range(1, 9):

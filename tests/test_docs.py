@@ -20,7 +20,7 @@ from mpipca.cli.main import program
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-OTHER_PROGRAMS_FLAGS = {"--mpi", "--bind-to", "--signal", "--no-peers", "--data", "--images"}
+OTHER_PROGRAMS_FLAGS = {"--mpi", "--bind-to", "--signal", "--no-peers", "--simulate", "--data", "--images"}
 
 
 def run_examples(page):

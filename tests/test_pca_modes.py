@@ -201,11 +201,12 @@ def test_auto_leaves_a_slow_iteration_for_an_exact_mode(monkeypatch, deviations,
     )
 
 
-@pytest.mark.parametrize(("k", "split"), [(20, "rows"), (100, "columns")])
-def test_the_split_by_columns_must_promise_a_clear_gain(k, split):
-    """At k = 20 the cost model puts it a few percent ahead, which is less than the model can tell."""
-    plan = record(f"pca --dry-run --shape 3000x100000 --ranks 2 -k {k} --mode krylov --memory 7G")
-    assert plan["split"] == split
+def test_the_split_by_columns_must_promise_a_clear_gain():
+    """On 28 ranks the cost model puts it a few percent ahead, which is less than the model can tell."""
+    job = "pca --dry-run --shape 3000x100000 -k 20 --mode krylov --memory 7G --ranks"
+    no_margin = "import mpipca.pca.planning as planning; planning._TURNING_MARGIN = 1"
+    assert record(job, 28)["split"] == "rows"
+    assert record(job, 28, patch=no_margin)["split"] == record(job, 64)["split"] == "columns"
 
 
 def test_the_ocean_data_set_has_a_plan_that_fits():

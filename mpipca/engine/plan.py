@@ -55,6 +55,7 @@ class Plan:
     cache: int
     reason: str = ""  # for choosing the mode
     smaller_mode: str = ""  # to suggest if this one does not fit
+    iterates: bool = False  # to --tol, and so gives fewer digits than an exact mode
     caveat: str = ""
     split: str = "rows"
     read_ahead: int = 0  # bytes for rows that a solver fetches before it needs them
@@ -163,7 +164,8 @@ class Workload:
             cache = int(min(slab_bytes + window * self.row_bytes, max(0, self.memory - memory)))
         if self.needs_decoding or slab_bytes > self.page_cache:
             read_again = (passes - 1) * max(0, slab_bytes - cache)
-            seconds += (slab_bytes + read_again) / SLOW_BYTES_PER_SECOND
+            decoders = 1 if slab_bytes > self.page_cache else self.threads  # a disk is no faster for threads
+            seconds += (slab_bytes + read_again) / SLOW_BYTES_PER_SECOND / decoders
         seconds += passes * self.read_seconds
         seconds += passes * self.allreduce_seconds(message)
         return Plan(mode, passes, seconds, message, memory, window, workers, demand.held, cache)

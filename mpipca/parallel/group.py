@@ -61,7 +61,7 @@ class Group:
                 sent = array if is_packed else np.concatenate(pieces, dtype=dtype)
                 self._comm.Reduce_scatter(sent, total, list(map(len, pieces)))
                 pieces[self.rank][:] = total
-        return own
+        return own.copy()  # so that the rest can be freed
 
     def join_parts(self, array: Array) -> Array:
         """Fill a contiguous array, in place, of which each rank has its part of the rows."""

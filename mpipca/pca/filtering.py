@@ -45,10 +45,10 @@ def first_width(workload: Workload, options: PCAOptions) -> int:
 
 
 def working_bytes(workload: Workload, options: PCAOptions) -> int:
-    """A rank's part of the matrix in the products' type, and the blocks."""
+    """Of the blocks, and of rank 0's small problem."""
     d, width = workload.n_features, first_width(workload, options)
     width = width if options.n_components else d // 2
-    values = workload.per_rank(d) * (d + _WORKING_BLOCKS * width) + d * width
+    values = workload.per_rank(d) * _WORKING_BLOCKS * width + d * width
     return workload.dtype.itemsize * values + 8 * _WORKING_BLOCKS * width**2
 
 
@@ -100,25 +100,32 @@ def _filter(data: Dataset, matrix: Vectors, block: Vectors, images: Vectors, pol
             product = images[finished:] if is_first else _times(active, matrix)
             active, is_first = product - active * dtype.type(root), False
             active -= active.inner(done) @ done
-        block[finished:] = data.once(_straightening, active.inner(active), dtype) @ active
+        if (mixes := data.once(_straightening, active.inner(active), dtype)) is None:
+            return False
+        block[finished:] = mixes @ active
     for _ in range(_ROUNDS):
         gram = block.inner(block)
         is_enough = data.agreed(np.linalg.norm(gram - np.eye(len(gram))) < _NEARLY_ORTHONORMAL)
-        block[:] = data.once(_straightening, gram, dtype, not is_enough) @ block
+        if (mixes := data.once(_straightening, gram, dtype, not is_enough)) is None:
+            return False
+        block[:] = mixes @ block
         if is_enough:
             return True
     return False
 
 
-def _straightening(gram: Array, dtype: DType, may_be_dependent: bool = True) -> Array:
-    """Mixes that make vectors orthonormal, or nearly dependent ones more so.
+def _straightening(gram: Array, dtype: DType, may_be_dependent: bool = True) -> Array | None:
+    """Mixes that make vectors orthonormal, or nearly dependent ones more so. None if there are none.
 
     Rounding may have made the Gram matrix of those indefinite, so its diagonal is lifted.
     """
     if may_be_dependent:
         rounding = np.finfo(dtype)
         np.fill_diagonal(gram, gram.diagonal() * (1 + 4 * len(gram) * float(rounding.eps)) + rounding.tiny)
-    return inverse_factor(gram).astype(dtype)
+    try:
+        return inverse_factor(gram).astype(dtype)
+    except np.linalg.LinAlgError:
+        return None
 
 
 def _ritz_pairs(data: Dataset, matrix: Vectors, block: Vectors) -> _Pairs:

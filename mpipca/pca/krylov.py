@@ -28,8 +28,7 @@ Watcher = Callable[[int, float], None]
 
 def solve(data: Dataset, options: PCAOptions, watcher: Watcher | None = None) -> Spectrum:
     """`watcher` hears the passes made and those still expected, and may raise to end the attempt."""
-    found = _search(data, options, watcher)
-    data.journal.forget(_FRAME)  # which frees the frame
+    found = _search(data, options, watcher)  # whose frame is then freed, unless a checkpoint needs it
     if found.vectors.own.dtype == DOUBLE:
         return found
     return replace(found, vectors=orthonormalized(data, found.vectors.astype(DOUBLE)))
@@ -104,7 +103,7 @@ def cost(workload: Workload, options: PCAOptions) -> Plan:
         reserved=passing,
     )
     outside_passes = max(finishing, krylov_start.sample_bytes(workload, sizes.width))
-    return plan.needing(outside_passes + workload.ledger.taken + COLUMN_BYTES * d)
+    return replace(plan, iterates=True).needing(outside_passes + workload.ledger.taken + COLUMN_BYTES * d)
 
 
 def _held_bytes(workload: Workload, sizes: Sizes, k: int, widest: int) -> tuple[int, int]:

@@ -5,7 +5,7 @@ from itertools import chain
 
 import numpy as np
 
-from mpipca.engine.plan import FLOPS, SLOW_BYTES_PER_SECOND, Workload
+from mpipca.engine.plan import CACHED_BYTES_PER_SECOND, FLOPS, SLOW_BYTES_PER_SECOND, Workload
 from mpipca.options import PCAOptions
 from mpipca.pca import operator, probes
 
@@ -26,7 +26,8 @@ _LEAST_PASSES, _COLUMNS_PER_COMPONENT = 5, 3.5
 _SPARE_PASSES = 3  # times those expected, that a narrow block must be allowed
 _READING_COLUMNS = 8  # shifting a row costs as much as multiplying it by this many columns
 _LONG_ROW_RATE = 0.6  # of BLAS's, for a dense product whose block does not stay in a core's cache
-_FRAME_FLOPS = 4  # for each feature and each pair of kept vectors
+_FRAME_FLOPS = 6  # for each feature and each pair of kept vectors, at BLAS's best rate
+_SWEPT_BYTES = 24  # for each number of a block, on every rank: its total is cleared, filled and packed
 
 
 @dataclass(frozen=True)
@@ -79,9 +80,10 @@ def expected_passes(k: int, width: int) -> int:
 
 
 def iterating_seconds(workload: Workload, width: int, passes: int) -> float:
-    """The passes' products, and the algebra on the frame."""
+    """The passes' products, and the work on the vectors."""
     frame_flops = _FRAME_FLOPS * workload.per_rank(workload.n_features) * (passes * width) ** 2
     algebra = frame_flops / FLOPS[workload.dtype] / workload.threads
+    algebra += passes * _SWEPT_BYTES * workload.n_features * width / CACHED_BYTES_PER_SECOND
     is_cached = workload.n_features <= _SHORT or workload.density is not None
     rate = 1 if is_cached else _LONG_ROW_RATE
     return passes * workload.product_seconds(2 * width + _READING_COLUMNS) / rate + algebra

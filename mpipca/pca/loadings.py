@@ -129,7 +129,7 @@ def _project(
     outside = (
         found.residuals - found.residuals.inner(found.vectors) @ found.vectors
     )  # `mixes` remove the rest
-    scaled = found.vectors * per_singular, outside * (per_singular / values[:, None])
+    scaled = found.vectors * per_singular, outside * (1 / values[:, None]) * per_singular
     thin = np.hstack([vectors.columns(view.centering.dtype) for vectors in scaled])
     thin = in_lines(thin, view.centering.dtype)
 

@@ -20,7 +20,8 @@ SOLVERS: dict[str, Solver] = {
     "krylov": krylov,
     "tsqr": tsqr,
 }
-SMALL_SECONDS = 1  # of all cores together: such a job is solved exactly, since no user would notice a gain
+SMALL_SECONDS = 0.5  # on two cores, a job this short is solved exactly, since no user would notice a gain
+_LEAST_SMALL = 0.3  # of that, on any number of cores
 # The modes that `auto` considers, by preference. Few rows can afford never to be squared.
 _AUTO_MODES = {"rows": ("regular", "krylov"), "columns": ("tsqr", "regular", "krylov")}
 # How many times as fast a plan must promise to be. An iteration's speed depends on the spectrum.
@@ -100,11 +101,9 @@ def _choose(plans: list[Plan], workload: Workload, options: PCAOptions) -> Plan:
     if not fitting:
         smallest = min(plans, key=lambda plan: plan.memory)
         return replace(smallest, smaller_mode="") if is_auto else smallest
+    small_seconds = SMALL_SECONDS * max(_LEAST_SMALL, min(1, 2 / (workload.ranks * workload.threads)))
     for plan in fitting:
-        if (
-            plan.mode != "krylov"
-            and seconds(plan) * max(2, workload.ranks * workload.threads) < SMALL_SECONDS
-        ):
+        if not plan.iterates and seconds(plan) < small_seconds:
             return replace(plan, reason="the job is small, so it is solved exactly" if is_auto else "")
     best = min(fitting, key=seconds)
     return replace(best, reason=_reason(best, plans, workload)) if is_auto else best

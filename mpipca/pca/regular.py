@@ -55,11 +55,12 @@ def _by_lapack(covariance: Array, statistics: Statistics, options: PCAOptions) -
 def cost(workload: Workload, options: PCAOptions) -> Plan:
     d, solving = workload.n_features, eigen_seconds(workload)
     reserved = eigen.working_bytes(d, options.n_components)
-    if _is_filtered(workload, options):
+    if is_filtered := _is_filtered(workload, options):
         solving = _filtering_seconds(workload, options)
         reserved = max(reserved, filtering.working_bytes(workload, options))
+        reserved += workload.dtype.itemsize * d * workload.per_rank(d)  # a rank's part of the matrix
     plan = Scatter.plan(workload, "regular", scatter_seconds(workload) + solving, reserved)
-    return replace(plan, smaller_mode="krylov")
+    return replace(plan, smaller_mode="krylov", iterates=is_filtered)
 
 
 def _is_filtered(workload: Workload, options: PCAOptions) -> bool:

@@ -36,6 +36,8 @@ def ours(label, command, **how):
 
 
 SKLEARN_PCA = Entry("scikit-learn", "sklearn_pca", ranks=1, threads=2)
+SKLEARN_COVARIANCE = Entry("scikit-learn, covariance_eigh", "sklearn_covariance", ranks=1, threads=2)
+ARROW = Entry("pyarrow and scikit-learn", "arrow_table", ranks=1, threads=2)
 SKLEARN_KMEANS = Entry("scikit-learn", "sklearn_kmeans", ranks=1, threads=2)
 EMEANS = Entry("e-means", "emeans_kmeans", ranks=1, threads=2)
 SUPER_KMEANS = Entry("SuperKMeans", "super_kmeans", ranks=1, threads=2)
@@ -97,12 +99,10 @@ CASES = {
     "counts": Case("counts", 30, [SCANPY, ours("", COUNTS)]),
     "anomalies": Case("field", 20, [ours("", FIELD), ours("anomalies", FIELD + ANOMALIES)], has_answer=False),
     "recipe": Case("counts", 30, [RECIPE, ours("", COUNTS + " --variable-genes 2000")], has_answer=False),
-    "text": Case(
-        "table",
-        1,
-        [Entry("pandas", "pandas_csv", 1), ours("convert", "convert {X}", ranks=1)],
-        has_answer=False,
-    ),
+    "documents": Case("documents", 100, [SKLEARN_PCA, ours("", "pca {X} -k 100")]),
+    "features": Case("features", 512, [SKLEARN_COVARIANCE, ours("", "pca {X} -k 512")]),
+    "table": Case("table", 5, [ARROW, ours("", "pca {X} -k 5")]),
+    "slab": Case("slab", 20, [SKLEARN_PCA, ours("", "pca {X} -k 20")]),
     "lloyd": lloyd(256),
     "lloyd-few": lloyd(10),
     "blobs": Case("blobs", 256, CLUSTERING),

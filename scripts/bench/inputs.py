@@ -15,11 +15,12 @@ RECIPES = {
     "tall": "--rows 1000000 --features 512 --offset 3",
     "thin": "--rows 10000000 --features 32 --offset 3",
     "wide": "--rows 20000 --features 20000 --offset 3 --noise 0.01",
+    "slab": "--rows 2500 --features 10000 --offset 3 --noise 0.01",
     "long": "--rows 2000 --features 200000 --offset 3 --rank 300 --noise 0.01",
     "flat": "--rows 1000000 --features 512 --offset 3 --rank 512 --decay 0",
     "blobs": f"--rows 1000000 {BLOBS}",
 }
-SUFFIXES = {"sparse": ".h5ad", "counts": ".h5ad", "field": ".nc", "table": ".csv"}
+SUFFIXES = {"sparse": ".h5ad", "counts": ".h5ad", "documents": ".h5ad", "field": ".nc", "table": ".csv"}
 
 
 def path_of(name: str, folder: Path) -> Path:
@@ -53,7 +54,7 @@ def variances(path: Path, k: int) -> np.ndarray:
         if isinstance(rows, np.ndarray):
             rows -= mean
             mean[:] = 0
-        if min(n, d) <= 2048:
+        if min(n, d) <= 4096 and isinstance(rows, np.ndarray):
             values = np.linalg.eigvalsh(rows.T @ rows if d <= n else rows @ rows.T)
         else:
             values = _by_lanczos(rows, mean, k)

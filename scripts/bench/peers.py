@@ -66,10 +66,21 @@ def scanpy_recipe(path, k, start):
     return cells.uns["pca"]["variance"]
 
 
-def pandas_csv(path, k, start):
-    import pandas
+def sklearn_covariance(path, k, start):
+    from sklearn.decomposition import PCA
 
-    return pandas.read_csv(path, float_precision="round_trip").select_dtypes("number").var().to_numpy()
+    return PCA(k, svd_solver="covariance_eigh").fit(load(path)).explained_variance_
+
+
+def arrow_table(path, k, start):
+    from pyarrow import csv
+    from sklearn.decomposition import PCA
+
+    return (
+        PCA(k)
+        .fit(np.column_stack([column.to_numpy() for column in csv.read_csv(path).columns]))
+        .explained_variance_
+    )
 
 
 def sklearn_kmeans(path, k, start):

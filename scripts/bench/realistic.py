@@ -4,8 +4,10 @@ import anndata
 import h5py
 import netCDF4
 import numpy as np
+import pandas as pd
 from peers import load
 from scipy import ndimage, sparse
+from sklearn.feature_extraction.text import TfidfTransformer
 
 
 def write_embeddings(path, rows=400_000, width=384, branches=(20, 25, 40)):
@@ -24,10 +26,40 @@ def write_embeddings(path, rows=400_000, width=384, branches=(20, 25, 40)):
             stored[start : start + 10_000] = part / np.linalg.norm(part, axis=1, keepdims=True)
 
 
-def write_table(path, rows=400_000, columns=50):
-    values = np.random.default_rng(0).standard_normal((rows, columns))
-    names = ",".join(f"x{number}" for number in range(columns))
-    np.savetxt(path, values, "%.6f", ",", header=names, comments="")
+def _falling(random, rows, width, rank, decay):
+    """Blocks of float32 rows around 5, whose singular values fall over a noise floor."""
+    axes = np.linalg.qr(random.standard_normal((width, rank))).Q
+    basis, step = (axes * 30 / np.arange(1, rank + 1) ** decay).astype(np.float32), 2**23 // width
+    for first in range(0, rows, step):
+        count = min(step, rows - first)
+        signal = random.standard_normal((count, rank), np.float32) @ basis.T
+        yield signal + 0.3 * random.standard_normal((count, width), np.float32) + 5
+
+
+def write_table(path, rows=500_000, columns=50):
+    values = np.concatenate(list(_falling(np.random.default_rng(1), rows, columns, 40, 0.7)))
+    pd.DataFrame(values).add_prefix("c").to_csv(path, index=False)
+
+
+def write_features(path, rows=60_000, width=4096):
+    """A network's activations after a rectifier, of which hundreds of components are kept."""
+    blocks = _falling(np.random.default_rng(1), rows, width, 1500, 0.5)
+    with h5py.File(path, "w") as file:
+        file["X"] = np.concatenate([np.maximum(block - 5, 0) for block in blocks])
+
+
+def write_documents(path, documents=200_000, words=100_000, topics=300):
+    """TF-IDF rows of length 1. Words have Zipf's frequencies, and each topic raises one in a hundred."""
+    random, odds, parts = np.random.default_rng(1), np.arange(1, topics + 1) ** -0.6, []
+    for count in random.multinomial(documents, odds / odds.sum()):
+        is_raised = random.random(words) < 0.01
+        rates = 1 / (np.arange(words) + 20.0) * np.exp(is_raised * random.exponential(1.2, words).clip(0, 5))
+        lengths = (110 * random.lognormal(0, 0.5, count)).astype(int) + 5
+        columns = np.cumsum(rates / rates.sum()).searchsorted(random.random(lengths.sum())).clip(0, words - 1)
+        cells = np.repeat(np.arange(count), lengths), columns
+        parts.append(sparse.csr_matrix((np.ones(len(columns), np.float32), cells), (count, words)))
+    shuffled = sparse.vstack(parts).tocsr()[random.permutation(documents)]
+    anndata.AnnData(TfidfTransformer().fit_transform(shuffled).astype(np.float32)).write_h5ad(path)
 
 
 def write_sparse(path, cells=200_000, genes=20_000, per_cell=400, types=61):
@@ -116,4 +148,8 @@ def prepared_field(path):
         return codes[:, is_sea] * float(field.scale_factor) * np.broadcast_to(weights, is_sea.shape)[is_sea]
 
 
-PREPARED = {"counts": prepared_counts, "field": prepared_field}
+def prepared_table(path):
+    return pd.read_csv(path, float_precision="round_trip").to_numpy()
+
+
+PREPARED = {"table": prepared_table, "counts": prepared_counts, "field": prepared_field}

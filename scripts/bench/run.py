@@ -14,6 +14,7 @@ import figure
 import h5py
 import inputs
 import numpy as np
+import simulation
 from cases import CASES
 from threadpoolctl import threadpool_info
 
@@ -123,9 +124,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)} (default: all)")
     parser.add_argument("--repeats", type=int, default=3, help="timed runs; the median counts (default: 3)")
-    parser.add_argument("--data", type=Path, default="benchmark-data", help="a folder with room for 10 GB")
+    parser.add_argument("--data", type=Path, default="benchmark-data", help="a folder with room for 14 GB")
     parser.add_argument("--peers", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--no-peers", action="store_true", help="time mpipca alone")
+    parser.add_argument("--simulate", metavar="RANKS", help="instead, simulate so many ranks, as 2,8,32,64")
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(CASES):
         parser.error(f"unknown case {unknown.pop()}; choose from {', '.join(CASES)}")
@@ -133,6 +135,9 @@ def main():
     arguments.data.mkdir(parents=True, exist_ok=True)
     for library in threadpool_info():
         print(library["internal_api"], library["version"], library.get("architecture", ""))
+    if arguments.simulate:
+        simulation.run(arguments.cases, list(map(int, arguments.simulate.split(","))), arguments.data)
+        return
     for name in arguments.cases or CASES:
         measure(name, arguments)
 

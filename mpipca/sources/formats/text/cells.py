@@ -17,6 +17,7 @@ EMPTY, GAP, NUMBER, ODD_NUMBER, WORD = range(5)
 GAPS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"]
 TRUE, FALSE = ["True", "TRUE", "true"], ["False", "FALSE", "false"]
 
+_NOT_A_NUMBER = "(?i:[-+]?nan)"  # as Arrow reads it among numbers
 _NUMBER = r"(?i)^[-+]?((\d+{mark}?\d*|{mark}\d+)(e[-+]?\d+)?|inf|infinity)$"
 # With a currency, a unit, brackets or grouped digits, a cell shows that its column is meant as numbers.
 _ODD_NUMBER = (
@@ -40,13 +41,20 @@ def classify(column: Any, decimal: str) -> tuple[Array, Array]:
         pc.replace_substring_regex(texts, _any_of(TRUE), "1"), _any_of(FALSE), "0"
     )
     plain = pc.replace_substring(plain, "−", "-")
-    patterns = "^$", _any_of(GAPS), _NUMBER.format(mark=re.escape(decimal)), _ODD_NUMBER
+    patterns = "^$", _any_of([*GAPS, _NOT_A_NUMBER]), _NUMBER.format(mark=re.escape(decimal)), _ODD_NUMBER
     matches = [pc.match_substring_regex(plain, pattern) for pattern in patterns]
     tests = [np.from_dlpack(match.cast(pa.uint8())) > 0 for match in matches]
     numbers = pc.replace_substring(plain.filter(matches[NUMBER]), decimal, ".").cast(pa.float64())
     values = np.full(len(column), np.nan)
     values[tests[NUMBER]] = np.from_dlpack(numbers)
     return np.select(tests, [EMPTY, GAP, NUMBER, ODD_NUMBER], WORD), values
+
+
+def label_kind(column: Any) -> str:
+    """Of an Arrow array of text: "i" if all cells are whole numbers, "b" if all are flags, or else "f"."""
+    texts, patterns = pc.utf8_trim_whitespace(column), {"i": r"^[-+]?\d+$", "b": _any_of(TRUE + FALSE)}
+    fitting = (kind for kind in patterns if pc.all(pc.match_substring_regex(texts, patterns[kind])).as_py())
+    return next(fitting, "f")
 
 
 def as_numbers(batch: Any) -> Array:

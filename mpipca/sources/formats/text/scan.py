@@ -14,7 +14,7 @@ from mpipca.sources.formats.text.pieces import Body
 from mpipca.storage.atomic import write_errors
 
 _KINDS = {pa.int64(): "i", pa.bool_(): "b", pa.float64(): "f", pa.null(): "f"}
-_UNSIGNED = 2.0**63, 2.0**64  # whole numbers that Arrow would round
+_UNSIGNED = 2.0**63, 2.0**64  # whole numbers that int64 cannot hold, and a float would round
 
 
 @dataclass
@@ -90,6 +90,7 @@ def _scanned(table: Any, body: Body) -> tuple[Array, Scan]:
         column = column if column.type == pa.string() else column.cast(pa.string()).fill_null("")  # dates
         texts.append(column)
         found, by_column[number] = cells.classify(column, body.dialect.decimal)
+        scan.kinds[number] = cells.label_kind(column)
         scan.words[number], scan.odd[number] = (found == cells.WORD).sum(), (found == cells.ODD_NUMBER).sum()
         if (strays := np.flatnonzero(found >= cells.ODD_NUMBER)).size:
             scan.strays[number] = int(strays[0]), column[int(strays[0])].as_py().strip()
@@ -97,8 +98,8 @@ def _scanned(table: Any, body: Body) -> tuple[Array, Scan]:
     is_number = ~np.isnan(by_column)
     is_filled |= is_number.any(axis=0)
     is_overlong |= is_number[width:].any(axis=0)
-    largest = np.fmax.reduce(by_column, axis=1, initial=0)
-    scan.kinds[(_UNSIGNED[0] <= largest) & (largest <= _UNSIGNED[1])] = "O"
+    largest = np.fmax.reduce(np.abs(by_column), axis=1, initial=0)
+    scan.kinds[(largest >= _UNSIGNED[0]) & ((largest <= _UNSIGNED[1]) | (scan.kinds == "i"))] = "O"
     scan.sums, scan.numbers = by_column.sum(axis=1, where=is_number), is_number.sum(axis=1)
     scan.n_rows, scan.overlong = len(table), int(is_overlong.argmax()) if is_overlong.any() else None
     if is_filled.any():
