@@ -47,21 +47,19 @@ class Group:
 
     def sum_part(self, array: Array, dtype: DType) -> Array:
         """Add a contiguous array over the ranks in this type, and give each its part of the rows."""
-        own = array[self.part_of(len(array))]
         if self.size == 1:
-            return own
+            return array
+        own = np.empty_like(array[self.part_of(len(array))], dtype)
         parts = [array[self.part_of(len(array), rank)].reshape(-1) for rank in range(self.size)]
         self.sent_bytes += array.size * dtype.itemsize // 2  # either half of an Allreduce
         with self.clock.phase("communicate"):
             _await(self._comm.Ibarrier().Test)
             for span in spans(0, len(parts[0]), _SCATTERED_BYTES // dtype.itemsize // self.size):
                 pieces = [part[span] for part in parts]
-                total = np.empty(len(pieces[self.rank]), dtype)
                 is_packed = array.dtype == dtype and len(pieces[0]) == len(parts[0])
                 sent = array if is_packed else np.concatenate(pieces, dtype=dtype)
-                self._comm.Reduce_scatter(sent, total, list(map(len, pieces)))
-                pieces[self.rank][:] = total
-        return own.copy()  # so that the rest can be freed
+                self._comm.Reduce_scatter(sent, own.reshape(-1)[span], list(map(len, pieces)))
+        return own
 
     def join_parts(self, array: Array) -> Array:
         """Fill a contiguous array, in place, of which each rank has its part of the rows."""

@@ -29,9 +29,8 @@ _NEARLY_ORTHONORMAL = 0.5  # the distance of a Gram matrix from the identity, at
 _ROUNDS = 3  # of Cholesky's QR, after which vectors that are not orthonormal never will be
 _READING_COLUMNS = 16  # a product waits for the matrix as long as this many columns would take
 
-_Pairs = tuple[
-    Array, Vectors, Vectors
-]  # Ritz values in falling order, their vectors, and images or residuals
+# Ritz values in falling order, their vectors, and their images or residuals.
+_Pairs = tuple[Array, Vectors, Vectors]
 # Stages, after each of which the block is straightened: their roots, and the first vectors that are done.
 _Polynomial = list[tuple[Array, int]]
 

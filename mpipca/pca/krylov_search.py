@@ -11,7 +11,8 @@ from mpipca.errors import require
 from mpipca.options import PCAOptions
 from mpipca.pca import krylov_start, probes
 from mpipca.pca.krylov_review import Review
-from mpipca.pca.krylov_sizes import Sizes, expected_passes
+from mpipca.pca.krylov_schedule import Schedule
+from mpipca.pca.krylov_sizes import Sizes
 from mpipca.pca.probes import ALLOWANCE, Probes
 from mpipca.pca.spectrum import COVARIANCE_FLOOR, out_of_steps
 from mpipca.pca.subspace import Ritz, Subspace, independent
@@ -19,13 +20,9 @@ from mpipca.preparation.statistics import Statistics
 
 STORED_VECTORS = frozenset({"basis", "images", "block", "probes/current", "probes/previous"})
 _GUIDED_PASSES = 4  # after these, the sample has proved a poor guide
-_LEAST_GAIN = 1.1  # of the residuals in a pass, when the passes to go are estimated
 _GROWING_PASSES = 8  # in which --variance must be reached, or seem within reach
 _BULKY = 3  # times the watched pairs: new probes are then a good moment to restart, which saves algebra
 _HARMLESS = 0.02  # of --tol: what a restart may take from a residual along with the rounding
-# A narrow search is first reviewed with so many vectors for each component. A review costs the cube
-# of their number, so the next one waits for the subspace to grow by this share, unless the end is near.
-_FIRST_REVIEW, _GROWTH = 2.5, 0.25
 
 
 class Search(Iteration):
@@ -41,11 +38,10 @@ class Search(Iteration):
         self._probes = Probes.restore(within("probes", state))
         self._is_probing_the_result = bool(state.get("is_probing_the_result"))
         self._guide = state.get("directions", np.empty(0)), state.get("variances", np.empty(0))
-        self._history = list(state.get("history", []))  # each pass's worst residual; NaN without a review
-        self._next_review = int(state.get("next_review", 0))
+        self._schedule = Schedule(sizes, options.n_components, options.tol, state)
         self._missing, self._needs_probes = 0, False
         self._trusted = 0  # if not 0, new probes exclude only so many first rows
-        self.passes, self.passes_to_go = len(self._history), 1.0
+        self.passes, self.passes_to_go = self._schedule.passes, 1.0
         self.values, self.rounding = state.get("values", np.ones(1)), 0.0
         self.frame_to_keep: Array | None = None
         self.random_vectors_needed = 0
@@ -61,7 +57,7 @@ class Search(Iteration):
         guide = {"directions": directions[: len(variances)], "variances": variances}
         search, width = cls(sizes, options, guide | {"block": directions[:0]}), sizes.width
         if k and sizes.is_narrow:
-            search._next_review, width = int(_FIRST_REVIEW * k / last), last
+            width = last  # so that the probes can join without a wider block
         elif k and last < len(variances) and krylov_start.looks_flat(variances, workload, k, last):
             search.passes_to_go = np.inf
         elif k and last < len(variances) and variances[k - 1] > max(0, variances[last]):
@@ -72,10 +68,9 @@ class Search(Iteration):
     def stored(self) -> State:
         subspace, (directions, variances) = self._subspace, self._guide
         state = {"basis": subspace.basis, "images": subspace.images, "block": self.block}
-        state |= {"directions": directions, "variances": variances, "history": np.array(self._history)}
+        state |= {"directions": directions, "variances": variances, "values": self.values}
         state["is_probing_the_result"] = np.array(self._is_probing_the_result)
-        state |= {"next_review": np.array(self._next_review), "values": self.values}
-        return state | under("probes", vars(self._probes) if self._probes else {})
+        return state | self._schedule.stored() | under("probes", vars(self._probes) if self._probes else {})
 
     def advanced(self, images: Array, statistics: Statistics) -> Self:
         """Take in the block's images, and end the search or set the next block."""
@@ -86,12 +81,16 @@ class Search(Iteration):
 
         review = Review(self._subspace, statistics, self._options, self._most_width, len(self.block))
         is_right, self._needs_probes = review.verdict(self._probes, self._sizes.n_features)
-        self._note_progress(review)
+        self.values, self.rounding = review.wanted_values, review.rounding
+        self.passes_to_go = self._schedule.note(review, self._subspace.size)
         if is_right or is_last:
             self.doubt = "" if is_right else out_of_steps("krylov", review.is_settled, "--max-passes")
             self.found, self.is_done = review.components(), True
             return self
+        return self._redirected(review)
 
+    def _redirected(self, review: Review) -> Self:
+        """Go on along the review's residuals, after a restart if one is due."""
         self._require_reach(review)
         width = min(review.next_width(), self._sizes.width) if self._sizes.is_narrow else review.next_width()
         guide = self._guide if self.passes <= _GUIDED_PASSES else None
@@ -122,15 +121,15 @@ class Search(Iteration):
         if self._probes:
             self._probes = self._probes.advanced(images[count:], self._subspace.basis, self._guide[0])
             self._subspace.absorb(self.block[count:], images[count:])  # so that what they find is found
-        self._history.append(np.nan)
-        self.passes, self.frame_to_keep, self._trusted = len(self._history), None, 0
+        self._schedule.count_pass()
+        self.passes, self.frame_to_keep, self._trusted = self._schedule.passes, None, 0
         return images[:count]
 
     def _is_review_due(self) -> bool:
         """Once the components have settled, it is due as soon as the probes have something to say."""
-        if self.passes >= self._next_review:
+        if self._schedule.is_review_due:
             return True
-        if self._probes is None or np.nanmin(self._history) > 0:
+        if self._probes is None or not self._schedule.has_settled:
             return False
         floor, ceiling = self._probes.bounds()
         return not floor <= self.values[-1] * (1 + ALLOWANCE * self._options.tol) < ceiling
@@ -176,8 +175,12 @@ class Search(Iteration):
             self._needs_probes = True
             # Later restarts would forget what bounds the rough vectors.
             self._trusted = review.count_accurate() if review.is_settled else 0
-        if subspace.length == self._sizes.n_features:  # the features are their own frame
-            return corrections
+        has_frame = subspace.length < self._sizes.n_features
+        return self._narrow_frame(corrections) if has_frame else corrections
+
+    def _narrow_frame(self, corrections: Array) -> Array:
+        """Ask the frame to keep only what is still in use. Returns the corrections in its new coordinates."""
+        subspace = self._subspace
         corrections = independent(corrections, [subspace.basis])
         recurrence = [self._probes.current, self._probes.previous] if self._probes else []
         harmless = _HARMLESS * self._options.tol * self.values[-1] / self.values[0]
@@ -185,26 +188,6 @@ class Search(Iteration):
         self.frame_to_keep = mixes = subspace.narrow([corrections, *recurrence], negligible)
         self._probes = self._probes and self._probes.mapped(lambda rows: rows @ mixes.T)
         return corrections @ mixes.T
-
-    def _note_progress(self, review: Review) -> None:
-        """Estimate the passes to go from the last two reviews, and set the next one."""
-        tol, history = self._options.tol, self._history
-        history[-1], self.values, self.rounding = review.worst_residual, review.wanted_values, review.rounding
-        reviewed = np.flatnonzero(~np.isnan(history))
-        to_go = np.inf if self._sizes.is_narrow and history[-1] > tol else 1
-        if len(reviewed) > 1 and history[-1] > tol:
-            gain = (history[reviewed[-2]] / history[-1]) ** (1 / (reviewed[-1] - reviewed[-2]))
-            to_go = float(np.log(history[-1] / tol) / np.log(max(gain, _LEAST_GAIN)))
-        self.passes_to_go = to_go
-        if self._sizes.is_narrow:
-            growing = _GROWTH * self._subspace.size / self._sizes.width
-            self._next_review = self.passes + int(
-                np.ceil(growing if review.is_settled else min(to_go, growing))
-            )
-            if self.passes < expected_passes(
-                review.k, self._sizes.width
-            ):  # its residuals fall late, and fast
-                self.passes_to_go = 1
 
     def _require_reach(self, review: Review) -> None:
         fitting, options = review.width - probes.COUNT, self._options

@@ -20,7 +20,7 @@ _RUNS = 256  # of neighbouring rows in a large sample
 _SAMPLE_BYTES = 32 * MIB
 _SAMPLE_ROWS = 1024
 _SAMPLE_COPIES = 3  # as read, as sent and as received
-_SAMPLE_STEPS = 5  # of subspace iteration, which bring the start as near as the sample can
+_SAMPLE_STEPS, _OVERSAMPLING = 4, 3  # of a subspace iteration that is as good a start as an exact solve
 _PART = 8  # a sample takes at most this part of the rows
 
 
@@ -57,15 +57,18 @@ def sample(data: Dataset, options: PCAOptions, width: int, factor: Array, frame:
         rows.own[...] -= rows.own.mean(axis=0)
     rows *= factor.astype(rows.own.dtype)
     _finite(rows.own)
-    mixes = rng.normal(data.options.seed, "start", np.arange(len(rows)), min(width, len(rows)))
-    for _ in range(_SAMPLE_STEPS):
-        mixes = data.once(_orthonormal_rows, (mixes @ rows).inner(rows))
-    directions = mixes @ rows
+    directions = data.once(_leading_mixes, rows.inner(rows), width, data.options.seed) @ rows
     return {"directions": frame.coordinates(directions.holding(_finite(directions.own)))}
 
 
-def _orthonormal_rows(rows: Array) -> Array:
-    return np.linalg.qr(_finite(rows).T).Q.T
+def _leading_mixes(gram: Array, count: int, seed: int) -> Array:
+    """Nearly the leading eigenvectors, as rows, far sooner than all of them could be had."""
+    gram, size = _finite(gram), len(gram)
+    gram /= max(gram.max(initial=0), np.finfo(float).tiny)
+    axes = rng.normal(seed, "start", np.arange(size), min(_OVERSAMPLING * count, size)).T
+    for _ in range(_SAMPLE_STEPS):
+        axes = np.linalg.qr(gram @ axes).Q
+    return np.linalg.eigh(axes.T @ gram @ axes).eigenvectors.T[::-1][:count] @ axes.T
 
 
 def _guide(scatter: State, factor: Array, centre: bool) -> State:

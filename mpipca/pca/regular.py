@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from mpipca.arrays import DOUBLE, Array
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import divided
@@ -12,7 +14,7 @@ from mpipca.kernels import eigen
 from mpipca.kernels.products import DENSE_GRAM_DENSITY
 from mpipca.options import PCAOptions
 from mpipca.pca import filtering
-from mpipca.pca.rounding import checked_statistics
+from mpipca.pca.rounding import checked_statistics, require_single_suffices
 from mpipca.pca.spectrum import Spectrum, count_wanted
 from mpipca.preparation.statistics import Statistics
 
@@ -29,9 +31,11 @@ def solve(data: Dataset, options: PCAOptions) -> Spectrum:
         return data.once(leading_eigenpairs, scatter.state["products"], statistics, options)
     matrix, unit = divided(data).holding(scatter.state.pop("products").T), statistics.total_variance
     matrix.subtract_outer(statistics.weight * statistics.offset, statistics.offset)
-    matrix *= statistics.factor[:, None] / statistics.divisor
-    matrix *= statistics.factor / unit
+    factor = statistics.factor / (np.sqrt(statistics.divisor) * np.sqrt(unit))
+    matrix *= factor[:, None]
+    matrix *= factor
     matrix = matrix.astype(data.centering.dtype)
+    require_single_suffices(data, matrix.is_finite())
     found = filtering.leading_eigenpairs(data, matrix, statistics, options, eigen_seconds(data.workload))
     if found is not None:
         return found

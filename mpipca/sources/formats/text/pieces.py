@@ -74,7 +74,10 @@ class Body:
     def _tidied(self, text: str, rest: IO[str]) -> str:
         """Plain CSV with a cell past the width, for any extra one. A last quoted cell is read to its end."""
         lines, tidy, width = io.StringIO(text, newline="").readlines(), io.StringIO(), self.width
-        writer, reader = csv.writer(tidy), self.dialect.reader(chain(lines, rest, self._past_the_end()))
+        writer, reader = (
+            csv.writer(tidy),
+            self.dialect.reader(chain(lines, rest, iter(self._past_the_end, None))),
+        )
         for cells in reader:
             if cells:
                 self._require_closed_quotes(cells)
@@ -85,9 +88,9 @@ class Body:
                 break
         return tidy.getvalue()
 
-    def _past_the_end(self) -> Iterator[str]:
+    def _past_the_end(self) -> str:
+        """The reader asks for a line that the text does not have."""
         raise OpenQuote(self.dialect.refusal(self.after_line, "it ends inside a quoted cell"))
-        yield
 
     def _require_closed_quotes(self, cells: list[str]) -> None:
         """A quote that never closes would silently turn the rows after it into one cell."""

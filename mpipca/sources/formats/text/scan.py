@@ -46,12 +46,10 @@ class Scan:
         mixed = np.where((self.kinds == "O") | (later.kinds == "O"), "O", "f")
         later_overlong = None if later.overlong is None else shift + later.overlong
         return Scan(
-            *(
-                self.sums + later.sums,
-                self.numbers + later.numbers,
-                self.words + later.words,
-                self.odd + later.odd,
-            ),
+            self.sums + later.sums,
+            self.numbers + later.numbers,
+            self.words + later.words,
+            self.odd + later.odd,
             np.where(self.kinds == later.kinds, self.kinds, mixed),
             last.last_row,
             last.last_words,
