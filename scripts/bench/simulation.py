@@ -87,7 +87,7 @@ def study(name, all_ranks, data, folder, clock):
         if not seconds:
             real = record_of(words, ranks, folder)["seconds"]["total"]
             print(f"\n## {name}, simulated\n\nA real run on {ranks} ranks takes {real:.2f} s.\n\n{HEADER}")
-        elif ranks * peak > USABLE_MEMORY * psutil.virtual_memory().total and max(seconds) >= ranks // 2:
+        elif ranks * peak > USABLE_MEMORY * psutil.virtual_memory().total:
             print(f"| {ranks} | would not fit in this machine's memory |")
             continue
         record = record_of(words, ranks, folder, clock)
