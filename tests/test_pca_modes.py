@@ -1,5 +1,6 @@
 """The other solvers against an SVD, and their residuals against an independent computation."""
 
+import netCDF4
 import numpy as np
 import pytest
 from jobs import cli, record, refusal
@@ -207,6 +208,18 @@ def test_the_split_by_columns_must_promise_a_clear_gain():
     no_margin = "import mpipca.pca.planning as planning; planning._TURNING_MARGIN = 1"
     assert record(job, 28)["split"] == "rows"
     assert record(job, 28, patch=no_margin)["split"] == record(job, 64)["split"] == "columns"
+
+
+@pytest.mark.parametrize("ranks", [2, 32, 64])
+def test_a_packed_field_is_not_exchanged_for_a_small_promise(ranks):
+    """By columns it takes over twice as long, on any of these."""
+    with netCDF4.Dataset("field.nc", "w") as file:
+        for name, length in ("time", 2920), ("lat", 181), ("lon", 360):
+            file.createDimension(name, length)
+        layout = {"compression": "zlib", "chunksizes": (1, 181, 360)}
+        file.createVariable("sst", "i2", ("time", "lat", "lon"), **layout).scale_factor = np.float32(0.01)
+    plan = record("pca field.nc --dry-run -k 20 --memory 2G --threads 1 --ranks", ranks)
+    assert (plan["mode"], plan["split"]) == ("krylov", "rows")
 
 
 def test_the_ocean_data_set_has_a_plan_that_fits():

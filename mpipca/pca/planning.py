@@ -27,6 +27,7 @@ _AUTO_MODES = {"rows": ("regular", "krylov"), "columns": ("tsqr", "regular", "kr
 # How many times as fast a plan must promise to be. An iteration's speed depends on the spectrum.
 _MARGINS = {"krylov": 1.3, "tsqr": 2}
 _TURNING_MARGIN = 1.1  # against the same mode by rows, whose cost is better known
+_EXCHANGED_COST = 1.5  # times the model's seconds: measured against the split by rows, on 2 to 32 ranks
 _SPARE_PASSES = 2  # times those planned, that --max-passes must allow for an iteration to be chosen
 _LIKELY_COMPONENTS = 32  # for --variance
 _RESULT_COPIES = 6  # of a window's loadings and of the vectors that give them
@@ -77,9 +78,11 @@ def _candidates(workload: Workload, options: PCAOptions, split: str) -> list[Pla
 def _by_columns(view: Workload, options: PCAOptions, exchange: Plan) -> list[Plan]:
     """The solvers' plans, with the exchange before them and the pass for the components after."""
     projection = view.product_seconds(2 * (options.n_components or _LIKELY_COMPONENTS)) + view.read_seconds
+    slowdown = _EXCHANGED_COST if exchange.passes else 1
     return [
         replace(
-            plan.later(exchange.seconds + projection),
+            plan,
+            seconds=slowdown * (exchange.seconds + plan.seconds + projection),
             passes=plan.passes + exchange.passes + 1,
             memory=max(plan.memory, exchange.memory),
             smaller_mode=plan.smaller_mode if plan.memory > exchange.memory else "",
