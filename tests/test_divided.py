@@ -132,6 +132,17 @@ def test_each_rank_writes_its_part_of_the_model(patch, split):
     np.testing.assert_allclose(model.rotation, exact.rotation, atol=1e-3)
 
 
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_float32_frame_costs_small_variances_no_digits(seed):
+    """Its rounding is relative to the largest variance, which is hundreds of times the last."""
+    values = decaying(600, 30_000, seed, dtype=np.float32, deviations=np.arange(1, 201) ** -1.0)
+    model = fit_pca(values, 20, mode="krylov", split="rows")
+    assert model.record["precision"] == "float32"
+    centred = values - values.mean(axis=0, dtype=np.float64)
+    expected = np.linalg.eigvalsh(centred @ centred.T)[::-1][:20] / 599
+    np.testing.assert_allclose(model.explained_variance, expected, rtol=1e-7)
+
+
 @pytest.mark.mpi
 def test_short_sparse_slabs_keep_their_digits():
     random = np.random.default_rng(0)

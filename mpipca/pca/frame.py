@@ -61,7 +61,7 @@ class Frame(Features):
         known, weights = np.zeros((len(vectors), len(frame))), np.eye(len(vectors))
         first, is_done = max(0, len(frame) - _RECENT_BLOCKS * len(vectors)), False
         while not is_done:
-            overlaps = rest.inner(frame[first:])
+            overlaps = rest.inner(frame[first:]).astype(rest.own.dtype)  # as they will be subtracted
             rest -= overlaps @ frame[first:]
             known[:, first:] += weights @ overlaps
             mixes, weights, were_kept = self._data.once(_whitened, rest.inner(rest), weights, rest.own.dtype)
@@ -103,10 +103,9 @@ def _whitened(gram: Array, weights: Array, dtype: DType) -> tuple[Array, Array, 
     squares, axes = np.linalg.eigh(gram)
     rounding = float(np.finfo(dtype).eps)
     sizes = np.sqrt(np.maximum(squares, 4 * rounding * squares.max(initial=0)))
-    weights = weights @ axes * sizes
-    matters = np.abs(weights).max(axis=0, initial=0) > rounding / 4
-    return (
-        (axes[:, matters] / sizes[matters]).T,
-        weights[:, matters],
-        bool((sizes[matters] > _MOSTLY_NEW).all()),
-    )
+    matters = np.abs(weights @ axes * sizes).max(axis=0, initial=0) > rounding / 4
+    axes, sizes = axes[:, matters], sizes[matters]
+    mixes = (axes / sizes).T.astype(dtype)
+    new_weights = weights @ axes * sizes
+    new_weights += (weights - new_weights @ mixes) @ axes * sizes  # makes up for the mixes' rounding
+    return mixes, new_weights, bool((sizes > _MOSTLY_NEW).all())

@@ -48,7 +48,11 @@ class Review:
         return 0 if self.is_settled else self._subspace.rounding(self.ritz, len(self.wanted_values))
 
     def components(self) -> Ritz:
-        return self._pairs(self.k)
+        """The wanted pairs, with Rayleigh quotients for values, in which a frame's rounding cancels."""
+        pairs = self._pairs(self.k)
+        quotients = pairs.values + np.vecdot(pairs.vectors, pairs.residuals)
+        order = np.argsort(-quotients, kind="stable")
+        return self._subspace.ritz(quotients[order], self._mixes[order])
 
     def verdict(self, probes: Probes | None, n_features: int) -> tuple[bool, bool]:
         """Whether these are surely the largest variances; and whether showing that needs new probes."""
