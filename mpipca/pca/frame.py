@@ -103,9 +103,9 @@ def _whitened(gram: Array, weights: Array, dtype: DType) -> tuple[Array, Array, 
     squares, axes = np.linalg.eigh(gram)
     rounding = float(np.finfo(dtype).eps)
     sizes = np.sqrt(np.maximum(squares, 4 * rounding * squares.max(initial=0)))
-    matters = np.abs(weights @ axes * sizes).max(axis=0, initial=0) > rounding / 4
-    axes, sizes = axes[:, matters], sizes[matters]
-    mixes = (axes / sizes).T.astype(dtype)
     new_weights = weights @ axes * sizes
+    matters = np.abs(new_weights).max(axis=0, initial=0) > rounding / 4
+    axes, sizes, new_weights = axes[:, matters], sizes[matters], new_weights[:, matters]
+    mixes = (axes / sizes).T.astype(dtype)
     new_weights += (weights - new_weights @ mixes) @ axes * sizes  # makes up for the mixes' rounding
     return mixes, new_weights, bool((sizes > _MOSTLY_NEW).all())

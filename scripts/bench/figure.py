@@ -40,7 +40,7 @@ def draw_scaling(strong, weak, path):
     right.set_ylim(0, 1.3 * max(weak.values(), default=1))
     for axes in left, right:
         axes.set_xscale("log", base=2)
-        axes.set_xlim(ranks[0] / 1.2, ranks[-1] * 1.2)
+        axes.set_xlim(ranks[0] / 1.2, ranks[-1] * 1.2)  # a panel without points has no range of its own
         axes.set_xticks(ranks, map(str, ranks))
         axes.set_xlabel("ranks")
         axes.grid(alpha=0.3)
