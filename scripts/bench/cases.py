@@ -25,10 +25,7 @@ class Case:
     entries: list[Entry]
     has_start: bool = False  # all begin from the input's first k rows
     has_answer: bool = True  # the plain PCA of the input is what all compute
-
-    @property
-    def is_pca(self):
-        return not self.entries[-1].command.startswith("kmeans")
+    is_scaled: bool = False  # its columns are standardized
 
 
 def ours(label, command, **how):
@@ -42,6 +39,7 @@ SKLEARN_KMEANS = Entry("scikit-learn", "sklearn_kmeans", ranks=1, threads=2)
 EMEANS = Entry("e-means", "emeans_kmeans", ranks=1, threads=2)
 SUPER_KMEANS = Entry("SuperKMeans", "super_kmeans", ranks=1, threads=2)
 SCANPY = Entry("scanpy", "scanpy_counts", ranks=1, threads=2)
+BRISC = Entry("brisc", "brisc_counts", ranks=1, threads=2)
 FIELD_PEERS = [Entry("netCDF4 and scikit-learn", "sklearn_field", 1, 2), Entry("xeofs", "xeofs_field", 1, 2)]
 PCA = "pca {X} -k 10"
 REGULAR = PCA + " --mode regular"
@@ -79,8 +77,19 @@ SKETCHES = [
 
 def lloyd(k):
     peers = [SKLEARN_KMEANS, Entry("oneDAL", "onedal_kmeans"), Entry("faiss", "faiss_kmeans", 1, threads=2)]
+    peers.append(Entry("aoclda", "aocl_kmeans", ranks=1, threads=2))
     command = f"kmeans {{X}} -k {k} --mode lloyd --init {{start}} --max-iter 20 --tol 0"
     return Case("blobs", k, [*peers, ours("lloyd", command)], has_start=True)
+
+
+def scaled(name):
+    return Case(name, 30, [BRISC, ours("", COUNTS + " --standardize")], is_scaled=True)
+
+
+def scaled_recipe(name):
+    """brisc chooses its genes by another method, so the variances cannot be compared."""
+    peer = Entry("brisc", "brisc_recipe", ranks=1, threads=2)
+    return Case(name, 30, [peer, ours("", COUNTS + " --standardize --variable-genes 2000")], has_answer=False)
 
 
 def growing(label, command):
@@ -89,6 +98,7 @@ def growing(label, command):
 
 CASES = {
     "tall": Case("tall", 10, DENSE),
+    "tall-double": Case("tall-double", 10, [SKLEARN_PCA, ours("", PCA), ours("regular", REGULAR)]),
     "thin": Case("thin", 10, DENSE),
     "wide": Case("wide", 20, [SKLEARN_PCA, ours("", "pca {X} -k 20")]),
     "long": Case("long", 100, [SKLEARN_PCA, ours("", "pca {X} -k 100")]),
@@ -99,6 +109,10 @@ CASES = {
     "counts": Case("counts", 30, [SCANPY, ours("", COUNTS)]),
     "anomalies": Case("field", 20, [ours("", FIELD), ours("anomalies", FIELD + ANOMALIES)], has_answer=False),
     "recipe": Case("counts", 30, [RECIPE, ours("", COUNTS + " --variable-genes 2000")], has_answer=False),
+    "cells-scaled": scaled("cells"),
+    "counts-scaled": scaled("counts"),
+    "cells-recipe": scaled_recipe("cells"),
+    "counts-recipe": scaled_recipe("counts"),
     "documents": Case("documents", 100, [SKLEARN_PCA, ours("", "pca {X} -k 100")]),
     "features": Case("features", 512, [SKLEARN_COVARIANCE, ours("", "pca {X} -k 512")]),
     "table": Case("table", 5, [ARROW, ours("", "pca {X} -k 5")]),

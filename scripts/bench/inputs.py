@@ -9,10 +9,12 @@ import numpy as np
 import realistic
 from peers import load
 from scipy.sparse.linalg import LinearOperator, eigsh
+from sklearn.preprocessing import StandardScaler
 
 BLOBS = "--features 64 --kind blobs --clusters 256 --spread 0.6"
 RECIPES = {
     "tall": "--rows 1000000 --features 512 --offset 3",
+    "tall-double": "--rows 400000 --features 512 --offset 3 --dtype float64",
     "thin": "--rows 10000000 --features 32 --offset 3",
     "wide": "--rows 20000 --features 20000 --offset 3 --noise 0.01",
     "slab": "--rows 2500 --features 10000 --offset 3 --noise 0.01",
@@ -20,7 +22,8 @@ RECIPES = {
     "flat": "--rows 1000000 --features 512 --offset 3 --rank 512 --decay 0",
     "blobs": f"--rows 1000000 {BLOBS}",
 }
-SUFFIXES = {"sparse": ".h5ad", "counts": ".h5ad", "documents": ".h5ad", "field": ".nc", "table": ".csv"}
+SUFFIXES = {"field": ".nc", "table": ".csv"}
+SUFFIXES |= dict.fromkeys(("sparse", "counts", "cells", "documents"), ".h5ad")
 
 
 def path_of(name: str, folder: Path) -> Path:
@@ -46,10 +49,12 @@ def first_rows(path: Path, count: int) -> Path:
     return start
 
 
-def variances(path: Path, k: int) -> np.ndarray:
-    saved = path.with_suffix(f".{k}.npy")
+def variances(path: Path, k: int, is_scaled: bool = False) -> np.ndarray:
+    saved = path.with_suffix(f".{k}{'.scaled' * is_scaled}.npy")
     if not saved.exists():
         rows = realistic.PREPARED.get(path.stem, load)(path).astype(np.float64)
+        if is_scaled:
+            rows = StandardScaler(with_mean=False).fit_transform(rows) * np.sqrt(1 - 1 / rows.shape[0])
         mean, (n, d) = np.asarray(rows.mean(axis=0)).ravel(), rows.shape
         if isinstance(rows, np.ndarray):
             rows -= mean

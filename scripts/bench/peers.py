@@ -1,6 +1,12 @@
-"""One peer's whole job, from the file to a saved result: peers.py PEER FILE K RESULT [START]."""
+"""One peer's job, from the file to a saved result: peers.py PEER RUNS FILE K RESULT [START].
 
+The last of the runs is timed from within, so a second one shows the work without the imports.
+"""
+
+import atexit
 import sys
+import time
+from functools import cache
 
 import h5py
 import numpy as np
@@ -16,7 +22,7 @@ def load(path, share=(0, 1)):
             return sparse.csr_matrix(parts, shape=tuple(stored.attrs["shape"]))
         rank, ranks = share
         rows = stored[len(stored) * rank // ranks : len(stored) * (rank + 1) // ranks]
-    return rows.reshape(len(rows), -1).astype(np.float32, copy=False)
+    return rows.reshape(len(rows), -1).astype(np.result_type(rows, np.float32), copy=False)
 
 
 def sklearn_pca(path, k, start):
@@ -66,6 +72,21 @@ def scanpy_recipe(path, k, start):
     return cells.uns["pca"]["variance"]
 
 
+def brisc_counts(path, k, start):
+    from brisc import SingleCell
+
+    cells = SingleCell(path, num_threads=2).skip_qc().normalize(method="logCP10k", inplace=True)
+    return cells.pca(hvg_column=None, num_PCs=k).obsm["pca"].var(axis=0, ddof=1, dtype=float)
+
+
+def brisc_recipe(path, k, start):
+    from brisc import SingleCell
+
+    cells = SingleCell(path, num_threads=2).skip_qc().hvg(num_genes=2000)
+    cells = cells.normalize(method="logCP10k", inplace=True)
+    return cells.pca(num_PCs=k).obsm["pca"].var(axis=0, ddof=1, dtype=float)
+
+
 def sklearn_covariance(path, k, start):
     from sklearn.decomposition import PCA
 
@@ -90,27 +111,35 @@ def sklearn_kmeans(path, k, start):
     return KMeans(k, **settings).fit(load(path)).cluster_centers_
 
 
-def onedal_rows(path):
+def aocl_kmeans(path, k, start):
+    from aoclda.clustering import kmeans
+
+    model = kmeans(k, C=start, n_init=1, max_iter=20, tol=0)
+    model.fit(load(path))
+    return model.cluster_centres
+
+
+@cache
+def onedal():
     import daal4py
 
     daal4py.daalinit(1)
-    return daal4py, load(path, (daal4py.my_procid(), daal4py.num_procs()))
+    atexit.register(daal4py.daalfini)
+    return daal4py
+
+
+def onedal_rows(path):
+    return load(path, (onedal().my_procid(), onedal().num_procs()))
 
 
 def onedal_pca(path, k, start):
-    daal4py, rows = onedal_rows(path)
-    covariance = daal4py.covariance(fptype="float", distributed=True).compute(rows).covariance
-    is_root = daal4py.my_procid() == 0
-    daal4py.daalfini()
-    return np.linalg.eigvalsh(covariance.astype(float))[::-1][:k] if is_root else None
+    covariance = onedal().covariance(fptype="float", distributed=True).compute(onedal_rows(path)).covariance
+    return np.linalg.eigvalsh(covariance.astype(float))[::-1][:k] if onedal().my_procid() == 0 else None
 
 
 def onedal_kmeans(path, k, start):
-    daal4py, rows = onedal_rows(path)
-    centres = daal4py.kmeans(k, 20, fptype="float", distributed=True).compute(rows, start).centroids
-    is_root = daal4py.my_procid() == 0
-    daal4py.daalfini()
-    return centres if is_root else None
+    fitted = onedal().kmeans(k, 20, fptype="float", distributed=True).compute(onedal_rows(path), start)
+    return fitted.centroids if onedal().my_procid() == 0 else None
 
 
 def faiss_kmeans(path, k, start):
@@ -136,10 +165,19 @@ def super_kmeans(path, k, start):
     return SuperKMeans(n_clusters=k, dimensionality=rows.shape[1]).train(rows)
 
 
+def blas_kernels():
+    from threadpoolctl import threadpool_info
+
+    return sorted({library["architecture"] for library in threadpool_info() if "architecture" in library})
+
+
 if __name__ == "__main__":
-    peer, path, k, output, *start = sys.argv[1:]
-    result = globals()[peer](path, int(k), load(start[0]) if start else None)
+    peer, runs, path, k, output, *start = sys.argv[1:]
+    for _ in range(int(runs)):
+        began = time.perf_counter()
+        result = globals()[peer](path, int(k), load(start[0]) if start else None)
+        seconds = time.perf_counter() - began
     if result is not None:
         with open("/proc/self/status") as status:
             peak = next(1024 * int(line.split()[1]) for line in status if line.startswith("VmHWM"))
-        np.savez(output, result=result, peak=peak)
+        np.savez(output, result=result, peak=peak, seconds=seconds, kernels=blas_kernels())

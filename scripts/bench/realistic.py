@@ -85,12 +85,17 @@ def write_sparse(path, cells=200_000, genes=20_000, per_cell=400, types=61):
         file["X"].attrs.update({"encoding-type": "csr_matrix", "shape": matrix.shape})
 
 
-def write_counts(path, cells=100_000, genes=20_000, stored=0.05, types=40):
-    """Poisson counts. Genes' rates are log-normal, depths vary, and each type raises 300 genes fourfold."""
+def write_cells(path):
+    """Counts whose 40 types all stand clear of the noise."""
+    write_counts(path, markers=600, fold=8)
+
+
+def write_counts(path, cells=100_000, genes=20_000, stored=0.05, types=40, markers=300, fold=4):
+    """Poisson counts. Genes' rates are log-normal, depths vary, and each type raises some marker genes."""
     random = np.random.default_rng(0)
     rates = np.tile(random.lognormal(0, 1.8, genes), (types, 1))
     for own in rates:
-        own[random.choice(genes, 300, replace=False)] *= 4
+        own[random.choice(genes, markers, replace=False)] *= fold
     for _ in range(30):
         rates *= stored / -np.expm1(-rates).mean()
     odds = np.arange(1, types + 1) ** -0.7
@@ -152,4 +157,5 @@ def prepared_table(path):
     return pd.read_csv(path, float_precision="round_trip").to_numpy()
 
 
-PREPARED = {"table": prepared_table, "counts": prepared_counts, "field": prepared_field}
+PREPARED = {"table": prepared_table, "field": prepared_field}
+PREPARED |= dict.fromkeys(("counts", "cells"), prepared_counts)
