@@ -21,6 +21,7 @@ Choice: TypeAlias = Callable[[int, int], Array]  # the rising numbers of the cho
 SINGLE: DType = np.dtype(np.float32)
 DOUBLE: DType = np.dtype(np.float64)
 LINE_BYTES = 64  # of the processor's cache
+_LEAST_RUN = 16  # rows, and neighbouring columns on average, that repay a call of their own
 _SAFE_NORMS = 1e-140, 1e140
 
 
@@ -60,16 +61,23 @@ def pick_columns(rows: Matrix, index: Index | None) -> Matrix:
     """These columns, or all for None. No place may come twice."""
     if index is None or isinstance(index, slice):
         return rows if index is None else rows[:, index]
+    if hasattr(rows, "codes"):
+        return rows.with_codes(_picked(rows.codes, index))
     if not is_sparse(rows):
-        return rows.take(index, axis=1)
-    places = np.full(rows.shape[1], -1, rows.indices.dtype)
-    places[index] = np.arange(len(index))
-    columns = places.take(rows.indices)
-    kept = np.flatnonzero(columns >= 0)
-    parts = rows.data.take(kept), columns.take(kept), kept.searchsorted(rows.indptr).astype(columns.dtype)
-    picked = type(rows)(parts, shape=(rows.shape[0], len(index)))
+        return _picked(np.asarray(rows), index)
+    picked = rows[:, index]
     picked.sort_indices()  # as the kernels need them
     return picked
+
+
+def _picked(rows: Array, index: Array) -> Array:
+    """Runs of neighbouring columns, such as a map's sea, are copied whole. `take` goes value by value."""
+    edges = np.r_[0, 1 + np.flatnonzero(np.diff(index) != 1), len(index)]
+    if len(index) < _LEAST_RUN * len(edges) or len(rows) < _LEAST_RUN:
+        return rows.take(index, axis=1)
+    runs = zip(index[edges[:-1]].tolist(), index[edges[1:] - 1].tolist(), strict=True)
+    picked = np.empty((len(rows), len(index)), rows.dtype)
+    return np.concatenate([rows[:, first : last + 1] for first, last in runs], axis=1, out=picked)
 
 
 def join_rows(pieces: Sequence[Matrix]) -> Matrix:

@@ -10,8 +10,9 @@ from mpipca.arrays import DOUBLE, SINGLE
 from mpipca.errors import InputError
 from mpipca.kernels import compiled, products
 from mpipca.kernels.blocks import Centering, make_block
-from mpipca.kernels.coded import Coded
+from mpipca.kernels.coded import Coded, Coding
 from mpipca.kernels.nearest import Nearest
+from mpipca.kernels.turned import Turned
 
 SIZES = [1, 2, 3, 7, 8, 15, 16, 17, 31, 33, 48, 63, 64, 65, 100, 129, 257]
 FORMS = [
@@ -24,6 +25,8 @@ FORMS = [
     "halves",
     "swapped",
     "coded",
+    "shorts",
+    "turned",
     "sparse",
 ]
 
@@ -41,11 +44,17 @@ def random(request):
     return np.random.default_rng([request.param, len(request.node.name)])
 
 
+def coded(random, shape):
+    kind, scale, offset = random.choice(["i2", "u2"]), random.normal() / 2**14, random.normal()
+    table = np.arange(2**16, dtype=np.uint16).view(kind) * scale + offset
+    return Coded(random.integers(2**16, size=shape, dtype=np.uint16).view(kind), Coding(table, scale, offset))
+
+
 def drawn_block(random, form, dtype):
     """A block of an awkward size; its centred rows in float64; and their weights."""
-    n, d = random.choice(SIZES), random.choice([*SIZES, 1100])
+    n, d = random.choice(SIZES), random.choice([*SIZES, 1100, 2100])
     values = (3 + random.standard_t(3, (n, d))).astype(dtype)
-    shift = np.zeros(d) if form in ("plain", "by columns") else values[0].astype(DOUBLE)
+    shift = np.zeros(d) if form in ("plain", "by columns", "turned") else values[0].astype(DOUBLE)
     factor = random.uniform(0, 2, d) if form == "scaled" or random.random() < 0.3 * shift.any() else None
     if form == "sparse":
         values, shift = values * (random.random((n, d)) < random.choice([0.02, 0.5])), shift * (shift > 4.5)
@@ -55,9 +64,11 @@ def drawn_block(random, form, dtype):
         "bytes": lambda: random.integers(256, size=(n, d), dtype=np.uint8),
         "halves": lambda: values.astype(np.float16),
         "swapped": lambda: values.astype(values.dtype.newbyteorder()),
-        "coded": lambda: Coded(
-            random.integers(2**16, size=(n, d), dtype=np.uint16), random.normal(size=2**16)
+        "coded": lambda: coded(random, (n, d)),
+        "shorts": lambda: random.integers(2**16, size=(n, d), dtype=np.uint16).view(
+            random.choice(["i2", "u2"])
         ),
+        "turned": lambda: Turned(values.T.copy(), Centering(random.normal(size=n), dtype, random.random(n))),
         "sparse": lambda: sparse.csr_array(values),
     }.get(form, lambda: values)()
     rows = (np.asarray(values if form == "sparse" else stored, DOUBLE) - shift) * (
@@ -88,8 +99,10 @@ def test_products_and_sums(random, form, dtype):
     assert_sum_of_products(block.column_squares(), rows.T**2, weights, dtype)
 
     total = np.zeros(thin.shape)
-    for _ in range(2):
-        block.add_gram_times(thin, total)
+    block.add_gram_times(thin, total)
+    moments = block.add_gram_times_and_moments(thin, total)
+    assert_sum_of_products(moments["sums"], rows.T, weights, dtype)
+    assert_sum_of_products(moments["squares"], rows.T**2, weights, dtype)
     bound = 40 * np.finfo(dtype).eps * np.abs(weighted) @ (np.abs(rows) @ np.abs(thin))
     assert (np.abs(total / 2 - weighted @ (rows @ thin)) <= bound).all()
 
@@ -104,12 +117,45 @@ def test_products_and_sums(random, form, dtype):
 
 
 @pytest.mark.parametrize("dtype", [SINGLE, DOUBLE], ids=str)
+def test_every_float16_is_read_exactly(dtype):
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(256, 256)
+    np.testing.assert_array_equal(make_block(halves, range(256), Centering.none(256, dtype)).dense(), halves)
+
+
+@pytest.mark.parametrize("dtype", [SINGLE, DOUBLE], ids=str)
 def test_sparse_products_over_many_panels(random, dtype):
     rows = sparse.random_array((50, 9000), density=0.05, format="csr", dtype=dtype, random_state=random)
     thin, total = random.normal(size=(9000, 50)).astype(dtype), np.zeros((9000, 50))
     make_block(rows, range(50), Centering(np.zeros(9000), dtype)).add_gram_times(thin, total)
     exact = rows.astype(DOUBLE)
     np.testing.assert_allclose(total, exact.T @ (exact @ thin), atol=2000 * np.finfo(dtype).eps)
+
+
+def test_a_deferred_shift_errs_no_more_than_rounding_the_values_does(random):
+    values = random.normal(size=(300, 40)) * (random.random((300, 40)) < np.linspace(0.05, 1.2, 40))
+    values = np.where(values, values + 30, 0).astype(SINGLE)
+    shift, weights = np.sort(values, axis=0)[150].astype(DOUBLE), random.uniform(0, 2, 300)
+    centering = Centering(shift, SINGLE, may_defer=True)
+    thin, total, rows = random.normal(size=(40, 7)).astype(SINGLE), np.zeros((40, 7)), values - shift
+    make_block(sparse.csr_array(values), range(300), centering, None, weights).add_gram_times(thin, total)
+    sizes, centred = np.abs(values) + shift, np.abs(rows)
+    first_order = (sizes.T @ centred + centred.T @ sizes) @ np.abs(thin)
+    assert (np.abs(total - rows.T * weights @ (rows @ thin)) <= 8 * np.finfo(SINGLE).eps * first_order).all()
+
+
+def test_a_constant_column_of_codes_has_products_of_exactly_zero(random):
+    values = coded(random, (200, 50))
+    values.codes[...] = values.codes[0]
+    block = make_block(values, range(200), Centering(np.asarray(values)[0], SINGLE))
+    assert not block.times(np.ones((50, 3), SINGLE)).any()
+
+
+def test_the_moments_of_a_product_show_a_coded_gap(random):
+    values = coded(random, (200, 50))
+    values.coding.table[values.codes[7, 9]] = np.nan
+    block = make_block(values, range(200), Centering(np.ones(50), SINGLE))
+    moments = block.add_gram_times_and_moments(np.ones((50, 3), SINGLE), np.zeros((50, 3)))
+    assert np.isnan(moments["sums"][9]) and np.isnan(block.column_sums[9])
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])

@@ -202,6 +202,21 @@ def test_auto_leaves_a_slow_iteration_for_an_exact_mode(monkeypatch, deviations,
     )
 
 
+@pytest.mark.parametrize("dtype", ["f8", "f4", "f2", "u1"])
+def test_auto_iterates_for_a_few_components_of_tall_rows_of_any_type(dtype):
+    np.lib.format.open_memmap("tall.npy", "w+", dtype, (400_000, 512))  # a file of holes
+    assert record("pca tall.npy --dry-run -k 10 --threads 1 --ranks 2")["mode"] == "krylov"
+
+
+@pytest.mark.parametrize("unit", [1e-30, 1, 1e30])
+@pytest.mark.parametrize("fall", [0.7, 4])
+def test_a_guide_in_float32_costs_doubles_neither_digits_nor_passes(unit, fall):
+    values = unit * decaying(40_000, 100, deviations=np.arange(1, 101.0) ** -fall, offset=1e6 * 10**-fall)
+    model = fit_pca(values, 10, mode="krylov")
+    np.testing.assert_allclose(model.explained_variance, svd(values)[0][:10], rtol=1e-6)
+    assert model.record["passes"] <= 4 and model.record["precision"] == "float64"
+
+
 def test_the_split_by_columns_must_promise_a_clear_gain():
     """On 28 ranks the cost model puts it a few percent ahead, which is less than the model can tell."""
     job = "pca --dry-run --shape 3000x100000 -k 20 --mode krylov --memory 7G --ranks"

@@ -12,13 +12,12 @@ from mpipca.engine.precision import EXACT
 from mpipca.engine.runtime import Runtime
 from mpipca.engine.spill import Spill
 from mpipca.kernels.blocks import Block
-from mpipca.kernels.coded import Coded
 from mpipca.sources.views.stack import OPEN_FILES
 from mpipca.units import MIB
 
 READS = 4  # gathering and centring the columns costs a pass as much as reading them so often
 _CODED_READS = 16  # if they must also be unpacked
-_RUN_BYTES = 2**13  # of a row, for each system call
+_RUN_BYTES = 2**13 - 64  # of a row, for each system call. At a power of two, rows would evict each other
 _WINDOW_BYTES = 16 * MIB
 _WINDOW_COPIES = 3  # as read, mended and centred, in float64 at the worst
 _BACKLOG_BYTES = 4 * MIB
@@ -97,16 +96,16 @@ def open_columns(data: Dataset, access: Access) -> Columns:
     if access.is_direct:
         return Columns(lambda columns: source.read(everything, columns), np.arange(source.n_rows))
     rows = data.in_precision(EXACT).prepared(data.preparation.of_whole_rows).planned(access.exchange)
-    table = source.read(slice(0, 1)).table if _keeps_codes(data) else None
+    coded = source.read(slice(0, 1)) if _keeps_codes(data) else None
     exchange = _Exchange(runtime, rows.workload, _exchanged_type(data), access.held)
 
     def values(block: Block) -> State:
-        return {"values": block.uncentred() if table is None else block.values.codes}
+        return {"values": block.uncentred() if coded is None else block.values.codes.view(_CODE)}
 
     def read(columns: slice) -> Matrix:
         first = exchange.own[0]
         found = exchange.spill.read(everything, slice(columns.start - first, columns.stop - first))
-        return found if table is None else Coded(found, table)
+        return found if coded is None else coded.with_codes(found.view(coded.codes.dtype))
 
     rows.map(values, exchange, max(1, _BACKLOG_BYTES // (rows.workload.n_features * DOUBLE.itemsize)))
     runtime.cache.clear("decoded rows")

@@ -112,14 +112,15 @@ class Dataset:
         return replace(self, _reader=reader, centering=centering, _plan=None)
 
     def centred(self, shift: Array, factor: Array | None = None) -> "Dataset":
-        return replace(self, centering=Centering(shift, self.precision.products, factor))
+        centering = Centering(shift, self.precision.products, factor, self.precision.rounds_values)
+        return replace(self, centering=centering)
 
     def in_precision(self, precision: Precision) -> "Dataset":
         """It shares this view's cached rows, if they are the same in that precision."""
         reader, source = self._reader, self.source.in_precision(precision.products)
         if (source, precision.rounds_values) != (reader.source, reader.rounds):
             reader = Reader(source, self.preparation, precision.rounds_values)
-        centering = replace(self.centering, dtype=precision.products)
+        centering = replace(self.centering, dtype=precision.products, may_defer=precision.rounds_values)
         return replace(self, _reader=reader, precision=precision, centering=centering)
 
     def in_first_precision(self, is_checked: bool = False) -> "Dataset":
@@ -154,7 +155,8 @@ class Dataset:
         elif callable(rows):
             self._passes.reduce_chosen(summary, rows)
         else:
-            self._passes.reduce_chosen(summary, lambda *ends: rows[slice(*rows.searchsorted(ends))])
+            rarity = max(1, round(self.source.n_rows / max(1, len(rows))))
+            self._passes.reduce_chosen(summary, lambda *ends: rows[slice(*rows.searchsorted(ends))], rarity)
         return summary
 
     def map(self, function: Callable[[Block], State], writer: Writer, block_rows: int) -> None:

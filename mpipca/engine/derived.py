@@ -1,5 +1,6 @@
 """Datasets that a solver makes of its own results, and its other work on all ranks. All are collective."""
 
+import ctypes
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -61,12 +62,20 @@ def divided_rows(data: Dataset, rows: Array) -> Vectors:
     """Some rows, dense and centred, divided by features. Those that were dropped are left out."""
     group, d, dtype = data._runtime.group, data.workload.n_features, data.centering.dtype
     parts = data.reduce(Collected(data.workload, lambda block: np.array(block.dense())), rows).parts
-    held = np.concatenate([np.empty((0, d), dtype), *parts])
+    count = int(group.sum(np.array([sum(map(len, parts))]))[0])
+    parts, columns = [np.empty((0, d), dtype), *parts], [group.part_of(d, rank) for rank in range(group.size)]
+    pieces = [np.concatenate([part[:, own] for part in parts]) for own in columns]
     del parts
-    count = int(group.sum(np.array([len(held)]))[0])
-    pieces = group.exchange([held[:, group.part_of(d, rank)] for rank in range(group.size)])
+    pieces = group.exchange(pieces)
     own = group.part_of(d)
     return Vectors(np.concatenate(pieces).reshape(count, own.stop - own.start), d, group)
+
+
+def free_buffers(data: Dataset) -> None:
+    """Give back what a sample needed. Later passes would not reuse it, if they map their rows."""
+    data._runtime.scratch.clear()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def all_weights(data: Dataset) -> Array | None:

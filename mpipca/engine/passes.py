@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from mpipca.arrays import Array, Choice, Span, State
+from mpipca.arrays import Array, Choice, Span, State, spans
 from mpipca.engine import partition, sweep
 from mpipca.engine.plan import Plan, Workload
 from mpipca.engine.reader import Blocks, Reader
@@ -16,6 +16,8 @@ from mpipca.engine.runtime import Runtime
 from mpipca.engine.summaries import Summary
 from mpipca.kernels.blocks import Block, Centering, make_block
 from mpipca.preparation.rows import Rows
+
+_MOST_STRETCH = 8  # of a window; a longer one would leave threads idle
 
 
 class Writer(Protocol):
@@ -52,7 +54,9 @@ class Passes:
             else:
                 slab = partition.deal(source, pending, group.rank, group.size)
         read = partial(self.reader.blocks, block_rows=self._block_rows(summary.block_rows))
-        workers, join_threads = self._absorbing(summary, slab, read, self.plan.workers)
+        workers, join_threads = self._absorbing(summary, slab, read, self.plan.workers, self.plan.window_rows)
+        for worker in workers:
+            worker.may_borrow = self.reader.reads_blocks
         with closing(self._counted(workers, done, summary.columns)) as votes:
             for vote in votes:
                 if (vote.save or vote.stop) and not summary.is_resumable:
@@ -68,16 +72,24 @@ class Passes:
         join_threads()
         summary.finish(group)
 
-    def reduce_chosen(self, summary: Summary, choice: Choice) -> None:
-        """A sample is short, so it is not saved halfway."""
+    def reduce_chosen(self, summary: Summary, choice: Choice, rarity: int = 1) -> None:
+        """A pass over about one row in `rarity`. A sample is short, so it is not saved halfway."""
+        block_rows = self._block_rows(summary.block_rows)
+        stretch = (
+            min(rarity, _MOST_STRETCH) if self.reader.reads_blocks else 1
+        )  # so that rare rows fill a block
+        window_rows = stretch * self.plan.window_rows
 
         def read(window: Span) -> Blocks:
-            if len(wanted := choice(*window)):
-                yield from self.reader.chosen(window, wanted, self._block_rows(summary.block_rows))
+            wanted = choice(*window)
+            for part in spans(
+                0, len(wanted), min(block_rows, self.plan.window_rows) if stretch > 1 else len(wanted)
+            ):
+                yield from self.reader.chosen(window, wanted[part], block_rows)
 
         has_room = summary.nbytes <= self.plan.worker_bytes
         threads = self.plan.workers if has_room else 1
-        workers, join_threads = self._absorbing(summary, self.slab, read, threads)
+        workers, join_threads = self._absorbing(summary, self.slab, read, threads, window_rows)
         for _ in sweep.rounds(self.runtime, workers):
             pass
         join_threads()
@@ -85,12 +97,12 @@ class Passes:
 
     def map(self, function: Callable[[Block], State], writer: Writer, block_rows: int) -> None:
         def write(span: Span, rows: Rows, worker: sweep.Worker) -> None:
-            results = function(self._block(rows, worker)) if len(rows) else {}
+            results = function(self._checked(self._block(rows, worker))) if len(rows) else {}
             with worker.clock.phase("write"):
                 writer.write(span, rows.numbers, results)
 
         read = partial(self.reader.blocks, block_rows=self._block_rows(block_rows))
-        parts = self._windows_by_thread(self.slab, self.plan.workers)
+        parts = self._windows_by_thread(self.slab, self.plan.workers, self.plan.window_rows)
         workers = [sweep.Worker(own, read, write, self.runtime.scratch[i]) for i, own in enumerate(parts)]
         with closing(self._counted(workers, [], 0, lambda: writer.is_full)) as votes:
             for vote in votes:
@@ -99,15 +111,24 @@ class Passes:
                     self.runtime.journal.save(stop=True)
 
     def _absorbing(
-        self, summary: Summary, slab: list[Span], read: Callable[[Span], Blocks], threads: int
+        self,
+        summary: Summary,
+        slab: list[Span],
+        read: Callable[[Span], Blocks],
+        threads: int,
+        window_rows: int,
     ) -> tuple[list[sweep.Worker], Callable[[], None]]:
         """Workers with a summary each, and the collective that merges those into the given one."""
-        parts = self._windows_by_thread(slab, threads)
+        parts = self._windows_by_thread(slab, threads, window_rows)
         summaries = [summary, *(summary.sibling() for _ in parts[1:])]
 
         def absorb(own: Summary, _: Span, rows: Rows, worker: sweep.Worker) -> None:
-            if len(rows):
-                own.absorb(self._block(rows, worker))
+            if len(rows) and own.bears_gaps:
+                block = self._block(rows, worker)
+                own.absorb(block)
+                self._checked(block)
+            elif len(rows):
+                own.absorb(self._checked(self._block(rows, worker)))
 
         def join_threads() -> None:
             with self.runtime.group.together():
@@ -120,9 +141,9 @@ class Passes:
         workers = [sweep.Worker(own, read, absorbers[i], scratch[i]) for i, own in enumerate(parts)]
         return workers, join_threads
 
-    def _windows_by_thread(self, slab: list[Span], threads: int) -> list[list[Span]]:
+    def _windows_by_thread(self, slab: list[Span], threads: int, window_rows: int) -> list[list[Span]]:
         with self.runtime.group.together():  # cutting sparse rows reads their pointers
-            windows = self.reader.windows(slab, self.plan.window_rows)
+            windows = self.reader.windows(slab, window_rows)
         count = max(1, min(threads, len(windows)))
         return [windows[len(windows) * i // count : len(windows) * (i + 1) // count] for i in range(count)]
 
@@ -164,10 +185,12 @@ class Passes:
         return self.workload.block_rows or usual
 
     def _block(self, rows: Rows, worker: sweep.Worker) -> Block:
+        weights = self.reader.source.weights_of(rows.numbers)
+        return make_block(rows.values, rows.numbers, self.centering, worker.scratch, weights)
+
+    def _checked(self, block: Block) -> Block:
         reader = self.reader
-        weights = reader.source.weights_of(rows.numbers)
-        block = make_block(rows.values, rows.numbers, self.centering, worker.scratch, weights)
-        must_check = reader.must_check and rows.values.dtype.kind == "f"
+        must_check = reader.must_check and block.values.dtype.kind == "f"
         if must_check and not np.isfinite(block.column_sums).all():
-            reader.preparation.require_finite(rows, reader.source)
+            reader.preparation.require_finite(Rows(block.values, block.rows), reader.source)
         return block

@@ -29,11 +29,14 @@ class Reader:
     def windows(self, slab: list[Span], rows: int) -> list[Span]:
         return partition.windows(self.source, slab, rows)
 
-    def blocks(self, window: Span, block_rows: int) -> Blocks:
+    @property
+    def reads_blocks(self) -> bool:
+        """Whether each block is read by itself, straight into the processor's cache, and is not kept."""
         layout = self.source.layout
-        reads_blocks = layout.is_cheap and layout.chunk_rows == 1 and self.cache is None
-        # Then a block comes straight into the processor's cache.
-        whole = None if reads_blocks else self._window(window)
+        return layout.is_cheap and layout.chunk_rows == 1 and self.cache is None
+
+    def blocks(self, window: Span, block_rows: int) -> Blocks:
+        whole = None if self.reads_blocks else self._window(window)
         for part in spans(*window, block_rows):
             span = part.start, part.stop
             if whole is None:

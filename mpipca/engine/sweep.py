@@ -18,6 +18,7 @@ from mpipca.engine.runtime import Runtime
 from mpipca.kernels.scratch import Scratch
 from mpipca.parallel.resources import blas_threads
 from mpipca.preparation.rows import Rows
+from mpipca.sources.formats.mapping import borrowing
 
 Consumer = Callable[[Span, Rows, "Worker"], None]
 
@@ -32,10 +33,12 @@ class Worker:
         self.done: list[Span] = []
         self.rows_left = sum(stop - start for start, stop in windows)
         self.gaps = self.dropped_rows = 0
+        self.may_borrow = False  # whether nothing keeps a block's values, so that they can be mapped
         self._steps = self._run(windows, read, consume)
 
     def work(self, deadline: float, must_pause: Callable[[], bool]) -> None:
-        with np.errstate(all="ignore"):  # what is not finite is found and named afterwards
+        # What is not finite is found and named afterwards.
+        with np.errstate(all="ignore"), borrowing(self.may_borrow):
             for _ in self._steps:
                 if perf_counter() >= deadline or must_pause():
                     return

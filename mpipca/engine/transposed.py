@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array, DType, Matrix, State
+from mpipca.arrays import DOUBLE, Array, DType, Matrix, State, is_sparse, pick_columns
 from mpipca.engine.columns import READS, Access, Columns, open_columns
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import all_weights
@@ -18,6 +18,7 @@ from mpipca.engine.summaries import Summed
 from mpipca.errors import require
 from mpipca.kernels.blocks import Block, Centering, make_block
 from mpipca.kernels.scratch import lazy
+from mpipca.kernels.turned import Turned
 from mpipca.labels.features import Features
 from mpipca.preparation.pipeline import Preparation
 from mpipca.preparation.rows import Rows
@@ -88,6 +89,8 @@ class PreparedColumns(StoredColumns):
         rows = rows or window.preparation.apply(self._stored(start, stop), self.original)
         gaps, found = window.preparation.gaps, window.statistics
         centering = Centering(found.mean, self.dtype, found.factor if (found.factor != 1).any() else None)
+        if gaps.mask is None and self._weights is None and not is_sparse(rows.values):
+            return Turned(rows.values, centering)
         placed = gaps.expanded(make_block(rows.values, self.kept, centering).dense(), blank=0)
         return (placed if self._weights is None else placed * np.sqrt(self._weights)[:, None]).T
 
@@ -120,7 +123,7 @@ class _Held:
         values = self.rows.values
         point = np.array(values[0 if self.weights is None else int(self.weights.argmax())], DOUBLE)
         if (gaps := np.flatnonzero(np.isnan(point))).size:
-            point[gaps] = np.fmin.reduce(np.asarray(values.take(gaps, 1)), axis=0)
+            point[gaps] = np.fmin.reduce(np.asarray(pick_columns(values, gaps)), axis=0)
         return point
 
     @property

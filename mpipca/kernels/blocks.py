@@ -16,6 +16,7 @@ from mpipca.kernels.screen import Screen
 
 _PIECE_VALUES = 2**15  # of a float64 temporary that should stay in cache
 _SHORT_SUM = 32  # terms of a column's sum in float32
+_SINGLE_SIZES = 1e-25, 1e25  # of shifts and factors whose parts stay normal float32 numbers
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Centering:
     shift: Array
     dtype: DType = DOUBLE
     factor: Array | None = None
+    may_defer: bool = False  # the values were rounded before their shift, so products may be too
 
     @classmethod
     def none(cls, n_features: int, dtype: DType = DOUBLE) -> "Centering":
@@ -43,15 +45,26 @@ class Centering:
     def is_plain(self) -> bool:
         return self.factor is None and not self.shift.any()
 
+    def of_columns(self, columns: slice | Array) -> "Centering":
+        factor = None if self.factor is None else self.factor[columns]
+        return Centering(self.shift[columns], self.dtype, factor)
+
     @lazy
-    def contiguous(self) -> tuple[Array, Array | None, Array | None]:
-        """The shift and the factor in float64; and the shift in float32, if that alone does the same."""
-        shift = np.ascontiguousarray(self.shift, DOUBLE)
-        if self.factor is not None:
-            return shift, np.ascontiguousarray(self.factor, DOUBLE), None
-        with np.errstate(over="ignore"):
-            single = shift.astype(SINGLE)
-        return shift, None, single if np.array_equal(single, shift) else None
+    def in_double(self) -> tuple[Array, Array | None]:
+        """The shift and the factor, contiguous."""
+        factor = None if self.factor is None else np.ascontiguousarray(self.factor, DOUBLE)
+        return np.ascontiguousarray(self.shift, DOUBLE), factor
+
+    @lazy
+    def in_single(self) -> tuple[Array, ...]:
+        """The arrays of (row - high - low) · scale; `high` alone if that is all; none if float32 fails."""
+        factor = np.ones(len(self.shift)) if self.factor is None else self.factor
+        sizes = np.abs([self.shift, factor])
+        if not ((sizes == 0) | ((_SINGLE_SIZES[0] < sizes) & (sizes < _SINGLE_SIZES[1]))).all():
+            return ()
+        high = self.shift.astype(SINGLE)
+        low = (self.shift - high).astype(SINGLE)
+        return (high, low, factor.astype(SINGLE)) if low.any() or self.factor is not None else (high,)
 
     @lazy
     def shifted(self) -> Array:
@@ -60,8 +73,7 @@ class Centering:
 
     @lazy
     def of_shifted(self) -> "Centering":
-        factor = None if self.factor is None else self.factor[self.shifted]
-        return Centering(self.shift[self.shifted], self.dtype, factor)
+        return self.of_columns(self.shifted)
 
     @lazy
     def slots(self) -> Array:
@@ -181,6 +193,11 @@ class Block(ABC):
                 scores *= self.weights[part, None]
             total += self.transposed_times(scores, part)
 
+    def add_gram_times_and_moments(self, thin: Array, total: Array) -> State:
+        """As `add_gram_times`, and returns the `moments`, which a kernel may find on its way."""
+        self.add_gram_times(thin, total)
+        return self.moments()
+
     @property
     def _rows_per_sum(self) -> int:
         return len(self) if self.centering.dtype == DOUBLE else products.SINGLE_SUM_ROWS
@@ -228,9 +245,8 @@ class DenseBlock(Block):
         if values.dtype == centering.dtype and centering.is_plain:
             return values
         placed = self.scratch.get("placed", values.shape, centering.dtype)
-        shift, _, single_shift = centering.contiguous
-        if centering.dtype == SINGLE and single_shift is not None:
-            shift = single_shift
+        is_single = centering.dtype == SINGLE and len(centering.in_single) == 1
+        shift = centering.in_single[0] if is_single else centering.shift
         np.subtract(values, shift, out=placed, casting="same_kind")
         if centering.factor is not None:
             placed *= centering.factor

@@ -9,12 +9,26 @@ import numpy as np
 from mpipca.arrays import DOUBLE, Array
 
 
+@dataclass(frozen=True, eq=False)
+class Coding:
+    """A code stands for code · scale + offset, or for a gap."""
+
+    table: Array  # the value of every possible code, read as unsigned; NaN for a gap
+    scale: float
+    offset: float
+
+    def in_codes(self, values: Array) -> Array:
+        """The values as fractional codes. A code's own value gives exactly that code."""
+        nearest = np.rint((values - self.offset) / self.scale)
+        return nearest + (values - (nearest * self.scale + self.offset)) / self.scale
+
+
 @dataclass(frozen=True)
 class Coded:
     """Rows and columns can be picked as from an array. Any other use by NumPy decodes them."""
 
-    codes: Array
-    table: Array  # the value of every possible code; NaN for a gap
+    codes: Array  # int16 or uint16
+    coding: Coding
     dtype = DOUBLE
 
     @property
@@ -23,19 +37,19 @@ class Coded:
 
     @property
     def nbytes(self) -> int:
-        return self.codes.nbytes + self.table.nbytes
+        return self.codes.nbytes + self.coding.table.nbytes
 
     def joined(self, pieces: Sequence[Any]) -> "Coded | Array":
         """Each file has codes of its own."""
-        if all(getattr(piece, "table", None) is self.table for piece in pieces):
-            return Coded(np.concatenate([piece.codes for piece in pieces]), self.table)
+        if all(getattr(piece, "coding", None) is self.coding for piece in pieces):
+            return Coded(np.concatenate([piece.codes for piece in pieces]), self.coding)
         return np.concatenate(pieces)
 
-    def take(self, index: Array, axis: int) -> "Coded":
-        return Coded(self.codes.take(index, axis), self.table)
+    def with_codes(self, codes: Array) -> "Coded":
+        return Coded(codes, self.coding)
 
     def __getitem__(self, index: Any) -> "Coded":
-        return Coded(self.codes[index], self.table)
+        return Coded(self.codes[index], self.coding)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.asarray(self.table.take(self.codes), dtype)
+        return np.asarray(self.coding.table.take(self.codes.view(np.uint16)), dtype)

@@ -20,7 +20,7 @@ class Kernels:
     def __init__(self, name: str) -> None:
         self.name, self._library = name, ctypes.CDLL(str(library_paths()[name]))
         self.float_lanes = self.call("float_lanes")
-        self.tile_rows, self.search_rows = self.call("tile_rows"), self.call("search_rows")
+        self.search_rows = self.call("search_rows")
         self.floor_step, self.run_columns = self.call("floor_step"), self.call("run_columns")
 
     def call(self, function: str, *arguments: Any) -> int:
@@ -93,6 +93,6 @@ def _loaded(name: str) -> Kernels | None:
 
 
 def _as_argument(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return ctypes.c_void_p(value.ctypes.data)
+    if value is None or isinstance(value, np.ndarray):
+        return ctypes.c_void_p(address(value))
     return ctypes.byref(value) if isinstance(value, ctypes.Structure) else ctypes.c_int64(value)

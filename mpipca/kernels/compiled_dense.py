@@ -4,31 +4,55 @@ import ctypes
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, LINE_BYTES, SINGLE, Array, spans
+from mpipca.arrays import DOUBLE, SINGLE, Array, Matrix, State, spans
 from mpipca.kernels import products
-from mpipca.kernels.blocks import DenseBlock
-from mpipca.kernels.coded import Coded
+from mpipca.kernels.blocks import Centering, DenseBlock
+from mpipca.kernels.coded import Coded, Coding
 from mpipca.kernels.compiled import Kernels, address, addresses, integers
-from mpipca.kernels.scratch import lazy
+from mpipca.kernels.scratch import Scratch, lazy
 from mpipca.kernels.screen import Screen
+from mpipca.kernels.turned import Turned
 
 _THIN_COLUMNS = 128  # BLAS is faster for a wider product
-_TYPES = [SINGLE, DOUBLE, np.dtype(np.uint8), np.dtype(np.uint16)]  # as c/rows.h numbers them
+_TYPES = [np.dtype(code) for code in ("f4", "f8", "f2", "u1", "u2", "i2")]  # as c/rows.h numbers them
+_CODED = len(_TYPES)
 _SEARCH_STEP = 12  # rows
 _SEARCH_VALUES = 2**15  # of the rows that are searched together
 
 
 class Rows(ctypes.Structure):
-    _fields_ = addresses("values") + integers("type", "count", "width", "row_step", "column_step")
-    _fields_ += addresses("table", "shift", "factor", "single_shift", "weights") + integers("is_placed")
+    _fields_ = addresses("values") + integers("type", "value_bytes", "count", "width", "row_step")
+    _fields_ += addresses("table", "shift", "factor", "high", "low", "scale", "weights")
+
+    def __init__(self, stored: Matrix, centering: Centering, weights: Array | None, scratch: Scratch) -> None:
+        """Values of another type or order than the kernels read are copied."""
+        values, table = (stored.codes, stored.coding.table) if isinstance(stored, Coded) else (stored, None)
+        values = np.asarray(values)
+        if values.dtype not in _TYPES or values.strides[1] != values.itemsize or not values.flags.aligned:
+            native = values.dtype.newbyteorder("=")
+            given, dtype = values, native if native in _TYPES else np.result_type(native, SINGLE)
+            values = scratch.get("converted", given.shape, dtype if dtype in _TYPES else DOUBLE)
+            values[...] = given
+        is_single = centering.dtype == SINGLE and table is None and values.dtype != DOUBLE
+        singles = (*(centering.in_single if is_single else ()), None, None, None)[:3]
+        weights = None if weights is None else np.ascontiguousarray(weights, DOUBLE)
+        arrays = table, *centering.in_double, *singles, weights
+        kind = _TYPES.index(values.dtype) if table is None else _CODED
+        layout = kind, values.itemsize, *values.shape, values.strides[0] // values.itemsize
+        super().__init__(address(values), *layout, *map(address, arrays))
+        self._arrays = values, arrays  # or they would be freed
+
+
+class Box(ctypes.Structure):
+    _fields_ = integers("top", "height", "left", "width")
 
 
 class Thin(ctypes.Structure):
-    _fields_ = addresses("values") + integers("rows", "columns", "step", "column_step")
+    _fields_ = addresses("values") + integers("rows", "columns", "step")
 
     def __init__(self, lined: Array) -> None:
         self._array = lined
-        super().__init__(address(lined), *lined.shape, lined.strides[0] // lined.itemsize, 1)
+        super().__init__(address(lined), *lined.shape, lined.strides[0] // lined.itemsize)
 
 
 class CompiledDenseBlock(DenseBlock):
@@ -37,20 +61,23 @@ class CompiledDenseBlock(DenseBlock):
 
     @lazy
     def _placed(self) -> Array:
+        if self._turned is not None:
+            return self._turned.computed(self.scratch.inner)
         if self._is_placed:
-            return self.values
-        placed = self.scratch.get("placed", self.values.shape, self.centering.dtype)
-        self._typed("place_rows", self._by_rows, 0, len(self), placed, placed.shape[1])
+            return np.asarray(self.values)
+        count, width = self.values.shape
+        placed = self.scratch.get("placed", (count, width), self.centering.dtype)
+        self._typed("place", self._by_rows, Box(0, count, 0, width), placed, width)
         return placed
 
     @lazy
     def _moments(self) -> Array:
         moments = np.zeros((2, self.values.shape[1]))
-        if not (self._is_placed and self.weights is None and self._lies_by_columns):
+        if self._turned is None or self.weights is not None:
             self.kernels.call("add_moments", self._by_rows, *moments)
             return moments
         for part in spans(0, len(self), products.SINGLE_SUM_ROWS):  # turning them would take far longer
-            columns = self.values[part].T
+            columns = self._placed[part].T
             moments += columns @ np.ones(columns.shape[1], columns.dtype), np.vecdot(columns, columns)
         return moments
 
@@ -65,22 +92,26 @@ class CompiledDenseBlock(DenseBlock):
         if len(total) > products.THIN_GRAM or self.weights is not None:
             super().add_gram(total)
         else:
-            self._typed("add_gram", self._by_rows, *self._tile(), total)
+            self._typed("add_gram", self._by_rows, total)
 
     def times(self, thin: Array, which: slice = slice(None)) -> Array:
         if thin.shape[1] > _THIN_COLUMNS or which != slice(None):
             return super().times(thin, which)
-        scores = self.scratch.get("times", (len(self), thin.shape[1]), self.centering.dtype)
-        self._typed("times", self._in_any_order, self._thin(thin), *self._tile(), scores)
-        return scores
+        return self._multiply(thin)
 
     def add_gram_times(self, thin: Array, total: Array) -> None:
-        suits_blas = thin.shape[1] > _THIN_COLUMNS or (self._is_placed and self._lies_by_columns)
-        if suits_blas or total.dtype != DOUBLE:
-            return super().add_gram_times(thin, total)
-        lined = self._thin(thin)
-        scores = self.scratch.get("times", (self.kernels.tile_rows, lined.step), self.centering.dtype)
-        return self._typed("add_gram_times", self._in_any_order, lined, *self._tile(), scores, total)
+        if thin.shape[1] > _THIN_COLUMNS or total.dtype != DOUBLE:
+            super().add_gram_times(thin, total)
+        else:
+            self._multiply(thin, total)
+
+    def add_gram_times_and_moments(self, thin: Array, total: Array) -> State:
+        is_fused = thin.shape[1] <= _THIN_COLUMNS and total.dtype == DOUBLE and self.weights is None
+        if not is_fused or isinstance(self.values, Coded):  # whose products do not show its gaps
+            return super().add_gram_times_and_moments(thin, total)
+        self._moments = np.zeros((2, len(thin)))
+        self._multiply(thin, total, self._moments)
+        return self.moments()
 
     def add_by_label(self, sums: Array, labels: Array) -> None:
         self.kernels.call("add_by_label", self._by_rows, np.ascontiguousarray(labels, np.int64), sums)
@@ -98,52 +129,46 @@ class CompiledDenseBlock(DenseBlock):
         self.kernels.call("nearest", self._by_rows, screen, height, *buffers, labels, distances)
         return labels, distances
 
+    def _multiply(self, thin: Array, total: Array | None = None, moments: Array | None = None) -> Array:
+        """Returns X·thin. With a total, that is weighted, and the total gains Xᵀ times it."""
+        dtype, turned = self.centering.dtype, self._turned
+        lined = Thin(products.in_lines(thin, dtype))
+        scores = self.scratch.get("times", (len(self), lined.step), dtype)
+        scores[...] = 0
+        stored, centering = (turned.stored, turned.centering) if turned else (self.values, self.centering)
+        if isinstance(stored, Coded) and dtype == SINGLE and stored.coding.scale:
+            centering = _of_codes(centering, stored.coding)
+            stored = stored.codes
+        rows = Rows(stored, centering, self.weights, self.scratch)
+        self._typed("multiply_rows", rows, turned is not None, lined, scores, total, moments)
+        return scores[:, : thin.shape[1]]
+
     @property
-    def _lies_by_columns(self) -> bool:
-        return self.values.strides[0] == self.values.itemsize < self.values.strides[1]
+    def _is_placed(self) -> bool:
+        """Whether the values need neither centring nor another type."""
+        is_typed = self.values.dtype == self.centering.dtype and not isinstance(self.values, Coded)
+        return is_typed and self.centering.is_plain
 
     @lazy
-    def _is_placed(self) -> bool:
-        values = self.values
-        is_typed = isinstance(values, np.ndarray) and values.dtype == self.centering.dtype
-        return is_typed and values.flags.aligned and self.centering.is_plain
+    def _turned(self) -> Turned | None:
+        """The values, if they lie by columns and can be multiplied so."""
+        values, centering = self.values, self.centering
+        if not self._is_placed:
+            return None
+        if isinstance(values, Turned):
+            return values
+        lies_by_columns = values.strides[0] == values.itemsize < values.strides[1]
+        return Turned(values.T, Centering.none(len(self), centering.dtype)) if lies_by_columns else None
 
     @lazy
     def _by_rows(self) -> Rows:
-        """Values of another type or order than the kernels read are copied."""
-        values = self.values
-        if isinstance(values, Coded):
-            return self._described(np.ascontiguousarray(values.codes), values.table)
-        is_in_rows = values.strides[1] == values.itemsize and values.flags.aligned
-        if values.dtype not in _TYPES[:-1] or not is_in_rows:
-            dtype = SINGLE if np.can_cast(values.dtype, SINGLE) else DOUBLE
-            values = self.scratch.get("converted", values.shape, dtype)
-            values[...] = self.values
-        return self._described(values)
-
-    @lazy
-    def _in_any_order(self) -> Rows:
-        return self._described(self.values) if self._is_placed else self._by_rows
-
-    def _described(self, values: Array, table: Array | None = None) -> Rows:
-        shift, factor, single_shift = self.centering.contiguous
-        weights = None if self.weights is None else np.ascontiguousarray(self.weights, DOUBLE)
-        arrays = table, shift, factor, single_shift if values.dtype == SINGLE else None, weights
-        steps = (stride // values.itemsize for stride in values.strides)
-        kind = _TYPES.index(values.dtype)
-        rows = Rows(address(values), kind, *values.shape, *steps, *map(address, arrays), self._is_placed)
-        rows.arrays = values, arrays  # or they would be freed
-        return rows
-
-    def _thin(self, thin: Array) -> Thin:
-        return Thin(products.in_lines(thin, self.centering.dtype))
-
-    def _tile(self) -> tuple[Array, int]:
-        """A buffer and its rows' step: an odd number of lines, so that they do not evict each other."""
-        dtype, height = self.centering.dtype, min(len(self), self.kernels.tile_rows)
-        per_line = LINE_BYTES // dtype.itemsize
-        step = per_line * (-(-self.values.shape[1] // per_line) | 1)
-        return self.scratch.get("tile", (height, step), dtype), step
+        return Rows(self.values, self.centering, self.weights, self.scratch)
 
     def _typed(self, function: str, *arguments: object) -> None:
         self.kernels.call(f"{function}_float{8 * self.centering.dtype.itemsize}", *arguments)
+
+
+def _of_codes(centering: Centering, coding: Coding) -> Centering:
+    """The same centering for the codes as integers. Looking each up takes longer than a product."""
+    factor = np.ones(len(centering.shift)) if centering.factor is None else centering.factor
+    return Centering(coding.in_codes(centering.shift), centering.dtype, factor * coding.scale)

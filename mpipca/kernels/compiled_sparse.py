@@ -62,30 +62,40 @@ class CompiledSparseBlock(SparseBlock):
         return self._moments[:, 1]
 
     def times(self, thin: Array, which: slice = slice(None)) -> Array:
-        (rest, dense), lined = self._parts, Thin(products.in_lines(thin, self.centering.dtype))
-        rows = rest.part(which)
+        rows, dense = self._product_parts
+        rows, lined = rows.part(which), Thin(products.in_lines(thin, self.centering.dtype))
         padded = self.scratch.get("sparse times", (rows.count, lined.step), self.centering.dtype)
         padded[...] = 0
         self._typed("add_sparse_times", rows, rows.panel(min(_STRIP_BYTES, padded.strides[0])), lined, padded)
-        scores = padded[:, : thin.shape[1]]
+        scores, shifted = padded[:, : thin.shape[1]], self.centering.shifted
         if dense is not None:
-            scores += dense.dense()[which] @ thin[self.centering.shifted]
+            scores += dense.dense()[which] @ thin[shifted]
+        elif shifted.size:
+            scores -= self.centering.shift[shifted] @ thin[shifted]
         return scores
 
     def add_gram_times(self, thin: Array, total: Array) -> None:
-        (rest, dense), scores = self._parts, self.times(thin)
+        (rows, dense), scores, shifted = self._product_parts, self.times(thin), self.centering.shifted
         if self.weights is not None:
             scores *= self.weights[:, None]
         lined, dtype = Thin(products.in_lines(scores, scores.dtype)), scores.dtype
         strip = min(lined.step, _STRIP_BYTES // dtype.itemsize)
-        panel = rest.panel(strip * dtype.itemsize)
+        panel = rows.panel(strip * dtype.itemsize)
         sums = self.scratch.get("zeros", (panel, strip), dtype)
         terms = self.scratch.get("no terms", (panel,), np.dtype(np.uint8))
-        self._typed("add_sparse_transposed", rest, panel, lined, sums, terms, total, total.dtype == dtype)
+        self._typed("add_sparse_transposed", rows, panel, lined, sums, terms, total, total.dtype == dtype)
         if dense is not None:
             parts = spans(0, len(self), self._rows_per_sum)
             products_of_parts = (dense.transposed_times(scores[part], part) for part in parts)
-            total[self.centering.shifted] += sum(products_of_parts, np.zeros(thin.shape[1]))
+            total[shifted] += sum(products_of_parts, np.zeros(thin.shape[1]))
+        elif shifted.size:
+            total[shifted] -= np.outer(self.centering.shift[shifted], scores.sum(axis=0, dtype=DOUBLE))
+
+    @lazy
+    def _product_parts(self) -> tuple[SparseRows, Block | None]:
+        """Splitting the rows costs a third of a pass. Without it, the shift is taken out of each product."""
+        is_deferred = self.centering.may_defer and self.centering.factor is None
+        return (self._described(self.values), None) if is_deferred else self._parts
 
     def _add_sparse_gram(self, total: Array) -> None:
         rows = self._described(self.placed)

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from mpipca.arrays import DOUBLE, State
+from mpipca.arrays import DOUBLE, SINGLE, State
 from mpipca.engine import precision
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.derived import divided
+from mpipca.engine.derived import divided, free_buffers
 from mpipca.engine.plan import COLUMN_BYTES, Plan, Workload
 from mpipca.options import PCAOptions
 from mpipca.pca import krylov_sizes, krylov_start, operator, regular
@@ -44,6 +44,7 @@ def _search(data: Dataset, options: PCAOptions, watcher: Watcher | None) -> Spec
     def start(saved: State | None) -> Search:
         if saved is None:
             sample = krylov_start.sample(data, options, sizes.width, covariance.factor, frame)
+            free_buffers(data)
             return supplied(data.once(Search.begun, data.workload, sizes, options, data.options.seed, sample))
         for name in () if was_in_frame else sorted(STORED_VECTORS & set(saved)):
             saved[name] = frame.coordinates(divided(data, saved[name]))
@@ -83,7 +84,7 @@ def cost(workload: Workload, options: PCAOptions) -> Plan:
     if krylov_start.can_guide(workload):
         sampled = krylov_start.sample_size(workload, width)
         passes = 2 if sampled >= _WELL_SAMPLED * d else 3
-        seconds = regular.scatter_seconds(workload) * sampled / workload.n_rows
+        seconds = regular.scatter_seconds(replace(workload, dtype=SINGLE)) * sampled / workload.n_rows
         seconds += regular.eigen_seconds(workload)
     if options.n_components is None:
         passes, width = passes * _VARIANCE_PASSES, max(width, min(d // 8, 256))

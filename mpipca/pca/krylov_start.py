@@ -3,10 +3,11 @@
 import numpy as np
 
 from mpipca import rng
-from mpipca.arrays import Array, State
+from mpipca.arrays import SINGLE, Array, State
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import divided_rows
 from mpipca.engine.plan import Workload
+from mpipca.engine.precision import EXACT, Precision, kept_moments
 from mpipca.engine.summaries import Scatter
 from mpipca.kernels import products
 from mpipca.options import PCAOptions
@@ -16,6 +17,8 @@ from mpipca.units import MIB
 _GUIDED_FEATURES = 1024
 _GUIDE_ROWS = 64, 256  # for each feature: the least in the data, and the most in the sample
 _GUIDE_MATRICES = 6  # of d² numbers, while the sample's covariance is solved
+_WIDEST_ROUGH_GUIDE = 1e4  # of its variances: float32 then errs by less than the sampling does
+_GUIDE_BLOCK_ROWS = 2048  # more gain BLAS nothing, and would set the peak of memory
 _RUNS = 256  # of neighbouring rows in a large sample
 _SAMPLE_BYTES = 32 * MIB
 _SAMPLE_ROWS = 1024
@@ -50,8 +53,7 @@ def sample(data: Dataset, options: PCAOptions, width: int, factor: Array, frame:
     """Collective: a sample's leading directions; or all of them with their variances, to serve as a guide."""
     size = sample_size(data.workload, width)
     if can_guide(data.workload):
-        scatter = data.reduce(Scatter(data.workload), data.sample_rows(size, "krylov", max(1, size // _RUNS)))
-        return data.once(_guide, scatter.state, factor, options.subtract_mean)
+        return _sampled_guide(data, options, size, width, factor)
     rows = divided_rows(data, data.sample_rows(size, "krylov"))
     if options.subtract_mean and len(rows):
         rows.own[...] -= rows.own.mean(axis=0)
@@ -59,6 +61,25 @@ def sample(data: Dataset, options: PCAOptions, width: int, factor: Array, frame:
     _finite(rows.own)
     directions = data.once(_leading_mixes, rows.inner(rows), width, data.options.seed) @ rows
     return {"directions": frame.coordinates(directions.holding(_finite(directions.own)))}
+
+
+def _sampled_guide(data: Dataset, options: PCAOptions, size: int, width: int, factor: Array) -> State:
+    """In float32, unless that cannot tell the block's variances apart. Only the passes judge the result."""
+
+    def scatter_of(view: Dataset) -> Scatter:
+        scatter = Scatter(view.workload)
+        scatter.block_rows = min(scatter.block_rows, _GUIDE_BLOCK_ROWS)
+        return view.reduce(scatter, rows)
+
+    rows = data.sample_rows(size, "krylov", max(1, size // _RUNS))
+    if data.precision == EXACT and data.workload.density is None and not data.source.is_weighted:
+        scatter = scatter_of(data.in_precision(Precision(SINGLE)))
+        is_in_range = kept_moments(scatter.moments()["squares"] / size, np.zeros(1))
+        guide = data.once(_guide, scatter.state, factor, options.subtract_mean)
+        variances = guide["variances"][:width]
+        if data.agreed(is_in_range) and variances[0] < _WIDEST_ROUGH_GUIDE * variances[-1]:
+            return guide
+    return data.once(_guide, scatter_of(data).state, factor, options.subtract_mean)
 
 
 def _leading_mixes(gram: Array, count: int, seed: int) -> Array:

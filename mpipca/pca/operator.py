@@ -4,20 +4,22 @@ from itertools import count
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, SINGLE, Array, aligned_zeros
+from mpipca.arrays import DOUBLE, SINGLE, Array, add_to, aligned_zeros
 from mpipca.engine import precision
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.divided import Vectors
-from mpipca.engine.plan import BLOCK_BYTES, Demand, Workload
+from mpipca.engine.plan import Demand, Workload
 from mpipca.engine.summaries import Moments
 from mpipca.kernels.blocks import Block
 from mpipca.kernels.products import SINGLE_SUM_ROWS, in_lines
 from mpipca.options import PCAOptions
 from mpipca.pca.rounding import checked_statistics, require_single_suffices
 from mpipca.preparation.statistics import Statistics
+from mpipca.units import MIB
 
 _COPIES = 3  # of the vectors: the sum, the multiplier, and a block's own product
-_LEAST_ROWS = 128  # each block must repay adding its product to the sum
+_BLOCK_BYTES = 8 * MIB  # the kernel reads a block where it lies, so it need not fit any cache
+_LEAST_ROWS = 256  # each block must repay adding its product to the sum
 _SHORT_TOTAL = 64  # short sums, which float32 adds with a quarter of the drift of one of them
 # In so many passes, one block in so many is tried in float64 too. By then the vectors mirror the data.
 _TRIAL_PASSES, _TRIAL_BLOCKS = 2, 256
@@ -25,6 +27,8 @@ _TRIAL_PASSES, _TRIAL_BLOCKS = 2, 256
 
 class Product(Moments):
     """Xᵀ(XQ), with the moments too if they are still unknown."""
+
+    bears_gaps = True
 
     def __init__(self, data: Dataset, thin: Array, with_moments: bool, is_early: bool) -> None:
         workload = data.workload
@@ -43,8 +47,9 @@ class Product(Moments):
 
     def absorb(self, block: Block) -> None:
         if self._with_moments:
-            super().absorb(block)
-        block.add_gram_times(self._thin, self.state["product"])
+            add_to(self.state, block.add_gram_times_and_moments(self._thin, self.state["product"]))
+        else:
+            block.add_gram_times(self._thin, self.state["product"])
         is_tried = self._tries_rounding and not next(self._blocks) % _TRIAL_BLOCKS
         if is_tried and precision.drifts(block, self._thin):
             self.state["product"][0] = np.nan  # which tells all ranks
@@ -52,7 +57,7 @@ class Product(Moments):
 
 def demand(workload: Workload, width: int) -> Demand:
     d = workload.n_features
-    rows = workload.rows_in(BLOCK_BYTES, least=_LEAST_ROWS)
+    rows = max(workload.rows_in(_BLOCK_BYTES, least=_LEAST_ROWS), workload.chunk_rows * (workload.reads > 1))
     return Demand(rows, _COPIES * 8 * d * (width + 1), per_row=8 * width)
 
 

@@ -25,7 +25,7 @@ _LEAST_SMALL = 0.3  # of that, on any number of cores
 # The modes that `auto` considers, by preference. Few rows can afford never to be squared.
 _AUTO_MODES = {"rows": ("regular", "krylov"), "columns": ("tsqr", "regular", "krylov")}
 # How many times as fast a plan must promise to be. An iteration's speed depends on the spectrum.
-_MARGINS = {"krylov": 1.3, "tsqr": 2}
+_MARGINS = {"krylov": 1.15, "tsqr": 2}
 _TURNING_MARGIN = 1.1  # against the same mode by rows, whose cost is better known
 _EXCHANGED_COST = 1.5  # times the model's seconds: measured against the split by rows, on 2 to 32 ranks
 _SPARE_PASSES = 2  # times those planned, that --max-passes must allow for an iteration to be chosen

@@ -77,7 +77,9 @@ class Rows:
         return lengths
 
     def divided(self, lengths: Array) -> "Rows":
-        return self.with_stored(self.stored / self.by_row(np.where(lengths > 0, lengths, 1)))
+        divisors = self.by_row(np.where(lengths > 0, lengths, 1))
+        spare = divisors if is_sparse(self.values) else None  # which is new, and as large as the result
+        return self.with_stored(np.divide(self.stored, divisors, out=spare))
 
     def only(self, places: Array) -> "Rows":
         return replace(self, values=self.values[places], numbers=np.asarray(self.numbers)[places])

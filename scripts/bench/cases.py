@@ -1,6 +1,7 @@
 """What the benchmark runs: for each case, an input and the programs that are timed on it."""
 
 from dataclasses import dataclass
+from itertools import product
 
 
 @dataclass(frozen=True)
@@ -92,13 +93,20 @@ def scaled_recipe(name):
     return Case(name, 30, [peer, ours("", COUNTS + " --standardize --variable-genes 2000")], has_answer=False)
 
 
+def choices(name, k, splits):
+    """The default, against each mode and split that it could have taken."""
+    command, ways = f"pca {{X}} -k {k}", product(("regular", "krylov"), splits)
+    forced = [ours(f"{mode} by {split}", f"{command} --mode {mode} --split {split}") for mode, split in ways]
+    return Case(name, k, [ours("", command), *forced])
+
+
 def growing(label, command):
     return [ours(f"{label}, {copies}x rows", command, copies=copies) for copies in (1, 10)]
 
 
 CASES = {
     "tall": Case("tall", 10, DENSE),
-    "tall-double": Case("tall-double", 10, [SKLEARN_PCA, ours("", PCA), ours("regular", REGULAR)]),
+    "tall-double": Case("tall-double", 10, [SKLEARN_PCA, ours("", PCA)]),
     "thin": Case("thin", 10, DENSE),
     "wide": Case("wide", 20, [SKLEARN_PCA, ours("", "pca {X} -k 20")]),
     "long": Case("long", 100, [SKLEARN_PCA, ours("", "pca {X} -k 100")]),
@@ -129,6 +137,9 @@ CASES = {
     "memory-thin": Case("thin", 10, growing("auto", PCA)),
     "memory-blobs": Case("blobs", 256, growing("128M", BLOBS + " --memory 128M")),
     "checkpoint": Case("tall", 10, CHECKPOINT),
+    **{f"auto-{name}": choices(name, 10, ["rows"]) for name in ("tall", "tall-double", "halves", "bytes")},
+    "auto-long": choices("long", 20, ["columns"]),
+    "auto-slab": choices("slab", 20, ["rows", "columns"]),
     "modes": Case("fashion", 10, MODES),
     "sketches": Case("tall", 10, SKETCHES),
 }

@@ -36,6 +36,18 @@ def _falling(random, rows, width, rank, decay):
         yield signal + 0.3 * random.standard_normal((count, width), np.float32) + 5
 
 
+def write_halves(path, rows=1_000_000, width=512):
+    blocks = _falling(np.random.default_rng(1), rows, width, 200, 0.7)
+    with h5py.File(path, "w") as file:
+        file["X"] = np.concatenate([block.astype(np.float16) for block in blocks])
+
+
+def write_bytes(path, rows=1_000_000, width=512):
+    blocks = _falling(np.random.default_rng(2), rows, width, 200, 0.7)
+    with h5py.File(path, "w") as file:
+        file["X"] = np.concatenate([(88 + 8 * block).clip(0, 255).astype(np.uint8) for block in blocks])
+
+
 def write_table(path, rows=500_000, columns=50):
     values = np.concatenate(list(_falling(np.random.default_rng(1), rows, columns, 40, 0.7)))
     pd.DataFrame(values).add_prefix("c").to_csv(path, index=False)
@@ -87,7 +99,7 @@ def write_sparse(path, cells=200_000, genes=20_000, per_cell=400, types=61):
 
 def write_cells(path):
     """Counts whose 40 types all stand clear of the noise."""
-    write_counts(path, markers=600, fold=8)
+    write_counts(path, markers=1000, fold=10)
 
 
 def write_counts(path, cells=100_000, genes=20_000, stored=0.05, types=40, markers=300, fold=4):

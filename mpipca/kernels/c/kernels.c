@@ -27,15 +27,18 @@
 
 #define real float
 #define reals floats
+#define SUM_OF sum_of_floats
 #define TYPED(name) name##_float32
 #include "dense_products.h"
 #include "sparse_products.h"
 #undef real
 #undef reals
+#undef SUM_OF
 #undef TYPED
 
 #define real double
 #define reals doubles
+#define SUM_OF sum_of_doubles
 #define TYPED(name) name##_float64
 #include "dense_products.h"
 #include "sparse_products.h"

@@ -170,7 +170,7 @@ void nearest(const Rows *given_rows, const Centres *given, int64_t height, doubl
     memset(codes, ROW_ZERO, height * width);
     for (int64_t top = 0; top < rows->count; top += height) {
         const int64_t count = MIN(height, rows->count - top);
-        for (int64_t i = 0; i < count; i++) place_float64(rows, top + i, 0, rows->width, placed + i * width);
+        place_float64(rows, &(Box){top, count, 0, rows->width}, placed, width);
         for (int64_t i = 0; i < count; i++) searches[i] = begin_search(centres, placed + i * width, in_units + i * width);
         for (int64_t i = 0; i < count; i++) encode(centres, in_units + i * width, codes + i * width, searches + i);
         for (int64_t first = 0; first < centres->count; first += CHUNK) {

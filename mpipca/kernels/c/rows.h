@@ -1,57 +1,90 @@
 /* Dense rows as they are stored, their centring, and the sums that need no product. */
 
-enum { FLOAT32, FLOAT64, UINT8, CODED };
+enum { FLOAT32, FLOAT64, FLOAT16, UINT8, UINT16, INT16, CODED };
 
 typedef struct {
     const void *values;
-    int64_t type, count, width;
-    int64_t row_step, column_step; /* in values; only rows that need no placing may have a column step */
-    const double *table;           /* the value of each 16-bit code */
-    const double *shift, *factor;  /* a row is shown as (row - shift) * factor; the factor may be NULL */
-    const float *single_shift;     /* if float32 arithmetic gives the same */
-    const double *weights;         /* of the rows, or NULL */
-    int64_t is_placed;             /* the values are in the products' type, and need no shift */
+    int64_t type, value_bytes, count, width;
+    int64_t row_step;             /* in values */
+    const double *table;          /* the value of each 16-bit code */
+    const double *shift, *factor; /* a row is shown as (row - shift) * factor; the factor may be NULL */
+    /* The same for float32 arithmetic, if the values are exact in it: (row - high - low) * scale.
+     * The last two are NULL where `high` is all. */
+    const float *high, *low, *scale;
+    const double *weights; /* of the rows, or NULL */
 } Rows;
+
+/* A range of rows and columns. */
+typedef struct {
+    int64_t top, height, left, width;
+} Box;
 
 INLINE double weight_of(const double *weights, int64_t row) { return weights ? weights[row] : 1; }
 
-#define PLACE_FROM(type, value, store)                                                \
-    do {                                                                              \
-        const type *restrict stored = (const type *)rows->values + start;             \
-        if (factor)                                                                   \
-            for (int64_t j = 0; j < count; j++) store(((value) - shift[j]) * factor[j]); \
-        else                                                                          \
-            for (int64_t j = 0; j < count; j++) store((value) - shift[j]);            \
-    } while (0)
+/* Without branches or subnormal operands, so that it runs in vectors on any processor. */
+INLINE float from_half(uint16_t half) {
+    const int32_t size = half & 0x7fff, is_subnormal = -(size < 0x400), is_not_finite = -(size >= 0x7c00);
+    /* The exponent's bias grows by 112. A subnormal half is given a leading 1, which is then subtracted. */
+    union { int32_t bits; float value; } wide = {(size << 13) + (112 << 23)}, least = {is_subnormal & (113 << 23)};
+    wide.bits += (is_not_finite & (112 << 23)) + (is_subnormal & (1 << 23));
+    wide.value -= least.value;
+    wide.bits |= (int32_t)((uint32_t)(half & 0x8000) << 16);
+    return wide.value;
+}
 
-/* Defines a function that stores `count` centred values of a row, from column `first` on. */
-#define DEFINE_PLACE(name, out_type, store)                                                                 \
-    INLINE void name(const Rows *rows, int64_t row, int64_t first, int64_t count, out_type *restrict out) { \
-        const int64_t start = row * rows->row_step + first;                                                 \
-        const double *restrict table = rows->table, *restrict shift = rows->shift + first;                  \
-        const double *restrict factor = rows->factor ? rows->factor + first : NULL;                         \
-        __attribute__((unused)) const double weight = weight_of(rows->weights, row);                        \
-        if (rows->type == FLOAT32) PLACE_FROM(float, stored[j], store);                                     \
-        else if (rows->type == FLOAT64) PLACE_FROM(double, stored[j], store);                               \
-        else if (rows->type == UINT8) PLACE_FROM(uint8_t, (int32_t)stored[j], store);                       \
-        else PLACE_FROM(uint16_t, table[stored[j]], store);                                                 \
+/* Runs `statement` for each `value` of a box, with `j` its column there and `out` at its row. */
+#define EACH_OF(type, decoded, statement)                                                                  \
+    for (int64_t i = 0; i < box.height; i++, out += step) {                                                \
+        const type *restrict stored = (const type *)rows->values + (box.top + i) * rows->row_step + box.left; \
+        for (int64_t j = 0; j < box.width; j++) {                                                          \
+            const __typeof__(decoded) value = decoded;                                                     \
+            statement;                                                                                     \
+        }                                                                                                  \
     }
-#define WRITE(value) out[j] = (value)
-#define ADD_WEIGHTED(value) out[j] += weight * (value)
+#define EACH_SINGLE(statement)                                                                \
+    if (rows->type == FLOAT32) EACH_OF(float, stored[j], statement)                           \
+    else if (rows->type == FLOAT16) EACH_OF(uint16_t, from_half(stored[j]), statement)        \
+    else if (rows->type == UINT8) EACH_OF(uint8_t, (int32_t)stored[j], statement)             \
+    else if (rows->type == UINT16) EACH_OF(uint16_t, (int32_t)stored[j], statement)           \
+    else EACH_OF(int16_t, (int32_t)stored[j], statement)
+#define EACH(statement)                                                                       \
+    if (rows->type == FLOAT64) EACH_OF(double, stored[j], statement)                          \
+    else if (rows->type == CODED) EACH_OF(uint16_t, rows->table[stored[j]], statement)        \
+    else EACH_SINGLE(statement)
 
-DEFINE_PLACE(place_float64, double, WRITE)
-DEFINE_PLACE(place_rounded, float, WRITE)
-DEFINE_PLACE(add_weighted, double, ADD_WEIGHTED)
+/* Defines a function that stores a box's centred values, computed in float64, in rows that are `step` apart. */
+#define DEFINE_PLACE(name, out_type, store, row_weight)                                       \
+    INLINE void name(const Rows *rows, Box box, out_type *restrict out, int64_t step) {       \
+        const double *restrict shift = rows->shift + box.left, weight = row_weight;           \
+        if (rows->factor) {                                                                   \
+            const double *restrict factor = rows->factor + box.left;                          \
+            EACH(out[j] store weight * ((value - shift[j]) * factor[j]))                      \
+        } else                                                                                \
+            EACH(out[j] store weight * (value - shift[j]))                                    \
+    }
 
-INLINE void place_float32(const Rows *rows, int64_t row, int64_t first, int64_t count, float *restrict out) {
-    if (!rows->single_shift) {
-        place_rounded(rows, row, first, count, out);
+DEFINE_PLACE(place_inline_float64, double, =, 1)
+DEFINE_PLACE(place_rounded, float, =, 1)
+DEFINE_PLACE(add_weighted, double, +=, weight_of(rows->weights, box.top)) /* of one row */
+
+OUTLINE void place_slowly(const Rows *rows, const Box *box, float *out, int64_t step) { place_rounded(rows, *box, out, step); }
+
+INLINE void place_inline_float32(const Rows *rows, Box box, float *restrict out, int64_t step) {
+    if (!rows->high) {
+        place_slowly(rows, &box, out, step);
         return;
     }
-    const float *restrict stored = (const float *)rows->values + row * rows->row_step + first;
-    const float *restrict shift = rows->single_shift + first;
-    for (int64_t j = 0; j < count; j++) out[j] = stored[j] - shift[j];
+    const float *restrict high = rows->high + box.left;
+    if (rows->low) {
+        const float *restrict low = rows->low + box.left, *restrict scale = rows->scale + box.left;
+        EACH_SINGLE(out[j] = (value - high[j] - low[j]) * scale[j])
+    } else
+        EACH_SINGLE(out[j] = value - high[j])
 }
+
+/* The same for a box whose width is no constant. One copy of their many loops keeps the build short. */
+OUTLINE void place_float32(const Rows *rows, const Box *box, float *out, int64_t step) { place_inline_float32(rows, *box, out, step); }
+OUTLINE void place_float64(const Rows *rows, const Box *box, double *out, int64_t step) { place_inline_float64(rows, *box, out, step); }
 
 enum { PIECE_ROWS = 8, PIECE_COLUMNS = 256 }; /* of float64 values that stay in the first cache */
 
@@ -65,7 +98,7 @@ void add_moments(const Rows *rows, double *restrict sums, double *restrict squar
         if (height < PIECE_ROWS) memset(piece, 0, sizeof piece);
         for (int64_t first = 0; first < rows->width; first += PIECE_COLUMNS) {
             const int64_t count = MIN(PIECE_COLUMNS, rows->width - first);
-            for (int64_t i = 0; i < height; i++) place_float64(rows, top + i, first, count, piece[i]);
+            place_float64(rows, &(Box){top, height, first, count}, piece[0], PIECE_COLUMNS);
             for (int64_t j = 0; j < count; j++) {
                 double sum = 0, square = 0;
                 UNROLLED for (int i = 0; i < PIECE_ROWS; i++) {
@@ -82,7 +115,8 @@ void add_moments(const Rows *rows, double *restrict sums, double *restrict squar
 /* Adds each weighted row to the row of `sums` that its label names. */
 void add_by_label(const Rows *given, const int64_t *labels, double *sums) {
     const Rows rows = *given; /* which no store can change, so it stays in registers */
-    for (int64_t row = 0; row < rows.count; row++) add_weighted(&rows, row, 0, rows.width, sums + labels[row] * rows.width);
+    for (int64_t row = 0; row < rows.count; row++)
+        add_weighted(&rows, (Box){row, 1, 0, rows.width}, sums + labels[row] * rows.width, 0);
 }
 
 /* Undoes HDF5's shuffle filter, which stores the first byte of every value, then the second, and so on. */

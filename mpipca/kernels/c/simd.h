@@ -23,6 +23,7 @@ typedef VECTOR(uint8_t, VECTOR_BYTES / 4) bytes_of_floats;
 enum { LINE_BYTES = 64, LINE_VECTORS = LINE_BYTES / VECTOR_BYTES, FLOAT_LANES = VECTOR_BYTES / 4, DOUBLE_LANES = VECTOR_BYTES / 8 };
 
 #define INLINE static inline __attribute__((always_inline))
+#define OUTLINE __attribute__((noinline))
 #define UNROLLED _Pragma("GCC unroll 16")
 #if defined(__clang__) || __GNUC__ > 8
 #define CONVERTED(vector, type) __builtin_convertvector(vector, type)

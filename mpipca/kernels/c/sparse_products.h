@@ -108,7 +108,7 @@ int64_t TYPED(add_sparse_transposed)(const SparseRows *rows, int64_t panel, cons
     const Total total = {values, is_real};
     const int64_t width = scores->columns;
     for (int64_t j = 0; j < width; j += 4 * LINE) {
-        const Matrix strip = {(const real *)scores->values + j, scores->rows, MIN(4 * LINE, width - j), scores->row_step, 1};
+        const Matrix strip = {(const real *)scores->values + j, scores->rows, MIN(4 * LINE, width - j), scores->row_step};
         rewind_cursors(rows);
         for (int64_t first = 0; first < rows->width; first += panel)
             WITH_CONSTANT((strip.columns + LINE - 1) / LINE, TYPED(scatter), *rows, first, MIN(panel, rows->width - first),

@@ -9,6 +9,7 @@ import numpy as np
 from mpipca.arrays import Array, State, as_dense
 from mpipca.errors import note, require
 from mpipca.kernels.blocks import Block
+from mpipca.kernels.coded import Coded
 from mpipca.preparation.rows import GAP, BadValue, Rows
 from mpipca.preparation.step import FindColumns, Step, Table, by_feature, entry, setting
 from mpipca.sources.base import Source
@@ -135,6 +136,9 @@ def _count(census: State, block: Block) -> None:
 
 def _require_missing(rows: Rows, masked: Array) -> None:
     """The sample had the first row in it, so a value in a masked column shows a gap there."""
-    has_value = ~np.isnan(as_dense(rows.columns(masked).values)).all(axis=0)
+    values = rows.columns(masked).values
+    if isinstance(values, Coded) and (values.codes == values.codes[:1]).all():
+        values = values[:1]  # which saves decoding the others
+    has_value = ~np.isnan(as_dense(values)).all(axis=0)
     if has_value.any():
         raise BadValue(0, int(masked[has_value.argmax()]), GAP)

@@ -10,7 +10,7 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, SINGLE, Array, DType
 from mpipca.errors import InputError, warn
-from mpipca.kernels.coded import Coded
+from mpipca.kernels.coded import Coded, Coding
 from mpipca.sources.formats.stores import Store
 from mpipca.storage.hdf5 import text
 
@@ -100,7 +100,8 @@ class Packing:
                 warn(f"A value of {owner} {why.partition(';')[0]}.")
 
     def coded(self, raw: Array) -> Coded:
-        return Coded(raw.view(np.uint16) if raw.dtype == np.int16 else raw.astype(np.uint16), _table(self))
+        kind = np.dtype(f"{self.stored.kind}2")
+        return Coded(raw.astype(self.stored, copy=False).astype(kind, copy=False), _coding(self))
 
     def unpack(self, raw: Array) -> Array:
         raw = raw.astype(self.stored, copy=False)
@@ -117,5 +118,5 @@ class Packing:
 
 
 @lru_cache(4)
-def _table(packing: Packing) -> Array:
-    return packing.unpack(np.arange(2**16, dtype=np.uint16))
+def _coding(packing: Packing) -> Coding:
+    return Coding(packing.unpack(np.arange(2**16, dtype=np.uint16)), packing.scale, packing.offset)

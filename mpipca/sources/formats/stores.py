@@ -15,6 +15,7 @@ from mpipca.arrays import Array, DType, aligned_empty, join_rows, overlaps
 from mpipca.errors import InputError
 from mpipca.kernels import compiled
 from mpipca.sources.base import Stamp
+from mpipca.sources.formats.mapping import mapped
 from mpipca.storage import hdf5
 from mpipca.storage.atomic import write_errors
 from mpipca.storage.workspace import Workspace
@@ -52,11 +53,7 @@ class Store(ABC):
 
 
 class RawStore(Store):
-    """Plain values in C order, from an offset in a file.
-
-    They are copied, not mapped: a copy into the cache is faster than mapping 4 KiB pages, and a
-    mapped file that shrinks kills the process.
-    """
+    """Plain values in C order, from an offset in a file."""
 
     def __init__(self, stamp: Stamp, offset: int, shape: tuple[int, ...], dtype: DType) -> None:
         self._stamp, self._offset = stamp, offset
@@ -72,21 +69,26 @@ class RawStore(Store):
         return math.prod(self.shape[:axis]) == 1
 
     def read(self, box: Box) -> Array:
-        values = aligned_empty(tuple(part.stop - part.start for part in box), self.dtype)
-        last_cut = max((axis for axis, size in enumerate(self.shape) if values.shape[axis] < size), default=0)
+        shape = tuple(part.stop - part.start for part in box)
+        last_cut = max((axis for axis, size in enumerate(self.shape) if shape[axis] < size), default=0)
         offsets = np.array([self._offset + box[last_cut].start * self._stride(last_cut)])
         for axis, part in enumerate(box[:last_cut]):
             offsets = np.add.outer(offsets, np.arange(part.start, part.stop) * self._stride(axis)).reshape(-1)
-        return self._filled(values, offsets)
+        return self._runs(shape, offsets)
 
     def rows(self, numbers: Array) -> Array:
         """Of the first axis, each by a read of its own."""
-        values = aligned_empty((len(numbers), *self.shape[1:]), self.dtype)
-        return self._filled(values, self._offset + numbers.astype(np.int64) * self._stride(0))
+        offsets = self._offset + numbers.astype(np.int64) * self._stride(0)
+        return self._runs((len(numbers), *self.shape[1:]), offsets)
 
-    def _filled(self, values: Array, offsets: Array) -> Array:
+    def _runs(self, shape: tuple[int, ...], offsets: Array) -> Array:
+        """An array whose bytes lie in runs of one size, from these offsets on."""
         try:
             file = self._file = self._file or _Descriptor(self._stamp)
+            size = math.prod(shape) * self.dtype.itemsize
+            if len(offsets) == 1 and (borrowed := mapped(file.number, int(offsets[0]), size)):
+                return np.ndarray(shape, self.dtype, borrowed)
+            values = aligned_empty(shape, self.dtype)
             file.fill(values.reshape(-1).view(np.uint8), offsets)
         except OSError as error:
             self._stamp.check()
@@ -137,17 +139,17 @@ class _Descriptor:
     """Closed when its last user lets go, so one thread may release it while another reads."""
 
     def __init__(self, stamp: Stamp) -> None:
-        self._number = os.open(stamp.path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self._number)
+        self.number = os.open(stamp.path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self.number)
 
     def fill(self, buffer: Array, offsets: Array) -> None:
         """From runs of one size that start at these offsets."""
         runs, kernels = buffer.reshape(len(offsets), -1), compiled.active()
         done = 0
         if kernels and len(runs) > 1:
-            done = kernels.call("read_runs", self._number, offsets, *runs.shape, runs)
+            done = kernels.call("read_runs", self.number, offsets, *runs.shape, runs)
         for run, offset in zip(runs[done:], offsets[done:].tolist(), strict=True):
-            while (got := os.preadv(self._number, [run.data], offset)) < len(run):
+            while (got := os.preadv(self.number, [run.data], offset)) < len(run):
                 if not got:
                     raise OSError("the file ends early")
                 run, offset = run[got:], offset + got
