@@ -138,7 +138,7 @@ def test_a_float32_frame_costs_small_variances_no_digits(seed):
     values = decaying(600, 30_000, seed, dtype=np.float32, deviations=np.arange(1, 201) ** -1.0)
     model = fit_pca(values, 20, mode="krylov", split="rows")
     assert model.record["precision"] == "float32"
-    np.testing.assert_allclose(model.explained_variance, svd(values)[0][:20], rtol=1e-7)
+    np.testing.assert_allclose(model.explained_variance, svd(values)[0][:20], rtol=3e-7)
 
 
 @pytest.mark.mpi

@@ -171,13 +171,18 @@ def blas_kernels():
     return sorted({library["architecture"] for library in threadpool_info() if "architecture" in library})
 
 
+def peak_bytes():
+    with open("/proc/self/status") as status:
+        return next(1024 * int(line.split()[1]) for line in status if line.startswith("VmHWM"))
+
+
 if __name__ == "__main__":
     peer, runs, path, k, output, *start = sys.argv[1:]
-    for _ in range(int(runs)):
+    for run in range(int(runs)):
+        if run:  # the first run may have left its memory in pieces, so as much again is touched in one
+            np.ones(peak_bytes(), np.uint8)
         began = time.perf_counter()
         result = globals()[peer](path, int(k), load(start[0]) if start else None)
         seconds = time.perf_counter() - began
     if result is not None:
-        with open("/proc/self/status") as status:
-            peak = next(1024 * int(line.split()[1]) for line in status if line.startswith("VmHWM"))
-        np.savez(output, result=result, peak=peak, seconds=seconds, kernels=blas_kernels())
+        np.savez(output, result=result, peak=peak_bytes(), seconds=seconds, kernels=blas_kernels())
