@@ -65,7 +65,7 @@ def pick_columns(rows: Matrix, index: Index | None) -> Matrix:
         return rows.with_codes(_picked(rows.codes, index))
     if not is_sparse(rows):
         return _picked(np.asarray(rows), index)
-    picked = rows[:, index]
+    picked = rows[:, index.astype(rows.indices.dtype)]  # a wider index would widen all columns' numbers
     picked.sort_indices()  # as the kernels need them
     return picked
 

@@ -72,7 +72,7 @@ def divided_rows(data: Dataset, rows: Array) -> Vectors:
 
 
 def free_buffers(data: Dataset) -> None:
-    """Give back what a sample needed. Later passes would not reuse it, if they map their rows."""
+    """Give back the memory of the work so far, before passes that would not reuse it."""
     data._runtime.scratch.clear()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)

@@ -6,7 +6,7 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, Array
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.derived import divided
+from mpipca.engine.derived import divided, free_buffers
 from mpipca.engine.divided import Vectors
 from mpipca.engine.plan import FLOPS, Plan, Workload
 from mpipca.engine.summaries import Scatter
@@ -26,6 +26,7 @@ _NOTICED_SECONDS = 0.15  # a shorter wait for LAPACK is worth its further digits
 def solve(data: Dataset, options: PCAOptions) -> Spectrum:
     is_filtered = _is_filtered(data.workload, options)
     scatter = data.reduce(Scatter(data.workload, is_divided=is_filtered))
+    free_buffers(data)
     statistics = checked_statistics(data, scatter.moments(), options)
     if not is_filtered:
         return data.once(leading_eigenpairs, scatter.state["products"], statistics, options)

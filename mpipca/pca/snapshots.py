@@ -12,6 +12,7 @@ import numpy as np
 from mpipca.arrays import State
 from mpipca.engine.columns import Access
 from mpipca.engine.dataset import Dataset
+from mpipca.engine.derived import free_buffers
 from mpipca.engine.summaries import Summed
 from mpipca.engine.transposed import prepared_columns
 from mpipca.kernels.blocks import Block
@@ -44,5 +45,6 @@ def fit(data: Dataset, options: PCAOptions) -> tuple[PCAModel, Spectrum, Loading
         count = view.reduce(Summed(view.workload, masked, masked=1)).state["masked"][0]
         data.preparation.gaps.report({"masked": int(count)}, data.preparation, data.source)
         raise
+    free_buffers(view)
     model, found = loadings.complete(view, source, spectrum, options, data)
     return model, spectrum, found
