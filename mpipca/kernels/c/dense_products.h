@@ -9,7 +9,7 @@
 
 #ifndef DEPTH
 #define DEPTH 128 /* terms of a sum in registers; over rows, float64 takes over after them */
-#define SHORT_ROW_BYTES (VECTOR_BYTES * 64) /* two boxes then fit; with longer vectors come larger caches */
+#define SHORT_ROW_BYTES 4096 /* a box of them is then 512 KB at most */
 #define BOX_COLUMNS 384 /* of long rows: whole tiles of either kind */
 #define MOST_VECTORS (REGISTERS / 8)
 #define SUMS_AT_ONCE(vectors) MIN(12, REGISTERS * 3 / 4 / (vectors)) /* a quarter holds the operands */
@@ -64,8 +64,6 @@ INLINE Box as_stored(Box box, bool is_turned) { return is_turned ? (Box){box.lef
 #define LANES ((int64_t)(VECTOR_BYTES / sizeof(real)))
 #define ACROSS_COLUMNS ((int64_t)(3 * LINE_BYTES / sizeof(real))) /* of a tile that is summed across its rows */
 
-typedef VECTOR(double, LANES * sizeof(double)) TYPED(widened);
-
 INLINE void TYPED(add_terms)(reals sums[][4], const real *terms, int64_t sum_step, const real *line, const int vectors) {
     UNROLLED for (int i = 0; i < SUMS_AT_ONCE(vectors); i++)
         UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] += terms[i * sum_step] * ((const reals *)line)[v];
@@ -83,7 +81,7 @@ INLINE void TYPED(multiply_strip)(const real *tile, int64_t count, int64_t sum_s
             UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] = (reals){0};
         for (int64_t turn = 0; turn < strip.rows / FETCH_EVERY; turn++) {
             fetch_some(&ahead);
-            _Pragma("GCC unroll 2") for (int k = 0; k < FETCH_EVERY; k++, terms += term_step, line += strip.row_step)
+            _Pragma("GCC unroll 1") for (int k = 0; k < FETCH_EVERY; k++, terms += term_step, line += strip.row_step)
                 TYPED(add_terms)(sums, terms, sum_step, line, vectors);
         }
         _Pragma("GCC unroll 1") for (int64_t k = strip.rows % FETCH_EVERY; k > 0; k--, terms += term_step, line += strip.row_step)
@@ -96,7 +94,8 @@ INLINE void TYPED(multiply_strip)(const real *tile, int64_t count, int64_t sum_s
             if (to.own) /* its rows are whole lines */
                 UNROLLED for (int v = 0; v < vectors; v++) ((reals *)((real *)to.own + start))[v] += found[i][v];
             else if (strip.columns == vectors * LANES)
-                UNROLLED for (int v = 0; v < vectors; v++) ((TYPED(widened) *)(to.total + start))[v] += CONVERTED(found[i][v], TYPED(widened));
+                UNROLLED for (int64_t j = 0; j < vectors * LANES; j += DOUBLE_LANES)
+                    *(doubles *)(to.total + start + j) += TYPED(as_doubles)((const real *)found[i] + j);
             else
                 for (int64_t j = 0; j < strip.columns; j++) to.total[start + j] += ((real *)found[i])[j];
         }

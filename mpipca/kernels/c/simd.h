@@ -24,7 +24,11 @@ enum { LINE_BYTES = 64, LINE_VECTORS = LINE_BYTES / VECTOR_BYTES, FLOAT_LANES = 
 
 #define INLINE static inline __attribute__((always_inline))
 #define OUTLINE __attribute__((noinline))
+#if defined(__clang__)
+#define UNROLLED /* it unrolls them itself. Told to, it does so too early, and leaves the sums in memory */
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 #if defined(__clang__) || __GNUC__ > 8
 #define CONVERTED(vector, type) __builtin_convertvector(vector, type)
 #else
@@ -140,6 +144,13 @@ INLINE double sum_of_doubles(doubles a) {
     return sum;
 }
 #endif
+
+INLINE doubles as_doubles_float64(const double *values) { return *(const doubles *)values; }
+INLINE doubles as_doubles_float32(const float *values) {
+    doubles wide;
+    UNROLLED for (int lane = 0; lane < DOUBLE_LANES; lane++) wide[lane] = values[lane];
+    return wide;
+}
 
 INLINE floats plus_partners(floats a, const int distance) {
     floats partners;
