@@ -22,6 +22,8 @@ FORCED = {
 BLAS_SETTINGS = [{}, FORCED] if FORCED else [{}]
 # glibc then keeps what is freed, so a second run finds its memory touched.
 KEEPING_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
+# A virtual machine hands a peer's freed gigabytes back to its host, which slows the next program by a sixth.
+PAUSE_SECONDS = 5
 
 
 class Failed(Exception):
@@ -69,6 +71,7 @@ def run_peer(entry, path, start, setting, k, peers):
     with np.load(output) as saved:
         second_run = float(saved["seconds"])
     seconds = _timed(entry, path, [*program, 1, path, k, output, *start], variables)
+    time.sleep(PAUSE_SECONDS)
     with np.load(output) as saved:
         work_seconds = min(second_run, float(saved["seconds"]))
         return Run(seconds, work_seconds, int(saved["peak"]), saved["kernels"].tolist(), saved["result"])
