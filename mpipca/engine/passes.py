@@ -75,16 +75,15 @@ class Passes:
     def reduce_chosen(self, summary: Summary, choice: Choice, rarity: int = 1) -> None:
         """A pass over about one row in `rarity`. A sample is short, so it is not saved halfway."""
         block_rows = self._block_rows(summary.block_rows)
-        stretch = (
-            min(rarity, _MOST_STRETCH) if self.reader.reads_blocks else 1
-        )  # so that rare rows fill a block
+        # Longer windows let rare rows fill a block. Sparse ones stay, since their rows differ in size.
+        can_stretch = self.reader.reads_blocks and self.workload.density is None
+        stretch = min(rarity, _MOST_STRETCH) if can_stretch else 1
         window_rows = stretch * self.plan.window_rows
 
         def read(window: Span) -> Blocks:
             wanted = choice(*window)
-            for part in spans(
-                0, len(wanted), min(block_rows, self.plan.window_rows) if stretch > 1 else len(wanted)
-            ):
+            at_once = min(block_rows, self.plan.window_rows) if stretch > 1 else len(wanted)
+            for part in spans(0, len(wanted), at_once):
                 yield from self.reader.chosen(window, wanted[part], block_rows)
 
         has_room = summary.nbytes <= self.plan.worker_bytes
