@@ -81,6 +81,7 @@ INLINE void TYPED(multiply_strip)(const real *tile, int64_t count, int64_t sum_s
             UNROLLED for (int v = 0; v < vectors; v++) sums[i][v] = (reals){0};
         for (int64_t turn = 0; turn < strip.rows / FETCH_EVERY; turn++) {
             fetch_some(&ahead);
+            /* Unrolled, this loop makes GCC keep some sums in memory, which costs a quarter of its speed. */
             _Pragma("GCC unroll 1") for (int k = 0; k < FETCH_EVERY; k++, terms += term_step, line += strip.row_step)
                 TYPED(add_terms)(sums, terms, sum_step, line, vectors);
         }
