@@ -163,6 +163,26 @@ def test_binary_tables(form):
     )
 
 
+@pytest.mark.parametrize("how", [{}, {"format": "table"}, {"format": "table", "data_columns": True}])
+@pytest.mark.parametrize("compression", [0, 5])
+def test_true_and_false_in_a_pandas_frame(how, compression):
+    """PyTables stores them as bit fields, since 3.12 of a single bit."""
+    frame = FRAME.set_index("name")[["a", "b"]]
+    frame = frame.assign(high=frame.a > frame.a.median(), low=frame.b < frame.b.median())
+    frame.to_hdf("x.h5", key="df", complevel=compression, **how)
+    assert_exact(fit_pca("x.h5", 4).explained_variance, frame.to_numpy(float))
+
+
+def test_true_and_false_in_a_pytables_array():
+    import tables
+
+    flags = np.random.default_rng(0).random((50, 7)) < 0.3
+    with tables.open_file("x.h5", "w") as file:
+        file.create_array("/", "X", flags)
+    model = fit_pca("x.h5", 3, row_range=(5, 40), precision="double")
+    assert_exact(model.explained_variance, flags[5:40].astype(float))
+
+
 def test_attributes_are_never_unpickled():
     import h5py
 

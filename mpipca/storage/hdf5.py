@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import h5py
+import numpy as np
 
 from mpipca.arrays import Array
 from mpipca.errors import InputError, library_errors
@@ -75,6 +76,41 @@ def _signals_deferred() -> Iterator[None]:
             signal.signal(number, handler)
         for caught in received:
             signal.raise_signal(caught)
+
+
+def read_box(dataset: Any, box: tuple[slice, ...]) -> Array:
+    """A range of each leading axis of any array.
+
+    PyTables stores booleans as bit fields, which h5py cannot always convert. So they are read as stored.
+    """
+    if not isinstance(dataset, h5py.Dataset) or not _has_plain_bit_fields(dataset):
+        return dataset[box]
+    box += (slice(None),) * (dataset.ndim - len(box))
+    ranges = [range(size)[part] for size, part in zip(dataset.shape, box, strict=True)]
+    shape, in_file = tuple(map(len, ranges)), dataset.id.get_space()
+    in_file.select_hyperslab(tuple(part.start for part in ranges), shape)
+    values = np.empty(shape, dataset.dtype)
+    dataset.id.read(h5py.h5s.create_simple(shape), in_file, values, dataset.id.get_type())
+    return values
+
+
+def _has_plain_bit_fields(dataset: Any) -> bool:
+    """Whether its items hold bit fields, and lie in the file as NumPy would hold them."""
+    stored, dtype = dataset.id.get_type(), dataset.dtype
+    is_plain = not dtype.hasobject and stored.get_size() == dtype.itemsize
+    return is_plain and stored.detect_class(h5py.h5t.BITFIELD)
+
+
+def is_flagged(item: Any, name: str) -> bool:
+    """Whether it has an attribute of this name that is true. A bit field is read as in `read_box`."""
+    if name not in item.attrs:
+        return False
+    attribute = item.attrs.get_id(name)
+    if attribute.get_type().get_class() != h5py.h5t.BITFIELD:
+        return bool(item.attrs[name])
+    bits = np.empty(attribute.shape, attribute.dtype)
+    attribute.read(bits, attribute.get_type())
+    return bool(bits)
 
 
 def unwritten_part(dataset: Any) -> str | None:

@@ -82,7 +82,8 @@ def decoded(item: Any, part: slice = slice(None), member: str | None = None) -> 
         values, is_missing = decoded(item["values"], part), item["mask"][part]
         blank: Any = {"b": False, "O": None}.get(values.dtype.kind, np.nan)
         return np.where(is_missing, blank, values) if is_missing.any() else values
-    values = item[part][member] if member else item[part]
+    records = hdf5.read_box(item, (part,))
+    values = records[member] if member else records
     return np.array(hdf5.texts(values), object) if values.dtype.kind in "OSUT" else values
 
 

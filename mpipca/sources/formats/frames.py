@@ -18,7 +18,7 @@ from mpipca.sources.base import Layout, RangeSource, Request, Source, check_not_
 from mpipca.sources.formats.containers import StoredLabel
 from mpipca.sources.formats.hdf5_store import HDF5Store, open_store
 from mpipca.sources.formats.stores import Store
-from mpipca.storage.hdf5 import register_filters, text, texts
+from mpipca.storage.hdf5 import is_flagged, register_filters, text, texts
 
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
 _LITERALS = ("INT", "LONG", "FLOAT", "STRING", "UNICODE")
@@ -106,7 +106,7 @@ def open_pandas(frames: dict[str, Any], request: Request) -> Source:
                 and values.dtype.kind in "biuf"
                 and "value_type" not in values.attrs
             ):
-                require(values.attrs.get("transposed"), f"{label} is in a very old layout. Save it again.")
+                require(is_flagged(values, "transposed"), f"{label} is in a very old layout. Save it again.")
                 names = _axis_names(frame, f"{block}_items")
                 groups.append(ColumnGroup(open_store(values), None, [places[column] for column in names]))
         if "axis1" in frame and text(frame["axis1"].attrs.get("kind")) == "string":

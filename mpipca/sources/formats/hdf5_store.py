@@ -59,7 +59,10 @@ class HDF5Store(Store):
                         hdf5.register_filters()
                     dataset = self._open = hdf5.open_for_reading(self._path)[self._name]
                 values = self._inflater.read(dataset, box) if self._inflater else None
-                return dataset[box[: dataset.ndim]][..., *box[dataset.ndim :]] if values is None else values
+                if values is not None:
+                    return values
+                items: Any = hdf5.read_box(dataset, box[: dataset.ndim])
+                return items[..., *box[dataset.ndim :]]
         except InputError:
             for stamp in self.stamps:
                 stamp.check()
