@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array, Choice, State
+from mpipca.arrays import DOUBLE, Array, Choice, Span, State
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.divided import Vectors
 from mpipca.engine.reader import Prefetched
@@ -76,6 +76,11 @@ def free_buffers(data: Dataset) -> None:
     data._runtime.scratch.clear()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
+
+
+def own_rows(data: Dataset) -> Span:
+    """The rows that this rank meets in a pass, for what a solver remembers of each."""
+    return data._slab
 
 
 def all_weights(data: Dataset) -> Array | None:

@@ -13,6 +13,7 @@ _SHARES = {
     "guide": 1 / 3,
     "basis": 1 / 4,
     "batches": 1 / 4,
+    "bounds": 1 / 4,
     "passes beside a model": 1 / 4,
     "search batches": 1 / 6,
     "sample": 1 / 8,

@@ -59,6 +59,7 @@ class Plan:
     caveat: str = ""
     split: str = "rows"
     read_ahead: int = 0  # bytes for rows that a solver fetches before it needs them
+    has_bounds: bool = False  # its memory includes what spares k-means most of each row's search
 
     def later(self, seconds: float) -> "Plan":
         return replace(self, seconds=self.seconds + seconds)

@@ -12,7 +12,7 @@ from mpipca.arrays import DOUBLE, SINGLE, Array, DType, Matrix, Span, State, as_
 from mpipca.kernels import compiled, products
 from mpipca.kernels.residuals import Residuals
 from mpipca.kernels.scratch import Scratch, lazy
-from mpipca.kernels.screen import Screen
+from mpipca.kernels.screen import Found, Screen
 
 _PIECE_VALUES = 2**15  # of a float64 temporary that should stay in cache
 _SHORT_SUM = 32  # terms of a column's sum in float32
@@ -219,8 +219,8 @@ class Block(ABC):
             cells = (labels[part] * width)[:, None] + np.arange(width)
             np.add.at(sums.reshape(-1), cells.reshape(-1), rows.reshape(-1))
 
-    def screened(self, screen: Screen) -> tuple[Array, Array]:
-        """Each row's nearest centre, or -1 in doubt, and its squared distance. Only if it `has_screen`."""
+    def screen(self, screen: Screen, found: Found) -> None:
+        """Find each row's nearest centre, or -1 in doubt, and its squared distance. Only if `has_screen`."""
         raise NotImplementedError
 
     def distances_to(self, centres: Array, labels: Array) -> Array:

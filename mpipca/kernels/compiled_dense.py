@@ -10,7 +10,7 @@ from mpipca.kernels.blocks import Centering, DenseBlock
 from mpipca.kernels.coded import Coded, Coding
 from mpipca.kernels.compiled import Kernels, address, addresses, integers
 from mpipca.kernels.scratch import Scratch, lazy
-from mpipca.kernels.screen import Screen
+from mpipca.kernels.screen import Found, Screen
 from mpipca.kernels.turned import Turned
 
 _THIN_COLUMNS = 128  # BLAS is faster for a wider product
@@ -116,7 +116,7 @@ class CompiledDenseBlock(DenseBlock):
     def add_by_label(self, sums: Array, labels: Array) -> None:
         self.kernels.call("add_by_label", self._by_rows, np.ascontiguousarray(labels, np.int64), sums)
 
-    def screened(self, screen: Screen) -> tuple[Array, Array]:
+    def screen(self, screen: Screen, found: Found) -> None:
         fitting = _SEARCH_VALUES // screen.width // _SEARCH_STEP * _SEARCH_STEP
         height = min(self.kernels.search_rows, max(_SEARCH_STEP, fitting))
         buffers = (
@@ -125,9 +125,7 @@ class CompiledDenseBlock(DenseBlock):
             self.scratch.get("codes", (height, screen.width), np.dtype(np.uint8)),
             self.scratch.get("floors", (height, self.kernels.floor_step), SINGLE),
         )
-        labels, distances = np.empty(len(self), np.int64), np.empty(len(self))
-        self.kernels.call("nearest", self._by_rows, screen, height, *buffers, labels, distances)
-        return labels, distances
+        self.kernels.call("nearest", self._by_rows, screen, height, *buffers, found)
 
     def _multiply(self, thin: Array, total: Array | None = None, moments: Array | None = None) -> Array:
         """Returns X·thin. With a total, that is weighted, and the total gains Xᵀ times it."""

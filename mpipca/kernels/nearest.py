@@ -5,8 +5,9 @@ import numpy as np
 from mpipca.arrays import DOUBLE, Array, DType, spans
 from mpipca.kernels import compiled, products
 from mpipca.kernels.blocks import Block
+from mpipca.kernels.bounds import Bounds, Moves
 from mpipca.kernels.scratch import lazy
-from mpipca.kernels.screen import Screen, screen_of
+from mpipca.kernels.screen import Found, Screen, screen_of
 
 _TILE_CELLS = 2**17  # scores held at once: they must stay in cache, and never grow to n x k
 _LEAST_SCREENED = 2**13  # multiplications; fewer take less time than preparing the screen
@@ -17,23 +18,27 @@ _CANCELLED = 1e8  # times its error, for one that is good to eight digits
 class Nearest:
     """Finds what float64 differences would, whatever the products' type. The lowest index wins a tie."""
 
-    def __init__(self, centres: Array, dtype: DType) -> None:
-        self.centres, self._dtype = centres, dtype
+    def __init__(self, centres: Array, dtype: DType, bounds: Bounds | None = None) -> None:
+        self.centres, self._dtype, self._bounds = centres, dtype, bounds
+        self._moves = bounds.follow(centres) if bounds else Moves.none(len(centres))
         self._tile_rows = max(32, _TILE_CELLS // len(centres))
         self._rounding = float(np.finfo(dtype).eps) * (4 + np.sqrt(centres.shape[1]))
 
     def labels(self, block: Block) -> Array:
         return self.locate(block)[0]
 
-    def locate(self, block: Block, precise: bool = False) -> tuple[Array, Array]:
-        """The labels, and squared distances: rough ones or, if `precise`, good to 1% at the worst."""
-        return self._screened(block) or self._by_products(block, precise)
+    def locate(self, block: Block, precise: bool = False, sums: Array | None = None) -> tuple[Array, Array]:
+        """The labels, and squared distances: rough ones or, if `precise`, good to 1% at the worst.
 
-    def measure(self, block: Block) -> tuple[Array, Array]:
-        """The labels, and squared distances from float64 differences."""
-        if found := self._screened(block):
+        Each weighted row is added to the row of `sums` that its label names.
+        """
+        return self._screened(block, sums) or self._unscreened(block, precise, sums)
+
+    def measure(self, block: Block, sums: Array | None = None) -> tuple[Array, Array]:
+        """As `locate`, with squared distances from float64 differences."""
+        if found := self._screened(block, sums):
             return found
-        labels = self._by_products(block, precise=False)[0]
+        labels = self._unscreened(block, False, sums)[0]
         return labels, block.distances_to(self.centres, labels)
 
     def distances(self, block: Block) -> Array:
@@ -45,12 +50,32 @@ class Nearest:
         squares[rows, centres] = self._of_pairs(block, rows, centres)
         return np.sqrt(squares)
 
-    def _screened(self, block: Block) -> tuple[Array, Array] | None:
+    def _screened(self, block: Block, sums: Array | None) -> tuple[Array, Array] | None:
+        bounds, places = self._bounds, self._bounds and self._bounds.places_of(block.rows)
         is_worthwhile = block.has_screen and len(block) * self.centres.size >= _LEAST_SCREENED
-        found = block.screened(self._screen) if is_worthwhile and self._screen else None
-        if found and (doubtful := np.flatnonzero(found[0] < 0)).size:
-            found[0][doubtful], found[1][doubtful] = self._by_differences(block.subset(doubtful, DOUBLE))
-        return found
+        if not is_worthwhile or not self._screen:
+            if bounds and places is not None:
+                bounds.keep(places, -1, 0)
+            return None
+        labels, distances = np.empty(len(block), np.int64), np.empty(len(block))
+        if bounds and places is not None:
+            labels, clearances = bounds.recall(places)
+            block.screen(self._screen, Found(labels, distances, clearances, sums))
+            bounds.keep(places, labels, clearances)
+        else:
+            block.screen(self._screen, Found(labels, distances, None, sums))
+        if (doubtful := np.flatnonzero(labels < 0)).size:
+            rows = block.subset(doubtful, DOUBLE)
+            labels[doubtful], distances[doubtful] = self._by_differences(rows)
+            if sums is not None:
+                rows.add_by_label(sums, labels[doubtful])
+        return labels, distances
+
+    def _unscreened(self, block: Block, precise: bool, sums: Array | None) -> tuple[Array, Array]:
+        labels, distances = self._by_products(block, precise)
+        if sums is not None:
+            block.add_by_label(sums, labels)
+        return labels, distances
 
     def _by_products(self, block: Block, precise: bool) -> tuple[Array, Array]:
         labels, norms = np.empty(len(block), np.int64), block.squared_norms
@@ -111,7 +136,7 @@ class Nearest:
     @lazy
     def _screen(self) -> Screen | None:
         kernels = compiled.active()
-        return screen_of(self.centres, kernels) if kernels else None
+        return screen_of(self.centres, self._moves, kernels) if kernels else None
 
     @lazy
     def _in_double(self) -> "Nearest":

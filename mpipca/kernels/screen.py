@@ -5,6 +5,7 @@ import ctypes
 import numpy as np
 
 from mpipca.arrays import DOUBLE, LINE_BYTES, SINGLE, Array, aligned_zeros
+from mpipca.kernels.bounds import Moves
 from mpipca.kernels.compiled import Kernels, address, addresses, doubles, integers
 
 _PADDING = 16  # columns
@@ -15,21 +16,32 @@ _PLACE_ERROR = 2**-11  # of a squared length: twice the header's constant of tha
 _NEVER = 1e38  # the floor of the centres that pad the last vector
 
 
-class Screen(ctypes.Structure):
-    _fields_ = integers("count", "width") + addresses(
-        "exact", "codes", "offsets", "squares", "steps", "sizes"
-    )
-    _fields_ += doubles("per_unit", "roughness")
+class Found(ctypes.Structure):
+    """Where the kernel puts each row's results. See c/nearest.h."""
 
-    def __init__(self, centres: Array, unit: float, kernels: Kernels) -> None:
+    _fields_ = addresses("labels", "distances", "clearances", "sums")
+
+    def __init__(self, labels: Array, distances: Array, clearances: Array | None, sums: Array | None) -> None:
+        self._arrays = labels, distances, clearances, sums
+        super().__init__(*map(address, self._arrays))
+
+
+class Screen(ctypes.Structure):
+    _fields_ = integers("count", "width")
+    _fields_ += addresses("exact", "labels", "codes", "offsets", "squares", "steps", "sizes")
+    _fields_ += doubles("per_unit", "roughness") + integers("movers") + doubles("longest_move", "drift")
+
+    def __init__(self, centres: Array, unit: float, moves: Moves, kernels: Kernels) -> None:
         (k, d), lanes = centres.shape, kernels.float_lanes
         count, width = -(-k // lanes) * lanes, -(-d // _PADDING) * _PADDING
         exact = _in_lines(centres, width)
         codes = aligned_zeros((count, width), np.dtype(np.int8))
         offsets = aligned_zeros((-(-width // kernels.run_columns), count), np.dtype(np.int32))
         floats = aligned_zeros((3, count), SINGLE)
-        self._arrays = exact, codes, offsets, *floats
+        self._arrays = exact, moves.labels, codes, offsets, *floats
         super().__init__(k, width, *map(address, self._arrays), 1 / unit)
+        self.movers = moves.movers(lanes)
+        self.longest_move, self.drift = moves.lengths[[0, self.movers]]
         lengths, steps, errors = np.zeros((3, count))
         kernels.call("round_centres", self, lengths, steps, errors)
         self.roughness = max(errors.sum() / lengths.sum(), float(np.finfo(SINGLE).eps))
@@ -37,12 +49,12 @@ class Screen(ctypes.Structure):
         floats[0, k:] = _NEVER
 
 
-def screen_of(centres: Array, kernels: Kernels) -> Screen | None:
+def screen_of(centres: Array, moves: Moves, kernels: Kernels) -> Screen | None:
     """None where the screen would fail or be slow."""
     (k, d), largest = centres.shape, float(np.maximum(centres.max(), -centres.min()))
     is_slow = kernels.name == "portable" and k > _PORTABLE_CENTRES
     is_safe = d <= _MOST_COLUMNS and _SAFE_SIZES[0] < largest < _SAFE_SIZES[1]
-    return Screen(centres, largest, kernels) if is_safe and not is_slow else None
+    return Screen(centres, largest, moves, kernels) if is_safe and not is_slow else None
 
 
 def _in_lines(centres: Array, width: int) -> Array:

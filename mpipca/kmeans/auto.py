@@ -43,4 +43,4 @@ def cost(workload: Workload, options: KMeansOptions) -> Plan:
     passes = 4 + int(search.passes(workload, k, options.tol))
     room = search.reading_room(workload, k)
     plan = partial(lloyd.plan_passes, workload, "auto", k, passes)
-    return reading_ahead(workload, room, lambda reading: plan(seeding + reading))
+    return reading_ahead(workload, room, lambda reading: lloyd.with_bounds(workload, k, plan, seeding + reading))

@@ -1,6 +1,8 @@
 """Exact Lloyd: full passes, one Allreduce each, with scikit-learn's rule for stopping."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -8,6 +10,8 @@ from mpipca.arrays import Array
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import Plan, Workload
 from mpipca.engine.summaries import Moments
+from mpipca.kernels import compiled
+from mpipca.kernels.bounds import Bounds
 from mpipca.kmeans import sample, summaries
 from mpipca.kmeans.steps import Attempt, Clustering, run
 from mpipca.options import KMeansOptions
@@ -27,7 +31,17 @@ def solve(attempt: Attempt) -> Clustering:
 
 def cost(workload: Workload, options: KMeansOptions) -> Plan:
     passes = 3 + min(options.max_iter, _LIKELY_STEPS)
-    return plan_passes(workload, "lloyd", options.k, passes, sample.memory(workload, options.k))
+    plan = partial(plan_passes, workload, "lloyd", options.k, passes)
+    return with_bounds(workload, options.k, plan, sample.memory(workload, options.k))
+
+
+def with_bounds(workload: Workload, k: int, plan_beside: Callable[[int], Plan], reserved: int) -> Plan:
+    """The plan with room for bounds, if they are of use and cost no worker; or else the one without."""
+    plain, size = plan_beside(reserved), Bounds.memory(workload.slab_rows, k, workload.n_features)
+    if workload.density is not None or compiled.active() is None or size > workload.ledger.share("bounds"):
+        return plain
+    bounded = replace(plan_beside(reserved + size), has_bounds=True)
+    return bounded if workload.fits(bounded) and bounded.workers == plain.workers else plain
 
 
 def plan_passes(workload: Workload, mode: str, k: int, passes: int, reserved: int) -> Plan:

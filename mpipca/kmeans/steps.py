@@ -9,9 +9,11 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, State, spans
 from mpipca.engine.dataset import Dataset
+from mpipca.engine.derived import own_rows
 from mpipca.engine.iteration import Iteration
 from mpipca.engine.plan import Plan, Workload
 from mpipca.kernels.blocks import Block, Centering, make_block
+from mpipca.kernels.bounds import Bounds
 from mpipca.kernels.nearest import Nearest
 from mpipca.kmeans.sample import Sample
 from mpipca.kmeans.sphere import Sphere
@@ -85,6 +87,7 @@ class Lloyd(Iteration):
         self.n_iter = int(state.get("n_iter", 0))
         self.converged = bool(state.get("converged"))
         self._last_move = state.get("last_move", np.zeros(centres.shape))
+        self._kept_bounds: Bounds | None = None  # no checkpoint holds them: one step finds them again
         # Of an assignment whose move is still to come.
         self._totals = {name: state[name] for name in (*_TOTALS, "inertia")} if "inertia" in state else {}
 
@@ -95,7 +98,7 @@ class Lloyd(Iteration):
     def advanced(self, max_iter: int, is_close: Callable[[Progress], bool], overshoot: bool) -> Self:
         """A step; or half of one where an empty cluster calls for a second pass, so that each is saved."""
         if not self._totals:
-            self._totals = self.data.reduce(ClusterSums(self.data.workload, self.centres)).state
+            self._totals = self.data.reduce(ClusterSums(self.data.workload, self.centres, self._bounds())).state
             self._totals["inertia"] = self._totals.pop("rough_inertia")
             if not self._totals["counts"].all():
                 return self
@@ -114,6 +117,12 @@ class Lloyd(Iteration):
         self._sphere.project(self.centres)
         self._last_move = moves
         return self
+
+    def _bounds(self) -> Bounds | None:
+        """From the second step on: the first moves too far for them, and may be the only one."""
+        if self._kept_bounds is None and self.n_iter and self.data.plan.has_bounds:
+            self._kept_bounds = Bounds(own_rows(self.data), self.centres)
+        return self._kept_bounds
 
     def _bend_to_sphere(self, moves: Array) -> None:
         if self._sphere.middle is not None:

@@ -10,6 +10,7 @@ from mpipca.engine.plan import BLOCK_BYTES, Demand, Workload
 from mpipca.engine.summaries import Summary, TreeSummary
 from mpipca.kernels import compiled
 from mpipca.kernels.blocks import Block
+from mpipca.kernels.bounds import Bounds
 from mpipca.kernels.nearest import Nearest
 from mpipca.kmeans.batches import Batches
 from mpipca.units import MIB
@@ -29,26 +30,25 @@ def demand(workload: Workload, k: int) -> Demand:
 class _ByCluster(Summary):
     """Sums over the rows of each cluster, in float64."""
 
-    def __init__(self, workload: Workload, centres: Array, with_sums: bool = True) -> None:
-        self._nearest, self._k = Nearest(centres, workload.dtype), len(centres)
-        self.state = {"sums": aligned_zeros(centres.shape), "weights": np.zeros(self._k)} if with_sums else {}
+    def __init__(self, workload: Workload, nearest: Nearest, with_sums: bool = True) -> None:
+        self._nearest, self._k, shape = nearest, len(nearest.centres), nearest.centres.shape
+        self.state = {"sums": aligned_zeros(shape), "weights": np.zeros(self._k)} if with_sums else {}
         self.block_rows, self.columns = demand(workload, self._k).rows, self._k
 
-    def _add_rows(self, block: Block, labels: Array) -> None:
-        block.add_by_label(self.state["sums"], labels)
+    def _add_weights(self, block: Block, labels: Array) -> None:
         self.state["weights"] += np.bincount(labels, block.weights, self._k)
 
 
 class ClusterSums(_ByCluster):
     """What a step of Lloyd's needs. Unlike weights, counts of rows that weigh something have no rounding."""
 
-    def __init__(self, workload: Workload, centres: Array) -> None:
-        super().__init__(workload, centres)
+    def __init__(self, workload: Workload, centres: Array, bounds: Bounds | None = None) -> None:
+        super().__init__(workload, Nearest(centres, workload.dtype, bounds))
         self.state |= {"counts": np.zeros(self._k, np.int64), "rough_inertia": np.zeros(1)}
 
     def absorb(self, block: Block) -> None:
-        labels, distances = self._nearest.locate(block)
-        self._add_rows(block, labels)
+        labels, distances = self._nearest.locate(block, sums=self.state["sums"])
+        self._add_weights(block, labels)
         counted = labels if block.weights is None else labels[block.weights > 0]
         self.state["counts"] += np.bincount(counted, None, self._k)
         self.state["rough_inertia"] += block.row_weights @ np.maximum(distances, 0)
@@ -60,7 +60,7 @@ class BatchSums(_ByCluster):
     greatest = ("lots",)
 
     def __init__(self, batches: Batches, centres: Array, draw: int) -> None:
-        super().__init__(batches.data.workload, centres)
+        super().__init__(batches.data.workload, Nearest(centres, batches.data.workload.dtype))
         self._batches, self._draw = batches, draw
         self.state |= {"errors": np.zeros(self._k), "lots": np.zeros(self._k, np.int64)}
 
@@ -69,9 +69,9 @@ class BatchSums(_ByCluster):
         if len(batches.constant_rows):  # they come so many times more often than the others
             is_constant = np.isin(block.rows, batches.constant_rows, assume_unique=True)
             block = block.weighted(block.row_weights / np.where(is_constant, batches.per_epoch, 1))
-        labels, distances = self._nearest.locate(block, precise=True)
+        labels, distances = self._nearest.locate(block, precise=True, sums=state["sums"])
         errors = distances * block.row_weights
-        self._add_rows(block, labels)
+        self._add_weights(block, labels)
         state["errors"] += np.bincount(labels, errors, self._k)
         keys = np.log2(errors / -np.log(rng.uniform(batches.seed, "split", block.rows, self._draw)))
         levels = ((keys - _LOWEST_OCTAVE) * _STEPS_PER_OCTAVE).astype(np.int64)
@@ -87,16 +87,16 @@ class Tally(_ByCluster):
     """The exact sizes and inertia of a clustering, and perhaps its sums."""
 
     def __init__(self, workload: Workload, centres: Array, with_sums: bool = False) -> None:
-        super().__init__(workload, centres, with_sums)
+        super().__init__(workload, Nearest(centres, workload.dtype), with_sums)
         self.kind = "tally with sums" if with_sums else ""
         self.state |= {"sizes": np.zeros(self._k, np.int64), "inertia": np.zeros(1)}
 
     def absorb(self, block: Block) -> None:
-        labels, distances = self._nearest.measure(block)
+        labels, distances = self._nearest.measure(block, self.state.get("sums"))
         self.state["sizes"] += np.bincount(labels, None, self._k)
         self.state["inertia"] += block.row_weights @ distances
         if "sums" in self.state:
-            self._add_rows(block, labels)
+            self._add_weights(block, labels)
 
 
 class TopRows(TreeSummary):

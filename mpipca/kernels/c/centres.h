@@ -39,10 +39,10 @@ INLINE int32_t offset_of(four_ints sums) {
 void round_centres(const Centres *given, double *lengths, double *steps, double *errors) {
     const Centres centres = *given;
     const double rounder = 0x1.8p52; /* adding this leaves no fraction */
-    for (int64_t label = 0; label < centres.count; label++) {
-        const double *centre = centres.exact + label * centres.width;
-        const double step = steps[label] = step_of_centre(&centres, centre, lengths + label), per_step = 1 / step;
-        int8_t *codes = centres.codes + (label - label % FLOAT_LANES) * centres.width + 4 * (label % FLOAT_LANES);
+    for (int64_t place = 0; place < centres.count; place++) {
+        const double *centre = centres.exact + centres.labels[place] * centres.width;
+        const double step = steps[place] = step_of_centre(&centres, centre, lengths + place), per_step = 1 / step;
+        int8_t *codes = centres.codes + (place - place % FLOAT_LANES) * centres.width + 4 * (place % FLOAT_LANES);
         four_doubles squares = {0};
         for (int64_t run = 0; run < centres.width; run += RUN) {
             four_ints sums = {0};
@@ -54,8 +54,8 @@ void round_centres(const Centres *given, double *lengths, double *steps, double 
                 sums += four;
                 for (int lane = 0; lane < 4; lane++) codes[j * FLOAT_LANES + lane] = (int8_t)four[lane];
             }
-            centres.offsets[run / RUN * rounded_up(centres.count, FLOAT_LANES) + label] = offset_of(sums);
+            centres.offsets[run / RUN * rounded_up(centres.count, FLOAT_LANES) + place] = offset_of(sums);
         }
-        errors[label] = step * sqrt((squares[0] + squares[1]) + (squares[2] + squares[3]));
+        errors[place] = step * sqrt((squares[0] + squares[1]) + (squares[2] + squares[3]));
     }
 }

@@ -1,0 +1,70 @@
+"""What spares a row most of its search in Lloyd's next step, after Hamerly's lower bound.
+
+A row's clearance is a distance within which its own centre is the only one. When the centres move, it
+shrinks by the longest move. A few centres nearly always move far, which would leave no row any clearance.
+So these, the movers, are searched for each row, and the clearance shrinks by the longest of the other moves.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpipca.arrays import Array, Index, Span, norms, spans
+
+_BYTES_PER_ROW = 12
+_MOVER_SHARE = 1 / 8  # of the centres; half or twice as many take longer on blobs, images and sentences
+_LENGTHENED = 1 + 1e-9  # covers the rounding of a move, and of the clearance that it is taken from
+_PIECE_VALUES = 2**16
+
+
+@dataclass(frozen=True)
+class Moves:
+    """How far the centres have moved since the clearances were found."""
+
+    labels: Array  # of the centres, the farthest first
+    lengths: Array  # in that order
+
+    @classmethod
+    def none(cls, k: int) -> "Moves":
+        return cls(np.arange(k), np.zeros(k))
+
+    def movers(self, lanes: int) -> int:
+        """How many of the first centres are movers, in whole vectors."""
+        return round(_MOVER_SHARE * len(self.labels) / lanes) * lanes
+
+
+class Bounds:
+    """The label and the clearance of each row in a range. Every step must visit all rows, or forget them."""
+
+    def __init__(self, rows: Span, centres: Array) -> None:
+        self._first, self._stop = rows
+        self._labels = np.full(self._stop - self._first, -1, np.int32)
+        self._clearances = np.zeros(self._stop - self._first)
+        self._centres = centres.copy()
+
+    @staticmethod
+    def memory(rows: int, k: int, d: int) -> int:
+        return _BYTES_PER_ROW * rows + 8 * k * d
+
+    def follow(self, centres: Array) -> Moves:
+        """Begin a step with these centres."""
+        parts = spans(0, len(centres), _PIECE_VALUES // centres.shape[1])
+        lengths = np.concatenate([norms(centres[part] - self._centres[part]) for part in parts])
+        lengths = np.nan_to_num(lengths, nan=np.inf, posinf=np.inf) * _LENGTHENED
+        self._centres[...] = centres
+        labels = np.argsort(-lengths)
+        return Moves(labels, lengths[labels])
+
+    def places_of(self, rows: Array) -> Index | None:
+        """Where these rising rows are kept. A resumed pass may bring other ranks' rows, which are not."""
+        first, last = int(rows[0]) - self._first, int(rows[-1]) - self._first
+        if first < 0 or last >= len(self._labels):
+            return None
+        return slice(first, last + 1) if last - first + 1 == len(rows) else rows - self._first
+
+    def recall(self, places: Index) -> tuple[Array, Array]:
+        """The labels, -1 where there is none, and the clearances."""
+        return self._labels[places].astype(np.int64), self._clearances[places]
+
+    def keep(self, places: Index, labels: Array | int, clearances: Array | float) -> None:
+        self._labels[places], self._clearances[places] = labels, clearances
