@@ -1,5 +1,4 @@
 import tracemalloc
-from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -8,7 +7,6 @@ from matrices import assign, blobs, inertia_of_classes, read, write
 from sklearn.cluster import KMeans
 
 from mpipca import InputError, MpipcaWarning, fit_kmeans
-from mpipca.kmeans import minibatch
 
 MODES = ["auto", "lloyd", "minibatch"]
 pytestmark = pytest.mark.filterwarnings("ignore:k-means has not converged")
@@ -54,17 +52,12 @@ def test_an_empty_cluster_takes_the_farthest_row():
     assert_self_consistent(model, values)
 
 
-def test_the_minibatch_update_is_sagemakers():
-    state = {"centres": np.array([[10.0], [3.0]]), "weights": np.array([100.0, 0]), "done": np.array(0)}
-    batch = {
-        "sums": np.array([[25 * 20.0], [0]]),
-        "weights": np.array([25.0, 0]),
-        "counts": np.array([25, 0]),
-    }
-    np.testing.assert_allclose(
-        minibatch.update(state, deepcopy(batch), 0)["centres"], [[0.8 * 10 + 0.2 * 20], [3]]
-    )
-    np.testing.assert_allclose(minibatch.update(state, batch, 25)["centres"][0], (50 * 10 + 25 * 20) / 75)
+@pytest.mark.parametrize(("half_life", "kept"), [(0, 1), (1, 0.5), (2, 0.5**0.5)])
+def test_the_minibatch_update_is_sagemakers(half_life, kept):
+    options = {"mini_batch_size": 1, "half_life_time_size": half_life, "sample_weight": [100, 25]}
+    model = fit_kmeans([[10.0], [20.0]], 1, mode="minibatch", init=[[3.0]], **options)
+    in_either_order = np.average([[10, 20]] * 2, 1, [[100 * kept, 25], [100, 25 * kept]])
+    assert np.isclose(model.cluster_centers[0, 0], in_either_order).any()
 
 
 @pytest.mark.parametrize("batch", [1, 77, 1000, 5000])
@@ -182,8 +175,8 @@ def test_auto_finds_many_true_clusters(n, d, k, spread):
     ],
 )
 def test_published_results_for_nine_seeds_in_ten(shared, name, k, inertia):
-    found = np.array([fit_kmeans(shared / name, k, seed=seed).inertia for seed in range(10)])
-    assert np.isclose(found, inertia, rtol=1e-6 if k == 3 else 1e-3).sum() >= 9
+    found = np.array([fit_kmeans(shared / name, k, seed=seed).inertia for seed in range(40)])
+    assert np.isclose(found, inertia, rtol=1e-6 if k == 3 else 1e-3).mean() >= 0.9
 
 
 @pytest.mark.parametrize("mode", ["auto", "minibatch"])

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mpipca import rng
-from mpipca.arrays import DOUBLE, Array, Choice, Span, State
+from mpipca.arrays import DOUBLE, Array, Choice, Matrix, Span, State
 from mpipca.engine import partition
 from mpipca.engine.journal import Journal
 from mpipca.engine.ledger import Ledger
@@ -43,6 +43,7 @@ class Dataset:
     precision: Precision = EXACT
     _plan: Plan | None = None
     _block_rows: int | None = None  # if the user set them
+    _folding: Matrix | None = None  # see `derived.folded`
 
     @classmethod
     def of(
@@ -82,7 +83,7 @@ class Dataset:
     def workload(self) -> Workload:
         source, layout, preparation = self.source, self.source.layout, self.preparation
         value_bytes = preparation.dtype(source.dtype).itemsize + _INDEX_BYTES * (layout.density is not None)
-        return Workload(
+        workload = Workload(
             n_rows=source.n_rows,
             n_features=preparation.n_kept,
             ranks=self._runtime.group.size,
@@ -98,6 +99,7 @@ class Dataset:
             feature_bytes=DOUBLE.itemsize * sum(step.numbers_per_feature for step in preparation.steps),
             reads=layout.reads,
         )
+        return workload if self._folding is None else workload.folded(self._folding.shape[1])
 
     @cached_property
     def plan(self) -> Plan:
@@ -203,4 +205,5 @@ class Dataset:
 
     @cached_property
     def _passes(self) -> Passes:
-        return Passes(self._runtime, self._reader, self.centering, self.workload, self.plan, [self._slab])
+        view = self._reader, self.centering, self.workload
+        return Passes(self._runtime, *view, self.plan, [self._slab], self._folding)

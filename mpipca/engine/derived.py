@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array, Choice, Span, State
+from mpipca.arrays import DOUBLE, Array, Choice, Matrix, Span, State
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.divided import Vectors
 from mpipca.engine.reader import Prefetched
@@ -15,16 +15,23 @@ from mpipca.engine.spill import Spill, SpilledRows, spill_room
 from mpipca.engine.summaries import Collected, Summed
 from mpipca.kernels.blocks import Block
 from mpipca.parallel.group import Group
-from mpipca.parallel.resources import blas_threads
 from mpipca.preparation.rows import Rows
 from mpipca.sources.memory import MemorySource
 
 
 def prefetched(data: Dataset, rows: Choice) -> Dataset:
     """A view of these rows alone, for many small reductions."""
-    parts = data.reduce(Collected(data.workload, lambda block: Rows(block.values, block.rows)), rows).parts
+    collected = Collected(data.workload, lambda block: Rows(block.values, block.rows))
+    parts = folded(data, None).reduce(collected, rows).parts
     held = Rows.joined(parts) if parts else None
-    return replace(data, _reader=Prefetched(data.source, data.preparation, rows=held))
+    return replace(
+        data, _reader=Prefetched(data.source, data.preparation, rows=held, workers=data.plan.workers)
+    )
+
+
+def folded(data: Dataset, folding: Matrix | None) -> Dataset:
+    """The view whose blocks show the centred rows times a sparse matrix with one value in each row."""
+    return data if folding is data._folding else replace(data, _folding=folding)
 
 
 def spilled(
@@ -92,13 +99,13 @@ def all_weights(data: Dataset) -> Array | None:
     return data._runtime.group.sum(weights)
 
 
-def shared_out(data: Dataset, count: int, width: int, function: Callable[[slice], Array]) -> Array:
-    """A table of `count` rows that needs no pass, but is too much work for `once`."""
-    group, table = data._runtime.group, np.zeros((count, width))
-    own = slice(count * group.rank // group.size, count * (group.rank + 1) // group.size)
-    with group.together(), group.clock.phase("compute"), blas_threads(data.workload.threads):
-        table[own] = function(own)
-    return group.sum(table)
+def shared_out(data: Dataset, table: Array, function: Callable[[slice], Array]) -> Array:
+    """Fill a contiguous table, of whose rows each rank computes a part: that of `Summary.divided`."""
+    group = data._runtime.group
+    with group.together(), group.clock.phase("compute"), np.errstate(all="ignore"):
+        if (own := group.part_of(len(table))).stop > own.start:
+            table[own] = function(own)
+    return group.join_parts(table)
 
 
 def computing(data: Dataset) -> AbstractContextManager[None]:
@@ -111,7 +118,8 @@ def show_progress(data: Dataset, number: int, count: int, reads: float) -> None:
     progress, n = data._runtime.progress, data.source.n_rows
     if not number or not progress.is_started:
         progress.start(f"pass {data.journal.passes + 1}", n, number * n // count, data.workload.row_bytes)
-    progress.update((number + 1) * n // count)
+    else:
+        progress.update(number * n // count)
     if number + 1 == count:
         progress.finish()
         data.journal.passes += max(1, round(reads))

@@ -86,6 +86,9 @@ class Journal:
             self._record(name, state.copy)
         return state
 
+    def has(self, name: str) -> bool:
+        return name in self._states
+
     def recall(self, name: str) -> State | None:
         """Collective: the state last recorded under this name, on every rank."""
         if name not in self._states:

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from mpipca.arrays import Array, Choice, Span, State, spans
+from mpipca.arrays import Array, Choice, Matrix, Span, State, spans
 from mpipca.engine import partition, sweep
 from mpipca.engine.plan import Plan, Workload
 from mpipca.engine.reader import Blocks, Reader
@@ -38,6 +38,7 @@ class Passes:
     workload: Workload
     plan: Plan
     slab: list[Span]
+    folding: Matrix | None = None
 
     def reduce(self, summary: Summary) -> None:
         """All rows, but for those that a checkpoint holds already."""
@@ -185,7 +186,8 @@ class Passes:
 
     def _block(self, rows: Rows, worker: sweep.Worker) -> Block:
         weights = self.reader.source.weights_of(rows.numbers)
-        return make_block(rows.values, rows.numbers, self.centering, worker.scratch, weights)
+        block = make_block(rows.values, rows.numbers, self.centering, worker.scratch, weights)
+        return block if self.folding is None else block.folded(self.folding)
 
     def _checked(self, block: Block) -> Block:
         reader = self.reader

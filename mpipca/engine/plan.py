@@ -111,6 +111,10 @@ class Workload:
     def holding(self, purpose: str, size: int) -> "Workload":
         return replace(self, ledger=self.ledger.holding(purpose, size))
 
+    def folded(self, width: int) -> "Workload":
+        """The workload of sparse rows whose values are put into so many columns."""
+        return replace(self, n_features=width, density=min(1, self.values_per_row / width))
+
     @property
     def slab_rows(self) -> int:
         return self.per_rank(self.n_rows)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from mpipca.arrays import SINGLE, Array, Index, Span, is_sparse, spans
 from mpipca.engine import partition
@@ -82,12 +83,17 @@ class Prefetched(Reader):
     """Offers only some rows, which were read and checked before."""
 
     rows: Rows | None = None
+    workers: int = 1
 
     def __post_init__(self) -> None:
         self.must_check = False
 
     def windows(self, slab: list[Span], rows: int) -> list[Span]:
-        return [] if self.rows is None else slab
+        """One for each worker, since a small reduction has few rows in all."""
+        if self.rows is None:
+            return []
+        parts = (spans(start, stop, -((start - stop) // self.workers)) for start, stop in slab)
+        return [(part.start, part.stop) for part in chain.from_iterable(parts)]
 
     def _pick(self, window: Span, wanted: Array) -> Rows:
         assert self.rows is not None

@@ -88,6 +88,7 @@ class Block(ABC):
 
     suits_transforms = False  # whether mixing the rows with each other is cheap: sparse ones would fill in
     has_screen = False
+    is_sparse = False
 
     def __init__(
         self,
@@ -146,6 +147,19 @@ class Block(ABC):
         centering = own if dtype is None else Centering(own.shift, dtype, own.factor)
         weights = None if self.weights is None else self.weights[which]
         return type(self)(self.values[which], self.rows[which], centering, self.scratch.inner, weights)
+
+    def folded(self, folding: Matrix) -> "Block":
+        """The block of the centred rows times a sparse matrix."""
+        centering = Centering.none(folding.shape[1], self.centering.dtype)
+        return make_block(self._times_sparse(folding), self._rows, centering, self.scratch, self.weights)
+
+    def _times_sparse(self, folding: Matrix) -> Matrix:
+        return self.dense() @ folding
+
+    @property
+    def longest_sum(self) -> int:
+        """The most terms that a row has in a product."""
+        return int(self.values.shape[1])
 
     @abstractmethod
     def dense(self) -> Array:
@@ -223,8 +237,8 @@ class Block(ABC):
         """Find each row's nearest centre, or -1 in doubt, and its squared distance. Only if `has_screen`."""
         raise NotImplementedError
 
-    def distances_to(self, centres: Array, labels: Array) -> Array:
-        """Each row's squared distance from its own centre, from float64 differences."""
+    def distances_to(self, centres: Array, labels: Array, squares: Array) -> Array:
+        """Each row's squared distance from its centre, in float64. `squares` are the centres' own."""
         distances = np.empty(len(self))
         for part in spans(0, len(self), _PIECE_VALUES // centres.shape[1]):
             differences = self.exact(part)

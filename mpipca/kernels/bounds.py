@@ -12,7 +12,7 @@ import numpy as np
 from mpipca.arrays import Array, Index, Span, norms, spans
 
 _BYTES_PER_ROW = 12
-_MOVER_SHARE = 1 / 8  # of the centres; half or twice as many take longer on blobs, images and sentences
+_MOVER_SHARE = 1 / 8  # of the centres; half or twice as many are no faster
 _LENGTHENED = 1 + 1e-9  # covers the rounding of a move, and of the clearance that it is taken from
 _PIECE_VALUES = 2**16
 
@@ -37,9 +37,9 @@ class Bounds:
     """The label and the clearance of each row in a range. Every step must visit all rows, or forget them."""
 
     def __init__(self, rows: Span, centres: Array) -> None:
-        self._first, self._stop = rows
-        self._labels = np.full(self._stop - self._first, -1, np.int32)
-        self._clearances = np.zeros(self._stop - self._first)
+        self._first, stop = rows
+        self._labels = np.full(stop - self._first, -1, np.int32)
+        self._clearances = np.zeros(len(self._labels))
         self._centres = centres.copy()
 
     @staticmethod
@@ -55,16 +55,23 @@ class Bounds:
         labels = np.argsort(-lengths)
         return Moves(labels, lengths[labels])
 
-    def places_of(self, rows: Array) -> Index | None:
-        """Where these rising rows are kept. A resumed pass may bring other ranks' rows, which are not."""
+    def recall(self, rows: Array) -> tuple[Array, Array]:
+        """The labels of some rising rows, -1 where there is none, and their clearances."""
+        if (places := self._places_of(rows)) is None:
+            return np.full(len(rows), -1, np.int64), np.zeros(len(rows))
+        return self._labels[places].astype(np.int64), self._clearances[places]
+
+    def keep(self, rows: Array, labels: Array, clearances: Array) -> None:
+        if (places := self._places_of(rows)) is not None:
+            self._labels[places], self._clearances[places] = labels, clearances
+
+    def forget(self, rows: Array) -> None:
+        if (places := self._places_of(rows)) is not None:
+            self._labels[places] = -1
+
+    def _places_of(self, rows: Array) -> Index | None:
+        """None for other ranks' rows, which the first pass after a resume may bring."""
         first, last = int(rows[0]) - self._first, int(rows[-1]) - self._first
         if first < 0 or last >= len(self._labels):
             return None
         return slice(first, last + 1) if last - first + 1 == len(rows) else rows - self._first
-
-    def recall(self, places: Index) -> tuple[Array, Array]:
-        """The labels, -1 where there is none, and the clearances."""
-        return self._labels[places].astype(np.int64), self._clearances[places]
-
-    def keep(self, places: Index, labels: Array | int, clearances: Array | float) -> None:
-        self._labels[places], self._clearances[places] = labels, clearances

@@ -6,6 +6,7 @@ The few columns that have a shift are mostly stored, so they go to a dense block
 import ctypes
 
 import numpy as np
+from scipy import sparse
 
 from mpipca.arrays import DOUBLE, Array, Matrix, spans
 from mpipca.errors import require
@@ -91,6 +92,36 @@ class CompiledSparseBlock(SparseBlock):
         elif shifted.size:
             total[shifted] -= np.outer(self.centering.shift[shifted], scores.sum(axis=0, dtype=DOUBLE))
 
+    @property
+    def squared_norms(self) -> Array:
+        return self._scores_at(np.zeros((1, self.values.shape[1])), np.zeros(len(self), np.int64))
+
+    def _times_sparse(self, folding: Matrix) -> Matrix:
+        rows, width = self._in_double, folding.shape[1]
+        values, columns = np.empty(rows.arrays[0].shape), np.empty(rows.arrays[0].shape, _INDEX)
+        pointers, marks = np.empty(len(self) + 1, np.int64), np.zeros(-(-width // 64), np.uint64)
+        places, signs = folding.indices.astype(_INDEX, copy=False), folding.data.astype(DOUBLE, copy=False)
+        self._checked(
+            "fold", rows, places, signs, np.zeros(width), marks, len(marks), values, columns, pointers
+        )
+        kept = values[: pointers[-1]].astype(self.centering.dtype), columns[: pointers[-1]]
+        return sparse.csr_array((*kept, pointers.astype(self.values.indptr.dtype)), (len(self), width))
+
+    def add_by_label(self, sums: Array, labels: Array) -> None:
+        self._checked("add_sparse_by_label", self._in_double, np.ascontiguousarray(labels, np.int64), sums)
+
+    def _scores_at(self, centres: Array, labels: Array) -> Array:
+        scores, labels = np.empty(len(self)), np.ascontiguousarray(labels, np.int64)
+        self._checked(
+            "sparse_scores_at", self._in_double, labels, np.ascontiguousarray(centres, DOUBLE), scores
+        )
+        return scores
+
+    @lazy
+    def _in_double(self) -> SparseRows:
+        rows = self._place(DOUBLE)
+        return SparseRows(rows.data, rows.indices, rows.indptr, rows.shape[1], self.weights)
+
     @lazy
     def _product_parts(self) -> tuple[SparseRows, Block | None]:
         """Splitting the rows costs a third of a pass. Without it, the shift is taken out of each product."""
@@ -133,5 +164,8 @@ class CompiledSparseBlock(SparseBlock):
         return SparseRows(values, rows.indices, rows.indptr, rows.shape[1], self.weights)
 
     def _typed(self, function: str, *arguments: object) -> None:
-        is_damaged = self.kernels.call(f"{function}_float{8 * self.centering.dtype.itemsize}", *arguments)
+        self._checked(f"{function}_float{8 * self.centering.dtype.itemsize}", *arguments)
+
+    def _checked(self, function: str, *arguments: object) -> None:
+        is_damaged = self.kernels.call(function, *arguments)
         require(not is_damaged, _DAMAGED)

@@ -11,6 +11,7 @@ from mpipca.kernels.screen import Found, Screen, screen_of
 
 _TILE_CELLS = 2**17  # scores held at once: they must stay in cache, and never grow to n x k
 _LEAST_SCREENED = 2**13  # multiplications; fewer take less time than preparing the screen
+_MOST_DENSE_COLUMNS = 256  # of a sparse row that is made dense; one in doubt may tie with every centre
 _PRECISE = 100  # times its error, for a distance that is good to 1%
 _CANCELLED = 1e8  # times its error, for one that is good to eight digits
 
@@ -22,7 +23,6 @@ class Nearest:
         self.centres, self._dtype, self._bounds = centres, dtype, bounds
         self._moves = bounds.follow(centres) if bounds else Moves.none(len(centres))
         self._tile_rows = max(32, _TILE_CELLS // len(centres))
-        self._rounding = float(np.finfo(dtype).eps) * (4 + np.sqrt(centres.shape[1]))
 
     def labels(self, block: Block) -> Array:
         return self.locate(block)[0]
@@ -39,39 +39,51 @@ class Nearest:
         if found := self._screened(block, sums):
             return found
         labels = self._unscreened(block, False, sums)[0]
-        return labels, block.distances_to(self.centres, labels)
+        return labels, block.distances_to(self.centres, labels, self._squares)
 
     def distances(self, block: Block) -> Array:
         """The Euclidean distance of each row from every centre."""
         squares, norms = np.empty((len(block), len(self.centres))), block.squared_norms[:, None]
         for part in spans(0, len(block), self._tile_rows):
             squares[part] = self._scores(block, part) + norms[part]
-        rows, centres = np.nonzero(squares < _CANCELLED * self._rounding * norms)
+        rows, centres = np.nonzero(squares < _CANCELLED * self._rounding(block) * norms)
         squares[rows, centres] = self._of_pairs(block, rows, centres)
         return np.sqrt(squares)
 
+    def several(self, block: Block, count: int) -> Array:
+        """For each row, the labels of about the nearest few centres, which are not all, in no order."""
+        labels, is_sure = np.empty((len(block), count), np.int64), np.empty(len(block), bool)
+        norms = block.squared_norms
+        for part in spans(0, len(block), self._tile_rows):
+            scores = self._scores(block, part)
+            order = scores.argpartition(count, axis=1)[:, : count + 1]
+            least = np.take_along_axis(scores, order, axis=1)
+            labels[part], best, left_out = order[:, :count], least.min(axis=1), least[:, count]
+            is_sure[part] = left_out - best > _PRECISE * self._error(block, norms[part], best + norms[part])
+        if self._dtype != DOUBLE and (doubtful := np.flatnonzero(~is_sure)).size:
+            labels[doubtful] = self._in_double.several(block.subset(doubtful, DOUBLE), count)
+        return labels
+
     def _screened(self, block: Block, sums: Array | None) -> tuple[Array, Array] | None:
-        bounds, places = self._bounds, self._bounds and self._bounds.places_of(block.rows)
         is_worthwhile = block.has_screen and len(block) * self.centres.size >= _LEAST_SCREENED
         if not is_worthwhile or not self._screen:
-            if bounds and places is not None:
-                bounds.keep(places, -1, 0)
             return None
         labels, distances = np.empty(len(block), np.int64), np.empty(len(block))
-        if bounds and places is not None:
-            labels, clearances = bounds.recall(places)
+        if self._bounds:
+            labels, clearances = self._bounds.recall(block.rows)
             block.screen(self._screen, Found(labels, distances, clearances, sums))
-            bounds.keep(places, labels, clearances)
+            self._bounds.keep(block.rows, labels, clearances)
         else:
             block.screen(self._screen, Found(labels, distances, None, sums))
         if (doubtful := np.flatnonzero(labels < 0)).size:
-            rows = block.subset(doubtful, DOUBLE)
-            labels[doubtful], distances[doubtful] = self._by_differences(rows)
+            labels[doubtful], distances[doubtful] = self._settled(block, doubtful)
             if sums is not None:
-                rows.add_by_label(sums, labels[doubtful])
+                block.subset(doubtful).add_by_label(sums, labels[doubtful])
         return labels, distances
 
     def _unscreened(self, block: Block, precise: bool, sums: Array | None) -> tuple[Array, Array]:
+        if self._bounds:
+            self._bounds.forget(block.rows)
         labels, distances = self._by_products(block, precise)
         if sums is not None:
             block.add_by_label(sums, labels)
@@ -86,57 +98,78 @@ class Nearest:
             best[part], scores[rows, labels[part]] = scores[rows, labels[part]], np.inf
             runner_up[part] = scores[rows, scores.argmin(axis=1)]  # NumPy's min is slower on short rows
         distances = best + norms
-        error = self._error(norms, distances)
+        error = self._error(block, norms, distances)
         is_sure = runner_up - best > error  # false as well where a product overflowed
         if precise:
             is_sure &= distances > _PRECISE * error
         if (doubtful := np.flatnonzero(~is_sure)).size:
-            labels[doubtful], distances[doubtful] = self._by_differences(block.subset(doubtful, DOUBLE))
+            labels[doubtful], distances[doubtful] = self._settled(block, doubtful)
         return labels, distances
 
+    def _settled(self, block: Block, doubtful: Array) -> tuple[Array, Array]:
+        """The labels and distances of rows that a rough search has left in doubt."""
+        judge = self if self._dtype == DOUBLE or self._is_too_wide(block) else self._in_double
+        return judge._by_differences(block.subset(doubtful, judge._dtype))
+
     def _by_differences(self, block: Block) -> tuple[Array, Array]:
-        """Measures every centre that float64 products cannot rule out."""
-        if self._dtype != DOUBLE:
-            return self._in_double._by_differences(block)
+        """Measures every centre that products cannot rule out."""
         labels = np.empty(len(block), np.int64)
         distances = np.empty(len(block))
         norms = block.squared_norms
         for part in spans(0, len(block), self._tile_rows):
             scores = self._scores(block, part)
             best = scores.min(axis=1)
-            limits = best + self._error(norms[part], best + norms[part])
+            limits = best + self._error(block, norms[part], best + norms[part])
             rows, candidates = np.nonzero(~(scores > limits[:, None]))
             exact = np.full(scores.shape, np.inf)
             exact[rows, candidates] = self._of_pairs(block, part.start + rows, candidates)
             labels[part], distances[part] = exact.argmin(axis=1), exact.min(axis=1)
         return labels, distances
 
-    def _error(self, norms: Array, distances: Array) -> Array:
+    def _rounding(self, block: Block) -> float:
+        """The relative error of a product with the block, and of a centre's squared length."""
+        of_product = np.finfo(self._dtype).eps * (4 + np.sqrt(block.longest_sum))
+        return float(max(of_product, np.finfo(DOUBLE).eps * np.sqrt(self.centres.shape[1])))
+
+    def _error(self, block: Block, norms: Array, distances: Array) -> Array:
         underflow = np.finfo(self._dtype).tiny * self.centres.shape[1]
-        return self._rounding * (4 * norms + np.abs(distances)) + underflow
+        return self._rounding(block) * (4 * norms + np.abs(distances)) + underflow
 
     def _of_pairs(self, block: Block, rows: Array, centres: Array) -> Array:
         squares = np.empty(len(rows))
-        for part in spans(0, len(rows), _TILE_CELLS // self.centres.shape[1]):
-            squares[part] = np.square(block.exact(rows[part]) - self.centres[centres[part]]).sum(axis=1)
+        if self._is_too_wide(block):
+            for part in spans(0, len(rows), _TILE_CELLS // max(1, block.longest_sum)):
+                squares[part] = block.subset(rows[part]).distances_to(
+                    self.centres, centres[part], self._squares
+                )
+        else:
+            for part in spans(0, len(rows), _TILE_CELLS // self.centres.shape[1]):
+                squares[part] = np.square(block.exact(rows[part]) - self.centres[centres[part]]).sum(axis=1)
         return squares
+
+    def _is_too_wide(self, block: Block) -> bool:
+        """Whether settling its doubts with dense rows would cost far more than its products."""
+        return block.is_sparse and self.centres.shape[1] > _MOST_DENSE_COLUMNS
 
     def _scores(self, block: Block, part: slice) -> Array:
         """|x - c|² = |x|² + (|c|² - 2x·c), and the bracket, the score, ranks the centres."""
-        weights, squares = self._expansion
-        scores = block.times(weights, part)
-        scores += squares
+        scores = block.times(self._columns, part)
+        scores *= -2
+        scores += self._squares.astype(self._dtype, copy=False)
         return scores
 
     @lazy
-    def _expansion(self) -> tuple[Array, Array]:
-        squares = np.vecdot(self.centres, self.centres).astype(self._dtype)
-        return products.in_lines(-2 * self.centres.T, self._dtype), squares
+    def _squares(self) -> Array:
+        return np.vecdot(self.centres, self.centres)
+
+    @lazy
+    def _columns(self) -> Array:
+        return products.in_lines(self.centres.T, self._dtype)
 
     @lazy
     def _screen(self) -> Screen | None:
         kernels = compiled.active()
-        return screen_of(self.centres, self._moves, kernels) if kernels else None
+        return screen_of(self.centres, self._squares, self._moves, kernels) if kernels else None
 
     @lazy
     def _in_double(self) -> "Nearest":

@@ -7,7 +7,7 @@ subtracted from A itself, which at most doubles its size. Products are float64.
 import numpy as np
 from scipy import sparse
 
-from mpipca.arrays import Array, spans, with_values
+from mpipca.arrays import Array, Matrix, spans, with_values
 from mpipca.kernels.blocks import Block, make_block
 from mpipca.kernels.residuals import CANCELLED, Residuals
 from mpipca.kernels.scratch import lazy
@@ -21,6 +21,9 @@ class ResidualBlock(Block):
 
     def dense(self) -> Array:
         return self.exact(slice(None)).astype(self.centering.dtype, copy=False)
+
+    def _times_sparse(self, folding: Matrix) -> Matrix:
+        return Residuals(self._sparse._times_sparse(folding), self._own.design, self._coefficients @ folding)
 
     @property
     def column_sums(self) -> Array:
@@ -43,7 +46,7 @@ class ResidualBlock(Block):
         norms = sizes - 2 * np.bincount(owners, placed.data * shown.fitted_at_stored(), len(self))
         cancelled = np.flatnonzero(norms < CANCELLED * np.abs(sizes))
         origin, labels = np.zeros((1, vectors.shape[1])), np.zeros(len(cancelled), int)
-        norms[cancelled] = self.subset(cancelled).distances_to(origin, labels)
+        norms[cancelled] = self.subset(cancelled).distances_to(origin, labels, np.zeros(1))
         return norms
 
     def gaps(self) -> tuple[Array, Array, Array]:

@@ -10,7 +10,7 @@ from mpipca.kernels.compiled import Kernels, address, addresses, doubles, intege
 
 _PADDING = 16  # columns
 _MOST_COLUMNS = 2**15  # with more, a row's float32 length could err by more than the screen allows
-_SAFE_SIZES = 1e-100, 1e100  # of the largest coordinate, so that its square and its inverse's are normal
+_SAFE_SQUARES = 1e-200, 1e200  # of the longest centre, the unit, so that they and their inverses are normal
 _PORTABLE_CENTRES = 16  # without an instruction for bytes, BLAS is faster for more centres than this
 _PLACE_ERROR = 2**-11  # of a squared length: twice the header's constant of that name
 _NEVER = 1e38  # the floor of the centres that pad the last vector
@@ -31,30 +31,29 @@ class Screen(ctypes.Structure):
     _fields_ += addresses("exact", "labels", "codes", "offsets", "squares", "steps", "sizes")
     _fields_ += doubles("per_unit", "roughness") + integers("movers") + doubles("longest_move", "drift")
 
-    def __init__(self, centres: Array, unit: float, moves: Moves, kernels: Kernels) -> None:
-        (k, d), lanes = centres.shape, kernels.float_lanes
+    def __init__(self, centres: Array, squares: Array, moves: Moves, kernels: Kernels) -> None:
+        (k, d), lanes, unit = centres.shape, kernels.float_lanes, np.sqrt(squares.max())
         count, width = -(-k // lanes) * lanes, -(-d // _PADDING) * _PADDING
         exact = _in_lines(centres, width)
         codes = aligned_zeros((count, width), np.dtype(np.int8))
         offsets = aligned_zeros((-(-width // kernels.run_columns), count), np.dtype(np.int32))
-        floats = aligned_zeros((3, count), SINGLE)
-        self._arrays = exact, moves.labels, codes, offsets, *floats
+        floors, steps, sizes = aligned_zeros((3, count), SINGLE)
+        self._arrays = exact, moves.labels, codes, offsets, floors, steps, sizes
         super().__init__(k, width, *map(address, self._arrays), 1 / unit)
         self.movers = moves.movers(lanes)
         self.longest_move, self.drift = moves.lengths[[0, self.movers]]
-        lengths, steps, errors = np.zeros((3, count))
-        kernels.call("round_centres", self, lengths, steps, errors)
+        lengths, errors = np.sqrt(squares[moves.labels]) / unit, np.empty(k, SINGLE)
+        kernels.call("round_centres", self, np.empty(width, SINGLE), np.empty(width, np.uint8), steps, errors)
         self.roughness = max(errors.sum() / lengths.sum(), float(np.finfo(SINGLE).eps))
-        floats[:] = (1 - _PLACE_ERROR) * lengths**2, steps, np.maximum(lengths, errors / self.roughness)
-        floats[0, k:] = _NEVER
+        sizes[:k] = np.maximum(lengths, errors / self.roughness)
+        floors[:k], floors[k:] = (1 - _PLACE_ERROR) * lengths**2, _NEVER
 
 
-def screen_of(centres: Array, moves: Moves, kernels: Kernels) -> Screen | None:
-    """None where the screen would fail or be slow."""
-    (k, d), largest = centres.shape, float(np.maximum(centres.max(), -centres.min()))
-    is_slow = kernels.name == "portable" and k > _PORTABLE_CENTRES
-    is_safe = d <= _MOST_COLUMNS and _SAFE_SIZES[0] < largest < _SAFE_SIZES[1]
-    return Screen(centres, largest, moves, kernels) if is_safe and not is_slow else None
+def screen_of(centres: Array, squares: Array, moves: Moves, kernels: Kernels) -> Screen | None:
+    """The screen of centres with these squared lengths, or None where it would fail or be slow."""
+    is_slow = kernels.name == "portable" and len(centres) > _PORTABLE_CENTRES
+    is_safe = centres.shape[1] <= _MOST_COLUMNS and _SAFE_SQUARES[0] < squares.max() < _SAFE_SQUARES[1]
+    return Screen(centres, squares, moves, kernels) if is_safe and not is_slow else None
 
 
 def _in_lines(centres: Array, width: int) -> Array:

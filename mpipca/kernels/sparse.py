@@ -16,6 +16,7 @@ _GRAM_ROWS = 256, 512  # that are made dense at once; a longer float32 sum would
 class SparseBlock(Block):
     """The shift is a median, so it is zero in all but the columns that are mostly stored anyway."""
 
+    is_sparse = True
     dense_gram_density = 0.03  # above this share of stored values, BLAS on dense rows beats SciPy
 
     @lazy
@@ -25,12 +26,20 @@ class SparseBlock(Block):
     def _place(self, dtype: DType) -> Matrix:
         centering, rows = self.centering, self.values.astype(dtype, copy=False)
         if centering.shift.any():
-            everywhere = sparse.csr_array(np.ones((len(self), 1), dtype))
-            rows = rows - everywhere @ sparse.csr_array(centering.shift[None].astype(dtype))
+            rows = rows - sparse.csr_array(centering.shift[None].astype(dtype))[np.zeros(len(self), int)]
             rows.sort_indices()  # as the kernels need them
         if centering.factor is not None:
             rows = with_values(rows, rows.data * centering.factor.astype(dtype)[rows.indices])
         return rows
+
+    def _times_sparse(self, folding: Matrix) -> Matrix:
+        product = self.placed @ folding.astype(self.centering.dtype, copy=False)
+        product.sort_indices()  # as the kernels need them
+        return product
+
+    @property
+    def longest_sum(self) -> int:
+        return int(np.diff(self.values.indptr).max(initial=0)) + len(self.centering.shifted)
 
     def dense(self) -> Array:
         return self.placed.toarray()
@@ -94,13 +103,17 @@ class SparseBlock(Block):
         data = rows.data if self.weights is None else rows.data * self.weights[rows.row]
         np.add.at(sums.reshape(-1), labels[rows.row] * sums.shape[1] + rows.col, data)
 
-    def distances_to(self, centres: Array, labels: Array) -> Array:
-        rows = self._place(DOUBLE).tocoo()
-        met, lengths = centres[labels[rows.row], rows.col], np.vecdot(centres, centres)[labels]
-        distances = lengths + np.bincount(rows.row, (rows.data - met) ** 2 - met**2, len(self))
-        cancelled = np.flatnonzero(distances < CANCELLED * lengths)
-        distances[cancelled] = Block.distances_to(self.subset(cancelled), centres, labels[cancelled])
+    def distances_to(self, centres: Array, labels: Array, squares: Array) -> Array:
+        distances = squares[labels] + self._scores_at(centres, labels)
+        cancelled = np.flatnonzero(distances < CANCELLED * squares[labels])
+        distances[cancelled] = Block.distances_to(self.subset(cancelled), centres, labels[cancelled], squares)
         return distances
+
+    def _scores_at(self, centres: Array, labels: Array) -> Array:
+        """|x|² - 2x·c for each row x and its centre c."""
+        rows = self._place(DOUBLE).tocoo()
+        met = centres[labels[rows.row], rows.col]
+        return np.bincount(rows.row, rows.data * (rows.data - 2 * met), len(self))
 
     def _part(self, which: slice) -> Matrix:
         return self.placed if which.indices(len(self))[:2] == (0, len(self)) else self.placed[which]

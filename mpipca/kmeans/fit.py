@@ -19,7 +19,7 @@ from mpipca.kernels.blocks import Centering
 from mpipca.kmeans import auto, lloyd, minibatch, silhouette
 from mpipca.kmeans.sample import Sample
 from mpipca.kmeans.sphere import Sphere
-from mpipca.kmeans.steps import Attempt, Clustering, Solver, pull
+from mpipca.kmeans.steps import Attempt, Clustering, Solver, gains_at_most
 from mpipca.kmeans.summaries import Tally
 from mpipca.models.kmeans import KMeansModel
 from mpipca.options import KMeansOptions
@@ -133,8 +133,6 @@ def _best_restart(attempt: Attempt, mean: Array) -> State:
     def step(restarts: Arrays) -> Arrays:
         best, number = restarts.state, int(restarts.state["restarts"])
         found = _measure(attempt, SOLVERS[options.mode].solve(replace(attempt, number=number)), mean)
-        if found.pop("must_go_on", False):
-            found = _measure(attempt, auto.finish(attempt, data.centering.apply(found["centres"])), mean)
         data.journal.forget("kmeans/")
         is_better = data.agreed(not number or found["inertia"][0] < best["inertia"][0])
         return at((found if is_better else best) | {"restarts": np.array(number + 1)})
@@ -190,7 +188,7 @@ def _is_centred(sizes: Array, shift: Array) -> bool:
 
 def _measure(attempt: Attempt, clustering: Clustering, mean: Array) -> State:
     """Sizes and inertia of the centres exactly as they will be saved and used."""
-    data, reorder, tol = attempt.data, attempt.start is None, clustering.tol
+    data, reorder, tol, go_on = attempt.data, attempt.start is None, clustering.tol, clustering.go_on
     centering, centres = data.centering, data.agreed(clustering.centres)
     facts = {"n_iter": np.array(clustering.n_iter), "converged": np.array(clustering.converged)}
     if reorder:
@@ -203,11 +201,13 @@ def _measure(attempt: Attempt, clustering: Clustering, mean: Array) -> State:
     del clustering  # its memory goes to the next copy
     placed = centering.apply(centres)
     tally = data.reduce(Tally(data.workload, placed, with_sums=tol is not None)).state
-    if tol is not None:  # this pass is the first exact step too, which need not move if it would gain little
-        weights = tally.pop("weights")
-        means = placed + pull(tally.pop("sums"), weights, placed, weights)
-        gain = np.square(attempt.sphere.project(means) - placed).sum(axis=1) @ weights
-        facts["must_go_on"] = data.agreed(~tally["sizes"].all() | (gain > tol * tally["inertia"][0]))
+    if tol is not None:
+        step = {"centres": placed, "sums": tally.pop("sums"), "weights": tally.pop("weights")}
+        step |= {"counts": tally["sizes"] * (step["weights"] > 0), "inertia": tally["inertia"]}
+        facts["converged"] = np.array(data.agreed(gains_at_most(tol, step, attempt.sphere)))
+        if go_on and not facts["converged"]:
+            del centres, placed
+            return _measure(attempt, go_on(step), mean)
     return tally | facts | {"centres": centres}
 
 

@@ -26,7 +26,7 @@ def solve(attempt: Attempt) -> Clustering:
     options = attempt.options
     least_shift = options.tol * mean_variance(attempt.data) if options.tol else 0
     start = starting_centres(attempt, lambda attempt: attempt.seeds(options.k))
-    return run(attempt, start, options.max_iter, lambda progress: progress.shift <= least_shift)
+    return run(attempt, {"centres": start}, options.max_iter, lambda progress: progress.shift <= least_shift)
 
 
 def cost(workload: Workload, options: KMeansOptions) -> Plan:

@@ -6,18 +6,19 @@ from functools import partial
 import numpy as np
 
 from mpipca import rng
-from mpipca.arrays import Array, State
+from mpipca.arrays import DOUBLE, Array, State
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import private
 from mpipca.engine.iteration import Arrays
 from mpipca.engine.plan import Plan, Workload
+from mpipca.kernels.nearest import Nearest
 from mpipca.kmeans import lloyd, seeding, steps
 from mpipca.kmeans.batches import Batches, reading_ahead, room_for_batches
-from mpipca.kmeans.steps import Attempt, Clustering, pull
+from mpipca.kmeans.steps import Attempt, Clustering, follow
 from mpipca.kmeans.summaries import ClusterSums, Tally
 from mpipca.options import KMeansOptions
 
-STEP_LIMIT = "--local-lloyd-max-iter"
+STEP_LIMIT = "--local-lloyd-max-iter, or --epochs if there are no extra centres,"
 BATCH_ROWS = 5000
 AUTO = 10  # for both extra_center_factor and local_lloyd_num_trials
 _LEAST_ROWS_PER_RANK = 50
@@ -37,14 +38,18 @@ def solve(attempt: Attempt) -> Clustering:
 
     def step(following: Arrays) -> Arrays:
         view, rows = batches.batch(int(following.state["done"]))
-        sums = view.reduce(ClusterSums(data.workload, following.state["centres"]), rows)
-        state = update(following.state, sums.state, options.half_life_time_size)
-        attempt.sphere.project(state["centres"])
-        return at(state)
+        centres, weights, done = (following.state[name] for name in ("centres", "weights", "done"))
+        summary = ClusterSums(data.workload, len(centres), Nearest(centres, data.workload.dtype))
+        summary.divided = {"sums": DOUBLE}
+        batch = view.reduce(summary, rows).state
+        # A centre of weight m that gets rows of weight m' moves m'/(m + m') of the way to their mean.
+        weights = weights * _decay(batch["counts"].sum(), options.half_life_time_size) + batch["weights"]
+        follow(attempt, centres, batch, weights)
+        return at({"centres": centres, "weights": weights, "done": done + 1})
 
     state = data.journal.iterate("kmeans/batches", at, step).state
     if len(state["centres"]) == options.k:
-        return Clustering(state["centres"], int(state["done"]), True)
+        return Clustering(state["centres"], int(state["done"]), tol=options.tol)
     centres, converged = data.once(_reduce, attempt, state["centres"], state["weights"])
     return Clustering(centres, int(state["done"]), converged)
 
@@ -65,12 +70,8 @@ def cost(workload: Workload, options: KMeansOptions) -> Plan:
     return replace(plan, caveat=f"{cause}: they will mostly wait. {cure}")
 
 
-def update(state: State, batch: State, half_life: int) -> State:
-    """A centre of weight m that gets rows of weight m' moves m'/(m + m') of the way to their mean."""
-    decay = 0.5 ** (batch["counts"].sum() / half_life) if half_life else 1
-    weights = state["weights"] * decay + batch["weights"]
-    centres = state["centres"] + pull(batch["sums"], batch["weights"], state["centres"], weights)
-    return {"centres": centres, "weights": weights, "done": state["done"] + 1}
+def _decay(rows: int, half_life: int) -> float:
+    return 0.5 ** (rows / half_life) if half_life else 1
 
 
 def _first_centres(data: Dataset, options: KMeansOptions, seed: int) -> Array:
@@ -91,7 +92,8 @@ def _reduce(attempt: Attempt, centres: Array, weights: Array) -> tuple[Array, bo
     def reduced(trial: int) -> Clustering:
         random = rng.stream(attempt.seed, "local", trial)
         start = centres[seeding.choose(centres, weights, options.k, options.local_lloyd_init_method, random)]
-        return steps.run(replace(attempt, data=points), start, options.local_lloyd_max_iter, is_close)
+        local = replace(attempt, data=points)
+        return steps.run(local, {"centres": start}, options.local_lloyd_max_iter, is_close)
 
     def inertia(result: Clustering) -> float:
         return points.reduce(Tally(points.workload, result.centres)).state["inertia"][0]

@@ -10,14 +10,15 @@ from functools import cached_property
 import numpy as np
 
 from mpipca import rng
-from mpipca.arrays import Array, State
+from mpipca.arrays import Array, Matrix, State
 from mpipca.engine.dataset import Dataset
+from mpipca.engine.derived import computing, divided, folded
 from mpipca.engine.plan import Workload
 from mpipca.engine.summaries import Gathered, Summed
 from mpipca.errors import require
 from mpipca.kernels.blocks import Block
 from mpipca.kernels.nearest import Nearest
-from mpipca.kmeans import seeding
+from mpipca.kmeans import folding, seeding
 from mpipca.kmeans.summaries import TopRows, demand
 from mpipca.preparation.statistics import TOO_LARGE
 
@@ -38,18 +39,30 @@ class Sample:
     most_seeds: int
     _pools: dict[tuple[int, int], tuple[Array, Array, Array]] = field(default_factory=dict)
 
-    def seeds(self, count: int, method: str, seed: int) -> Array:
-        """Rows to start from."""
+    def seeds(self, count: int, method: str, seed: int, view: Dataset) -> Array:
+        """Rows to start from, as a view of the data shows them."""
         shape = _pool_rows(count), _width(self.data.workload, count)
         if shape not in self._pools:
             self._pools = {shape: self._pool(*shape)}
         numbers, points, weights = self._pools[shape]
-        random = rng.stream(seed, "seeds")
-        places = self.data.once(seeding.choose, points, weights, count, method, random, True)
+        random, trials = rng.stream(seed, "seeds"), 2 + int(np.log(count))
+        if method == "random":
+            places = self.data.once(seeding.choose, points, weights, count, method, random)
+        else:
+            with computing(self.data):
+                columns = divided(self.data, points.T)
+                places = seeding.kmeans_plus_plus(points, columns, weights, count, random, trials)
         if points.shape[1] == self.data.workload.n_features:
             return points[places]
         rows, copies = np.unique(numbers[places], return_inverse=True)
-        return self.data.take(rows)[copies]
+        return view.take(rows)[copies]
+
+    @cached_property
+    def folding(self) -> Matrix | None:
+        """The matrix that folds the rows, if they are wide and sparse."""
+        if not folding.is_wide(self.data.workload):
+            return None
+        return folding.matrix(self.data, self._first(_DRAWN_ROWS)[0])
 
     def far_rows(self, most: int) -> Array:
         """The rising numbers of the rows that add most to the inertia, if that is far more than is usual."""
@@ -73,7 +86,7 @@ class Sample:
 
     def _pool(self, size: int, width: int) -> tuple[Array, Array, Array]:
         """The numbers of the rows to choose from, their coordinates, and their weights."""
-        data, (rows, _, growth) = self.data, self._first(size)
+        data, (rows, _, growth) = folded(self.data, self.folding), self._first(size)
         basis = _leading_directions(data, rows, growth, width) if width < data.workload.n_features else None
 
         def entries(block: Block) -> State:
@@ -87,6 +100,7 @@ class Sample:
 
 
 def memory(workload: Workload, seeds: int) -> int:
+    workload = workload.folded(folding.WIDTH) if folding.is_wide(workload) else workload
     width, n = _width(workload, seeds), workload.n_rows
     pool = 3 * 8 * min(_pool_rows(seeds), n) * (width + _TRIALS)
     projection = 6 * 8 * width * workload.n_features if width < workload.n_features else 0

@@ -3,16 +3,17 @@
 import numpy as np
 
 from mpipca.arrays import DOUBLE, Array
+from mpipca.engine.divided import Vectors
+
+_TIE = 1e-9  # the order of a sum, and so the number of ranks, could decide between inertias this close
 
 
-def choose(
-    rows: Array, weights: Array, k: int, method: str, random: "np.random.Generator", greedy: bool = False
-) -> Array:
+def choose(rows: Array, weights: Array, k: int, method: str, random: "np.random.Generator") -> Array:
     """The positions of k rows. Rows repeat only if fewer than k differ."""
     if method == "random":
         return _distinct(rows, weights, k, random)
-    trials = 2 + int(np.log(k)) if greedy else 1
-    return _kmeans_plus_plus(rows.astype(DOUBLE, copy=False), weights, k, random, trials)
+    rows = rows.astype(DOUBLE, copy=False)
+    return kmeans_plus_plus(rows, Vectors.of(rows.T), weights, k, random, trials=1)
 
 
 def _distinct(rows: Array, weights: Array, k: int, random: "np.random.Generator") -> Array:
@@ -25,12 +26,16 @@ def _distinct(rows: Array, weights: Array, k: int, random: "np.random.Generator"
     return np.resize(list(first_copies.values()), k)
 
 
-def _kmeans_plus_plus(
-    rows: Array, weights: Array, k: int, random: "np.random.Generator", trials: int
+@np.errstate(all="ignore")
+def kmeans_plus_plus(
+    rows: Array, columns: Vectors, weights: Array, k: int, random: "np.random.Generator", trials: int
 ) -> Array:
-    """Draw each centre by its squared distance from those so far; of several draws, keep the most useful."""
-    squares = np.vecdot(rows, rows)
-    columns = np.vstack([rows.T, np.ones(len(rows)), squares])
+    """Draw each centre by its squared distance from those so far; of several draws, keep the most useful.
+
+    `columns` are those of `rows`. If they are divided, each rank measures its part of the rows.
+    """
+    squares, own = np.vecdot(rows, rows), columns.features
+    columns = columns.joined(columns.holding(np.array([np.ones(len(rows))[own], squares[own]])))
     chosen, closest, odds = np.empty(k, np.intp), np.full(len(rows), np.inf), weights
     for number in range(k):
         totals = np.cumsum(odds)
@@ -38,9 +43,10 @@ def _kmeans_plus_plus(
         draws = np.searchsorted(totals, random.random(trials if number else 1) * totals[-1], side="right")
         draws = np.minimum(draws, len(rows) - 1)
         distances = np.column_stack([-2 * rows[draws], squares[draws], np.ones(len(draws))]) @ columns
-        np.minimum(distances, closest, out=distances)
-        best = (distances @ weights).argmin()
-        chosen[number], closest = draws[best], np.maximum(distances[best], 0)
+        np.minimum(distances.own, closest[own], out=distances.own)
+        inertias = distances.dot(weights)
+        best = np.argmax(inertias <= inertias.min() + _TIE * abs(inertias.min()))
+        chosen[number], closest = draws[best], np.maximum(distances[best : best + 1].whole()[0], 0)
         closest[draws[best]] = 0
         odds = closest * weights
     return chosen

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpipca.arrays import Array, spans
+from mpipca.arrays import Array, Matrix, spans
 from mpipca.kernels.blocks import Centering
 
 _PIECE_VALUES = 2**16
@@ -20,6 +20,9 @@ class Sphere:
     @classmethod
     def of(cls, centering: Centering) -> "Sphere":
         return cls(centering.apply(np.zeros_like(centering.shift)))
+
+    def folded(self, folding: Matrix | None) -> "Sphere":
+        return self if self.middle is None or folding is None else Sphere(self.middle @ folding)
 
     def project(self, centres: Array) -> Array:
         """In place. A centre without a direction gets the first axis, which is as good as any."""

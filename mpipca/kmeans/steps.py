@@ -9,7 +9,7 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, State, spans
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.derived import own_rows
+from mpipca.engine.derived import own_rows, shared_out
 from mpipca.engine.iteration import Iteration
 from mpipca.engine.plan import Plan, Workload
 from mpipca.kernels.blocks import Block, Centering, make_block
@@ -20,6 +20,7 @@ from mpipca.kmeans.sphere import Sphere
 from mpipca.kmeans.summaries import ClusterSums, TopRows
 from mpipca.options import KMeansOptions
 
+STEPS_NAME = "kmeans/lloyd"  # in a checkpoint
 _TOTALS = ("sums", "weights", "counts")
 _OVERSHOOT = 1.9  # any stride below 2 still descends
 _SAME_DIRECTION = 0.2  # the least cosine between two moves
@@ -44,7 +45,7 @@ class Attempt:
         return (self.data.options.seed + self.number * _RESTART_STRIDE) % 2**63
 
     def seeds(self, count: int) -> Array:
-        return self.sample.seeds(count, self.options.init_method or "kmeans++", self.seed)
+        return self.sample.seeds(count, self.options.init_method or "kmeans++", self.seed, self.data)
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,11 @@ class Clustering:
 
     centres: Array
     n_iter: int
-    converged: bool
-    tol: float | None = None  # if its one step is left to the pass that measures it: the most it may gain
+    converged: bool = False
+    # With a tol, the pass that measures the centres tests them: a step may gain that share of the inertia.
+    tol: float | None = None
+    # If they fail, this goes on from that pass, which it gets as a state of `Lloyd`.
+    go_on: Callable[[State], "Clustering"] | None = None
 
 
 class Solver(Protocol):
@@ -81,12 +85,11 @@ class Lloyd(Iteration):
 
     stores_its_end = True
 
-    def __init__(self, attempt: Attempt, centres: Array, saved: State | None = None) -> None:
-        state = saved or {}
-        self.data, self._sphere, self.centres = attempt.data, attempt.sphere, state.get("centres", centres)
+    def __init__(self, attempt: Attempt, state: State) -> None:
+        self.data, self._sphere, self.centres = attempt.data, attempt.sphere, state["centres"]
         self.n_iter = int(state.get("n_iter", 0))
         self.converged = bool(state.get("converged"))
-        self._last_move = state.get("last_move", np.zeros(centres.shape))
+        self._last_move = state.get("last_move", np.zeros(self.centres.shape))
         self._kept_bounds: Bounds | None = None  # no checkpoint holds them: one step finds them again
         # Of an assignment whose move is still to come.
         self._totals = {name: state[name] for name in (*_TOTALS, "inertia")} if "inertia" in state else {}
@@ -98,7 +101,10 @@ class Lloyd(Iteration):
     def advanced(self, max_iter: int, is_close: Callable[[Progress], bool], overshoot: bool) -> Self:
         """A step; or half of one where an empty cluster calls for a second pass, so that each is saved."""
         if not self._totals:
-            self._totals = self.data.reduce(ClusterSums(self.data.workload, self.centres, self._bounds())).state
+            workload, k = self.data.workload, len(self.centres)
+            nearest = Nearest(self.centres, workload.dtype, self._bounds())
+            self._totals = self.data.reduce(ClusterSums(workload, k, nearest)).state
+            del nearest  # its copy of the centres makes room for the moves
             self._totals["inertia"] = self._totals.pop("rough_inertia")
             if not self._totals["counts"].all():
                 return self
@@ -172,24 +178,46 @@ def pull(sums: Array, weights: Array, centres: Array, masses: Array) -> Array:
     return sums
 
 
+def follow(attempt: Attempt, centres: Array, batch: State, masses: Array) -> None:
+    """Pull the centres towards a batch whose sums are divided, and use those up. Each rank moves its part."""
+    own_sums = batch.pop("sums")
+
+    def moved(own: slice) -> Array:
+        moves = pull(own_sums, batch["weights"][own], centres[own], masses[own])
+        return attempt.sphere.project(np.add(moves, centres[own], out=moves))
+
+    shared_out(attempt.data, centres, moved)
+
+
+def gains_at_most(tol: float, step: State, sphere: Sphere) -> bool:
+    """Whether moving the centres to their rows' means would gain at most this share of the inertia."""
+    centres, weights, inertia, gain = step["centres"], step["weights"], step["inertia"][0], 0.0
+    for part in _parts(centres):
+        means = centres[part] + pull(step["sums"][part].copy(), weights[part], centres[part], weights[part])
+        moves = sphere.project(means) - centres[part]
+        gain += np.vecdot(moves, moves) @ weights[part]
+    return bool(not inertia or (weights.all() and gain <= tol * inertia))  # an empty one would gain a row
+
+
 def _parts(centres: Array) -> list[slice]:
     return spans(0, len(centres), _PIECE_VALUES // centres.shape[1])
 
 
 def run(
     attempt: Attempt,
-    centres: Array,
+    first: State,
     max_iter: int,
     is_close: Callable[[Progress], bool],
     overshoot: bool = False,
 ) -> Clustering:
-    """Step until `is_close`, at most until `max_iter` steps are made in all."""
+    """Step until `is_close`, at most until `max_iter` steps are made in all. It uses up the `first` state."""
 
     def start(saved: State | None) -> Lloyd:
-        lloyd = Lloyd(attempt, centres, saved)
+        lloyd = Lloyd(attempt, saved or first)
+        first.clear()  # so that its sums are freed after their step
         lloyd.is_done = lloyd.converged or lloyd.n_iter >= max_iter
         return lloyd
 
     step = partial(Lloyd.advanced, max_iter=max_iter, is_close=is_close, overshoot=overshoot)
-    last = attempt.data.journal.iterate("kmeans/lloyd", start, step)
+    last = attempt.data.journal.iterate(STEPS_NAME, start, step)
     return Clustering(last.centres, last.n_iter, last.converged)

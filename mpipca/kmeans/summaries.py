@@ -1,39 +1,48 @@
 """The passes of k-means."""
 
 from collections.abc import Callable
+from types import MappingProxyType
+from typing import Protocol
 
 import numpy as np
 
 from mpipca import rng
 from mpipca.arrays import DOUBLE, Array, State, aligned_zeros
-from mpipca.engine.plan import BLOCK_BYTES, Demand, Workload
+from mpipca.engine.plan import Demand, Workload
 from mpipca.engine.summaries import Summary, TreeSummary
 from mpipca.kernels import compiled
 from mpipca.kernels.blocks import Block
-from mpipca.kernels.bounds import Bounds
 from mpipca.kernels.nearest import Nearest
+from mpipca.kmeans import groups
 from mpipca.kmeans.batches import Batches
 from mpipca.units import MIB
 
 _BYTES_PER_COORDINATE = 16
+_BLOCK_BYTES = 4 * MIB  # the screen reads a block only once, so it need not stay in cache
 _ROW_BITS = 40  # of a lot; the others hold the logarithm of its key
 _STEPS_PER_OCTAVE, _LOWEST_OCTAVE = 2**11, -(2**11)
+
+
+class Finder(Protocol):
+    """What gives rows their centres: `Nearest`, or something faster and rougher."""
+
+    def locate(self, block: Block, precise: bool, sums: Array | None) -> tuple[Array, Array]: ...
 
 
 def demand(workload: Workload, k: int) -> Demand:
     """The sums, and the centres as the search for the nearest one needs them."""
     held = _BYTES_PER_COORDINATE * k * workload.n_features + 800 * k + 4 * MIB
-    rows = min(workload.rows_in(BLOCK_BYTES, 96), 2**14)
+    rows = min(workload.rows_in(groups.BLOCK_BYTES if groups.are_needed(k) else _BLOCK_BYTES, 96), 2**14)
     return Demand(rows, held, per_row=128, suits_blas=compiled.active() is None)
 
 
 class _ByCluster(Summary):
     """Sums over the rows of each cluster, in float64."""
 
-    def __init__(self, workload: Workload, nearest: Nearest, with_sums: bool = True) -> None:
-        self._nearest, self._k, shape = nearest, len(nearest.centres), nearest.centres.shape
-        self.state = {"sums": aligned_zeros(shape), "weights": np.zeros(self._k)} if with_sums else {}
-        self.block_rows, self.columns = demand(workload, self._k).rows, self._k
+    def __init__(self, workload: Workload, k: int, with_sums: bool = True) -> None:
+        shape = k, workload.n_features
+        self.state = {"sums": aligned_zeros(shape), "weights": np.zeros(k)} if with_sums else {}
+        self.block_rows, self.columns, self._k = demand(workload, k).rows, k, k
 
     def _add_weights(self, block: Block, labels: Array) -> None:
         self.state["weights"] += np.bincount(labels, block.weights, self._k)
@@ -42,12 +51,13 @@ class _ByCluster(Summary):
 class ClusterSums(_ByCluster):
     """What a step of Lloyd's needs. Unlike weights, counts of rows that weigh something have no rounding."""
 
-    def __init__(self, workload: Workload, centres: Array, bounds: Bounds | None = None) -> None:
-        super().__init__(workload, Nearest(centres, workload.dtype, bounds))
-        self.state |= {"counts": np.zeros(self._k, np.int64), "rough_inertia": np.zeros(1)}
+    def __init__(self, workload: Workload, k: int, finder: Finder) -> None:
+        super().__init__(workload, k)
+        self._finder = finder
+        self.state |= {"counts": np.zeros(k, np.int64), "rough_inertia": np.zeros(1)}
 
     def absorb(self, block: Block) -> None:
-        labels, distances = self._nearest.locate(block, sums=self.state["sums"])
+        labels, distances = self._finder.locate(block, precise=False, sums=self.state["sums"])
         self._add_weights(block, labels)
         counted = labels if block.weights is None else labels[block.weights > 0]
         self.state["counts"] += np.bincount(counted, None, self._k)
@@ -58,10 +68,11 @@ class BatchSums(_ByCluster):
     """Each cluster's sums over a batch, and one of its rows, drawn by its share of the inertia."""
 
     greatest = ("lots",)
+    divided = MappingProxyType({"sums": DOUBLE})
 
-    def __init__(self, batches: Batches, centres: Array, draw: int) -> None:
-        super().__init__(batches.data.workload, Nearest(centres, batches.data.workload.dtype))
-        self._batches, self._draw = batches, draw
+    def __init__(self, batches: Batches, k: int, finder: Finder, draw: int) -> None:
+        super().__init__(batches.data.workload, k)
+        self._batches, self._finder, self._draw = batches, finder, draw
         self.state |= {"errors": np.zeros(self._k), "lots": np.zeros(self._k, np.int64)}
 
     def absorb(self, block: Block) -> None:
@@ -69,7 +80,7 @@ class BatchSums(_ByCluster):
         if len(batches.constant_rows):  # they come so many times more often than the others
             is_constant = np.isin(block.rows, batches.constant_rows, assume_unique=True)
             block = block.weighted(block.row_weights / np.where(is_constant, batches.per_epoch, 1))
-        labels, distances = self._nearest.locate(block, precise=True, sums=state["sums"])
+        labels, distances = self._finder.locate(block, precise=True, sums=state["sums"])
         errors = distances * block.row_weights
         self._add_weights(block, labels)
         state["errors"] += np.bincount(labels, errors, self._k)
@@ -77,9 +88,10 @@ class BatchSums(_ByCluster):
         levels = ((keys - _LOWEST_OCTAVE) * _STEPS_PER_OCTAVE).astype(np.int64)
         np.maximum.at(state["lots"], labels, np.where(np.isfinite(keys), levels << _ROW_BITS | block.rows, 0))
 
-    def drawn_rows(self) -> Array:
+    @staticmethod
+    def drawn_rows(state: State) -> Array:
         """-1 for a cluster whose rows all lie on its centre."""
-        lots = self.state["lots"]
+        lots = state["lots"]
         return np.where(lots > 0, lots % 2**_ROW_BITS, -1)
 
 
@@ -87,7 +99,8 @@ class Tally(_ByCluster):
     """The exact sizes and inertia of a clustering, and perhaps its sums."""
 
     def __init__(self, workload: Workload, centres: Array, with_sums: bool = False) -> None:
-        super().__init__(workload, Nearest(centres, workload.dtype), with_sums)
+        super().__init__(workload, len(centres), with_sums)
+        self._nearest = Nearest(centres, workload.dtype)
         self.kind = "tally with sums" if with_sums else ""
         self.state |= {"sizes": np.zeros(self._k, np.int64), "inertia": np.zeros(1)}
 

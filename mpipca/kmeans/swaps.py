@@ -10,9 +10,10 @@ from functools import partial
 import numpy as np
 
 from mpipca import rng
-from mpipca.arrays import Array, aligned_empty, spans
+from mpipca.arrays import Array, State, aligned_empty, spans
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import shared_out
+from mpipca.kmeans.groups import Groups
 
 _LUCK = 0.3  # chance keeps a failed split from being repeated
 _OUTLYING = 16  # times a cluster's usual squared distance
@@ -33,6 +34,12 @@ class Clusters:
 
     def __len__(self) -> int:
         return len(self.centres)
+
+    def remember(self, batch: State, kept: float) -> None:
+        """Add a batch's sums to this share of the earlier ones."""
+        self.weights = kept * self.weights + batch["weights"]
+        self.errors = kept * self.errors + batch["errors"]
+        self.batches = kept * self.batches + 1
 
     def chosen(self, index: Array) -> "Clusters":
         centres = aligned_empty((len(index), self.centres.shape[1]), self.centres.dtype)
@@ -62,18 +69,22 @@ def split(data: Dataset, clusters: Clusters, drawn_rows: Array, count: int, seed
     return grown
 
 
-def merged(data: Dataset, clusters: Clusters, k: int) -> Clusters:
-    """Down to k centres. The given ones are used up."""
-    is_left, floors = np.ones(len(clusters), bool), np.zeros(len(clusters))
-    asked = np.arange(len(clusters))
+def merged(data: Dataset, clusters: Clusters, k: int, groups: Groups | None) -> Clusters:
+    """Down to k centres, by merges within the groups. The given centres are used up."""
+    asked, floors = np.arange(len(clusters)), np.zeros(len(clusters))
+    is_left = np.ones(len(clusters), bool)
+    neighbours = groups.ranges if groups else [slice(0, len(clusters))]
+    squares = np.vecdot(clusters.centres, clusters.centres)
     while excess := int(is_left.sum()) - k:
         sizes = clusters.weights / clusters.batches
-        sizes = np.maximum(sizes, 1e-12 * sizes.max() + 1e-300)
-        prices = partial(_cheapest_partners, clusters.centres, sizes, is_left, asked)
-        partners, floors[asked] = shared_out(data, len(asked), 2, prices).T
+        ward = _Ward(clusters.centres, squares, np.maximum(sizes, 1e-12 * sizes.max() + 1e-300), is_left)
+        offers = shared_out(data, np.empty((len(asked), 2)), partial(ward.cheapest, asked, neighbours))
+        partners, floors[asked] = offers.T
         goes, stays = _disjoint_pairs(asked, partners.astype(int), floors[asked], excess)
-        share = sizes[goes] / (sizes[goes] + sizes[stays])
-        clusters.centres[stays] += share[:, None] * (clusters.centres[goes] - clusters.centres[stays])
+        share = ward.sizes[goes] / (ward.sizes[goes] + ward.sizes[stays])
+        staying = clusters.centres[stays]
+        staying += share[:, None] * (clusters.centres[goes] - staying)
+        clusters.centres[stays], squares[stays] = staying, np.vecdot(staying, staying)
         for sums in (clusters.weights, clusters.errors):
             sums[stays] += sums[goes] * clusters.batches[stays] / clusters.batches[goes]
         clusters.errors[stays] += floors[goes] * clusters.batches[stays]
@@ -88,28 +99,40 @@ def _disjoint_pairs(ones: Array, partners: Array, prices: Array, most: int) -> A
     """The cheapest. One that lost its partner to a cheaper merge is priced again in the next turn."""
     pairs: list[tuple[int, int]] = []
     taken: set[int] = set()
-    order = np.argsort(prices, kind="stable")[: 2 * most]
+    order = np.argsort(prices, kind="stable")[: min(2 * most, np.count_nonzero(prices < np.inf))]
     for pair in zip(ones[order].tolist(), partners[order].tolist(), strict=True):
         if len(pairs) < most and taken.isdisjoint(pair):
             pairs.append(pair)
             taken.update(pair)
-    return np.array(pairs).T
+    return np.array(pairs, int).reshape(-1, 2).T
 
 
-def _cheapest_partners(centres: Array, sizes: Array, is_left: Array, asked: Array, share: slice) -> Array:
-    """For a share of the asked centres: the partner whose merge adds the least inertia, and how much."""
-    asked = asked[share]
-    squares = np.vecdot(centres, centres)
-    most = np.finfo(centres.dtype).max
-    found = np.empty((len(asked), 2))
-    for part in spans(0, len(asked), max(64, _TILE_CELLS // len(centres))):
-        own, places = asked[part], np.arange(part.stop - part.start)
-        ward = -2 * centres[own] @ centres.T
-        ward += squares
-        ward += squares[own, None]
-        ward /= 1 / sizes[own, None] + 1 / sizes
-        np.fmin(ward, most, out=ward)  # a price that overflowed still ranks before no partner
-        ward[:, ~is_left] = ward[places, own] = np.inf
-        partners = ward.argmin(axis=1)
-        found[part] = np.column_stack([partners, np.maximum(ward[places, partners], 0)])
-    return found
+@dataclass(frozen=True)
+class _Ward:
+    """The prices of merges: the inertia that each would add."""
+
+    centres: Array
+    squares: Array
+    sizes: Array
+    is_left: Array
+
+    def cheapest(self, asked: Array, neighbours: list[slice], share: slice) -> Array:
+        """For a share of the asked centres: the best partner among its neighbours, and the price."""
+        asked = asked[share]
+        offers = np.empty((len(asked), 2))
+        for others in neighbours:
+            among = np.flatnonzero((others.start <= asked) & (asked < others.stop))
+            for part in spans(0, len(among), max(64, _TILE_CELLS // (others.stop - others.start))):
+                prices = self._prices(asked[among[part]], others)
+                offers[among[part], 0] = others.start + prices.argmin(axis=1)
+                offers[among[part], 1] = np.maximum(prices.min(axis=1), 0)
+        return offers
+
+    def _prices(self, ones: Array, others: slice) -> Array:
+        prices = -2 * self.centres[ones] @ self.centres[others].T
+        prices += self.squares[others]
+        prices += self.squares[ones, None]
+        prices /= 1 / self.sizes[ones, None] + 1 / self.sizes[others]
+        np.fmin(prices, np.finfo(prices.dtype).max, out=prices)  # one that overflowed is still an offer
+        prices[:, ~self.is_left[others]] = prices[np.arange(len(ones)), ones - others.start] = np.inf
+        return prices

@@ -48,10 +48,9 @@ int64_t is_exact(void) {
     volatile float given = 0.25f, zero = 0, least = FLT_MIN;
     float in_units[FLOAT_LANES] = {given};
     uint8_t codes[FLOAT_LANES];
-    Search search = {.step = 1};
-    encode(&(Centres){.width = FLOAT_LANES}, in_units, codes, &search);
+    const float error = encode(&(Centres){.width = FLOAT_LANES}, in_units, 1, codes, ROW_ZERO);
     const float gap = zero / zero;
-    return search.slack >= given && codes[0] == ROW_ZERO && gap != gap && least / 2 > 0;
+    return error >= given && codes[0] == ROW_ZERO && gap != gap && least / 2 > 0;
 }
 
 /* How many of the sets after "portable", in the order of sets.py, this processor can run. */

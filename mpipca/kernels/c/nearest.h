@@ -59,16 +59,15 @@ int64_t search_rows(void) { return MOST_SEARCHES; }
 int64_t run_columns(void) { return RUN; }
 int64_t floor_step(void) { return FLOOR_STEP; }
 
-/* The steps for a row are separate loops over all rows, so that the processor overlaps their long chains. */
-
-INLINE void scale(const Centres *centres, float *restrict in_units, Search *search) {
-    const double *row = search->row;
+/* Gives a row or a centre in units, and its squared length. Returns the step of its codes. */
+INLINE float scale(const Centres *centres, const double *point, float *restrict in_units, float *square,
+                   const int largest_code, const int half_length) {
     floats squares = {0}, lowest = (floats){0} - 1e-30f, lowest_half = {0};
     for (int64_t run = 0; run < centres->width; run += RUN) {
         floats half = {0};
         for (int64_t j = run; j < MIN(run + RUN, centres->width); j += FLOAT_LANES) {
-            const floats values = narrowed(*(const doubles *)(row + j) * centres->per_unit,
-                                           *(const doubles *)(row + j + DOUBLE_LANES) * centres->per_unit);
+            const floats values = narrowed(*(const doubles *)(point + j) * centres->per_unit,
+                                           *(const doubles *)(point + j + DOUBLE_LANES) * centres->per_unit);
             *(floats *)(in_units + j) = values;
             half += values * values;
             lowest = lesser(lowest, (floats)((ints)values | INT32_MIN));
@@ -77,22 +76,35 @@ INLINE void scale(const Centres *centres, float *restrict in_units, Search *sear
         UNROLLED for (int distance = 4; distance < FLOAT_LANES; distance *= 2) half = plus_partners(half, distance);
         lowest_half = lesser(lowest_half, -plus_partners(half, 1));
     }
-    const float square = sum_of_floats(squares), by_value = least_lane(lowest) * (-1.0f / (ROW_ZERO - 1));
-    const float by_length = HALF_LANES ? sqrtf(-least_lane(lowest_half)) * (1.0f / HALF_LENGTH) : 0;
-    search->step = MAX(by_length, by_value);
-    search->square = square < LARGEST_SQUARE ? square : NAN; /* with NaN, no floor is low enough */
+    *square = sum_of_floats(squares);
+    const float by_value = least_lane(lowest) * (-1.0f / largest_code);
+    const float by_length = HALF_LANES ? sqrtf(-least_lane(lowest_half)) * (1.0f / half_length) : 0;
+    return MAX(by_length, by_value);
 }
 
-INLINE void encode(const Centres *centres, const float *in_units, uint8_t *restrict codes, Search *search) {
-    const float rounder = 0x1.8p23f + ROW_ZERO; /* adding this leaves no fraction, and the code in the last byte */
-    const float per_step = 1 / search->step;
+/* Rounds a point to bytes, of which `zero` stands for 0. Returns how far that moves it. */
+INLINE float encode(const Centres *centres, const float *in_units, float step, uint8_t *restrict codes, const int zero) {
+    const float rounder = 0x1.8p23f + zero; /* adding this leaves no fraction, and the code in the last byte */
+    const float per_step = 1 / step;
     floats errors = {0};
     for (int64_t j = 0; j < centres->width; j += FLOAT_LANES) {
         const floats scaled = *(const floats *)(in_units + j) * per_step, rounded = scaled + rounder;
         *(bytes_of_floats *)(codes + j) = last_bytes((ints)rounded);
         errors += (scaled - (rounded - rounder)) * (scaled - (rounded - rounder));
     }
-    const float length = sqrtf(search->square), error = search->step * sqrtf(sum_of_floats(errors));
+    return step * sqrtf(sum_of_floats(errors));
+}
+
+/* The steps for a row are separate loops over all rows, so that the processor overlaps their long chains. */
+
+INLINE void scale_row(const Centres *centres, float *restrict in_units, Search *search) {
+    float square;
+    search->step = scale(centres, search->row, in_units, &square, ROW_ZERO - 1, HALF_LENGTH);
+    search->square = square < LARGEST_SQUARE ? square : NAN; /* with NaN, no floor is low enough */
+}
+
+INLINE void encode_row(const Centres *centres, const float *in_units, uint8_t *restrict codes, Search *search) {
+    const float length = sqrtf(search->square), error = encode(centres, in_units, search->step, codes, ROW_ZERO);
     const float reach = error + (float)centres->roughness * (length + error);
     search->slack = reach + PLACE_ERROR * (length + 8 * reach);
 }
@@ -292,8 +304,8 @@ void nearest(const Rows *given_rows, const Centres *given, int64_t height, doubl
         const Box box = {top, MIN(height, rows->count - top), 0, rows->width};
         place_float64(rows, &box, placed, width);
         int64_t count = begin_searches(centres, found, placed, top, box.height, searches);
-        for (int64_t i = 0; i < count; i++) scale(centres, in_units + i * width, searches + i);
-        for (int64_t i = 0; i < count; i++) encode(centres, in_units + i * width, codes + i * width, searches + i);
+        for (int64_t i = 0; i < count; i++) scale_row(centres, in_units + i * width, searches + i);
+        for (int64_t i = 0; i < count; i++) encode_row(centres, in_units + i * width, codes + i * width, searches + i);
         search_range(given, 0, movers, codes, floors, searches, count);
         if (found->clearances) count = end_searches(centres, found, codes, searches, count);
         search_range(given, movers, centres->count, codes, floors, searches, count);

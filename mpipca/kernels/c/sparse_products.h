@@ -2,8 +2,6 @@
 
 #define LANES ((int64_t)(VECTOR_BYTES / sizeof(real)))
 #define LINE ((int64_t)(LINE_BYTES / sizeof(real))) /* a strip of a thin matrix is up to four lines wide */
-#define FOR_VALUES_BEFORE(end) \
-    for (const int64_t last = rows->pointers[row + 1], limit = (end); at < last && rows->columns[at] < limit; at++)
 
 /* Moves the values of some columns to dense rows, and keeps the others as compressed rows.
  * `slots` has each column's place in a dense row. The last place, `spare`, is for all the others.
@@ -137,6 +135,5 @@ int64_t TYPED(add_sparse_gram)(const SparseRows *rows, int64_t panel, double *re
     return is_damaged(rows);
 }
 
-#undef FOR_VALUES_BEFORE
 #undef LINE
 #undef LANES

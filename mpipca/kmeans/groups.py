@@ -1,0 +1,81 @@
+"""Groups of neighbouring centres, so that the search among thousands need look at only a few groups."""
+
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from mpipca.arrays import Array, DType
+from mpipca.engine.dataset import Dataset
+from mpipca.engine.derived import shared_out
+from mpipca.kernels.blocks import Block, Centering, make_block
+from mpipca.kernels.nearest import Nearest
+from mpipca.units import MIB
+
+_GROUP = 256  # centres, on average; a row's visit to a group costs as much again as screening that many
+_VISITS = 6  # groups for each row: 95% of real sentence embeddings then find their centre among 16,384
+_LEAST_GROUPED = 4096  # centres; among fewer, the visits would take nearly as long as the exact search
+_GROUPING_STEPS = 3  # one step misses twice as many centres, and eight hardly fewer
+BLOCK_BYTES = 8 * MIB  # so that each group gets enough of a block's rows to repay Python's calls
+
+
+def are_needed(k: int) -> bool:
+    return k >= _LEAST_GROUPED
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Of centres that lie in the order of their groups."""
+
+    ranges: list[slice]
+    means: Array
+
+    @classmethod
+    def found(cls, data: Dataset, centres: Array) -> tuple["Groups", Array]:
+        """The groups, by a few steps of Lloyd's, and the order to put the centres in. Collective."""
+        means, labels = centres[::_GROUP].copy(), np.empty(len(centres), np.int64)
+        points = make_block(centres, range(len(centres)), Centering.none(centres.shape[1]))
+        for _ in range(_GROUPING_STEPS):
+            shared_out(data, labels, partial(_labels_of, points, means))
+            sums, sizes = np.zeros(means.shape), np.bincount(labels, minlength=len(means))
+            points.add_by_label(sums, labels)
+            means = sums[sizes > 0] / sizes[sizes > 0, None]
+        edges = [0, *sizes[sizes > 0].cumsum().tolist()]
+        return cls([slice(*ends) for ends in pairwise(edges)], means), np.argsort(labels, kind="stable")
+
+
+def _labels_of(points: Block, means: Array, own: slice) -> Array:
+    return Nearest(means, means.dtype).labels(points.subset(own))
+
+
+class NearestInGroups:
+    """As `Nearest`, but among the centres of the few groups whose means are closest to the row."""
+
+    def __init__(self, centres: Array, groups: Groups, dtype: DType) -> None:
+        self._ranges, self._means = groups.ranges, Nearest(groups.means, dtype)
+        self._within = [Nearest(centres[members], dtype) for members in groups.ranges]
+
+    def locate(self, block: Block, precise: bool, sums: Array | None) -> tuple[Array, Array]:
+        labels, distances = np.zeros(len(block), np.int64), np.full(len(block), np.inf)
+        for members, nearest, rows in zip(self._ranges, self._within, self._visitors(block), strict=True):
+            if len(rows):
+                found, squares = nearest.locate(block.subset(rows), precise)
+                is_closer = squares < distances[rows]
+                labels[rows[is_closer]] = members.start + found[is_closer]
+                distances[rows[is_closer]] = squares[is_closer]
+        if sums is not None:
+            block.add_by_label(sums, labels)
+        return labels, distances
+
+    def _visitors(self, block: Block) -> list[Array]:
+        """For each group, the rows that are looked for in it."""
+        visited = self._means.several(block, _VISITS).reshape(-1)
+        ends = np.bincount(visited, minlength=len(self._ranges)).cumsum()
+        return np.split(np.argsort(visited, kind="stable") // _VISITS, ends[:-1])
+
+
+def finder(centres: Array, groups: Groups | None, dtype: DType) -> Nearest | NearestInGroups:
+    if groups is None or len(groups.ranges) <= _VISITS:  # as when few centres differ
+        return Nearest(centres, dtype)
+    return NearestInGroups(centres, groups, dtype)
