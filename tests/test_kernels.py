@@ -9,9 +9,11 @@ from mpipca import fit_pca
 from mpipca.arrays import DOUBLE, SINGLE
 from mpipca.errors import InputError
 from mpipca.kernels import compiled, products
-from mpipca.kernels.blocks import Centering, make_block
+from mpipca.kernels.blocks import Block, Centering, DenseBlock, make_block
+from mpipca.kernels.bounds import Bounds
 from mpipca.kernels.coded import Coded, Coding
 from mpipca.kernels.nearest import Nearest
+from mpipca.kernels.scratch import Scratch
 from mpipca.kernels.turned import Turned
 
 SIZES = [1, 2, 3, 7, 8, 15, 16, 17, 31, 33, 48, 63, 64, 65, 100, 129, 257]
@@ -175,9 +177,81 @@ def test_a_value_that_is_not_finite_spoils_only_its_own_row_and_column(random, f
 def assert_nearest(block, rows, centres):
     labels, squares = assign(rows, centres)
     nearest = Nearest(centres, block.centering.dtype)
-    for (found, distances), tolerance in (nearest.measure(block), 1e-11), (nearest.locate(block, True), 0.01):
+    sums, expected = np.zeros((2, *centres.shape))
+    measured, located = nearest.measure(block, sums), nearest.locate(block, True)
+    for (found, distances), tolerance in (measured, 1e-11), (located, 0.01):
         np.testing.assert_array_equal(found, labels)
         np.testing.assert_allclose(distances, squares, tolerance)
+    np.add.at(expected, labels, block.row_weights[:, None] * rows)
+    np.testing.assert_allclose(sums, expected, atol=1e-12 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("size", [1e-60, 1, 1e60])
+@pytest.mark.parametrize("k", [1, 5, 70, 300, 1200])
+def test_bounds_change_no_label_however_the_centres_move(random, k, size):
+    n, d = 500, random.choice([1, 3, 20, 70])
+    rows = size * random.integers(-9, 9, (n, d)) * random.choice([1, 0.01, 1e17], (n, 1), p=[0.8, 0.19, 0.01])
+    numbers, centres = np.sort(random.choice(n + 40, n, replace=False)), size * random.normal(0, 5, (k, d))
+    bounds = Bounds((0, n + 40 - random.choice([0, 100])), centres)
+    for _ in range(25):
+        nearest, edge = Nearest(centres, DOUBLE, bounds), random.integers(1, n)
+        labels, squares = assign(rows, centres)
+        for part in slice(0, edge), slice(edge, n):
+            kind = random.choice([make_block, DenseBlock], p=[0.9, 0.1])  # the second has no screen
+            found = nearest.measure(kind(rows[part], numbers[part], Centering.none(d), Scratch()))
+            np.testing.assert_array_equal(found[0], labels[part])
+            np.testing.assert_allclose(found[1], squares[part], 1e-11)
+        strides = size * random.choice([0, 1e-3, 0.03, 0.3]) * random.lognormal(0, 1, (k, 1))
+        centres = centres + strides * random.normal(size=(k, d))
+        if random.random() < 0.3:  # one jumps onto a row, or onto another centre
+            centres[random.integers(k)] = random.choice(
+                np.vstack([rows[:k], centres]).clip(-9 * size, 9 * size)
+            )
+
+
+def test_a_row_that_is_clear_of_all_moves_is_not_searched(kernels):
+    rows, centres, numbers = np.zeros((40, 2)), np.array([[1.0, 0], [0, 2]]), np.arange(40)
+    bounds, block = Bounds((0, 40), centres), make_block(rows, numbers, Centering.none(2))
+    assert not Nearest(centres, DOUBLE, bounds).labels(block).any()
+    if kernels != compiled.REFERENCE:  # which searches every row
+        np.testing.assert_allclose(bounds.recall(numbers)[1], 2, rtol=0.05)
+        bounds.keep(numbers, np.ones(40), np.full(40, 3))  # a false bound shows that it is trusted
+        assert Nearest(centres, DOUBLE, bounds).labels(block).all()
+
+
+@pytest.mark.parametrize("dtype", [SINGLE, DOUBLE], ids=str)
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_the_several_nearest_centres_even_far_from_the_origin(random, form, dtype):
+    rows = (random.normal(size=(300, 9)) + random.choice([0, 3000], (300, 1))).astype(dtype)
+    centres = rows[:60] + random.normal(size=(60, 9))
+    found = Nearest(centres, dtype).several(make_block(form(rows), range(300), Centering.none(9, dtype)), 4)
+    expected = np.square(rows[:, None] - centres).sum(axis=2).argsort(axis=1)[:, :4]
+    assert (np.sort(found) == np.sort(expected)).all(axis=1).mean() > 0.99
+
+
+@pytest.mark.parametrize("dtype", [SINGLE, DOUBLE], ids=str)
+@pytest.mark.parametrize("form", ["sparse", "scaled"])
+def test_folding_is_the_product_with_its_matrix(random, form, dtype):
+    (block, rows, _), width = drawn_block(random, form, dtype), random.choice(SIZES)
+    d = rows.shape[1]
+    cells = np.arange(d), random.integers(width, size=d)
+    folding = sparse.csr_array((random.choice([-1.0, 1], d), cells), (d, width))
+    folded, expected = block.folded(folding), rows @ folding.toarray()
+    tolerance = 200 * np.finfo(dtype).eps * (1 + np.abs(rows).max())
+    np.testing.assert_allclose(folded.times(np.eye(width, dtype=dtype)), expected, atol=tolerance)
+    assert folded.weights is block.weights
+
+
+@pytest.mark.parametrize("dtype", [SINGLE, DOUBLE], ids=str)
+def test_wide_sparse_rows_in_doubt_are_not_made_dense(random, dtype, monkeypatch):
+    rows = sparse.random_array((200, 3000), density=0.001, format="csr", dtype=dtype, rng=random)
+    centres = np.zeros((30, 3000))
+    centres[np.arange(30), random.choice(3000, 30, replace=False)] = 2  # so most rows tie with all
+    monkeypatch.setattr(Block, "exact", None)
+    block = make_block(rows, range(200), Centering.none(3000, dtype))
+    labels, squares = Nearest(centres, dtype).measure(block)
+    np.testing.assert_array_equal(labels, (rows @ centres.T).argmax(axis=1))
+    np.testing.assert_allclose(squares, assign(rows.toarray(), centres)[1], 1e-12)
 
 
 @pytest.mark.parametrize("dtype", [SINGLE, DOUBLE], ids=str)

@@ -57,21 +57,21 @@ class Bounds:
 
     def recall(self, rows: Array) -> tuple[Array, Array]:
         """The labels of some rising rows, -1 where there is none, and their clearances."""
-        if (places := self._places_of(rows)) is None:
-            return np.full(len(rows), -1, np.int64), np.zeros(len(rows))
-        return self._labels[places].astype(np.int64), self._clearances[places]
+        labels, clearances = np.full(len(rows), -1, np.int64), np.zeros(len(rows))
+        own, places = self._places_of(rows)
+        labels[own], clearances[own] = self._labels[places], self._clearances[places]
+        return labels, clearances
 
     def keep(self, rows: Array, labels: Array, clearances: Array) -> None:
-        if (places := self._places_of(rows)) is not None:
-            self._labels[places], self._clearances[places] = labels, clearances
+        own, places = self._places_of(rows)
+        self._labels[places], self._clearances[places] = labels[own], clearances[own]
 
     def forget(self, rows: Array) -> None:
-        if (places := self._places_of(rows)) is not None:
-            self._labels[places] = -1
+        self._labels[self._places_of(rows)[1]] = -1
 
-    def _places_of(self, rows: Array) -> Index | None:
-        """None for other ranks' rows, which the first pass after a resume may bring."""
-        first, last = int(rows[0]) - self._first, int(rows[-1]) - self._first
-        if first < 0 or last >= len(self._labels):
-            return None
-        return slice(first, last + 1) if last - first + 1 == len(rows) else rows - self._first
+    def _places_of(self, rows: Array) -> tuple[slice, Index]:
+        """Which of the rows are in the range, and where. A resumed pass may bring other ranks' rows."""
+        own = slice(*rows.searchsorted([self._first, self._first + len(self._labels)]))
+        places = rows[own] - self._first
+        is_run = len(places) and places[-1] - places[0] + 1 == len(places)
+        return own, slice(places[0], places[-1] + 1) if is_run else places

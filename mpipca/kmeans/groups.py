@@ -32,17 +32,33 @@ class Groups:
     means: Array
 
     @classmethod
-    def found(cls, data: Dataset, centres: Array) -> tuple["Groups", Array]:
+    def found(cls, data: Dataset, centres: Array) -> tuple["Groups | None", Array]:
         """The groups, by a few steps of Lloyd's, and the order to put the centres in. Collective."""
         means, labels = centres[::_GROUP].copy(), np.empty(len(centres), np.int64)
-        points = make_block(centres, range(len(centres)), Centering.none(centres.shape[1]))
+        points = _as_block(centres)
         for _ in range(_GROUPING_STEPS):
             shared_out(data, labels, partial(_labels_of, points, means))
             sums, sizes = np.zeros(means.shape), np.bincount(labels, minlength=len(means))
             points.add_by_label(sums, labels)
             means = sums[sizes > 0] / sizes[sizes > 0, None]
+        if len(means) <= _VISITS:  # as when few centres differ
+            return None, np.arange(len(centres))
         edges = [0, *sizes[sizes > 0].cumsum().tolist()]
         return cls([slice(*ends) for ends in pairwise(edges)], means), np.argsort(labels, kind="stable")
+
+    def around(self, data: Dataset, centres: Array) -> Array:
+        """For each centre, its own group and the two nearest: a twin may lie across a border. Collective."""
+        own = np.repeat(
+            np.arange(len(self.ranges)), [members.stop - members.start for members in self.ranges]
+        )
+        points, means = _as_block(centres), Nearest(self.means, self.means.dtype)
+        nearest = np.empty((len(centres), 2), np.int64)
+        shared_out(data, nearest, lambda share: means.several(points.subset(share), 2))
+        return np.column_stack([own, nearest])
+
+
+def _as_block(centres: Array) -> Block:
+    return make_block(centres, range(len(centres)), Centering.none(centres.shape[1]))
 
 
 def _labels_of(points: Block, means: Array, own: slice) -> Array:
@@ -76,6 +92,4 @@ class NearestInGroups:
 
 
 def finder(centres: Array, groups: Groups | None, dtype: DType) -> Nearest | NearestInGroups:
-    if groups is None or len(groups.ranges) <= _VISITS:  # as when few centres differ
-        return Nearest(centres, dtype)
-    return NearestInGroups(centres, groups, dtype)
+    return NearestInGroups(centres, groups, dtype) if groups else Nearest(centres, dtype)

@@ -25,12 +25,12 @@ _STEPS = 40  # after the growth, at the usual tol. More gain little, and no numb
 _USUAL_TOL = 1e-4
 _MOST_EFFORT = 4  # times the usual steps; after that, exact passes gain more
 _LEAST_BATCH = 4096  # rows; fewer take no less time, for Python's calls
-_LEAST_BATCHES = 12  # to a pass, which keeps the usual search to about four passes
-_ROWS_PER_CLUSTER = 24  # in a batch, at most; more tell it nothing new
+_BATCHES = 12  # to a pass, which keeps the usual search to about four passes
+_ROWS_PER_CLUSTER = 3, 24  # in a batch; with fewer, splits fail, and more tell a centre nothing new
 _SPARE = 0.4  # of k; a quarter finds fewer good splits, and a half no more
 _BREATH = 4  # steps: three for new centres to find their rows, and one without them
 _SETTLING = 0.25  # of the steps, at the end, without spare centres
-_MEMORY = 16  # rows that a centre remembers at first. So few shake it out of shallow optima
+_MEMORY = 14  # rows that a centre remembers at first. So few shake it out of shallow optima
 _FASTEST_FADING = 0.5  # of its past, in one step; more lose the record of which clusters are worst
 
 
@@ -76,7 +76,7 @@ def find_centres(attempt: Attempt) -> Array:
     found = data.journal.iterate("kmeans/search", start, partial(_step, attempt, batches, stages)).clusters
     data.journal.forget("kmeans/search")
     # With too few distinct rows some centres are copies, which the exact passes fill if they can.
-    return found.centres if len(found) == k else found.chosen(np.arange(k) % len(found)).centres
+    return found.centres if len(found) == k else found.centres[np.arange(k) % len(found)]
 
 
 def _step(attempt: Attempt, batches: Batches, stages: list[Stage], search: Search) -> Search:
@@ -113,7 +113,8 @@ def _kept_share(batches: Batches, k: int, heat: float) -> float:
 
 def batch_rows(workload: Workload, k: int) -> int:
     n = workload.n_rows
-    size = max(_LEAST_BATCH, min(n // _LEAST_BATCHES, _ROWS_PER_CLUSTER * k))
+    fewest, most = _ROWS_PER_CLUSTER
+    size = max(_LEAST_BATCH, int(np.clip(n // _BATCHES, fewest * k, most * k)))
     return n if n <= 2 * size else size
 
 

@@ -70,15 +70,16 @@ def split(data: Dataset, clusters: Clusters, drawn_rows: Array, count: int, seed
 
 
 def merged(data: Dataset, clusters: Clusters, k: int, groups: Groups | None) -> Clusters:
-    """Down to k centres, by merges within the groups. The given centres are used up."""
+    """Down to k centres, by merges within and between neighbouring groups. The given centres are used up."""
     asked, floors = np.arange(len(clusters)), np.zeros(len(clusters))
     is_left = np.ones(len(clusters), bool)
-    neighbours = groups.ranges if groups else [slice(0, len(clusters))]
+    ranges = groups.ranges if groups else [slice(0, len(clusters))]
+    around = groups.around(data, clusters.centres) if groups else np.zeros((len(clusters), 1), int)
     squares = np.vecdot(clusters.centres, clusters.centres)
     while excess := int(is_left.sum()) - k:
         sizes = clusters.weights / clusters.batches
         ward = _Ward(clusters.centres, squares, np.maximum(sizes, 1e-12 * sizes.max() + 1e-300), is_left)
-        offers = shared_out(data, np.empty((len(asked), 2)), partial(ward.cheapest, asked, neighbours))
+        offers = shared_out(data, np.empty((len(asked), 2)), partial(ward.cheapest, asked, ranges, around))
         partners, floors[asked] = offers.T
         goes, stays = _disjoint_pairs(asked, partners.astype(int), floors[asked], excess)
         share = ward.sizes[goes] / (ward.sizes[goes] + ward.sizes[stays])
@@ -116,17 +117,21 @@ class _Ward:
     sizes: Array
     is_left: Array
 
-    def cheapest(self, asked: Array, neighbours: list[slice], share: slice) -> Array:
-        """For a share of the asked centres: the best partner among its neighbours, and the price."""
+    def cheapest(self, asked: Array, ranges: list[slice], around: Array, share: slice) -> Array:
+        """For a share of the asked centres: the best partner in the ranges around each, and the price."""
         asked = asked[share]
-        offers = np.empty((len(asked), 2))
-        for others in neighbours:
-            among = np.flatnonzero((others.start <= asked) & (asked < others.stop))
+        partners, least, around = np.zeros(len(asked)), np.full(len(asked), np.inf), around[asked]
+        for number, others in enumerate(ranges):
+            among = np.flatnonzero((around == number).any(axis=1))
             for part in spans(0, len(among), max(64, _TILE_CELLS // (others.stop - others.start))):
-                prices = self._prices(asked[among[part]], others)
-                offers[among[part], 0] = others.start + prices.argmin(axis=1)
-                offers[among[part], 1] = np.maximum(prices.min(axis=1), 0)
-        return offers
+                ones = among[part]
+                prices = self._prices(asked[ones], others)
+                lowest = prices.min(axis=1)
+                partners[ones] = np.where(
+                    lowest < least[ones], others.start + prices.argmin(axis=1), partners[ones]
+                )
+                least[ones] = np.minimum(lowest, least[ones])
+        return np.column_stack([partners, np.maximum(least, 0)])
 
     def _prices(self, ones: Array, others: slice) -> Array:
         prices = -2 * self.centres[ones] @ self.centres[others].T
@@ -134,5 +139,6 @@ class _Ward:
         prices += self.squares[ones, None]
         prices /= 1 / self.sizes[ones, None] + 1 / self.sizes[others]
         np.fmin(prices, np.finfo(prices.dtype).max, out=prices)  # one that overflowed is still an offer
-        prices[:, ~self.is_left[others]] = prices[np.arange(len(ones)), ones - others.start] = np.inf
+        inside = np.flatnonzero((others.start <= ones) & (ones < others.stop))
+        prices[:, ~self.is_left[others]] = prices[inside, ones[inside] - others.start] = np.inf
         return prices
