@@ -37,6 +37,7 @@ SKLEARN_PCA = Entry("scikit-learn", "sklearn_pca", ranks=1, threads=2)
 SKLEARN_COVARIANCE = Entry("scikit-learn, covariance_eigh", "sklearn_covariance", ranks=1, threads=2)
 ARROW = Entry("pyarrow and scikit-learn", "arrow_table", ranks=1, threads=2)
 SKLEARN_KMEANS = Entry("scikit-learn", "sklearn_kmeans", ranks=1, threads=2)
+MINIBATCH = Entry("MiniBatchKMeans", "sklearn_minibatch", ranks=1, threads=2)
 EMEANS = Entry("e-means", "emeans_kmeans", ranks=1, threads=2)
 SUPER_KMEANS = Entry("SuperKMeans", "super_kmeans", ranks=1, threads=2)
 SCANPY = Entry("scanpy", "scanpy_counts", ranks=1, threads=2)
@@ -62,7 +63,13 @@ DENSE = [
 ]
 SPARSE = [SKLEARN_PCA, ours("", "pca {X} -k 50"), ours("--memory 256M", "pca {X} -k 50 --memory 256M")]
 CLUSTERING = [EMEANS, ours("", BLOBS), ours("minibatch", BLOBS + " --mode minibatch")]
-BY_TOL = [ours(f"--tol {tol}", f"kmeans {{X}} -k 2048 --tol {tol}") for tol in ("1e-2", "1e-3", "1e-4")]
+THOUSANDS = "kmeans {X} -k 2048"
+BY_TOL = [
+    ours("", THOUSANDS),
+    *(ours(f"--tol {tol}", f"{THOUSANDS} --tol {tol}") for tol in ("1e-3", "1e-2")),
+]
+MANY = "kmeans {X} -k 16384"
+TOPICS = "kmeans {X} -k 100"
 CHECKPOINT = [
     ours("10x rows", REGULAR, copies=10),
     ours("10x rows, checkpoint", CHECKPOINTED, copies=10),
@@ -132,7 +139,8 @@ CASES = {
     "fashion": Case("fashion", 100, [EMEANS, ours("", "kmeans {X} -k 100")]),
     "fashion-1000": Case("fashion", 1000, [EMEANS, SUPER_KMEANS, ours("", "kmeans {X} -k 1000")]),
     "embeddings": Case("embeddings", 2048, [EMEANS, SUPER_KMEANS, *BY_TOL]),
-    "many-clusters": Case("embeddings", 16384, [ours("256M", "kmeans {X} -k 16384 --memory 256M")]),
+    "many-clusters": Case("embeddings", 16384, [ours("", MANY), ours("256M", MANY + " --memory 256M")]),
+    "topics": Case("documents", 100, [MINIBATCH, ours("", TOPICS)]),
     "memory-tall": Case("tall", 10, growing("regular", REGULAR) + growing("auto", PCA)),
     "memory-thin": Case("thin", 10, growing("auto", PCA)),
     "memory-blobs": Case("blobs", 256, growing("128M", BLOBS + " --memory 128M")),

@@ -77,7 +77,9 @@ def _by_lanczos(rows, mean, k):
 
 def mean_squared_distance(path: Path, centres: np.ndarray) -> float:
     rows, centres, total = load(path), centres.astype(np.float64), 0.0
-    for part in np.array_split(rows, len(rows) // 4096):
-        part = part.astype(np.float64)
-        total += (np.vecdot(centres, centres) - 2 * part @ centres.T).min(axis=1).sum() + np.vdot(part, part)
-    return total / len(rows)
+    squares, columns = np.vecdot(centres, centres), np.ascontiguousarray(centres.T)
+    for start in range(0, rows.shape[0], 4096):
+        part = rows[start : start + 4096].astype(np.float64)
+        values = part if isinstance(part, np.ndarray) else part.data
+        total += (squares - 2 * (part @ columns)).min(axis=1).sum() + np.vdot(values, values)
+    return total / rows.shape[0]

@@ -111,6 +111,12 @@ def sklearn_kmeans(path, k, start):
     return KMeans(k, **settings).fit(load(path)).cluster_centers_
 
 
+def sklearn_minibatch(path, k, start):
+    from sklearn.cluster import MiniBatchKMeans
+
+    return MiniBatchKMeans(k, random_state=0).fit(load(path)).cluster_centers_
+
+
 def aocl_kmeans(path, k, start):
     from aoclda.clustering import kmeans
 

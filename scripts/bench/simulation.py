@@ -75,6 +75,14 @@ def planned_seconds(words, ranks):
     return float(subprocess.run(list(map(str, command)), capture_output=True, check=True).stdout)
 
 
+def error_of(record, path, k, copies):
+    n = record["n_samples"]
+    if "inertia" in record:
+        return f"msd {record['inertia'] / n:.7g}"
+    variances = np.array(record["explained_variance"]) * (n - 1) / (n - copies)
+    return f"{np.abs(variances / inputs.variances(path, k) - 1).max():.0e}"
+
+
 def study(name, all_ranks, data, folder, clock):
     """Print a case's table, and return its seconds by the ranks."""
     case, seconds, peak = CASES[name], {}, 0
@@ -91,8 +99,7 @@ def study(name, all_ranks, data, folder, clock):
             print(f"| {ranks} | would not fit in this machine's memory |")
             continue
         record = record_of(words, ranks, folder, clock)
-        seconds[ranks], peak, n = record["seconds"]["total"], record["peak_rss_bytes"], record["n_samples"]
-        variances = np.array(record["explained_variance"]) * (n - 1) / (n - copies)
+        seconds[ranks], peak = record["seconds"]["total"], record["peak_rss_bytes"]
         cells = [
             ranks,
             f"{seconds[ranks]:.2f}",
@@ -101,7 +108,7 @@ def study(name, all_ranks, data, folder, clock):
             f"{planned_seconds(words, ranks):.2f}",
             f"{record['mode']} by {record['split']}",
             record["passes"],
-            f"{np.abs(variances / inputs.variances(path, case.k) - 1).max():.0e}",
+            error_of(record, path, case.k, copies),
             f"{peak / 1e6:.0f}",
         ]
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
