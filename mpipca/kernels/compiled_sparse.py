@@ -8,7 +8,7 @@ import ctypes
 import numpy as np
 from scipy import sparse
 
-from mpipca.arrays import DOUBLE, Array, Matrix, spans
+from mpipca.arrays import DOUBLE, SINGLE, Array, Matrix, spans
 from mpipca.errors import require
 from mpipca.kernels import products
 from mpipca.kernels.blocks import Block, make_block
@@ -119,8 +119,17 @@ class CompiledSparseBlock(SparseBlock):
 
     @lazy
     def _in_double(self) -> SparseRows:
-        rows = self._place(DOUBLE)
-        return SparseRows(rows.data, rows.indices, rows.indptr, rows.shape[1], self.weights)
+        """The placed rows."""
+        centering, stored, (count, width) = self.centering, self.values, self.values.shape
+        given = stored.data if stored.dtype == SINGLE else stored.data.astype(DOUBLE, copy=False)
+        rows = SparseRows(given, stored.indices, stored.indptr, width, None)
+        ends, shifts = np.append(centering.shifted, width), centering.shift[centering.shifted].astype(DOUBLE)
+        room = len(given) + count * len(shifts)
+        values, columns, pointers = np.empty(room), np.empty(room, _INDEX), np.empty(count + 1, np.int64)
+        self._checked(f"subtract_float{8 * given.itemsize}", rows, ends, shifts, values, columns, pointers)
+        if centering.factor is not None:
+            values[: pointers[-1]] *= centering.factor[columns[: pointers[-1]]]
+        return SparseRows(values, columns, pointers, width, self.weights)
 
     @lazy
     def _product_parts(self) -> tuple[SparseRows, Block | None]:

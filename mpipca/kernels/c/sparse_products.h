@@ -24,6 +24,30 @@ int64_t TYPED(split)(const SparseRows *restrict rows, const int32_t *slots, int6
     return is_damaged(rows);
 }
 
+/* The rows in double precision, less the shifts of some rising columns, which each row then stores.
+ * After the last of those columns comes the rows' width.
+ */
+int64_t TYPED(subtract)(const SparseRows *restrict rows, const int64_t *shifted, const double *shifts,
+                        double *restrict values, uint32_t *restrict columns, int64_t *restrict pointers) {
+    int64_t kept = pointers[0] = 0;
+    for (int64_t row = 0; row < rows->count; row++) {
+        int64_t at = rows->pointers[row];
+        for (int64_t next = 0;; next++) {
+            FOR_VALUES_BEFORE(shifted[next]) {
+                values[kept] = ((const real *)rows->values)[at];
+                columns[kept++] = rows->columns[at];
+            }
+            if (shifted[next] == rows->width) break;
+            const int is_stored = at < rows->pointers[row + 1] && rows->columns[at] == shifted[next];
+            values[kept] = (is_stored ? ((const real *)rows->values)[at++] : 0) - shifts[next];
+            columns[kept++] = (uint32_t)shifted[next];
+        }
+        rows->cursors[row] = at;
+        pointers[row + 1] = kept;
+    }
+    return is_damaged(rows);
+}
+
 /* Adds each column's weighted sum and sum of squares, which lie side by side. */
 int64_t TYPED(add_sparse_moments)(const SparseRows *rows, double *restrict moments) {
     for (int64_t row = 0; row < rows->count; row++) {
