@@ -89,6 +89,15 @@ def test_the_peak_is_within_the_budget(data, command):
     assert json.loads(done.stdout)["peak_rss_bytes"] <= (budget + LIBRARIES) * 2**20
 
 
+def test_many_centres_stay_within_the_budget_that_they_ask_for():
+    random = np.random.default_rng(0)
+    write("x.h5", (random.normal(size=(12_000, 4)) @ random.normal(size=(4, 2048))).astype("f4"))
+    words = "kmeans x.h5 -k 4096 --tol 1e-2 --threads 1 -o out.h5 --json - --memory"
+    needed = from_shell(f"{words} 64M", status=2).stderr.partition("Give --memory ")[2].split()[0]
+    peak = json.loads(from_shell(f"{words} {needed}", status=0).stdout)["peak_rss_bytes"]
+    assert peak <= (float(needed.removesuffix("M")) + LIBRARIES) * 2**20
+
+
 def test_generating_stays_within_the_budget():
     done = from_shell("generate x.h5 --rows 100000 --features 800 --memory 32M --json -", status=0)
     assert json.loads(done.stdout)["peak_rss_bytes"] <= (32 + LIBRARIES) * 2**20

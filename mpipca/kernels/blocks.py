@@ -8,7 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, SINGLE, Array, DType, Matrix, Span, State, as_dense, is_sparse, spans
+from mpipca.arrays import (
+    DOUBLE,
+    SINGLE,
+    Array,
+    DType,
+    Matrix,
+    Span,
+    State,
+    aligned_empty,
+    as_dense,
+    is_sparse,
+    spans,
+)
 from mpipca.kernels import compiled, products
 from mpipca.kernels.residuals import Residuals
 from mpipca.kernels.scratch import Scratch, lazy
@@ -34,7 +46,8 @@ class Centering:
 
     def apply(self, rows: Array) -> Array:
         """Dense rows as a block would show them, in float64."""
-        placed = np.array(rows, DOUBLE, order="C")
+        placed = aligned_empty(rows.shape, DOUBLE)  # so that a screen can use centres without a copy
+        placed[...] = rows
         if not self.is_plain:
             placed -= self.shift
         if self.factor is not None:

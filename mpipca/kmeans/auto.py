@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from mpipca.arrays import Array, State
-from mpipca.engine.derived import folded
+from mpipca.engine.derived import folded, free_buffers
 from mpipca.engine.plan import Plan, Workload
 from mpipca.kmeans import folding, groups, lloyd, sample, search
 from mpipca.kmeans.batches import reading_ahead
@@ -57,9 +57,10 @@ def _searched_centres(attempt: Attempt) -> Array:
         return search.find_centres(attempt)
     matrix = attempt.sample.folding if folding.pays(data.workload, k) else None
     narrow = replace(attempt, data=folded(data, matrix), sphere=attempt.sphere.folded(matrix))
-    centres = data.journal.remember("kmeans/rough", lambda: {"centres": search.find_centres(narrow)})[
-        "centres"
-    ]
+    rough = data.journal.remember("kmeans/rough", lambda: {"centres": search.find_centres(narrow)})
+    centres = rough["centres"]
+    del rough  # the centres are about to be copied
+    free_buffers(data)
     found = None
     if groups.are_needed(k):
         found, order = groups.Groups.found(data, centres)

@@ -141,17 +141,21 @@ class Lloyd(Iteration):
         sizes = np.sqrt(squares * np.vecdot(self._last_move, self._last_move))
         return np.where(np.vecdot(moves, self._last_move) > _SAME_DIRECTION * sizes, _OVERSHOOT, 1)
 
-    def _fill_empty_clusters(self) -> bool:
-        """Give each one of the rows farthest from their centres, and tell whether there were any."""
-        totals = self._totals
-        data, nearest = self.data, Nearest(self.centres, self.data.workload.dtype)
-        empty = np.flatnonzero(totals["counts"] == 0)
+    def _farthest_rows(self, count: int) -> State:
+        """The rows farthest from their centres: their numbers, squared distances and weights."""
+        nearest = Nearest(self.centres, self.data.workload.dtype)
 
         def distances(block: Block) -> tuple[Array, Array]:
             weights = block.row_weights
             return nearest.measure(block)[1] * (weights > 0), weights
 
-        far = data.reduce(TopRows(data.workload, len(empty), distances)).best()
+        return self.data.reduce(TopRows(self.data.workload, count, distances)).best()
+
+    def _fill_empty_clusters(self) -> bool:
+        """Give each one of the rows farthest from their centres, and tell whether there were any."""
+        data, totals = self.data, self._totals
+        empty = np.flatnonzero(totals["counts"] == 0)
+        far = self._farthest_rows(len(empty))
         if not len(rising := np.sort(far["rows"])):
             return False
         rows = data.take(rising)[np.searchsorted(rising, far["rows"])]
