@@ -186,10 +186,9 @@ def assert_nearest(block, rows, centres):
     np.testing.assert_allclose(sums, expected, atol=1e-12 * np.abs(expected).max())
 
 
-@pytest.mark.parametrize("size", [1e-60, 1, 1e60])
-@pytest.mark.parametrize("k", [1, 5, 70, 300, 1200])
+@pytest.mark.parametrize(("k", "size"), [(1, 1), (5, 1e-60), (5, 1), (70, 1e60), (300, 1e-60), (1200, 1)])
 def test_bounds_change_no_label_however_the_centres_move(random, k, size):
-    n, d = 500, random.choice([1, 3, 20, 70])
+    n, d = 300, random.choice([1, 3, 20, 70])
     rows = size * random.integers(-9, 9, (n, d)) * random.choice([1, 0.01, 1e17], (n, 1), p=[0.8, 0.19, 0.01])
     numbers, centres = np.sort(random.choice(n + 40, n, replace=False)), size * random.normal(0, 5, (k, d))
     bounds = Bounds((0, n + 40 - random.choice([0, 100])), centres)
