@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from jobs import STOP_AFTER, cli, finish, program, ranks_of, record, refusal, start
+from kills import fitted_despite_kills
 from matrices import assert_exact, blobs, decaying, read, write
 
 from mpipca import fit_kmeans, fit_pca
-from mpipca.engine.journal import Journal
 
 pytestmark = pytest.mark.filterwarnings("ignore::mpipca.MpipcaWarning")
 
@@ -22,10 +22,6 @@ absorb = Scatter.absorb
 Scatter.absorb = lambda self, block: (time.sleep(0.02), absorb(self, block))
 """
 JOB = "pca x.h5 -k 3 --mode regular --mini-batch-size 50 -o m.h5 --checkpoint c.h5"
-
-
-class Killed(BaseException):
-    pass
 
 
 @pytest.mark.usefixtures("_small_jobs_in_single")
@@ -46,27 +42,14 @@ class Killed(BaseException):
     ],
     ids=lambda value: getattr(value, "__name__", None) or "-".join(map(str, list(value.values())[:2]))[:24],
 )
-def test_a_kill_after_every_save_changes_nothing(monkeypatch, fit, options):
+def test_a_kill_after_every_save_changes_nothing(fit, options):
     values = decaying(1500, 200, dtype=np.float32)
     write("x.h5", values)
     values[777] += 1e4
     write("x.h5", values, "jumping")
     options = {"dataset": "X", "mini_batch_size": 600} | options
-    expected, save = fit("x.h5", 3, **options), Journal.save
-
-    def dying(*arguments):
-        save(*arguments)
-        raise Killed
-
-    monkeypatch.setattr(Journal, "save", dying)
-    for _ in range(200):
-        try:
-            model = fit("x.h5", 3, checkpoint="c.h5", checkpoint_every=0, **options)
-            break
-        except Killed:
-            assert Path("c.h5").exists()
-    else:
-        pytest.fail("the job makes no headway")
+    expected = fit("x.h5", 3, **options)
+    model = fitted_despite_kills(fit, "x.h5", 3, most_runs=200, **options)
     name = "components" if fit is fit_pca else "cluster_centers"
     np.testing.assert_allclose(getattr(model, name), getattr(expected, name), atol=1e-6)
     assert model.record["resumed_rows"] >= 300 and model.record["n_iter"] == expected.record["n_iter"]

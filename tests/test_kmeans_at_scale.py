@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from jobs import STOP_AFTER, cli, record
+from kills import fitted_despite_kills
 from matrices import assign, blobs, inertia_of_classes, read, write
 from scipy import sparse
 from sklearn.cluster import KMeans, kmeans_plusplus
@@ -209,31 +210,14 @@ def test_folding_does_not_depend_on_the_ranks():
     )
 
 
-class Killed(BaseException):
-    pass
-
-
 @pytest.mark.usefixtures("_small_groups")
 @pytest.mark.parametrize("shortcut", ["folding", "groups", "both"])
-def test_a_kill_after_every_save_changes_nothing(monkeypatch, shortcut):
+def test_a_kill_after_every_save_changes_nothing(shortcut):
     k = 12 if shortcut == "folding" else 110
     path = write("x.h5", blobs(900, 3, 40)[0]) if shortcut == "groups" else h5ad(documents(n=400)[0])
-    options, save = {"tol": 2e-3, "mini_batch_size": 200}, Journal.save
+    options = {"tol": 2e-3, "mini_batch_size": 200}
     expected = fit_kmeans(path, k, **options)
-
-    def dying(*arguments):
-        save(*arguments)
-        raise Killed
-
-    monkeypatch.setattr(Journal, "save", dying)
-    for _ in range(100):
-        try:
-            model = fit_kmeans(path, k, checkpoint="c.h5", checkpoint_every=0, **options)
-            break
-        except Killed:
-            continue
-    else:
-        pytest.fail("the job makes no headway")
+    model = fitted_despite_kills(fit_kmeans, path, k, most_runs=100, **options)
     np.testing.assert_allclose(model.cluster_centers, expected.cluster_centers, atol=1e-9)
 
 
