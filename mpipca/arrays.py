@@ -59,7 +59,7 @@ def rows_within(pointers: Array, values: int) -> int:
 
 def pick_columns(rows: Matrix, index: Index | None) -> Matrix:
     """These columns, or all for None. No place may come twice."""
-    if index is None or isinstance(index, slice):
+    if index is None or isinstance(index, slice) or hasattr(rows, "n_people"):
         return rows if index is None else rows[:, index]
     if hasattr(rows, "codes"):
         return rows.with_codes(_picked(rows.codes, index))
@@ -119,6 +119,13 @@ def norms(rows: Array) -> Array:
 def padded(rows: Array, length: int) -> Array:
     """The rows with zeros at their ends, up to this length."""
     return rows if rows.shape[1] == length else np.pad(rows, [(0, 0), (0, length - rows.shape[1])])
+
+
+def spread(values: Array, flags: Array, blank: float = np.nan) -> Array:
+    """An array (..., d) with the values in the flagged columns, and `blank` in the others."""
+    full = np.full((*values.shape[:-1], len(flags)), blank, values.dtype)
+    full[..., flags] = values
+    return full
 
 
 def add_to(sums: State, terms: Mapping[str, Any]) -> None:

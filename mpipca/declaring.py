@@ -95,6 +95,15 @@ def positive(metavar: str = "X", or_zero: bool = False) -> Values:
     return Values(metavar, float, checked)
 
 
+def share(most: float) -> Values:
+    def checked(flag: str, value: Any) -> float:
+        number: float = positive(or_zero=True).checked(flag, value)
+        require(number <= most, f"{flag} is a share, at most {most}, not {value!r}.")
+        return number
+
+    return Values("X", float, checked)
+
+
 def one_of(*choices: str) -> Values:
     def checked(flag: str, value: Any) -> Any:
         require(value in choices, f"{flag} cannot be {value!r}. {suggestion(str(value), choices)}")

@@ -6,14 +6,25 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
 
-from mpipca.declaring import SWITCH, Options, Values, number_or_word, one_of, option, plain, positive, whole
+from mpipca.declaring import (
+    SWITCH,
+    Options,
+    Values,
+    number_or_word,
+    one_of,
+    option,
+    plain,
+    positive,
+    share,
+    whole,
+)
 from mpipca.errors import InputError, require
 from mpipca.units import parse_size
 
 PathLike: TypeAlias = str | os.PathLike[str]
 ColumnSpec: TypeAlias = str | Sequence[str | int]
 
-_FORMATS = "csv tsv txt text hdf5 h5 netcdf nc zarr h5ad anndata 10x loom mtx npy npz parquet matlab mat"
+_FORMATS = "csv tsv txt text hdf5 h5 netcdf nc zarr h5ad anndata 10x loom mtx npy npz parquet matlab mat bed"
 _DELIMITER_NAMES = {r"\t": "\t", "tab": "\t", "space": " ", r"\s+": " "}
 _MOST_THREADS = 4096
 _MOST_AXES = 32
@@ -126,7 +137,7 @@ class ReadOptions(Options):
     encoding: str | None = _of_file(Values("NAME", checked=_encoding), "Text: such as cp1252, if not utf-8.")
     select: str | Sequence[str] | Mapping[str, Any] | None = _selecting(
         Values("LABEL=SPEC", checked=lambda flag, value: value or None, repeats=True),
-        "Such as lat=-30:30, time.month=12,1,2 or obs/batch=a.",
+        "Such as lat=-30:30, time.month=12,1,2, obs/batch=a or id=@FILE.",
         reads_labels=True,
     )
     row_range: str | tuple[int, int] | None = _selecting(
@@ -144,6 +155,13 @@ class ReadOptions(Options):
     normalize_rows: bool = _step(SWITCH, "Scale each row to length 1.", False, merges=True)
     log1p: bool = _step(SWITCH, "Take log(1 + x).", False, merges=True)
     variable_genes: int | None = _step(whole(1), "Keep the N columns of highest dispersion.")
+    min_maf: float | None = _step(share(0.5), "Genotypes: drop variants whose minor allele is rarer.")
+    max_missing: float | None = _step(share(1), "Genotypes: drop variants with a larger share of gaps.")
+    scale_alleles: bool | None = _step(
+        SWITCH,
+        "Genotypes: take (g - 2p) / sqrt(2p(1 - p)), and 0 for a gap. [default: yes for .bed]",
+        commands=_FITS,
+    )
     missing: str | None = _step(
         one_of("error", "drop-rows", "mean"),
         "What to do about scattered gaps.",

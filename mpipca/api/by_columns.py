@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from mpipca.api.outputs import report_mended
-from mpipca.arrays import DOUBLE, Shape, State
+from mpipca.arrays import DOUBLE, Shape, State, spans
 from mpipca.engine.columns import Access
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import all_weights
-from mpipca.engine.plan import Plan, Workload
+from mpipca.engine.plan import BLOCK_BYTES, COLUMN_BYTES, Demand, Plan, Workload
 from mpipca.engine.runtime import Runtime
 from mpipca.engine.summaries import Gathered, Summed
 from mpipca.engine.transposed import stored_columns
@@ -30,6 +30,8 @@ def is_better(split: str | None, data: Dataset, k: int, model_bytes: int, is_dir
     rows = data.workload
     if split not in (None, "auto"):
         return split == "columns"
+    if rows.genotype_rows:  # they are stored by columns
+        return rows.fits(_cost(rows, Access.to(data, rows), k))
     if _score_bytes(rows, k) > model_bytes:
         return False
     fits = rows.fits(rows.scan(reserved=model_bytes + rows.ledger.share("passes beside a model")))
@@ -67,9 +69,11 @@ class Projection:
         def error(model: PCAModel, rows: Rows) -> State:
             kept = model._preparation.gaps.kept
             centering = Centering(kept(model.mean), DOUBLE, model._preparation.factor)
-            placed = centering.apply(rows.among(self._kept).values)
-            placed -= scores @ kept(model.components)
-            return {"total": weights @ np.vecdot(placed, placed)}
+            values, components, total = rows.among(self._kept).values, kept(model.components), np.zeros(1)
+            for part in spans(0, len(scores), BLOCK_BYTES // DOUBLE.itemsize // max(1, values.shape[1])):
+                placed = centering.apply(values[part]) - scores[part] @ components
+                total += weights[part] @ np.vecdot(placed, placed)
+            return {"total": total}
 
         totals = {"count": np.array([np.count_nonzero(weights)]), "weight": weights.sum(keepdims=True)}
         return totals | self._reduce(error, total=1)
@@ -84,7 +88,7 @@ class Projection:
             return function(model, rows)
 
         summary = Summed(self._view.workload, of_block, **shapes)
-        summary.block_rows = self._view.workload.chunk_rows
+        summary.block_rows = self._view.workload.rows_read_together
         return self._view.reduce(summary).state
 
 
@@ -115,5 +119,9 @@ def _cost(rows: Workload, access: Access, k: int) -> Plan:
 
 
 def _cost_on_view(view: Workload, k: int) -> Plan:
-    parts = _PART_COPIES * view.chunk_rows + _SCORE_COPIES * view.n_features
-    return view.scan(reserved=view.threads * DOUBLE.itemsize * (k + 1) * parts)
+    parts = _PART_COPIES * view.rows_read_together + _SCORE_COPIES * view.n_features
+    reserved = view.threads * DOUBLE.itemsize * (k + 1) * parts
+    if view.genotype_rows:
+        demand = Demand(view.genotype_rows, COLUMN_BYTES * view.n_features, is_thin=True)
+        return view.plan("scan", demand, seconds=0, message=0, reserved=reserved)
+    return view.scan(reserved=reserved)

@@ -1,5 +1,6 @@
 """Rewriting any input as a plain matrix."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,19 +8,20 @@ import numpy as np
 from mpipca.api.inputs import open_dataset
 from mpipca.api.outputs import Output, matrix_header, write_rows
 from mpipca.arrays import SINGLE, State
-from mpipca.engine.learning import learn_columns, learn_whole_rows, learning_cost
+from mpipca.engine.learning import learn_columns, learn_features, learn_whole_rows, learning_cost
 from mpipca.engine.runtime import Runtime
 from mpipca.kernels.blocks import Block
 from mpipca.options import PathLike, ReadOptions
+from mpipca.preparation.steps.gaps import Gaps
 from mpipca.storage.rows import Column
 
 
 def convert(runtime: Runtime, paths: list[PathLike], read: ReadOptions, output: Output) -> dict[str, Any]:
     """Collective. Values keep their type and their gaps, unless an option changes them."""
-    whole = open_dataset(runtime, paths, read)
-    data = learn_whole_rows(whole, learning_cost)
-    if read.missing is None and len(data.preparation.column_steps) == 1:
-        preparation = data.preparation.of_whole_rows
+    whole = open_dataset(runtime, paths, replace(read, scale_alleles=False))
+    data = learn_features(learn_whole_rows(whole, learning_cost), learning_cost)
+    if read.missing is None and not data.preparation.after_gaps:
+        preparation = data.preparation.before(Gaps.place)
     else:
         preparation = learn_columns(data, learning_cost)[0].preparation
     may_drop = any(step.drops_rows for step in whole.preparation.steps)

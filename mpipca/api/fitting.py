@@ -14,7 +14,7 @@ from mpipca.api.outputs import warn_of_suffix
 from mpipca.arrays import Array
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.identity import open_journal
-from mpipca.engine.learning import foreseen, learn_whole_rows
+from mpipca.engine.learning import foreseen, learn_features, learn_whole_rows
 from mpipca.engine.precision import EXACT, Precision
 from mpipca.engine.runtime import Runtime
 from mpipca.errors import require
@@ -24,6 +24,7 @@ from mpipca.models.kmeans import KMeansModel
 from mpipca.models.loading import load_model
 from mpipca.models.pca import PCAModel
 from mpipca.options import KMeansOptions, PathLike, PCAOptions, ReadOptions, as_paths
+from mpipca.preparation.steps.alleles import VariantFilter
 from mpipca.preparation.steps.selecting import Select
 from mpipca.sources.memory import Outline
 from mpipca.storage import documents
@@ -151,11 +152,12 @@ def _fit_kmeans(
     table = None if options.init is None else runtime.group.on_root(_starting_centres, runtime, data, options)
     digest = None
     if table is not None:
-        are_features_open = read.min_cells or read.variable_genes
+        are_features_open = read.min_cells or read.variable_genes or VariantFilter in data.preparation
         values = table[1] if are_features_open else runtime.group.on_root(_aligned, data, *table)
         digest = hashlib.sha256(values.tobytes()).hexdigest()[:12]
     open_journal(data, "kmeans", [read, options], init=digest)
-    data = learn_whole_rows(data, partial(kmeans.cost, options=options))
+    cost = partial(kmeans.cost, options=options)
+    data = learn_features(learn_whole_rows(data, cost), cost)
     return kmeans.fit(data, options, None if table is None else runtime.group.on_root(_aligned, data, *table))
 
 

@@ -14,6 +14,7 @@ from mpipca.engine.runtime import Runtime
 from mpipca.errors import InputError, require
 from mpipca.models.pca import PCAModel
 from mpipca.options import PathLike, PCAOptions, ReadOptions
+from mpipca.preparation.steps.alleles import ScaleAlleles
 from mpipca.storage import documents
 from mpipca.storage.atomic import check_outputs
 
@@ -26,6 +27,11 @@ def summarize(
     _require_mergeable(read)
     warn_of_suffix(output, "a summary", "Fit it with mpipca pca, and run mpipca export on the model.")
     data = open_dataset(runtime, paths, read, block_rows=block_rows)
+    require(
+        ScaleAlleles not in data.preparation,
+        "Summaries cannot scale alleles, as is the default for a .bed: the frequencies rest on all people. "
+        "Run mpipca pca on the filesets, or give --no-scale-alleles.",
+    )
     open_journal(data, "summarize", [read])
     summary = parts.summarize(data)
 

@@ -12,6 +12,8 @@ from mpipca.engine.precision import EXACT
 from mpipca.engine.runtime import Runtime
 from mpipca.engine.spill import Spill
 from mpipca.kernels.blocks import Block
+from mpipca.kernels.genotypes import PER_BYTE, bytes_for
+from mpipca.preparation.steps.selecting import Select
 from mpipca.sources.views.stack import OPEN_FILES
 from mpipca.units import MIB
 
@@ -22,6 +24,8 @@ _WINDOW_BYTES = 16 * MIB
 _WINDOW_COPIES = 3  # as read, mended and centred, in float64 at the worst
 _BACKLOG_BYTES = 4 * MIB
 _BACKLOG_COPIES = 5  # queued, joined, cut, sent and received
+_GENOTYPE_BYTES = 8 * MIB  # of a window, whose second product finds it in the shared cache
+_GENOTYPE_COLUMNS = 512, 8192  # of a window: enough to repay a sweep over the people's sums
 _CODE = np.dtype(np.uint16)
 
 
@@ -34,6 +38,7 @@ class Access:
     needs_decoding: bool
     held: int  # bytes of exchanged values that stay in memory
     value_bytes: int
+    stays_coded: bool = False  # the columns are genotypes, and no step needs them as numbers
 
     @classmethod
     def to(cls, data: Dataset, rows: Workload) -> "Access":
@@ -44,6 +49,11 @@ class Access:
         held = share if share <= rows.ledger.share("exchanged columns") else 0
         column_bytes = _column_bytes(rows)
         window = min(_RUN_BYTES // value_bytes, min(_WINDOW_BYTES, room // rows.threads) // column_bytes)
+        if rows.genotype_rows:
+            window = int(np.clip(_GENOTYPE_BYTES // bytes_for(rows.n_rows), *_GENOTYPE_COLUMNS))
+            return cls(window, True, False, 0, value_bytes, stays_coded=True)
+        if layout.genotype_rows and not data.preparation.of_whole_rows.decodes:
+            return cls(max(1, window), True, False, 0, value_bytes)
         if (chunk := layout.chunk_columns) and not data.preparation.of_whole_rows.changes_rows:
             is_small = chunk * rows.n_rows * DOUBLE.itemsize <= room
             is_decoded_once = chunk == 1 or (is_small and 2 * chunk <= own_columns)
@@ -54,19 +64,16 @@ class Access:
 
     def workload(self, rows: Workload) -> Workload:
         """The workload with rows and features exchanged."""
-        column_bytes = _column_bytes(rows)
-        ledger = rows.ledger.holding("exchanged columns", self.held)
-        window_bytes = rows.threads * _WINDOW_COPIES * column_bytes * self.window
+        turned = replace(rows, n_rows=rows.n_features, n_features=rows.n_rows, density=None, feature_bytes=0)
+        turned = replace(turned, needs_decoding=self.needs_decoding).holding("exchanged columns", self.held)
+        window = min(self.window, rows.n_features)
+        if self.stays_coded:
+            return replace(turned, row_bytes=rows.n_rows / PER_BYTE, chunk_rows=1, genotype_rows=window)
+        window_bytes = rows.threads * _WINDOW_COPIES * _column_bytes(rows) * self.window
         return replace(
-            rows,
-            n_rows=rows.n_features,
-            n_features=rows.n_rows,
-            ledger=ledger.holding("column windows", window_bytes),
+            turned.holding("column windows", window_bytes),
             row_bytes=rows.n_rows * rows.dtype.itemsize,
-            density=None,
-            chunk_rows=min(self.window, rows.n_features),
-            needs_decoding=self.needs_decoding,
-            feature_bytes=0,
+            chunk_rows=window,
             reads=_CODED_READS if self.value_bytes == _CODE.itemsize else READS,
         )
 
@@ -94,7 +101,12 @@ def open_columns(data: Dataset, access: Access) -> Columns:
     """Collective."""
     source, runtime, everything = data.source, data._runtime, slice(0, data.source.n_rows)
     if access.is_direct:
-        return Columns(lambda columns: source.read(everything, columns), np.arange(source.n_rows))
+        index = data.preparation[Select].index
+
+        def read_directly(columns: slice) -> Matrix:
+            return source.read(everything, columns if index is None else index[columns])
+
+        return Columns(read_directly, np.arange(source.n_rows))
     rows = data.in_precision(EXACT).prepared(data.preparation.of_whole_rows).planned(access.exchange)
     coded = source.read(slice(0, 1)) if _keeps_codes(data) else None
     exchange = _Exchange(runtime, rows.workload, _exchanged_type(data), access.held)

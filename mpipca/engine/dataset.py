@@ -20,6 +20,7 @@ from mpipca.engine.runtime import Runtime
 from mpipca.engine.summaries import Gathered, Summary
 from mpipca.errors import warn
 from mpipca.kernels.blocks import Block, Centering
+from mpipca.kernels.genotypes import PER_BYTE
 from mpipca.options import RunOptions
 from mpipca.parallel.resources import blas_threads
 from mpipca.preparation.pipeline import Preparation
@@ -83,13 +84,14 @@ class Dataset:
     def workload(self) -> Workload:
         source, layout, preparation = self.source, self.source.layout, self.preparation
         value_bytes = preparation.dtype(source.dtype).itemsize + _INDEX_BYTES * (layout.density is not None)
+        stays_coded = layout.genotype_rows and not preparation.decodes
         workload = Workload(
             n_rows=source.n_rows,
             n_features=preparation.n_kept,
             ranks=self._runtime.group.size,
             threads=self._runtime.resources.threads,
             ledger=self._ledger,
-            row_bytes=max(1, source.values_per_row * value_bytes),
+            row_bytes=max(1, source.values_per_row * (1 / PER_BYTE if stays_coded else value_bytes)),
             dtype=self.precision.products,
             density=layout.density,
             chunk_rows=layout.chunk_rows,
@@ -98,6 +100,7 @@ class Dataset:
             block_rows=self._block_rows,
             feature_bytes=DOUBLE.itemsize * sum(step.numbers_per_feature for step in preparation.steps),
             reads=layout.reads,
+            genotype_rows=layout.genotype_rows if stays_coded and not source.is_weighted else 0,
         )
         return workload if self._folding is None else workload.folded(self._folding.shape[1])
 

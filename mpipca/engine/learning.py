@@ -1,6 +1,6 @@
 """Letting the steps learn from all columns at once, by passes over the rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -16,7 +16,7 @@ from mpipca.engine.summaries import Moments, Summary
 from mpipca.kernels.blocks import Block
 from mpipca.preparation.pipeline import Preparation
 from mpipca.preparation.statistics import Statistics
-from mpipca.preparation.step import Step
+from mpipca.preparation.step import BY_COLUMN, Step
 from mpipca.preparation.steps.gaps import Gaps
 from mpipca.sources.views.rearranged import SomeRows
 
@@ -28,16 +28,24 @@ _TIES = 1.05  # a step that chooses so many features keeps a few more, which tie
 
 
 def learn_whole_rows(data: Dataset, cost: Cost) -> Dataset:
-    """Collective: the data after the steps before `Gaps` have learned. `cost` is that of the fit."""
+    """Collective: the data after the steps on whole rows have learned. `cost` is that of the fit."""
     preparation = data.preparation
     learners = (step for step in preparation.steps if step.learns and type(step) is not Gaps)
     has_passes = any(not step.can_wait for step in learners)
-    if has_passes and not data.source.layout.is_cheap:
+    if has_passes and not (data.source.layout.is_cheap or data.source.layout.genotype_rows):
         room = data.workload.ledger.share("decoded rows")
         data = data.prepared(preparation, Remembered(data.source, data._runtime.cache, room))
+    return _learn(data, cost, preparation.of_whole_rows.steps)
+
+
+def learn_features(data: Dataset, cost: Cost) -> Dataset:
+    """Collective: the data after the other steps before `Gaps` have learned, which settles its features."""
+    return _learn(data, cost, data.preparation.between(BY_COLUMN, Gaps.place))
+
+
+def _learn(data: Dataset, cost: Cost, steps: Iterable[Step]) -> Dataset:
     table = _Streamed(data, cost, centre=True)
-    steps = [step for step in preparation.of_whole_rows.steps if step.learns]
-    preparation = preparation.learned(table, steps)
+    preparation = data.preparation.learned(table, [step for step in steps if step.learns])
     return data.prepared(preparation, table.data.source)
 
 
@@ -48,7 +56,8 @@ def learn_columns(data: Dataset, cost: Cost, centre: bool = True) -> tuple[Datas
     exactly zero and a sparse one stays sparse; and within about a standard deviation of the mean,
     so sums of shifted products do not cancel.
     """
-    steps = data.preparation.column_steps
+    data = learn_features(data, cost)
+    steps = data.preparation.between(Gaps.place)
     if all(step.can_wait for step in steps[1:] if step.learns):
         steps = [step for step in steps if not step.can_wait]
     table = _Streamed(data, cost, centre)
@@ -111,7 +120,7 @@ class _Streamed:
             with self.data.preparation.before(step.place).locating(self.data.source):
                 add(sums, block)
 
-        return self._reduce(step, lambda workload: _Sums(step.name, workload, empty, located))
+        return self._reduce(step, lambda workload: _Sums(step, workload, empty, located))
 
     def statistics(self, step: Step) -> Statistics:
         self._moments = self._moments or self._reduce(step, Moments)
@@ -166,9 +175,10 @@ class _Streamed:
 
 class _Sums(Summary):
     def __init__(
-        self, name: str, workload: Workload, empty: State, add: Callable[[State, Block], None]
+        self, step: Step, workload: Workload, empty: State, add: Callable[[State, Block], None]
     ) -> None:
-        self.kind, self.state, self._add, self.block_rows = name, empty, add, workload.rows_in(BLOCK_BYTES, 1)
+        self.kind, self.state, self._add = step.name, empty, add
+        self.block_rows = (0 if step.decodes else workload.genotype_rows) or workload.rows_in(BLOCK_BYTES, 1)
 
     def absorb(self, block: Block) -> None:
         self._add(self.state, block)

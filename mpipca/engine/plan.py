@@ -14,6 +14,7 @@ from mpipca.units import MIB, MOST_BYTES, format_size, parse_size
 # Rates of one core. Only their ratios decide anything.
 FLOPS = {SINGLE: 100e9, DOUBLE: 50e9}
 SPARSE_FLOPS = {SINGLE: 20e9, DOUBLE: 10e9}
+_GENOTYPE_GAIN = 3.5  # of their tables over dense products
 CACHED_BYTES_PER_SECOND = 8e9
 SLOW_BYTES_PER_SECOND = 0.4e9  # from a disk, or through a decompressor
 NETWORK_BYTES_PER_SECOND = 2e9
@@ -40,6 +41,7 @@ class Demand:
     per_row: int = 0  # bytes of scratch, besides the row itself
     least_rows: int = 16
     suits_blas: bool = True  # whether BLAS's threads could do the work of several workers
+    is_thin: bool = False  # it only sums, or multiplies by a few columns, for which genotypes stay coded
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,7 @@ class Workload:
     block_rows: int | None = None  # if the user set them
     feature_bytes: int = 0  # that the steps learn for each feature
     reads: float = 1  # a pass gets its rows in the time of so many plain reads
+    genotype_rows: int = 0  # of a block, if the rows are genotypes whose thin products work on the codes
 
     @property
     def memory(self) -> int:
@@ -141,6 +144,10 @@ class Workload:
     def merge_levels(self) -> float:
         return float(np.log2(self.ranks))
 
+    @property
+    def rows_read_together(self) -> int:
+        return self.genotype_rows or self.chunk_rows
+
     def per_rank(self, rows: int) -> int:
         return -(-rows // self.ranks)
 
@@ -155,6 +162,10 @@ class Workload:
         """The time to multiply every row by this many columns."""
         rate = (FLOPS if self.density is None else SPARSE_FLOPS)[self.dtype]
         return 2 * self.slab_rows * self.values_per_row * columns / self.threads / rate
+
+    def thin_product_seconds(self, columns: float) -> float:
+        """The same for a few columns."""
+        return self.product_seconds(columns) / (_GENOTYPE_GAIN if self.genotype_rows else 1)
 
     def plan(
         self, mode: str, demand: Demand, *, seconds: float, message: int, passes: int = 1, reserved: int = 0
@@ -209,19 +220,20 @@ class Workload:
         """The rows of a window, the number of workers, and the bytes that each of them needs."""
         block, chunk = min(self.slab_rows, self.block_rows or demand.rows), self.chunk_rows
         row_bytes = max(DOUBLE.itemsize, self.row_bytes)
-        read_bytes = row_bytes * (_DECODING_COPIES if self.needs_decoding else 1)
+        read_bytes = row_bytes * (_DECODING_COPIES if self.needs_decoding or self.genotype_rows else 1)
         value_bytes = DOUBLE.itemsize if self.density is None else _SPARSE_VALUE_BYTES
-        block_bytes = self.values_per_row * value_bytes + demand.per_row
+        stays_coded = self.genotype_rows and demand.is_thin
+        block_bytes = (0 if stays_coded else self.values_per_row * value_bytes) + demand.per_row
 
         def size(window: int) -> float:
             return demand.held + window * read_bytes + min(window, block) * block_bytes
 
-        window = max(1, int(_WINDOW_BYTES / row_bytes) // block) * block
+        window = block if self.genotype_rows else max(1, int(_WINDOW_BYTES / row_bytes) // block) * block
         window = min(-(-window // chunk) * chunk, max(self.slab_rows, chunk))
         fitting = int(min(room / size(window), self.slab_rows / window))
         # With fewer workers than threads, dense jobs would leave cores idle that BLAS can use.
         is_crowded = fitting < self.threads or demand.held > _THREAD_COPY_BYTES
-        suits_blas = self.density is None and demand.suits_blas and is_crowded
+        suits_blas = self.density is None and demand.suits_blas and is_crowded and not stays_coded
         workers = 1 if suits_blas else max(1, min(self.threads, fitting))
         least = block if self.block_rows else min(block, demand.least_rows)
         while window > least and size(window) > room:

@@ -58,7 +58,7 @@ def choose(
     """The precision of a job's products. Whatever is known besides the input can only rule float32 out.
 
     A job that `is_checked` estimates its rounding and repeats itself in float64 if need be, so it may
-    round packed values and logarithms of counts too. `sizes` are those of the numbers that it will
+    round packed values, genotypes and logarithms of counts too. `sizes` are those of the numbers that it will
     multiply, and `spread` is its largest variance over its smallest.
     """
     is_sparse = source.layout.density is not None
@@ -67,7 +67,7 @@ def choose(
     # Of a few chosen genes, the cache is small and the scatter matrix no faster in float32.
     are_most = 2 * preparation.most_features > source.features.count
     are_log_counts = Log in preparation and np.can_cast(source.dtype, SINGLE) and are_most
-    may_round = is_checked and (source.layout.is_packed or are_log_counts)
+    may_round = is_checked and (source.layout.is_packed or source.layout.genotype_rows > 0 or are_log_counts)
     is_large = is_any_size or source.n_rows * source.values_per_row >= _LARGE_VALUES
     is_safe = sizes is None or ((sizes == 0) | ((_SAFE_SIZES[0] < sizes) & (sizes < _SAFE_SIZES[1]))).all()
     is_narrow = spread < (_WIDEST_FIT if is_checked else _WIDEST_TRANSFORM)

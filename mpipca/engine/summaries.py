@@ -100,6 +100,7 @@ class Moments(Weighed):
 
     def __init__(self, workload: Workload, **shapes: Shape) -> None:
         super().__init__(workload, sums=workload.n_features, squares=workload.n_features, **shapes)
+        self.block_rows = workload.genotype_rows or self.block_rows
 
     def absorb(self, block: Block) -> None:
         add_to(self.state, block.moments())

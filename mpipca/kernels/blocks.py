@@ -22,6 +22,7 @@ from mpipca.arrays import (
     spans,
 )
 from mpipca.kernels import compiled, products
+from mpipca.kernels.genotypes import Genotypes
 from mpipca.kernels.residuals import Residuals
 from mpipca.kernels.scratch import Scratch, lazy
 from mpipca.kernels.screen import Found, Screen
@@ -149,10 +150,10 @@ class Block(ABC):
         return self.totals | {"sums": self.column_sums, "squares": self.column_squares()}
 
     def weighted(self, weights: Array) -> "Block":
-        return type(self)(self.values, self._rows, self.centering, self.scratch, weights)
+        return make_block(self.values, self._rows, self.centering, self.scratch, weights)
 
     def holding(self, values: Matrix) -> "Block":
-        return type(self)(values, self._rows, self.centering, self.scratch, self.weights)
+        return make_block(values, self._rows, self.centering, self.scratch, self.weights)
 
     def subset(self, which: Array | slice, dtype: DType | None = None) -> "Block":
         """Some of the rows, perhaps in another precision, as a block that lasts until the next subset."""
@@ -202,6 +203,19 @@ class Block(ABC):
     @abstractmethod
     def gaps(self) -> tuple[Array, Array, Array]:
         """The row and the column of each NaN, and each column's weighted sum without them."""
+
+    @lazy
+    def _gaps(self) -> tuple[Array, Array, Array]:
+        return self.gaps()
+
+    def census(self) -> State:
+        """Each column's number of gaps, and the weight and the sum of its values."""
+        (rows, columns, sums), weights = self._gaps, self.row_weights
+        present = weights.sum() - np.bincount(columns, weights[rows], len(sums))
+        return {"gaps": np.bincount(columns, minlength=len(sums)), "present": present, "sums": sums}
+
+    def gaps_by_row(self) -> Array:
+        return np.bincount(self._gaps[0], minlength=len(self))
 
     @abstractmethod
     def add_gram(self, total: Array) -> None: ...
@@ -337,6 +351,10 @@ def make_block(
 
         return ResidualBlock(values, rows, centering, scratch or Scratch(), weights)
     kind = _kind_of_block(is_sparse(values), compiled.active())
+    if weights is None and isinstance(getattr(values, "stored", values), Genotypes):
+        from mpipca.kernels.genotype_blocks import on_codes
+
+        kind = on_codes(kind, values, centering)
     return kind(values, rows, centering, scratch or Scratch(), weights)
 
 

@@ -29,6 +29,10 @@ class Turned:
     def nbytes(self) -> int:
         return int(self.stored.nbytes)
 
+    @property
+    def T(self) -> Matrix:
+        return self.stored if self.centering.is_plain else np.asarray(self).T
+
     def joined(self, pieces: list[Matrix]) -> Array:
         return np.concatenate(pieces)
 

@@ -10,8 +10,9 @@ import numpy as np
 from mpipca.arrays import Array, under, within
 from mpipca.errors import InputError, listing, require
 from mpipca.labels.grid import Grid
+from mpipca.labels.variants import Variants
 
-STORED = ("feature_", "grid/", "parts/")  # how the names of the stored entries start
+STORED = ("feature_", "grid/", "parts/", "variants/")  # how the names of the stored entries start
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,7 @@ class Features:
     text_columns: Sequence[int] = ()
     faults: Mapping[int, str] = field(default_factory=dict)  # what to say if such a column is selected
     parts: Mapping[str, "Features"] = field(default_factory=dict)  # of arrays side by side, by their names
+    variants: Variants | None = None
 
     @classmethod
     def beside(cls, parts: Mapping[str, "Features"]) -> "Features":
@@ -63,8 +65,9 @@ class Features:
 
     def chosen(self, index: Array | None) -> "Features":
         if index is None:
-            return Features(self.shape, self.names, self.grid, parts=self.parts)
-        return Features((len(index),), self.names and [self.names[place] for place in index])
+            return Features(self.shape, self.names, self.grid, parts=self.parts, variants=self.variants)
+        names = self.names and [self.names[place] for place in index.tolist()]
+        return Features((len(index),), names, variants=self.variants and self.variants[index])
 
     def cut(self, index: Array | None) -> "Features":
         """As `chosen`, for rising places. A grid survives if its chosen cells form one."""
@@ -101,6 +104,7 @@ class Features:
     def stored(self) -> dict[str, Any]:
         entries = {"feature_shape": self.shape, "feature_names": self.names}
         entries |= self.grid.stored() if self.grid else {}
+        entries |= self.variants.stored() if self.variants else {}
         for number, (name, part) in enumerate(self.parts.items()):
             entries |= under(f"parts/{number}", {"name": name, **part.stored()})
         return entries
@@ -111,7 +115,8 @@ class Features:
         while own := within(f"parts/{len(parts)}", stored):
             parts[own["name"]] = cls.restore(own)
         shape = tuple(int(size) for size in np.ravel(stored["feature_shape"]))
-        return cls(shape, stored.get("feature_names"), Grid.restore(stored), parts=parts)
+        names, variants = stored.get("feature_names"), Variants.restore(stored)
+        return cls(shape, names, Grid.restore(stored), parts=parts, variants=variants)
 
 
 def flat_index(places: Sequence[Array], shape: Sequence[int]) -> Array:

@@ -28,6 +28,7 @@ class RowLabels:
     coordinate: Coordinate | None = None  # such as the times
     columns: Mapping[str, Label] = field(default_factory=dict)
     axes: tuple[str, ...] = ()  # the columns that tell rows apart, if there are several sample axes
+    families: Label | None = None  # of people, whose names need be unique only within a family
 
     def only(self, index: Array) -> "RowLabels":
         """Of the rows with these rising numbers."""
@@ -40,7 +41,9 @@ class RowLabels:
             return picked_times(label) if isinstance(label, Coordinate) else label and _Picked(label, index)
 
         columns = {name: picked(label) for name, label in self.columns.items()}
-        return RowLabels(picked(self.names), picked(self.coordinate), columns, self.axes)
+        return RowLabels(
+            picked(self.names), picked(self.coordinate), columns, self.axes, picked(self.families)
+        )
 
 
 @dataclass(frozen=True, eq=False)

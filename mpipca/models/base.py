@@ -125,7 +125,7 @@ class Model(ABC):
         preparation, gaps = self._preparation, self._preparation.gaps
         gaps = replace(gaps, missing=missing or gaps.missing)
         if gaps.missing == "mean" and gaps.fill_values is None:
-            are_in_units = all(step.leaves == "in place" for step in preparation.column_steps[1:])
+            are_in_units = all(step.leaves == "in place" for step in preparation.after_gaps)
             gaps = replace(gaps, fill_values=self._column_means() if are_in_units else None)
             has_means = gaps.fill_values is not None
             require(has_means, "This model holds no means to fill gaps with. Use --missing drop-rows.")

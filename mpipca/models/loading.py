@@ -75,11 +75,12 @@ def _is_sound(model: PCAModel | KMeansModel, cuts: dict[str, Any]) -> bool:
     uncut = {name: array for name, array in arrays.items() if name not in cuts}
     by_feature = [uncut[key] for key in (*_BY_FEATURE, "cluster_centers", "origin") if key in uncut]
     by_vector = [uncut[key] for key in (*PER_COMPONENT, "cluster_centers", "cluster_sizes") if key in uncut]
-    width = model._preparation.input_features
+    width, variants = model._preparation.input_features, model._preparation.features.variants
     return (
         model.n_samples > 0
         and all(one.shape[-1] == d and one.dtype.kind in "bf" for one in by_feature)
         and len({len(one) for one in by_vector}) == 1
         and len(model.feature_names or range(d)) == d
+        and (variants is None or variants.is_sound(d))
         and (index is None or (index.shape == (d,) and 0 <= index.min() <= index.max() < width))
     )

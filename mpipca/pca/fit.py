@@ -32,7 +32,7 @@ def cost(workload: Workload, data: Dataset, options: PCAOptions) -> Plan:
 
 
 def fit(data: Dataset, options: PCAOptions) -> Fit:
-    """Fit data whose steps before `Gaps` have learned."""
+    """Fit data whose steps on whole rows have learned."""
     # A resumed job keeps its split and its shift, whatever its resources would choose.
     frame = data.journal.recall("split") or {}
     data = data.in_first_precision(is_checked=bool(frame.get("may_round", True)))

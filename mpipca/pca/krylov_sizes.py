@@ -86,7 +86,7 @@ def iterating_seconds(workload: Workload, width: int, passes: int) -> float:
     algebra += passes * _SWEPT_BYTES * workload.n_features * width / CACHED_BYTES_PER_SECOND
     is_cached = workload.n_features <= _SHORT or workload.density is not None
     rate = 1 if is_cached else _LONG_ROW_RATE
-    return passes * workload.product_seconds(2 * width + _READING_COLUMNS) / rate + algebra
+    return passes * workload.thin_product_seconds(2 * width + _READING_COLUMNS) / rate + algebra
 
 
 def _cheapest_width(workload: Workload, options: PCAOptions, wide: int) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mpipca import rng
-from mpipca.arrays import DOUBLE, Array, DType, Shape, State
+from mpipca.arrays import DOUBLE, SINGLE, Array, DType, Shape, State, spread
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import spilled
 from mpipca.engine.divided import OfFeatures, Vectors
@@ -24,6 +24,7 @@ from mpipca.pca.components import OfEntries
 from mpipca.pca.planning import require_size
 from mpipca.pca.spectrum import Spectrum, judged, real_values, signs, storing_noise
 from mpipca.preparation.pipeline import Preparation
+from mpipca.sources.views.rearranged import SomeRows
 from mpipca.storage.rows import RowWriter
 from mpipca.units import MIB
 
@@ -76,15 +77,17 @@ def complete(
     `data` is the view by rows.
     """
     n, k, totals = source.features.count, len(found.values), source.totals
-    shapes = {"mean": (), "noise": ()} | {name: one.shape[:-1] for name, one in source.blank.arrays.items()}
+    shapes = dict.fromkeys(("mean", "noise", "is_left"), tuple[int, ...]())
+    shapes |= {name: one.shape[:-1] for name, one in source.blank.arrays.items()}
     edges = list(accumulate(map(math.prod, shapes.values()), initial=k))
     places = dict(zip(shapes, starmap(slice, pairwise(edges)), strict=True))
     is_real = real_values(found, totals.n - options.subtract_mean) > 0
     rough, sums = _project(view, source, found, is_real, shapes, data.preparation.dtype(data.source.dtype))
-    findings = {name: int(sums[name].item()) for name in _findings(source.blank)}
-    for step in data.preparation.column_steps:
-        step.report(findings, data.preparation, data.source)
-    n_kept = source.n_rows - findings["masked"]
+    report(sums, source, data)
+    outline = source.outline
+    if sums["left"] < source.n_rows:
+        rough, outline = _without_dropped(rough, outline, places["is_left"].start)
+    n_kept = outline.features.count - int(sums["masked"].item())
     require_size(n, n_kept, options)
 
     mixes = _orthonormal(rough, k)
@@ -104,15 +107,31 @@ def complete(
         rounding=None if found.rounding is None else found.rounding * ratio,
     )
     noises = rough.reduce(Summed(rough.workload, noise, noise=(1, k))).state["noise"][0]
-    model = judged(spectrum, options, source.outline, noises, n)
+    model = judged(spectrum, options, outline, noises, n)
     mixes = mixes[:, : len(model.components)]
-    del shapes["noise"]
-    shapes |= {"components": mixes.shape[1:]} | ({"feature_mask": ()} if findings["masked"] else {})
+    del shapes["noise"], shapes["is_left"]
+    shapes |= {"components": mixes.shape[1:]} | ({"feature_mask": ()} if sums["masked"] else {})
     return model, Loadings(rough, mixes, places, shapes, n_kept)
 
 
-def _findings(preparation: Preparation) -> dict[str, int]:
+def findings_of(preparation: Preparation) -> dict[str, Any]:
     return {name: number for step in preparation.steps for name, number in step.findings().items()}
+
+
+def report(sums: State, source: PreparedColumns, data: Dataset) -> None:
+    """Let the steps tell what they found in all the windows."""
+    findings = {name: int(sums[name].item()) for name in findings_of(source.blank)}
+    for step in data.preparation.column_steps:
+        step.report(findings, data.preparation, data.source)
+
+
+def _without_dropped(rough: Dataset, outline: Preparation, column: int) -> tuple[Dataset, Preparation]:
+    """Both without the features that a step has dropped, which have 0 in this column."""
+    everything = np.arange(rough.source.n_rows)
+    flags = Gathered(everything, lambda block: {"is_left": block.values[:, column]}, SINGLE, is_left=())
+    is_left = rough.reduce(flags).state["is_left"] > 0
+    left = rough.prepared(rough.preparation, SomeRows(rough.source, np.flatnonzero(is_left)))
+    return left, outline.of_features(is_left)
 
 
 def _project(
@@ -135,20 +154,21 @@ def _project(
 
     def project(block: Block) -> tuple[Array, State]:
         window = source.window(block)
-        known, gaps = window.statistics, window.preparation.gaps
+        known, is_used, is_left = window.statistics, window.is_used, window.is_left
         loadings, residuals = np.hsplit(block.times(thin).astype(DOUBLE), 2)
         for null in np.flatnonzero(~is_real):  # any direction outside the others will do
             draws = rng.uniform(view.options.seed, "null", block.rows, int(null)) - 0.5
-            loadings[:, null] = gaps.expanded(gaps.kept(draws), blank=0)
+            loadings[:, null] = np.where(is_used, draws, 0)
         entries = {name: np.full((*shape, len(block)), np.nan) for name, shape in shapes.items()}
-        entries |= {name: array for name, array in window.preparation.arrays.items() if name in shapes}
-        entries["mean"] = gaps.expanded(known.mean)
-        entries["noise"] = gaps.expanded(storing_noise(stored, known.variances, known.mean, known.factor))
-        sums: dict[str, Any] = _findings(window.preparation) | {"variance": known.total_variance}
+        arrays = window.preparation.arrays
+        entries |= {name: spread(array, is_left) for name, array in arrays.items() if name in shapes}
+        entries |= {"mean": spread(known.mean, is_used), "is_left": is_left}
+        entries["noise"] = spread(storing_noise(stored, known.variances, known.mean, known.factor), is_used)
+        sums = findings_of(window.preparation) | {"variance": known.total_variance, "left": is_left.sum()}
         rows = np.column_stack([loadings, *(array.reshape(-1, len(block)).T for array in entries.values())])
         return rows, sums | {"residuals": np.square(residuals).sum(axis=0)}
 
-    totals = dict.fromkeys([*_findings(source.blank), "variance"], 1)
+    totals = dict.fromkeys([*findings_of(source.blank), "variance", "left"], 1)
     return spilled(view, k + sum(map(math.prod, shapes.values())), project, residuals=k, **totals)
 
 

@@ -58,7 +58,7 @@ class Product(Moments):
 def demand(workload: Workload, width: int) -> Demand:
     d = workload.n_features
     rows = max(workload.rows_in(_BLOCK_BYTES, least=_LEAST_ROWS), workload.chunk_rows * (workload.reads > 1))
-    return Demand(rows, _COPIES * 8 * d * (width + 1), per_row=8 * width)
+    return Demand(workload.genotype_rows or rows, _COPIES * 8 * d * (width + 1), 8 * width, is_thin=True)
 
 
 class Covariance:

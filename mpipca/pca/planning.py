@@ -39,8 +39,8 @@ def best_plan(rows: Workload, options: PCAOptions, access: Access | None = None)
     plans = []
     if access is None or options.split != "columns":
         plans += [with_learning(plan, rows) for plan in _candidates(rows, options, "rows")]
-    is_wide = rows.n_rows <= rows.n_features
-    suits_columns = is_wide and options.split == "auto" and options.mode != "randomized"
+    may_gain = rows.n_rows <= rows.n_features or rows.genotype_rows  # which are stored by columns
+    suits_columns = may_gain and options.split == "auto" and options.mode != "randomized"
     if access is not None and (options.split == "columns" or suits_columns):
         view = access.workload(rows)
         view = view.holding("loadings", loading_bytes(view, options))
@@ -57,7 +57,7 @@ def best_plan_on_columns(view: Workload, options: PCAOptions) -> Plan:
 
 def loading_bytes(view: Workload, options: PCAOptions) -> int:
     """What the split by columns holds to turn its result into components."""
-    vectors = view.n_features + view.threads * view.chunk_rows
+    vectors = view.n_features + view.threads * view.rows_read_together
     return _RESULT_COPIES * 8 * (options.n_components or _LIKELY_COMPONENTS) * vectors + spill_room(view)
 
 
@@ -77,7 +77,9 @@ def _candidates(workload: Workload, options: PCAOptions, split: str) -> list[Pla
 
 def _by_columns(view: Workload, options: PCAOptions, exchange: Plan) -> list[Plan]:
     """The solvers' plans, with the exchange before them and the pass for the components after."""
-    projection = view.product_seconds(2 * (options.n_components or _LIKELY_COMPONENTS)) + view.read_seconds
+    projection = (
+        view.thin_product_seconds(2 * (options.n_components or _LIKELY_COMPONENTS)) + view.read_seconds
+    )
     slowdown = _EXCHANGED_COST if exchange.passes else 1
     return [
         replace(

@@ -7,12 +7,11 @@ The components are then Zᵀu. Only vectors of length n are ever sent.
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from mpipca.arrays import State
 from mpipca.engine.columns import Access
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import free_buffers
+from mpipca.engine.plan import Workload
 from mpipca.engine.summaries import Summed
 from mpipca.engine.transposed import prepared_columns
 from mpipca.kernels.blocks import Block
@@ -23,6 +22,7 @@ from mpipca.pca.loadings import Loadings
 from mpipca.pca.spectrum import NoVariation, Spectrum
 
 _SAMPLE_COLUMNS = 512
+_SAMPLE_GENOTYPES = 2**19  # their sizes are known, so the sample only hints at the spectrum
 
 
 def fit(data: Dataset, options: PCAOptions) -> tuple[PCAModel, Spectrum, Loadings]:
@@ -33,18 +33,23 @@ def fit(data: Dataset, options: PCAOptions) -> tuple[PCAModel, Spectrum, Loading
     planning.require_size(source.features.count, source.n_rows, options)
     view = view.holding("loadings", planning.loading_bytes(view.workload, options))
     plain = replace(options, subtract_mean=False, standardize=False)  # the view has done both
-    sample = view.take(view.sample_rows(min(_SAMPLE_COLUMNS, source.layout.chunk_rows), "survey"))
+    sample = view.take(view.sample_rows(_sample_size(view.workload), "survey"))
 
-    def masked(block: Block) -> State:
-        return {"masked": np.array(len(block) - source.window(block).preparation.n_kept)}
+    def findings(block: Block) -> State:
+        return loadings.findings_of(source.window(block).preparation)
 
     try:
         cost = partial(planning.best_plan_on_columns, options=plain)
         spectrum, view = solving.solve(view, plain, sample, cost)
     except NoVariation:  # perhaps for want of any value
-        count = view.reduce(Summed(view.workload, masked, masked=1)).state["masked"][0]
-        data.preparation.gaps.report({"masked": int(count)}, data.preparation, data.source)
+        summary = Summed(view.workload, findings, **dict.fromkeys(loadings.findings_of(source.blank), 1))
+        loadings.report(view.reduce(summary).state, source, data)
         raise
     free_buffers(view)
     model, found = loadings.complete(view, source, spectrum, options, data)
     return model, spectrum, found
+
+
+def _sample_size(view: Workload) -> int:
+    most = max(2, _SAMPLE_GENOTYPES // view.n_features) if view.genotype_rows else view.chunk_rows
+    return min(_SAMPLE_COLUMNS, most)

@@ -14,7 +14,7 @@ from mpipca.labels.alignment import align, are_labelled
 from mpipca.labels.features import Features
 from mpipca.preparation.rows import GAP, BadValue, Rows
 from mpipca.preparation.statistics import Statistics
-from mpipca.preparation.step import Step, Table
+from mpipca.preparation.step import BY_COLUMN, Step, Table
 from mpipca.preparation.steps import KINDS
 from mpipca.preparation.steps.gaps import Gaps
 from mpipca.preparation.steps.scaling import Standardize
@@ -30,7 +30,7 @@ S = TypeVar("S", bound=Step)
 
 @dataclass(frozen=True, eq=False)
 class Preparation:
-    """The steps before `Gaps` always run on whole rows. From `Gaps` on, they may run on a few columns."""
+    """The steps before `BY_COLUMN` always run on whole rows. The others may run on a few columns."""
 
     features: Features  # the selected ones
     input_features: int
@@ -61,15 +61,25 @@ class Preparation:
 
     @property
     def of_whole_rows(self) -> "Preparation":
-        return self.before(Gaps.place)
+        return self.before(BY_COLUMN)
 
     @property
     def column_steps(self) -> list[Step]:
-        return [step for step in self.steps if step.place >= Gaps.place]
+        return self.between(BY_COLUMN)
+
+    def between(self, first: float, stop: float = np.inf) -> list[Step]:
+        """The steps from one place on, and before another."""
+        return [step for step in self.steps if first <= step.place < stop]
+
+    @property
+    def after_gaps(self) -> list[Step]:
+        return self.between(Gaps.place + 1)
 
     @property
     def can_go_by_columns(self) -> bool:
-        return not any(step.needs_whole_rows for step in self.column_steps)
+        # By columns, the rows with gaps are found before any step has learned.
+        drops_late = self.gaps.drops_rows and self.between(BY_COLUMN, Gaps.place)
+        return not drops_late and not any(step.needs_whole_rows for step in self.column_steps)
 
     @property
     def nbytes(self) -> int:
@@ -103,8 +113,9 @@ class Preparation:
 
     @cached_property
     def factor(self) -> Array | None:
-        """What each kept column is multiplied by, after centring."""
-        factors = [factor for step in self.steps if (factor := self._of_kept(step).factor) is not None]
+        """What each kept column is multiplied by, after centring. Standardizing undoes earlier factors."""
+        steps = self.between(Standardize.place) if Standardize in self else self.steps
+        factors = [factor for step in steps if (factor := self._of_kept(step).factor) is not None]
         return reduce(np.multiply, factors) if factors else None
 
     @cached_property
@@ -125,7 +136,7 @@ class Preparation:
         return narrow.replacing(*steps, Select(self.input_index[flags]))
 
     def of_columns(self, start: int, stop: int) -> "Preparation":
-        """The steps from `Gaps` on, for rows that hold only this range of the features."""
+        """The `column_steps`, for rows that hold only this range of the features."""
         index = self[Select].index
         select = Select(np.arange(start, stop) if index is None else index[start:stop])
         steps = (_with_each_array(step, lambda _, one: one[..., start:stop]) for step in self.column_steps)
@@ -162,6 +173,10 @@ class Preparation:
     @property
     def changes_rows(self) -> bool:
         return any(step.changes_rows for step in self.steps)
+
+    @property
+    def decodes(self) -> bool:
+        return any(step.decodes for step in self.steps)
 
     def dtype(self, stored: DType) -> DType:
         """The type of its rows' values, if the source's have this one."""

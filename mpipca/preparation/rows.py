@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, Matrix, is_sparse, join_rows, pick_columns, with_values
+from mpipca.kernels.genotypes import Genotypes
 from mpipca.kernels.residuals import Residuals
 
 GAP = (
@@ -45,6 +46,21 @@ class Rows:
     def nbytes(self) -> int:
         values = self.values
         return values.data.nbytes + values.indices.nbytes if is_sparse(values) else values.nbytes
+
+    @property
+    def are_genotypes(self) -> bool:
+        return isinstance(self.values, Genotypes)
+
+    def count_gaps(self) -> int:
+        return int(self.values.gaps.sum() if self.are_genotypes else np.count_nonzero(np.isnan(self.stored)))
+
+    def filled(self, fills: Array) -> "Rows":
+        """With each column's number in place of its gaps."""
+        if self.are_genotypes:
+            return replace(self, values=self.values.filled(fills))
+        stored = self.stored
+        is_gap = np.isnan(stored)
+        return self.with_stored(np.where(is_gap, self.by_column(fills), stored)) if is_gap.any() else self
 
     def with_stored(self, stored: Array) -> "Rows":
         return replace(self, values=with_values(self.values, stored) if is_sparse(self.values) else stored)
@@ -118,5 +134,10 @@ class Rows:
         raise BadValue(int(self.numbers[row]), int(column), problem)
 
     def require_finite(self) -> None:
+        if self.are_genotypes:  # one variant with a gap is enough to decode
+            for column in np.flatnonzero(self.values.gaps)[:1]:
+                row = np.isnan(self.values[:, column : column + 1]).argmax()
+                raise BadValue(int(self.numbers[row]), int(column), GAP)
+            return
         rows = replace(self, values=self.values.stored) if isinstance(self.values, Residuals) else self
         rows.refuse(~np.isfinite(rows.stored), "is {value}. Mend it, or store NaN there and use --missing.")

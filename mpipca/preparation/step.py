@@ -20,6 +20,8 @@ from mpipca.sources.base import Source
 if TYPE_CHECKING:
     from mpipca.preparation.pipeline import Preparation
 
+BY_COLUMN = 62  # the steps from this place on may be given only a few columns, with all of their rows
+
 # Finds a set of the fit's input columns, given by flags and by names, in other input. None is all of them.
 FindColumns = Callable[[Array | None, list[str] | None], Array | None]
 
@@ -156,6 +158,11 @@ class Step:
     def computes_values(self) -> bool:
         """Whether it gives new float64 values, and does not just pick some."""
         return self.changes_rows
+
+    @property
+    def decodes(self) -> bool:
+        """Whether it needs genotypes as numbers, which take 32 times the room of their codes."""
+        return self.changes_rows or self.learns
 
     @property
     def drops_rows(self) -> bool:

@@ -96,6 +96,7 @@ class Layout:
     own_rows: Span | None = None  # if each rank holds its own rows, and cannot read others
     files: int = 1
     reads: float = 1  # getting its rows takes as long as so many plain reads
+    genotype_rows: int = 0  # if it gives `Genotypes`: the rows of a block that is never decoded
 
     @classmethod
     def joined(cls, parts: Sequence["Layout"], sizes: Array) -> "Layout":

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 
 from mpipca.arrays import Span
 from mpipca.errors import InputError, import_extra, listing, require
@@ -18,14 +20,14 @@ from mpipca.options import PathLike, ReadOptions
 from mpipca.sources.base import NoRows, NoSuchArray, Request, Source
 from mpipca.sources.formats.containers import Container
 from mpipca.sources.views.one_row import OneRow
-from mpipca.sources.views.rearranged import Beside
+from mpipca.sources.views.rearranged import Beside, SomeRows
 from mpipca.sources.views.stack import Stack, stacked
 from mpipca.storage import hdf5
 from mpipca.storage.workspace import Workspace
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
-_COMPRESSION = r"\.(gz|bz2|xz)$"
-_OTHER_SUFFIXES = tuple(".h5 .hdf5 .hdf .nc .nc4 .h5ad .loom .mat .npy .npz .parquet .pq".split())
+_COMPRESSION = r"\.(b?gz|bz2|xz)$"
+_OTHER_SUFFIXES = tuple(".h5 .hdf5 .hdf .nc .nc4 .h5ad .loom .mat .npy .npz .parquet .pq .bed".split())
 _ZARR_FILES = ("zarr.json", ".zgroup", ".zarray")
 _MAGIC = {
     "netcdf": (b"CDF\1", b"CDF\2", b"CDF\5"),
@@ -34,6 +36,7 @@ _MAGIC = {
     "npz": (b"PK\3\4",),
     "parquet": (b"PAR1",),
     "mtx": (b"%%MatrixMarket",),
+    "bed": (b"\x6c\x1b\x00", b"\x6c\x1b\x01"),
 }
 _READERS = {
     "netcdf": ("netcdf", "open_netcdf"),
@@ -42,6 +45,7 @@ _READERS = {
     "npz": ("npy", "open_npz"),
     "parquet": ("parquet", "open_parquet"),
     "mtx": ("market", "open_market"),
+    "bed": ("plink", "open_plink"),
     "zarr": ("zarr_stores", "open_zarr"),
     "csv": ("text.table", "open_table"),
 }
@@ -54,6 +58,14 @@ _SYNONYMS = {
     "mat": "matlab",
     "anndata": "h5ad",
 }
+# Other formats of genotypes, by their suffixes: how plink2 reads each.
+_FOR_PLINK2 = {
+    ".vcf": "--vcf {path}",
+    ".bcf": "--bcf {path}",
+    ".bgen": "--bgen {path} ref-first --sample {stem}.sample",
+    ".pgen": "--pfile {stem}",
+    ".ped": "--pedmap {stem}",
+}
 _MANY_FILES = 4  # fewer are opened one after another
 _IN_HDF5 = ("hdf5", "h5ad", "loom", "10x")
 
@@ -64,7 +76,10 @@ def open_files(paths: Sequence[PathLike], request: Request, datasets: Sequence[s
     options = request.options
     files = [file for path in paths for file in files_in(os.fspath(path), options)]
     if len(datasets) < 2:
-        parts = stacked(_open_all(files, replace(request, dataset=next(iter(datasets), None))), options.join)
+        parts = _open_all(files, replace(request, dataset=next(iter(datasets), None)))
+        if any(part.layout.genotype_rows for part in parts):
+            return _genotypes(parts, options.row_range)
+        parts = stacked(parts, options.join)
     else:
         arrays = {name: _open_all(files, replace(request, dataset=name), may_lack=True) for name in datasets}
         for file in files:
@@ -113,6 +128,15 @@ def files_in(path: str, options: ReadOptions) -> list[str]:
 
 def _natural_order(path: str) -> list[Any]:
     return [int(part) if number % 2 else part for number, part in enumerate(re.split(r"(\d+)", path))]
+
+
+def _genotypes(parts: list[Source], row_range: str | Span | None) -> Source:
+    from mpipca.sources.formats.plink import Filesets
+
+    whole = parts[0] if len(parts) == 1 else Filesets.beside(parts)
+    return (
+        whole if row_range is None else SomeRows(whole, np.arange(*parse_row_range(row_range, whole.n_rows)))
+    )
 
 
 def _one(parts: list[Source]) -> Source:
@@ -187,15 +211,27 @@ def _format_of(path: str, given: str | None) -> str:
     if given:
         kind = _SYNONYMS.get(given, given)
         return "mtx" if kind == "10x" and not h5py.is_hdf5(path) else kind
-    by_suffix = {".mat": "matlab", ".mtx": "mtx"} | dict.fromkeys(_TEXT_SUFFIXES, "csv")
+    _refuse_other_genotypes(path, ".vcf" if head.startswith(b"##fileformat=VCF") else _suffix(path))
+    by_suffix = {".mat": "matlab", ".mtx": "mtx", ".bed": "bed"} | dict.fromkeys(_TEXT_SUFFIXES, "csv")
     kinds = [kind for kind, starts in _MAGIC.items() if head.startswith(starts)]
     kinds += ["hdf5"] * h5py.is_hdf5(path) + [by_suffix.get(_suffix(path), "")]
     require(
         kinds[0] and (kinds[0] != "npz" or _suffix(path) != ".xlsx"),
         f"{path} is in an unknown format, or damaged. mpipca reads HDF5, NetCDF, Zarr, AnnData, 10x, loom, "
-        "Matrix Market, NumPy, MATLAB, Parquet and text tables. For a text table, give --format csv.",
+        "Matrix Market, NumPy, MATLAB, Parquet, PLINK and text tables. For a text table, give --format csv.",
     )
     return kinds[0]
+
+
+def _refuse_other_genotypes(path: str, suffix: str) -> None:
+    stem = Path(re.sub(_COMPRESSION, "", path)).with_suffix("")
+    require(suffix not in (".bim", ".fam"), f"{path} is only a part of a PLINK fileset. Name {stem}.bed.")
+    if suffix in _FOR_PLINK2:
+        reading = _FOR_PLINK2[suffix].format(path=shlex.quote(path), stem=shlex.quote(str(stem)))
+        raise InputError(
+            f"{path} holds genotypes as {suffix}, and mpipca reads them from a .bed. Convert them: "
+            f"plink2 {reading} --max-alleles 2 --make-bed --out {shlex.quote(str(stem))}"
+        )
 
 
 def _format_in_hdf5(file: Any, path: str) -> str:

@@ -23,6 +23,7 @@
 #include "nearest.h"
 
 #include "centres.h"
+#include "genotypes.h"
 #include "sparse.h"
 
 #define real float
@@ -30,6 +31,7 @@
 #define SUM_OF sum_of_floats
 #define TYPED(name) name##_float32
 #include "dense_products.h"
+#include "genotype_products.h"
 #include "sparse_products.h"
 #undef real
 #undef reals
@@ -41,6 +43,7 @@
 #define SUM_OF sum_of_doubles
 #define TYPED(name) name##_float64
 #include "dense_products.h"
+#include "genotype_products.h"
 #include "sparse_products.h"
 
 /* Whether the compiler has kept what the kernels rely on: rounding by addition, NaN and subnormal numbers. */

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from mpipca.arrays import Array, State, as_dense
+from mpipca.arrays import Array, State, add_to, as_dense, spread
 from mpipca.errors import note, require
 from mpipca.kernels.blocks import Block
 from mpipca.kernels.coded import Coded
@@ -87,6 +87,10 @@ class Gaps(Step, name="census", place=70, needs_whole_rows=False):
         return self.missing == "mean"
 
     @property
+    def decodes(self) -> bool:
+        return self.drops_rows
+
+    @property
     def drops_rows(self) -> bool:
         return self.missing == "drop-rows"
 
@@ -95,15 +99,14 @@ class Gaps(Step, name="census", place=70, needs_whole_rows=False):
             if self.is_guessed:
                 _require_missing(rows, np.flatnonzero(self.mask))
             rows = rows.columns(np.flatnonzero(~self.mask))
-        if self.missing == "error" or not (is_gap := np.isnan(rows.stored)).any():
+        if self.missing == "error" or not (gaps := rows.count_gaps()):
             return rows
         if self.drops_rows:
-            mended = rows.only(np.flatnonzero(rows.row_sums(is_gap) == 0))
+            mended = rows.only(np.flatnonzero(rows.row_sums(np.isnan(rows.stored)) == 0))
         else:
             assert self.fill_values is not None
-            fills = rows.by_column(self.kept(self.fill_values))
-            mended = rows.with_stored(np.where(is_gap, fills, rows.stored))
-        return replace(mended, gaps=int(is_gap.sum()))
+            mended = rows.filled(self.kept(self.fill_values))
+        return replace(mended, gaps=gaps)
 
     def column_before(self, column: int) -> int:
         return column if self.mask is None else int(np.flatnonzero(~self.mask)[column])
@@ -117,21 +120,13 @@ class Gaps(Step, name="census", place=70, needs_whole_rows=False):
 
     def expanded(self, values: Array, blank: float = np.nan) -> Array:
         """The reverse of `kept`, with `blank` in the masked columns."""
-        if self.mask is None:
-            return values
-        full = np.full((*values.shape[:-1], len(self.mask)), blank, values.dtype)
-        full[..., ~self.mask] = values
-        return full
+        return values if self.mask is None else spread(values, ~self.mask, blank)
 
 
 def _count(census: State, block: Block) -> None:
     """Add each column's gaps, the weight and the sum of its values, and the rows with each number of gaps."""
-    (rows, columns, sums), weights = block.gaps(), block.row_weights
-    gaps_by_row, d = np.bincount(rows, minlength=len(block)), len(sums)
-    census["gaps"] += np.bincount(columns, minlength=d)
-    census["present"] += weights.sum() - np.bincount(columns, weights[rows], d)
-    census["sums"] += sums
-    census["rows_by_gaps"] += np.bincount(gaps_by_row, minlength=d + 1)
+    by_gaps = np.bincount(block.gaps_by_row(), minlength=len(census["rows_by_gaps"]))
+    add_to(census, block.census() | {"rows_by_gaps": by_gaps})
 
 
 def _require_missing(rows: Rows, masked: Array) -> None:

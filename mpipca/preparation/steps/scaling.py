@@ -30,7 +30,7 @@ class Standardize(Step, name="scale", place=90, needs_whole_rows=False):
     scale: Array | None = by_feature("scale")
     constant_columns: Array | None = entry(None)
 
-    leaves, can_wait = "in place", True
+    leaves, can_wait, decodes = "in place", True, False
 
     def learned(self, table: Table) -> Self:
         return self.taught(table.statistics(self))

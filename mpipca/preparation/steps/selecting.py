@@ -19,7 +19,7 @@ class Select(Step, name="select", place=30, needs_whole_rows=True):
 
     index: Array | None = entry("feature_index")
 
-    is_on, computes_values = True, False
+    is_on, computes_values, decodes = True, False, False
 
     @classmethod
     def requested(cls, asked: Asked) -> Self:

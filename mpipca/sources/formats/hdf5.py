@@ -48,7 +48,9 @@ def open_hdf5(file: Any, request: Request) -> Source:
         stored = documents.load(path, kind, only=features.STORED).arrays
         found = features.Features.restore(stored | {"feature_shape": source.features.shape})
         row_labels = stored_row_labels(file, kind)
-        return source.labelled(row_labels, names=found.names, grid=found.grid, parts=found.parts)
+        labels = found.variants.labels(found.names or []) if found.variants else {}
+        of_features = {name: getattr(found, name) for name in ("names", "grid", "parts", "variants")}
+        return source.labelled(row_labels, labels=labels, **of_features)
     return source
 
 
@@ -63,7 +65,8 @@ def stored_row_labels(file: Any, kind: str) -> RowLabels:
             StoredLabel.of(dataset) if about is None else Coordinate(name, ("row",), dataset[()], about)
         )
     names = StoredLabel.of(file["row_names"]) if "row_names" in file else None
-    return RowLabels(names, coordinate, columns | ({coordinate.name: coordinate} if coordinate else {}))
+    columns |= {coordinate.name: coordinate} if coordinate else {}
+    return RowLabels(names, coordinate, columns, families=columns.get("fid"))
 
 
 def _shapes(file: Any, path: str) -> dict[str, tuple[int, ...]]:

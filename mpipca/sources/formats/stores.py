@@ -76,10 +76,12 @@ class RawStore(Store):
             offsets = np.add.outer(offsets, np.arange(part.start, part.stop) * self._stride(axis)).reshape(-1)
         return self._runs(shape, offsets)
 
-    def rows(self, numbers: Array) -> Array:
-        """Of the first axis, each by a read of its own."""
-        offsets = self._offset + numbers.astype(np.int64) * self._stride(0)
-        return self._runs((len(numbers), *self.shape[1:]), offsets)
+    def rows(self, numbers: Array, part: slice | None = None) -> Array:
+        """Of the first axis, each by a read of its own; perhaps only a part of the second axis."""
+        offsets, shape = self._offset + numbers.astype(np.int64) * self._stride(0), self.shape[1:]
+        if part is not None:
+            offsets, shape = offsets + part.start * self._stride(1), (part.stop - part.start, *shape[1:])
+        return self._runs((len(numbers), *shape), offsets)
 
     def _runs(self, shape: tuple[int, ...], offsets: Array) -> Array:
         """An array whose bytes lie in runs of one size, from these offsets on."""

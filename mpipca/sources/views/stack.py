@@ -101,7 +101,9 @@ class Stack(Source):
                 is_main = coordinate and name == coordinate.name
                 columns[name] = coordinate if is_main else stacked([own.columns.get(name) for own in labels])
         names = stacked([own.names for own in labels]) if any(own.names for own in labels) else None
-        return RowLabels(names, coordinate, columns, labels[0].axes)
+        return RowLabels(
+            names, coordinate, columns, labels[0].axes, columns.get("fid") if labels[0].families else None
+        )
 
 
 def stacked(parts: Sequence[Source], join: str | None) -> list[Source]:

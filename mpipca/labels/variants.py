@@ -1,0 +1,80 @@
+"""The variants that genotypes count: where each lies, and its two alleles. Their IDs are the features' names."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mpipca.arrays import Array, under, within
+
+
+@dataclass(frozen=True, eq=False)
+class Variants:
+    """Millions of variants share a few texts, so each holds the numbers of its own."""
+
+    chromosome_names: list[str]
+    allele_names: list[str]
+    chromosomes: Array
+    positions: Array
+    alleles: Array  # (d, 2): the counted one, and the other
+
+    @classmethod
+    def of(cls, chromosomes: Array, positions: Array, alleles: Array) -> "Variants":
+        """From texts, but for the positions."""
+        (chromosome_names, chromosomes), (allele_names, alleles) = _numbered(chromosomes), _numbered(alleles)
+        return cls(chromosome_names, allele_names, chromosomes, positions, alleles)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Variants"]) -> "Variants":
+        fields = zip(*((one.chromosome_texts, one.positions, one.allele_texts) for one in parts), strict=True)
+        return cls.of(*map(np.concatenate, fields))
+
+    @property
+    def chromosome_texts(self) -> Array:
+        return np.asarray(np.array(self.chromosome_names, object)[self.chromosomes])
+
+    @property
+    def allele_texts(self) -> Array:
+        return np.asarray(np.array(self.allele_names, object)[self.alleles])
+
+    def __getitem__(self, index: Array) -> "Variants":
+        arrays = {name: getattr(self, name)[index] for name in ("chromosomes", "positions", "alleles")}
+        return replace(self, **arrays)
+
+    def labels(self, ids: list[str]) -> dict[str, Array]:
+        return {"chrom": self.chromosome_texts, "position": self.positions, "id": np.array(ids, object)}
+
+    def columns(self) -> dict[str, Array]:
+        """All that a table says of each variant, besides its ID."""
+        counted, other = self.allele_texts.T
+        return {
+            "chrom": self.chromosome_texts,
+            "position": self.positions,
+            "allele": counted,
+            "other_allele": other,
+        }
+
+    def stored(self) -> dict[str, Any]:
+        return under("variants", vars(self))
+
+    @classmethod
+    def restore(cls, stored: dict[str, Any]) -> "Variants | None":
+        entries = within("variants", stored)
+        return cls(**entries) if entries else None
+
+    def is_sound(self, count: int) -> bool:
+        return (
+            self.chromosomes.shape == self.positions.shape == (count,)
+            and self.alleles.shape == (count, 2)
+            and self.chromosomes.max() < len(self.chromosome_names)
+            and self.alleles.max() < len(self.allele_names)
+        )
+
+
+def _numbered(texts: Array) -> tuple[list[str], Array]:
+    """The distinct texts as they first come, and each text's number among them."""
+    flat = texts.reshape(-1).tolist()
+    numbers = {text: number for number, text in enumerate(dict.fromkeys(flat))}
+    found = np.fromiter(map(numbers.__getitem__, flat), np.min_scalar_type(len(numbers)), len(flat))
+    return list(numbers), found.reshape(texts.shape)
