@@ -1,5 +1,6 @@
 """Every set of kernels that this processor runs, and their NumPy twins, against plain float64 algebra."""
 
+import filesets
 import numpy as np
 import pytest
 from matrices import assign
@@ -12,6 +13,7 @@ from mpipca.kernels import compiled, products
 from mpipca.kernels.blocks import Block, Centering, DenseBlock, make_block
 from mpipca.kernels.bounds import Bounds
 from mpipca.kernels.coded import Coded, Coding
+from mpipca.kernels.genotypes import Genotypes
 from mpipca.kernels.nearest import Nearest
 from mpipca.kernels.scratch import Scratch
 from mpipca.kernels.turned import Turned
@@ -351,3 +353,43 @@ def test_unshuffling(random, dtype):
     found = np.empty_like(values)
     compiled.unshuffle(values.view(np.uint8).reshape(len(values), -1).T.copy(), found)
     np.testing.assert_array_equal(found, values)
+
+
+def drawn_genotypes(random, n, d):
+    """With stray bits past the last person, as a range of a file's people has."""
+    values = random.choice([0, 1, 2, np.nan], (n + 3, d), p=random.dirichlet([2, 2, 2, 1]))
+    return Genotypes(filesets.packed(values), n), values[:n]
+
+
+@pytest.mark.parametrize("dtype", [SINGLE, DOUBLE])
+@pytest.mark.parametrize("is_turned", [False, True])
+def test_products_of_genotypes_work_on_their_codes(random, dtype, is_turned):
+    n, d = [(random.choice(SIZES), random.choice(SIZES)), (5203, 9), (37, 1031)][random.integers(3)]
+    genotypes, values = drawn_genotypes(random, n, d)
+    fills, factor = random.uniform(0, 2, d), random.uniform(0, 3, d) * (random.random(d) < 0.9)
+    centering = Centering(random.uniform(0, 2, d), dtype, factor)
+    rows = (np.where(np.isnan(values), fills, values) - centering.shift) * factor
+    block = make_block(genotypes.filled(fills), range(n), centering)
+    if is_turned:
+        block, rows = make_block(Turned(block.values, centering), range(d), Centering.none(n, dtype)), rows.T
+    thin = random.normal(size=(rows.shape[1], random.choice([1, 5, 16, 21]))).astype(dtype)
+    total = np.zeros(thin.shape)
+    moments = block.add_gram_times_and_moments(products.in_lines(thin, dtype), total)
+    found = block.dense(), block.times(thin), total, moments["sums"], moments["squares"]
+    wanted = rows, rows @ thin, rows.T @ (rows @ thin), rows.sum(axis=0), (rows**2).sum(axis=0)
+    for one, other in zip(found, wanted, strict=True):
+        np.testing.assert_allclose(one, other, atol=200 * np.finfo(dtype).eps * (1 + np.abs(other).max()))
+
+
+def test_genotypes_are_picked_and_counted_like_an_array(random):
+    n, d = random.choice(SIZES), random.choice(SIZES)
+    genotypes, values = drawn_genotypes(random, n, d)
+    some = np.union1d(np.flatnonzero(random.random(n) < random.random()), [n - 1])
+    variants = random.integers(d, size=7)
+    for people in (some, random.permutation(some), slice(n // 2, n), slice(None)):
+        picked, wanted = genotypes[people, variants], values[people][:, variants]
+        np.testing.assert_array_equal(np.asarray(picked), wanted)
+        block = make_block(picked, range(len(wanted)), Centering.none(7))
+        np.testing.assert_array_equal(block.census()["sums"], np.nansum(wanted, axis=0))
+        np.testing.assert_array_equal(block.census()["gaps"], np.isnan(wanted).sum(axis=0))
+        np.testing.assert_array_equal(block.gaps_by_row(), np.isnan(wanted).sum(axis=1))

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,9 @@ from mpipca.models.loading import ModelParts, load_model, load_outline
 from mpipca.models.pca import PCAModel
 from mpipca.options import PathLike, ReadOptions
 from mpipca.preparation.steps.selecting import Select
+from mpipca.sources.base import Source
 from mpipca.sources.memory import MemorySource
-from mpipca.storage import documents
+from mpipca.storage import documents, eigenvec
 from mpipca.storage.atomic import check_outputs
 from mpipca.storage.rows import Column
 from mpipca.units import format_size
@@ -51,6 +53,8 @@ class Use:
 
 def transform(runtime: Runtime, use: Use, output: Output) -> dict[str, Any]:
     """Collective: write each row's scores or cluster, and give the run record."""
+    if output.suffix == eigenvec.SUFFIX:
+        runtime.outputs.append(eigenvec.values_beside(output.path))
     model, data, parts = _open_with_model(runtime, use)
     index, source, used = data.preparation[Select].index, data.source, data.precision
 
@@ -58,6 +62,7 @@ def transform(runtime: Runtime, use: Use, output: Output) -> dict[str, Any]:
         to_anndata(load_for(runtime, use.model, use.k, load_model), source.features, index, *files)
 
     output = replace(output, export=export) if output.suffix == ".h5ad" else output
+    output = _as_eigenvec(output, model, source) if output.suffix == eigenvec.SUFFIX else output
     for label in filter(None, (step.row_label for step in data.preparation.steps)):  # for inverse
         is_in_times = source.row_labels.coordinate and label.rpartition(".")[2] in times.PARTS
         output = output if is_in_times else replace(output, keep=(*output.keep, label))
@@ -137,6 +142,21 @@ def evaluate(runtime: Runtime, use: Use) -> dict[str, Any]:
     return runtime.record("evaluate", data.precision, n_samples=int(n), **results)
 
 
+def _as_eigenvec(output: Output, model: AnyModel, source: Source) -> Output:
+    """With columns of length 1 on the fit's own people, and the eigenvalues of ZZᵀ / variants."""
+    if not isinstance(model, PCAModel):
+        raise InputError(
+            f"{output.path} would hold principal components, and this model is of k-means. Write .csv."
+        )
+    require(source.row_labels.names, f"{source.name} has no names for the IID of {output.path}. Write .csv.")
+    require(
+        not output.keep, f"{output.path} holds only FID, IID and scores. Leave out --keep, or write .csv."
+    )
+    values = model._shown_variances * model._divisor / model._preparation.features.count
+    export = partial(eigenvec.write, model._unit_scales, values, eigenvec.values_beside(output.path))
+    return replace(output, export=export)
+
+
 def _results(model: Model, parts: ModelParts | None) -> dict[str, Any]:
     split = "rows" if parts is None else "columns"
     return {"mode": model.mode, "n_features": model._preparation.features.count, "split": split}
@@ -158,8 +178,11 @@ def _open_with_model(
     of_fit = model._options | {name: model._options.get(other) for name, other in RENAMED_OPTIONS.items()}
     of_fit["sample_axis"] = model._preparation.sample_axis or None
     own = replace(use.read, missing=None).inheriting(of_fit, set(absolute(use.inputs)) <= set(model.inputs))
-    dataset = of_fit.get("dataset")
-    data = open_dataset(runtime, use.inputs, own, fitted=model._preparation, usual_dataset=dataset)
+    how: dict[str, Any] = {
+        "usual_dataset": of_fit.get("dataset"),
+        "may_lack_variants": use.read.missing == "mean",
+    }
+    data = open_dataset(runtime, use.inputs, own, fitted=model._preparation, **how)
     given = data.options.precision, data.source, data.preparation
     if isinstance(model, KMeansModel):
         require(use.split != "columns", "A k-means model needs whole rows. Leave out --split columns.")

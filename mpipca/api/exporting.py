@@ -5,14 +5,17 @@ from pathlib import Path
 import numpy as np
 
 from mpipca.api.applying import load_for
-from mpipca.arrays import Array
+from mpipca.arrays import Array, spans
 from mpipca.engine.runtime import Runtime
 from mpipca.errors import import_extra, require
+from mpipca.labels.features import Features
 from mpipca.models.base import Model
 from mpipca.models.loading import load_model
 from mpipca.options import PathLike
 from mpipca.storage import atomic
-from mpipca.storage.exports import as_text, csv_writer, library_write_errors
+from mpipca.storage.exports import as_text, cells_of, csv_writer, library_write_errors
+
+_PIECE_VARIANTS = 2**13
 
 
 def export(runtime: Runtime, model_path: PathLike, k: int | None, output: PathLike) -> str:
@@ -32,6 +35,8 @@ def export(runtime: Runtime, model_path: PathLike, k: int | None, output: PathLi
             floats = (name for name in dataset.coords if dataset[name].dtype.kind == "f")
             encoding = {name: {"_FillValue": None} for name in floats}
             dataset.to_netcdf(draft, engine="netcdf4", encoding=encoding)
+        elif suffix == ".csv" and model.kind == "pca" and model._preparation.features.variants:
+            _by_variant(model._preparation.features, vectors, draft)
         elif suffix == ".csv":
             _to_csv(model, vectors, draft)
         else:
@@ -49,3 +54,14 @@ def _to_csv(model: Model, vectors: Array, path: Path) -> None:
         writer.writerow(["component" if is_pca else "cluster", *map(as_text, names)])
         for number, vector in enumerate(vectors):
             writer.writerow([f"PC{number + 1}" if is_pca else number, *vector.astype(str)])
+
+
+def _by_variant(features: Features, components: Array, path: Path) -> None:
+    """A line for each variant, with its loadings."""
+    assert features.variants
+    about = {"id": np.array(features.names, object)} | features.variants.columns()
+    with csv_writer(path) as writer:
+        writer.writerow([*about, *(f"PC{number + 1}" for number in range(len(components)))])
+        for part in spans(0, features.count, _PIECE_VARIANTS):
+            columns = [cells_of(values[part]) for values in (*about.values(), components.T)]
+            writer.writerows(np.hstack(columns).tolist())

@@ -30,6 +30,7 @@ from mpipca.sources.memory import Outline
 from mpipca.storage import documents
 
 if TYPE_CHECKING:
+    from mpipca.pca.components import Parts
     from mpipca.pca.fit import Fit
 
 FitOptions = PCAOptions | KMeansOptions
@@ -69,6 +70,7 @@ def fit(
                 results = {"n_iter": spectrum.n_iter, "reason": spectrum.reason, "split": found.split}
             else:
                 model, used = _fit_kmeans(runtime, data, read, options)
+        _warn_of_genome(model, parts)
         model.inputs = [os.path.abspath(path) for path in paths or ()]
     if isinstance(options, PCAOptions) and isinstance(model, PCAModel) and options.rotate:
         from mpipca.pca import varimax
@@ -159,6 +161,15 @@ def _fit_kmeans(
     cost = partial(kmeans.cost, options=options)
     data = learn_features(learn_whole_rows(data, cost), cost)
     return kmeans.fit(data, options, None if table is None else runtime.group.on_root(_aligned, data, *table))
+
+
+def _warn_of_genome(model: Model, parts: "Parts | None") -> None:
+    if variants := model._preparation.features.variants:
+        variants.warn_of_sex_chromosomes()
+        if parts and isinstance(model, PCAModel):
+            from mpipca.pca.linkage import warn_of_linkage
+
+            warn_of_linkage(model, variants, parts)
 
 
 def _starting_centres(runtime: Runtime, data: Dataset, options: KMeansOptions) -> tuple[Outline, Array]:

@@ -11,8 +11,8 @@ import numpy as np
 from mpipca.arrays import DOUBLE, Array, as_dense
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.runtime import Runtime
-from mpipca.errors import require
-from mpipca.labels import matching
+from mpipca.errors import require, warn
+from mpipca.labels import allele_matching, matching
 from mpipca.labels.alignment import align
 from mpipca.options import PathLike, ReadOptions, as_paths
 from mpipca.preparation import requested, selection
@@ -21,6 +21,7 @@ from mpipca.sources.base import Request, Source
 from mpipca.sources.memory import MemorySource
 from mpipca.sources.objects import open_object
 from mpipca.sources.opening import open_files
+from mpipca.sources.views.matched import Matched
 from mpipca.sources.views.rearranged import SomeRows, Weighted
 from mpipca.storage.atomic import check_outputs
 
@@ -36,6 +37,7 @@ def open_dataset(
     block_rows: int | None = None,
     sample_weight: Any = None,
     shape_only: bool = False,
+    may_lack_variants: bool = False,
 ) -> Dataset:
     """Collective. With `fitted`, the input gets a model's preparation instead of a new one."""
     group, paths = runtime.group, as_paths(inputs)
@@ -66,6 +68,7 @@ def open_dataset(
         asked = source, read, solver_options or {}, partial(read_small, runtime), not shape_only
         preparation = group.on_root(requested.for_fit, *asked)
     else:
+        source = _as_counted_by(fitted, runtime, source, may_lack_variants)
         preparation = group.on_root(fitted.bound_to, source)
     by_row = sum(one.nbytes for one in (index, weights, preparation) if one is not None)
     by_row += 0 if times is None else times.values.nbytes * (1 + (index is not None))
@@ -96,6 +99,20 @@ def _open(
     check_outputs(runtime.outputs, files)
     source.release()
     return source if shape_only else source.with_row_access(runtime.workspace)
+
+
+def _as_counted_by(fitted: Preparation, runtime: Runtime, source: Source, may_lack: bool) -> Source:
+    """Collective: genotypes with the model's variants and alleles. Any other source stays as it is."""
+    wanted, found = fitted.features, source.features
+    if wanted.variants and found.variants:
+        match = runtime.group.on_root(
+            allele_matching.match, wanted, found, source.name, fitted.input_index, may_lack
+        )
+        return Matched(source, match, wanted)
+    if found.variants or (wanted.variants and found.names):
+        silent = "The model" if found.variants else source.name
+        warn(f"{silent} names no alleles, so both are taken to count the same one of each variant.")
+    return source
 
 
 def _row_weights(runtime: Runtime, source: Source, given: Any, selected: Array | None) -> Array:

@@ -30,7 +30,10 @@ _BLOCK_COPIES = 4
 Export = Callable[[Any, list[str], Path], None]
 _EXPORTS = {".csv": exports.to_csv, ".nc": exports.to_netcdf, ".parquet": exports.to_parquet}
 _LIBRARIES = {".nc": ("netCDF4", "netcdf"), ".parquet": ("pyarrow", "tables"), ".h5ad": ("anndata", "cells")}
-_OTHER_FORMATS = [*_EXPORTS, *".h5ad .npy .npz .zarr .mat .loom .tsv .txt .json .png .pdf .svg".split()]
+_OTHER_FORMATS = [
+    *_EXPORTS,
+    *".h5ad .eigenvec .npy .npz .zarr .mat .loom .tsv .txt .json .png .pdf .svg".split(),
+]
 
 
 @dataclass(frozen=True)
@@ -65,8 +68,8 @@ def write_rows(
     source, export = labelled or data.source, output.export or _EXPORTS.get(output.suffix)
     if export is None:
         hint = (
-            "For .h5ad, run mpipca transform; for a model's vectors, mpipca export; for a figure, "
-            "mpipca plot."
+            "For .h5ad and .eigenvec, run mpipca transform; for a model's vectors, mpipca export; "
+            "for a figure, mpipca plot."
         )
         warn_of_suffix(output.path, "a file of rows", f"This command writes .csv, .nc and .parquet. {hint}")
     elif output.suffix in _LIBRARIES:
@@ -141,9 +144,17 @@ def _kept_labels(source: Source, output: Output) -> dict[str, Label]:
     columns = source.row_labels.columns
     lists = ([given] if given in columns else given.split(",") for given in output.keep)
     words = [word.strip() for listed in lists for word in listed]
-    words += source.row_labels.axes
+    words += [*source.row_labels.axes, *["fid"] * _needs_families(source, output)]
     kept = {word: required_row_label("--keep", source, word) for word in words}
     if output.suffix == ".h5ad":
         kept = {word: one for word, one in kept.items() if f"obs/{word}" not in columns}
         kept |= {name: one for name, one in columns.items() if name.startswith("obs/")}
     return kept
+
+
+def _needs_families(source: Source, output: Output) -> bool:
+    """A table gets them only where the names alone would not tell people apart."""
+    names, n = source.row_labels.names, source.n_rows
+    if not (names and source.row_labels.families):
+        return False
+    return output.suffix not in (".csv", ".parquet") or len(set(names.read(0, n))) < n

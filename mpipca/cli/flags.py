@@ -92,7 +92,7 @@ first_components = click.option(
     "-k", "--n-components", "k", type=click.IntRange(1), metavar="N", help="Use only the first N components."
 )
 row_output = together(
-    output("OUT", "The result: HDF5, or what its suffix says: .csv, .nc, .parquet or .h5ad."),
+    output("OUT", "The result: HDF5, or what its suffix says: .csv, .nc, .parquet, .h5ad or .eigenvec."),
     value("--keep", "LABEL,...", "Copy these labels, such as an ID.", multiple=True),
 )
 fitting = together(

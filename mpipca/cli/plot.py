@@ -46,7 +46,7 @@ def _draw(
     path = Path(file).parent if Path(file).name in ("results.csv", "study.json") else Path(file)
     check_outputs([output], filter(None, [file, assignments]))
     kind: Any = "study" if path.is_dir() else kind_of(path)
-    kind = "scores" if kind is None and path.suffix.lower() in (".h5ad", ".parquet") else kind
+    kind = "scores" if kind is None and path.suffix.lower() in (".h5ad", ".parquet", ".eigenvec") else kind
     can_colour = kind == "scores" or not (assignments or color_by)
     require(can_colour, f"Only scores are coloured, and {file} holds none.")
     if kind == "study":

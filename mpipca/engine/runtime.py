@@ -47,7 +47,7 @@ class Runtime:
     group: Group
     options: RunOptions
     resources: Resources
-    outputs: Sequence[PathLike | None]
+    outputs: list[PathLike | None]
     workspace: Workspace
     journal: Journal
     progress: Progress

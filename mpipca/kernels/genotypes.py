@@ -17,7 +17,7 @@ from mpipca.kernels.scratch import lazy
 
 PER_BYTE = 4
 GAP = 1  # the code
-ALL_GAPS = 0x55  # a byte of four of them
+_LOW_BITS = 0x55  # of the four people in a byte
 _COPIES = np.array([2, np.nan, 1, 0])  # of the counted allele, by code
 _SHIFTS = np.arange(0, 8, 2, dtype=np.uint8)  # of each person in a byte
 _WORD_PEOPLE = 32
@@ -96,6 +96,17 @@ class Genotypes:
         other = copy.copy(self)
         other.fills = fills if self.fills is None else self.fills
         return other
+
+    def recounted(self, is_swapped: Array, is_absent: Array) -> "Genotypes":
+        """With the other allele counted in some variants, and only gaps in others."""
+        if not (is_swapped.any() or is_absent.any()):
+            return self
+        packed = self.packed()
+        swapped = packed[is_swapped]
+        is_homozygous = ~(swapped ^ swapped >> 1) & _LOW_BITS
+        packed[is_swapped] = swapped ^ is_homozygous * 3
+        packed[is_absent] = _LOW_BITS * GAP
+        return Genotypes(packed, self.n_people)
 
     def packed(self) -> Array:
         """A new array with a row of bytes for each variant."""
@@ -183,12 +194,6 @@ class Genotypes:
 
 def bytes_for(n_people: int) -> int:
     return -(-n_people // PER_BYTE)
-
-
-def of_other_allele(packed: Array) -> Array:
-    """The bytes that count the other allele: two copies become none, and none two."""
-    is_homozygous = ~(packed ^ packed >> 1) & ALL_GAPS
-    return np.asarray(packed ^ is_homozygous * 3)
 
 
 def _packed(codes: Array) -> Array:

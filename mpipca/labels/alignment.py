@@ -44,7 +44,9 @@ def _located(wanted: Features, found: Features, usual: Array | None) -> Array | 
     if wanted.parts and found.parts:
         return _by_part(wanted, found)
     if wanted.names and found.names:
-        return _by_name(wanted.names, found.names, usual)
+        index = _by_name(wanted.names, found.names, usual)
+        _require_same_alleles(wanted, found, index)
+        return index
     if wanted.grid and found.grid:
         return _by_coordinates(wanted, found)
     are_shaped = len(wanted.shape) > 1 and len(found.shape) > 1
@@ -83,6 +85,13 @@ def _by_name(wanted: list[str], found: list[str], usual: Array | None) -> Array 
             "Make the names unique, or restore the order"
         )
     return np.array([places[name] for name in wanted])
+
+
+def _require_same_alleles(wanted: Features, found: Features, index: Array | None) -> None:
+    if wanted.variants and found.variants:
+        theirs = found.variants if index is None else found.variants[index]
+        if (others := np.flatnonzero(wanted.variants.allele_texts[:, 0] != theirs.allele_texts[:, 0])).size:
+            raise _Mismatch(f"it counts other alleles of {wanted.listed(others)}")
 
 
 def _by_coordinates(wanted: Features, found: Features) -> Array | None:

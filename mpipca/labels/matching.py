@@ -1,14 +1,16 @@
 """Finding a label by the user's word for it, and the values that a selection means."""
 
+import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from mpipca.arrays import DOUBLE, SINGLE, Array
-from mpipca.errors import InputError, listing, require, suggestion, warn
+from mpipca.errors import InputError, library_errors, listing, require, suggestion, warn
 from mpipca.labels import times
 from mpipca.labels.grid import Coordinate, Grid
 from mpipca.labels.rows import Held, Label, RowLabels, as_texts, joined, pieces_of
@@ -113,12 +115,19 @@ def matches(word: str, spec: str, pieces: Iterable[Array], label: Any = None, is
     """Flags the values that `spec` names, over all the pieces. It must name some."""
     meaning = label.meaning if isinstance(label, Coordinate) else ""
     flags, ends, is_found, unreadable = [], [], dict[str, bool](), []
+    lines = _lines(word, spec)
     for values in pieces:
         is_time |= values.dtype.kind == "M"
         values = values if values.dtype.kind in "biuf" else np.array(as_texts(values))
-        is_one_text = values.dtype.kind == "U" and not is_time and (values == spec).any()
-        flags.append(np.zeros(len(values), bool))
-        for item in [spec] if is_one_text else map(str.strip, spec.split(",")):
+        is_text = values.dtype.kind == "U" and not is_time
+        items = lines or (
+            [spec] if is_text and (values == spec).any() else list(map(str.strip, spec.split(",")))
+        )
+        plain = _plain_values(items, values, is_text, are_values=bool(lines) and not (is_time or meaning))
+        flags.append(np.fromiter(map(set(plain.values()).__contains__, values.tolist()), bool, len(values)))
+        present = set(values[flags[-1]].tolist())
+        is_found |= {item: is_found.get(item, False) or value in present for item, value in plain.items()}
+        for item in (item for item in items if item not in plain):
             try:
                 own = _named(item, values, is_time, meaning, word)
             except (ValueError, KeyError):
@@ -129,12 +138,43 @@ def matches(word: str, spec: str, pieces: Iterable[Array], label: Any = None, is
         distinct = np.unique(values[values == values])
         ends += [distinct[: _LISTED + 1].copy(), distinct[-1:].copy()]
     contents = _contents(word, np.concatenate(ends))
+    names_no_file = spec.startswith("@") and not lines and not any(is_found.values())
+    require(not names_no_file, f"--select {word}={spec}: there is no file {spec[1:]}. Check the path.")
     for item in unreadable:
         require(is_found.get(item), f"--select {word}: {item!r} is no value or range a:b. {contents}")
     require(any(is_found.values()), f"--select {word}={spec} selects nothing. {contents}")
     if absent := [item for item, own in is_found.items() if not own]:
         warn(f"--select {word}: nothing is {listing(absent)}. {contents}")
     return np.concatenate(flags)
+
+
+def _lines(word: str, spec: str) -> list[str]:
+    """Those of the file that @FILE names. Without such a file, @ is part of a value."""
+    path = os.path.expanduser(spec[1:])
+    if not (spec.startswith("@") and os.path.exists(path)):
+        return []
+    with library_errors(path), open(path, encoding="utf-8-sig") as file:
+        lines = list(filter(None, map(str.strip, file)))
+    require(lines, f"--select {word}={spec}: the file is empty. Give it a value on each line.")
+    return lines
+
+
+def _plain_values(items: list[str], values: Array, is_text: bool, are_values: bool) -> dict[str, Any]:
+    """The items that each stand for one value, with that value. All of those are looked up at once."""
+    if is_text:
+        known = set(values.tolist())
+        return {one: one for one in items if are_values or one in known or not _may_span(one)}
+    if not are_values or values.dtype.kind not in "iuf":
+        return {}
+    numbers = {}
+    for item in items:
+        with suppress(ValueError):
+            numbers[item] = values.dtype.type(item).item() if values.dtype.kind == "f" else int(item)
+    return numbers
+
+
+def _may_span(item: str) -> bool:
+    return ":" in item or bool(_DATE.fullmatch(item))
 
 
 def _named(item: str, values: Array, is_time: bool, meaning: str, word: str) -> Array:
@@ -183,13 +223,23 @@ def _in_full(date: str) -> str:
 
 
 def _texts(item: str, texts: Array) -> Array:
+    """Numbers within a range's texts count by their value, so that 1:22 includes 3."""
     is_equal = np.asarray(texts == item)
-    if is_equal.any() or not (":" in item or _DATE.fullmatch(item)):
-        return is_equal
-    if re.match(r"\d{4}-\d\d-\d\d", str(texts[0])):
+    if not is_equal.any() and re.match(r"\d{4}-\d\d-\d\d", str(texts[0])):
         return _dates(item, np.char.replace(texts, " ", "T"))
     low, is_range, high = item.partition(":")
-    return np.asarray((texts >= low) & ((texts <= high) if high else True)) if is_range else is_equal
+    if is_equal.any() or not is_range or (np.char.find(texts, ":") >= 0).any():  # 1:12345 may be an ID
+        return is_equal
+    distinct, places = np.unique(texts, return_inverse=True)
+    least, most = natural_order(low), natural_order(high)
+    return np.array([least <= own and (own <= most or not high) for own in map(natural_order, distinct)])[
+        places
+    ]
+
+
+def natural_order(text: str) -> list[Any]:
+    """A key that sorts a9 before a10."""
+    return [int(part) if number % 2 else part for number, part in enumerate(re.split(r"(\d+)", text))]
 
 
 def _contents(word: str, values: Array) -> str:

@@ -1,4 +1,4 @@
-"""The variants that genotypes count: where each lies, and its two alleles. Their IDs are the features' names."""
+"""The variants that genotypes count: where each lies, and its alleles. Their IDs are the features' names."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,6 +7,11 @@ from typing import Any
 import numpy as np
 
 from mpipca.arrays import Array, under, within
+from mpipca.errors import listing, warn
+from mpipca.units import count
+
+_NOT_AUTOSOMES = ("X", "Y", "XY", "PAR1", "PAR2", "Z", "W", "M", "MT")
+_HUMAN_CODES = ("23", "24", "25", "26")  # PLINK's for X, Y, XY and MT
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +43,27 @@ class Variants:
     def allele_texts(self) -> Array:
         return np.asarray(np.array(self.allele_names, object)[self.alleles])
 
+    @property
+    def in_order(self) -> Array:
+        """Their numbers along the genome, with the chromosomes as they first came."""
+        return np.lexsort((self.positions, self.chromosomes))
+
+    def lie_as(self, other: "Variants") -> bool:
+        are_alike = np.array_equal(self.chromosome_texts, other.chromosome_texts)
+        return are_alike and np.array_equal(self.positions, other.positions)
+
+    def warn_of_sex_chromosomes(self) -> None:
+        words = [name.upper().removeprefix("CHR") for name in self.chromosome_names]
+        has_more_autosomes = any(word.isdecimal() and int(word) > int(_HUMAN_CODES[-1]) for word in words)
+        is_odd = np.isin(words, _NOT_AUTOSOMES + (() if has_more_autosomes else _HUMAN_CODES))
+        if (found := self.chromosomes[is_odd[self.chromosomes]]).size:
+            names = listing(self.chromosome_names[number] for number in np.unique(found))
+            warn(
+                f"The fit includes {count(len(found), 'variant')} on sex chromosomes or mitochondria "
+                f"({names}), which can part people by sex and not by ancestry. Keep the autosomes, as with "
+                "--select chrom=1:22."
+            )
+
     def __getitem__(self, index: Array) -> "Variants":
         arrays = {name: getattr(self, name)[index] for name in ("chromosomes", "positions", "alleles")}
         return replace(self, **arrays)
@@ -63,10 +89,10 @@ class Variants:
         entries = within("variants", stored)
         return cls(**entries) if entries else None
 
-    def is_sound(self, count: int) -> bool:
+    def is_sound(self, d: int) -> bool:
         return (
-            self.chromosomes.shape == self.positions.shape == (count,)
-            and self.alleles.shape == (count, 2)
+            self.chromosomes.shape == self.positions.shape == (d,)
+            and self.alleles.shape == (d, 2)
             and self.chromosomes.max() < len(self.chromosome_names)
             and self.alleles.max() < len(self.allele_names)
         )

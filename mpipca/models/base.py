@@ -13,6 +13,7 @@ from mpipca.kernels.blocks import Block, Centering, make_block
 from mpipca.kernels.scratch import Scratch
 from mpipca.options import KMeansOptions, PathLike, PCAOptions, ReadOptions, RunOptions, as_paths
 from mpipca.preparation.pipeline import Preparation
+from mpipca.preparation.steps.alleles import ScaleAlleles
 from mpipca.preparation.steps.feature_weights import FeatureWeights
 from mpipca.preparation.steps.scaling import Standardize
 from mpipca.preparation.steps.selecting import Select
@@ -124,6 +125,10 @@ class Model(ABC):
         """The model that treats gaps in this way, or else as the fit did."""
         preparation, gaps = self._preparation, self._preparation.gaps
         gaps = replace(gaps, missing=missing or gaps.missing)
+        is_moot = gaps.drops_rows and ScaleAlleles in preparation
+        require(
+            not is_moot, "This model scales alleles, which fills all gaps. Leave out --missing drop-rows."
+        )
         if gaps.missing == "mean" and gaps.fill_values is None:
             are_in_units = all(step.leaves == "in place" for step in preparation.after_gaps)
             gaps = replace(gaps, fill_values=self._column_means() if are_in_units else None)

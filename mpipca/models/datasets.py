@@ -44,7 +44,9 @@ def _axes(features: Features, suffix: str) -> tuple[tuple[str, ...], dict[str, A
     if len(features.shape) > 1:
         return tuple(f"feature_{axis}{suffix}" for axis in range(len(features.shape))), {}
     name = f"feature{suffix}"
-    return (name,), {name: np.array(features.names, object)} if features.names else {}
+    labels = {name: np.array(features.names, object)} if features.names else {}
+    labels |= features.variants.columns() if features.variants else {}
+    return (name,), {title: (name, values) for title, values in labels.items()}
 
 
 def _clashes(dataset: Any, field: Any) -> set[str]:

@@ -89,6 +89,17 @@ class PCAModel(Model):
         return self._shown_variances * (self.variance_errors[0] / self.explained_variance[0])
 
     @property
+    def _divisor(self) -> float:
+        """Of the variances: n - 1, if every row weighed 1."""
+        return float(self.singular_values[0] ** 2 / self.explained_variance[0])
+
+    @property
+    def _unit_scales(self) -> Array:
+        """What gives each column of the fit's own scores the length 1."""
+        variances = np.ones(self._k) if self.whiten else self._shown_variances
+        return _inverse(np.sqrt(self._divisor * variances))
+
+    @property
     def _vectors(self) -> Array:
         if self.rotation is None:
             return self.components

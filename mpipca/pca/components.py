@@ -13,7 +13,8 @@ from mpipca.engine.summaries import Summed
 from mpipca.models.pca import PCAModel
 from mpipca.storage.rows import RowWriter
 
-OfEntries = Callable[[Array], State]  # of the components' entries for some features, one row each
+# A function of the components' entries for some features, one row each; and of those features' numbers.
+OfEntries = Callable[[Array, Array], State]
 
 
 class Parts(Protocol):
@@ -57,14 +58,14 @@ class Components:
     def total(self, function: OfEntries, kind: type[Summed], **shapes: Shape) -> State:
         summary = kind(self.data.workload, lambda _: {}, **shapes)
         if self.vectors.own.size:
-            summary.merge(function(self.vectors.own.T))
+            summary.merge(function(self.vectors.own.T, self._numbers[self.vectors.features]))
         summary.combine(self.vectors.group)
         return summary.state
 
     def write(self, writer: RowWriter) -> None:
         """A rank also writes the masked features before its own, and the last one those after."""
         own, count = self.vectors.features, self.data.preparation.features.count
-        numbers = self.data.preparation.gaps.kept(np.arange(count))
+        numbers = self._numbers
         edges = np.concatenate([[0], numbers[:-1] + 1, [count]])
         if own.stop > own.start:
             span = int(edges[own.start]), int(edges[own.stop])
@@ -73,3 +74,8 @@ class Components:
 
     def completed(self, outline: PCAModel) -> PCAModel:
         return replace(outline, components=self.data.preparation.gaps.expanded(self.vectors.whole()))
+
+    @property
+    def _numbers(self) -> Array:
+        """Of the features that the vectors cover."""
+        return self.data.preparation.gaps.kept(np.arange(self.data.preparation.features.count))

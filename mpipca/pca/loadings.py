@@ -46,7 +46,7 @@ class Loadings:
     n_kept: int
 
     def total(self, function: OfEntries, kind: type[Summed], **shapes: Shape) -> State:
-        summary = kind(self.data.workload, lambda block: function(self._vectors(block)), **shapes)
+        summary = kind(self.data.workload, lambda block: function(self._vectors(block), block.rows), **shapes)
         return self.data.reduce(summary).state
 
     def write(self, writer: RowWriter) -> None:

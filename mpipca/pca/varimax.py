@@ -21,7 +21,7 @@ Total = Callable[..., State]  # gives a function's sum over all features, or its
 def of_whole(model: PCAModel) -> PCAModel:
     vectors = np.ascontiguousarray(np.nan_to_num(model.components.T))
     count = int(np.isfinite(model.mean).sum())
-    return _rotated(model, count, lambda function, *_, **__: function(vectors), lambda value: value)
+    return _rotated(model, count, lambda function, *_, **__: function(vectors, None), lambda value: value)
 
 
 def of_parts(outline: PCAModel, parts: Parts) -> PCAModel:
@@ -33,7 +33,7 @@ def _rotated(model: PCAModel, count: int, total: Total, agreed: Callable[[Array]
     deviations, k = np.sqrt(model.explained_variance), len(model.explained_variance)
     rotation, criterion = np.eye(k), 0.0
 
-    def moments(vectors: Array) -> State:
+    def moments(vectors: Array, _: object) -> State:
         lengths = np.linalg.norm(vectors * deviations, axis=1, keepdims=True)
         unit = vectors * deviations / np.where(lengths > _NEGLIGIBLE * deviations[0], lengths, np.inf)
         turned = unit @ rotation
@@ -52,7 +52,7 @@ def _rotated(model: PCAModel, count: int, total: Total, agreed: Callable[[Array]
     else:
         warn("The varimax rotation has not settled. Fewer components rotate more clearly.")
 
-    def extremes(vectors: Array) -> State:
+    def extremes(vectors: Array, _: object) -> State:
         turned = vectors * deviations @ rotation
         return {"highest": turned.max(axis=0), "lowest": -turned.min(axis=0)}
 

@@ -5,14 +5,15 @@ from dataclasses import replace
 
 from mpipca.errors import InputError, require
 from mpipca.labels import matching
-from mpipca.labels.rows import Label
+from mpipca.labels.rows import Held, Label, RowLabels
 from mpipca.options import PathLike, ReadOptions
 from mpipca.plots import scores
 from mpipca.preparation.selection import row_label
 from mpipca.sources.base import Request, Source
 from mpipca.sources.formats.containers import Container, StoredLabel
+from mpipca.sources.memory import MemorySource
 from mpipca.sources.opening import open_files
-from mpipca.storage import documents, hdf5
+from mpipca.storage import documents, eigenvec, hdf5
 from mpipca.storage.workspace import Workspace
 
 
@@ -26,7 +27,11 @@ def draw_scores(
 ) -> None:
     require(not (assignments and color_by), "Colour by the assignments or by --color-by, not by both.")
     request = Request(ReadOptions(), workspace, "obsm/X_pca" if path.lower().endswith(".h5ad") else "scores")
-    source, colouring = open_files([path], request, ()), None
+    source = _eigenvec(path) if path.lower().endswith(eigenvec.SUFFIX) else open_files([path], request, ())
+    families = source.row_labels.families
+    colouring = (
+        scores.Colouring("fid", families) if families and _are_groups(families, source.n_rows) else None
+    )
     if assignments:
         documents.load(assignments, "assignments", only=())
         with hdf5.open_for_reading(assignments) as file:
@@ -39,6 +44,20 @@ def draw_scores(
     elif color_by:
         colouring = scores.Colouring(color_by, _label(source, path, color_by, request))
     scores.draw(source, colouring, count, output)
+
+
+def _eigenvec(path: str) -> Source:
+    try:
+        values, columns = eigenvec.read(path)
+    except (ValueError, IndexError) as error:
+        raise InputError(f"Cannot read {path}: {error}") from None
+    labels = {name: Held(columns[name]) for name in ("fid", "iid") if name in columns}
+    return MemorySource(values).labelled(RowLabels(labels["iid"], columns=labels, families=labels.get("fid")))
+
+
+def _are_groups(families: Label, n_rows: int) -> bool:
+    """Many filesets give all people one family, or each their own."""
+    return 1 < len(set(families.read(0, n_rows))) <= n_rows // 2
 
 
 def _label(source: Source, path: str, word: str, request: Request) -> Label:

@@ -13,13 +13,19 @@ from mpipca.errors import listing
 from mpipca.models.kmeans import KMeansModel
 from mpipca.models.pca import PCAModel
 from mpipca.options import PathLike
-from mpipca.plots import clusters, style, variances
+from mpipca.plots import clusters, genome, style, variances
 from mpipca.plots.planes import Plane, colours_for, planes_of
 
 _WIDTH, _TOP_HEIGHT, _HEADING_HEIGHT = 10.0, 2.7, 0.4  # inches
 _MOST_NAMES, _MOST_PLANES = 15, 4
 # For each form: the panels in a row, a panel's height in inches, and how many are drawn by default.
-_FORMS = {"map": (2, 2.2, 4), "image": (8, 1.35, 24), "names": (4, 2.4, 8), "line": (3, 1.6, 6)}
+_FORMS = {
+    "map": (2, 2.2, 4),
+    "image": (8, 1.35, 24),
+    "names": (4, 2.4, 8),
+    "line": (3, 1.6, 6),
+    "genome": (1, 1.5, 4),
+}
 MOST_BY_DEFAULT = max(usual for *_, usual in _FORMS.values())
 
 
@@ -36,6 +42,7 @@ def draw(model: PCAModel | KMeansModel, count: int | None, path: PathLike) -> No
     planes, left_out = planes_of(features)
     has_names = features.names or features.count <= _MOST_NAMES
     form = "names" if has_names else "line"
+    form = "genome" if features.variants else form
     if planes:
         form = "map" if planes[0].has_grid or len(planes) > 1 else "image"
     per_row, height, usual = _FORMS[form]
@@ -72,7 +79,12 @@ def draw(model: PCAModel | KMeansModel, count: int | None, path: PathLike) -> No
             return _pictures(lower, panels[:used].reshape(-1, len(shown)), shown, vectors)
         for axes, vector, title in zip(panels, vectors.values, vectors.titles, strict=False):
             axes.set_title(title, fontsize=9)
-            _bars(axes, features.names, vector) if form == "names" else _line(axes, vector)
+            if features.variants:
+                genome.draw(axes, features.variants, vector)
+            elif form == "names":
+                _bars(axes, features.names, vector)
+            else:
+                _line(axes, vector)
         return None
 
     return style.save(path, compose, (_WIDTH, _TOP_HEIGHT + bottom_height))

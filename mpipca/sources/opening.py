@@ -16,6 +16,7 @@ import numpy as np
 
 from mpipca.arrays import Span
 from mpipca.errors import InputError, import_extra, listing, require
+from mpipca.labels.matching import natural_order
 from mpipca.options import PathLike, ReadOptions
 from mpipca.sources.base import NoRows, NoSuchArray, Request, Source
 from mpipca.sources.formats.containers import Container
@@ -123,11 +124,7 @@ def files_in(path: str, options: ReadOptions) -> list[str]:
     )
     found = [file for file in found if _suffix(file) in (known or {""})]
     require(found, f"The folder {path} holds no input that mpipca knows. Name the files themselves.")
-    return sorted(found, key=_natural_order)
-
-
-def _natural_order(path: str) -> list[Any]:
-    return [int(part) if number % 2 else part for number, part in enumerate(re.split(r"(\d+)", path))]
+    return sorted(found, key=natural_order)
 
 
 def _genotypes(parts: list[Source], row_range: str | Span | None) -> Source:

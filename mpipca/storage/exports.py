@@ -49,7 +49,9 @@ def to_csv(file: Any, names: list[str], target: Path) -> None:
     with csv_writer(target) as writer:
         writer.writerow(map(as_text, header))
         for part in spans(0, len(file[names[0]]), _PIECE_VALUES // len(header)):
-            columns = [_cells(values[part]) for values in (*labels.values(), *(file[name] for name in names))]
+            columns = [
+                cells_of(values[part]) for values in (*labels.values(), *(file[name] for name in names))
+            ]
             writer.writerows(np.hstack(columns).tolist())
 
 
@@ -108,7 +110,7 @@ def table_labels(file: Any) -> list[WrittenLabel]:
     return [one for one in WrittenLabel.all_in(file) if one.is_time or one.name in {*kept, "row_names"}]
 
 
-def _cells(values: Any) -> Any:
+def cells_of(values: Any) -> Any:
     """NumPy writes the shortest digits that read back as the same value of the stored type."""
     texts = list(map(as_text, values)) if values.dtype.kind == "O" else values.astype(str)
     cells = np.array(texts, object)

@@ -32,6 +32,7 @@ _FAM = {"fid": 0, "iid": 1, "sex": 4, "phenotype": 5}
 _CHUNK_BYTES = 32 * MIB  # of the people who are read together, which takes a call for each variant
 _CHUNK_RUNS = 16, 4096  # bytes of each variant in such a chunk
 _PIECE_BYTES = 8 * MIB  # that are held while people are picked from them
+_PROBED_VARIANTS = 64
 _SPARSEST = 3  # of a range of variants, one in so many must be wanted for it to be read whole
 
 
@@ -60,7 +61,7 @@ class Filesets(Source):
             require(
                 part._people.digest == first._people.digest,
                 f"{part.name} and {first.name} do not hold the same people in the same order, so they "
-                "cannot lie side by side. Merge them with plink --merge-list, or cut them with plink2 --keep.",
+                "cannot lie side by side. Join them with plink --merge-list, or cut them with plink2 --keep.",
             )
         ids = [name for part in filesets for name in part.features.names or ()]
         variants = Variants.joined([own for part in filesets if (own := part.features.variants)])
@@ -131,9 +132,22 @@ def open_plink(request: Request) -> Source:
     )
     variants = Variants.of(table["chrom"], table["position"].astype(np.int64), table["alleles"])
     store = RawStore(bed, len(_BY_VARIANT), shape, np.dtype(np.uint8))
+    _require_no_further_people(path, store, len(people.table))
     source = Filesets([store], people, table["id"].tolist(), variants)
     source.name, source.stamps = path, (bed, bim, fam)
     return source
+
+
+def _require_no_further_people(path: str, store: RawStore, n_people: int) -> None:
+    """A .fam that has lost its last few lines still fits the length. Padding is all alike, and people are not."""
+    if used := n_people % PER_BYTE:
+        variants = np.arange(min(_PROBED_VARIANTS, store.shape[0]))
+        padding = copy(store).rows(variants, slice(store.shape[1] - 1, store.shape[1])) >> 2 * used
+        require(
+            (padding == padding[0]).all(),
+            f"{path} has genotypes past the {n_people:,} people of its .fam, which must have lost lines. "
+            "Copy or make both again.",
+        )
 
 
 @dataclass(frozen=True)

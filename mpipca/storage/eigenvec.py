@@ -1,0 +1,52 @@
+"""plink2's files of principal components: .eigenvec with a line for each person, and .eigenval beside it."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mpipca.arrays import Array, spans
+from mpipca.errors import require
+from mpipca.options import PathLike
+from mpipca.storage import atomic
+from mpipca.storage.labels import NAMES
+
+SUFFIX = ".eigenvec"
+_PIECE_VALUES = 2**18
+_DIGITS = "{:.8g}"
+
+
+def values_beside(path: PathLike) -> Path:
+    return Path(path).with_suffix(".eigenval")
+
+
+def write(scales: Array, values: Array, values_path: Path, file: Any, _: list[str], target: Path) -> None:
+    """From a file of scores, whose columns are multiplied by `scales`."""
+    ids = {title: file[name] for title, name in (("FID", "fid"), ("IID", NAMES)) if name in file}
+    header = [*ids, *(f"PC{number + 1}" for number in range(len(scales)))]
+    with target.open("w", encoding="utf-8") as lines:
+        print("#" + "\t".join(header), file=lines)
+        for part in spans(0, len(file["scores"]), _PIECE_VALUES // len(header)):
+            people = zip(*(_words(own, part) for own in ids.values()), strict=True)
+            for person, scores in zip(people, (file["scores"][part] * scales).tolist(), strict=True):
+                print("\t".join([*person, *map(_DIGITS.format, scores)]), file=lines)
+    with atomic.replacing(values_path) as draft:
+        draft.write_text("".join(f"{_DIGITS.format(value)}\n" for value in values))
+
+
+def read(path: PathLike) -> tuple[Array, dict[str, Array]]:
+    """The scores, and the IDs by their titles in lower case."""
+    with open(path, encoding="utf-8-sig") as lines:
+        titles = np.array(lines.readline().lstrip("#").lower().split())
+        require("iid" in titles, f"{path} has no header like #FID IID PC1. Write it with mpipca or plink2.")
+        table = np.loadtxt(lines, object, comments=None, ndmin=2)
+    return table[:, np.char.startswith(titles, "pc")].astype(float), dict(zip(titles, table.T, strict=True))
+
+
+def _words(dataset: Any, part: slice) -> list[str]:
+    words = list(map(str, (dataset.asstr() if dataset.dtype.kind == "O" else dataset)[part]))
+    for word in words:
+        require(
+            word.split() == [word], f"An ID in .eigenvec must be one word, not {word!r}. Write .csv instead."
+        )
+    return words
