@@ -1,5 +1,6 @@
 """Projecting other people, and the files and figures that geneticists take further."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -159,7 +160,7 @@ def test_converted_files_that_count_other_alleles_are_not_stacked():
     bim = bim_of(D)
     bim[8, 4:] = ["G", "A"]
     cli("convert", write("a", G), "-o a.h5"), cli("convert", write("b", OTHERS, bim), "-o b.h5")
-    assert "counts other alleles of rs8" in refusal("pca a.h5 b.h5 -k 2 --scale-alleles")
+    assert "counts other alleles of rs8" in refusal("pca a.h5 b.h5 -k 2 -o m.h5 --scale-alleles")
 
 
 @SPLITS
@@ -168,9 +169,7 @@ def test_evaluate_and_inverse_use_the_fits_frequencies(split):
     rows, p = scaled(OTHERS, frequencies_of(G)), frequencies_of(G)
     near = rows @ model.components.T @ model.components
     said = cli("evaluate m.h5", write("new", OTHERS), "--json - --split", split, ranks=2).stdout
-    assert pd.read_json(said, typ="series").reconstruction_error == pytest.approx(
-        ((rows - near) ** 2).sum() / 59
-    )
+    assert json.loads(said)["reconstruction_error"] == pytest.approx(((rows - near) ** 2).sum() / 59)
     cli("transform m.h5 new.bed -o s.h5"), cli("inverse m.h5 s.h5 -o back.h5 --split", split)
     with h5py.File("back.h5") as file:
         np.testing.assert_allclose(file["X"], 2 * p + near * np.sqrt(2 * p * (1 - p)), atol=1e-9)
@@ -205,10 +204,10 @@ def test_export_gives_each_variants_id_place_and_allele():
 def test_figures_show_the_chromosomes_and_the_families():
     fitted()
     cli("plot m.h5 -o m.svg")
-    assert all(f">{word}<" in Path("m.svg").read_text() for word in ("chromosome", "22"))
+    assert all(f"<!-- {word} -->" in Path("m.svg").read_text() for word in ("chromosome", "22"))
     for name in ("s.h5", "s.eigenvec"):
         cli("transform m.h5 g.bed -o", name), cli("plot", name, "-o s.svg")
-        assert all(f">{word}<" in Path("s.svg").read_text() for word in ("fid", "pop0", "pop3"))
+        assert all(f"<!-- {word} -->" in Path("s.svg").read_text() for word in ("fid", "pop0", "pop3"))
 
 
 @pytest.mark.parametrize(

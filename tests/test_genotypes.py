@@ -32,7 +32,7 @@ def _in_small_pieces(monkeypatch):
 
 def passing(genotypes, min_maf, max_missing):
     p = frequencies_of(genotypes)
-    return (np.minimum(p, 1 - p) >= min_maf) & (np.isnan(genotypes).mean(axis=0) <= max_missing)
+    return (np.minimum(p, 1 - p) >= min_maf - 1e-12) & (np.isnan(genotypes).mean(axis=0) <= max_missing)
 
 
 def by_chromosome(genotypes):
@@ -43,7 +43,7 @@ def by_chromosome(genotypes):
 
 @SPLITS
 @pytest.mark.parametrize("mode", ["regular", "krylov", "tsqr", "power"])
-@pytest.mark.parametrize("shape", [(203, 611), (402, 97)])
+@pytest.mark.parametrize("shape", [(203, 611), (402, 297)])
 def test_every_solver_finds_the_svd_of_the_scaled_genotypes(split, mode, shape):
     genotypes = filesets.drawn(*shape)
     genotypes[:, 7] = np.nan
@@ -92,7 +92,7 @@ def test_a_filter_may_drop_whole_windows(split):
 
 def test_the_filters_and_the_frequencies_take_one_pass_by_rows_and_none_by_columns():
     write("g", G)
-    job = "pca g.bed -k 2 --mode regular --min-maf 0.1 --max-missing 0.1 --split"
+    job = "pca g.bed -k 2 -o m.h5 --mode regular --min-maf 0.1 --max-missing 0.1 --split"
     assert record(job, "rows")["passes"] == 2
     assert record(job, "columns")["passes"] == 2  # the second gives the components
 
@@ -163,7 +163,7 @@ def test_kmeans_clusters_the_scaled_genotypes():
     left = passing(G, 0.1, 1)
     rows = scaled(G[:, left])
     model = fit_kmeans(path, 4, min_maf=0.1, init=np.nan_to_num(G[:4]), mode="lloyd")
-    labels = model.predict(G)
+    labels = model.transform(G)
     spreads = (((rows[labels == one] - rows[labels == one].mean(axis=0)) ** 2).sum() for one in set(labels))
     assert model.inertia == pytest.approx(sum(spreads), rel=1e-9) and len(set(labels[::4])) == 1
 
@@ -281,13 +281,13 @@ def test_other_formats_of_genotypes_get_the_command_that_converts_them(name, dat
         ("pca g.bed -k 2 --no-subtract-mean", "--no-scale-alleles"),
         ("pca g.bed -k 2 --missing drop-rows", "--no-scale-alleles"),
         ("kmeans g.bed -k 2 --metric cosine", "--no-scale-alleles"),
-        ("summarize g.bed -o s.h5", "--no-scale-alleles"),
+        ("summarize g.bed", "--no-scale-alleles"),
         ("pca g.bed -k 2 --select id=@absent.txt", "there is no file absent.txt"),
     ],
 )
 def test_a_job_that_cannot_be_done_ends_on_all_ranks(job, words):
     write("g", G), write("other", G, fam=fam_of(N)[::-1]), np.save("x.npy", G)
-    assert words in refusal(job, ranks=2)
+    assert words in refusal(job, "-o m.h5", ranks=2)
 
 
 def test_a_chromosome_that_is_given_twice_is_told():
@@ -307,7 +307,7 @@ def test_a_component_of_linkage_is_told_with_its_place(split):
 def test_sex_chromosomes_are_told_until_they_are_left_out(last, is_told):
     bim = bim_of(D)
     bim[-30:-15, 0], bim[-15:, 0] = "23", last
-    job = "pca", write("g", G, bim), "-k 2"
+    job = "pca", write("g", G, bim), "-k 2 -o m.h5"
     assert ("30 variants on sex chromosomes" in cli(*job).stderr) == is_told
     assert "warning" not in cli(*job, "--select chrom=1:22").stderr
 

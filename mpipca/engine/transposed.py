@@ -85,7 +85,7 @@ class PreparedColumns(StoredColumns):
         made_up = 1.0 + self.kept[:, None] % 2
         self.blank, table = self._learned(data.preparation.of_columns(0, 1), made_up, may_drop=False)
         self.totals = Statistics.of(table.moments, table.shift, centre)  # for the rows' number and weight
-        self.outline = data.preparation.replacing(*self.blank.column_steps)
+        self.outline = data.preparation.replacing(*self.blank.between(Gaps.place))
         self.outline = self.outline.with_arrays(dict.fromkeys(self.blank.arrays) | data.preparation.arrays)
 
     def in_precision(self, dtype: DType) -> Self:

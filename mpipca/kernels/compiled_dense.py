@@ -144,7 +144,7 @@ class CompiledDenseBlock(DenseBlock):
     @property
     def _is_placed(self) -> bool:
         """Whether the values need neither centring nor another type."""
-        is_typed = self.values.dtype == self.centering.dtype and not isinstance(self.values, Coded)
+        is_typed = self.values.dtype == self.centering.dtype and isinstance(self.values, np.ndarray | Turned)
         return is_typed and self.centering.is_plain
 
     @lazy

@@ -110,7 +110,7 @@ class _PeopleBlock(_GenotypeBlock):
     """Its values are `Genotypes`."""
 
     @lazy
-    def _scaled(self) -> Scaled:  # type: ignore[override]
+    def _scaled(self) -> Scaled:
         return Scaled.of(self.values, self.centering, self.centering.dtype, self.scratch)
 
     @lazy
@@ -147,7 +147,7 @@ class _VariantBlock(_GenotypeBlock):
     """Its values are `Turned` genotypes, which need no further centring."""
 
     @lazy
-    def _scaled(self) -> Scaled:  # type: ignore[override]
+    def _scaled(self) -> Scaled:
         return Scaled.of(self.values.stored, self.values.centering, self.centering.dtype, self.scratch)
 
     @lazy

@@ -164,7 +164,8 @@ def _project(
         entries |= {name: spread(array, is_left) for name, array in arrays.items() if name in shapes}
         entries |= {"mean": spread(known.mean, is_used), "is_left": is_left}
         entries["noise"] = spread(storing_noise(stored, known.variances, known.mean, known.factor), is_used)
-        sums = findings_of(window.preparation) | {"variance": known.total_variance, "left": is_left.sum()}
+        sums = findings_of(window.preparation)
+        sums |= {"variance": known.total_variance, "left": is_left.sum()}
         rows = np.column_stack([loadings, *(array.reshape(-1, len(block)).T for array in entries.values())])
         return rows, sums | {"residuals": np.square(residuals).sum(axis=0)}
 

@@ -51,7 +51,7 @@ def _eigenvec(path: str) -> Source:
         values, columns = eigenvec.read(path)
     except (ValueError, IndexError) as error:
         raise InputError(f"Cannot read {path}: {error}") from None
-    labels = {name: Held(columns[name]) for name in ("fid", "iid") if name in columns}
+    labels: dict[str, Label] = {name: Held(columns[name]) for name in ("fid", "iid") if name in columns}
     return MemorySource(values).labelled(RowLabels(labels["iid"], columns=labels, families=labels.get("fid")))
 
 

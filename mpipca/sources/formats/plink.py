@@ -139,7 +139,7 @@ def open_plink(request: Request) -> Source:
 
 
 def _require_no_further_people(path: str, store: RawStore, n_people: int) -> None:
-    """A .fam that has lost its last few lines still fits the length. Padding is all alike, and people are not."""
+    """A .fam without its last few lines may fit the length. Padding is all alike, and people are not."""
     if used := n_people % PER_BYTE:
         variants = np.arange(min(_PROBED_VARIANTS, store.shape[0]))
         padding = copy(store).rows(variants, slice(store.shape[1] - 1, store.shape[1])) >> 2 * used
