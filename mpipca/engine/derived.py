@@ -17,6 +17,7 @@ from mpipca.kernels.blocks import Block
 from mpipca.parallel.group import Group
 from mpipca.preparation.rows import Rows
 from mpipca.sources.memory import MemorySource
+from mpipca.sources.views.rearranged import SomeRows
 
 
 def prefetched(data: Dataset, rows: Choice) -> Dataset:
@@ -51,6 +52,11 @@ def spilled(
     summary.is_resumable, summary.block_rows = False, data.plan.window_rows
     state = data.reduce(summary).state
     return Dataset.of(runtime.aside(runtime.group), SpilledRows(spill, data._slab, data.source.n_rows)), state
+
+
+def of_rows(data: Dataset, numbers: Array) -> Dataset:
+    """The view of only these rising rows, numbered anew."""
+    return data.prepared(data.preparation, SomeRows(data.source, numbers))
 
 
 def private(data: Dataset, values: Array, weights: Array) -> Dataset:

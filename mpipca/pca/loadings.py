@@ -10,7 +10,7 @@ import numpy as np
 from mpipca import rng
 from mpipca.arrays import DOUBLE, SINGLE, Array, DType, Shape, State, spread
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.derived import spilled
+from mpipca.engine.derived import of_rows, spilled
 from mpipca.engine.divided import OfFeatures, Vectors
 from mpipca.engine.summaries import Gathered, Greatest, Summed
 from mpipca.engine.transposed import PreparedColumns
@@ -24,7 +24,6 @@ from mpipca.pca.components import OfEntries
 from mpipca.pca.planning import require_size
 from mpipca.pca.spectrum import Spectrum, judged, real_values, signs, storing_noise
 from mpipca.preparation.pipeline import Preparation
-from mpipca.sources.views.rearranged import SomeRows
 from mpipca.storage.rows import RowWriter
 from mpipca.units import MIB
 
@@ -130,8 +129,7 @@ def _without_dropped(rough: Dataset, outline: Preparation, column: int) -> tuple
     everything = np.arange(rough.source.n_rows)
     flags = Gathered(everything, lambda block: {"is_left": block.values[:, column]}, SINGLE, is_left=())
     is_left = rough.reduce(flags).state["is_left"] > 0
-    left = rough.prepared(rough.preparation, SomeRows(rough.source, np.flatnonzero(is_left)))
-    return left, outline.of_features(is_left)
+    return of_rows(rough, np.flatnonzero(is_left)), outline.of_features(is_left)
 
 
 def _project(

@@ -62,6 +62,11 @@ DENSE = [
     ours("transform", "transform {model} {X}"),
 ]
 SPARSE = [SKLEARN_PCA, ours("", "pca {X} -k 50"), ours("--memory 256M", "pca {X} -k 50 --memory 256M")]
+GENOTYPES = [
+    Entry("plink2", "plink2_pca", 1, 2),
+    ours("", PCA),
+    ours("1 x 2 threads", PCA, ranks=1, threads=2),
+]
 CLUSTERING = [EMEANS, ours("", BLOBS), ours("minibatch", BLOBS + " --mode minibatch")]
 THOUSANDS = "kmeans {X} -k 2048"
 BY_TOL = [
@@ -132,6 +137,8 @@ CASES = {
     "features": Case("features", 512, [SKLEARN_COVARIANCE, ours("", "pca {X} -k 512")]),
     "table": Case("table", 5, [ARROW, ours("", "pca {X} -k 5")]),
     "slab": Case("slab", 20, [SKLEARN_PCA, ours("", "pca {X} -k 20")]),
+    "genotypes": Case("genotypes", 10, GENOTYPES),
+    "linkage": Case("linkage", 10, GENOTYPES),
     "lloyd": lloyd(256),
     "lloyd-few": lloyd(10),
     "blobs": Case("blobs", 256, CLUSTERING),

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import filesets
 import h5py
 import numpy as np
 import realistic
@@ -22,7 +23,7 @@ RECIPES = {
     "flat": "--rows 1000000 --features 512 --offset 3 --rank 512 --decay 0",
     "blobs": f"--rows 1000000 {BLOBS}",
 }
-SUFFIXES = {"field": ".nc", "table": ".csv"}
+SUFFIXES = {"field": ".nc", "table": ".csv", "genotypes": ".bed", "linkage": ".bed"}
 SUFFIXES |= dict.fromkeys(("sparse", "counts", "cells", "documents"), ".h5ad")
 
 
@@ -38,7 +39,7 @@ def path_of(name: str, folder: Path) -> Path:
     elif name == "fashion":
         subprocess.run([sys.executable, Path(__file__).parents[1] / "fashion-to-hdf5", partial], check=True)
     else:
-        getattr(realistic, f"write_{name}")(partial)
+        getattr(filesets if path.suffix == ".bed" else realistic, f"write_{name}")(partial)
     return partial.rename(path)
 
 
@@ -51,7 +52,9 @@ def first_rows(path: Path, count: int) -> Path:
 
 def variances(path: Path, k: int, is_scaled: bool = False) -> np.ndarray:
     saved = path.with_suffix(f".{k}{'.scaled' * is_scaled}.npy")
-    if not saved.exists():
+    if not saved.exists() and path.suffix == ".bed":
+        np.save(saved, filesets.variances(path, k))
+    elif not saved.exists():
         rows = realistic.PREPARED.get(path.stem, load)(path).astype(np.float64)
         if is_scaled:
             rows = StandardScaler(with_mean=False).fit_transform(rows) * np.sqrt(1 - 1 / rows.shape[0])

@@ -4,9 +4,13 @@ The last of the runs is timed from within, so a second one shows the work withou
 """
 
 import atexit
+import os
+import resource
+import subprocess
 import sys
 import time
 from functools import cache
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -171,6 +175,14 @@ def super_kmeans(path, k, start):
     return SuperKMeans(n_clusters=k, dimensionality=rows.shape[1]).train(rows)
 
 
+def plink2_pca(path, k, start):
+    stem = path.removesuffix(".bed")
+    options = ["--pca", "approx", str(k), "--threads", os.environ["OMP_NUM_THREADS"]]
+    subprocess.run(["plink2", "--bfile", stem, *options, "--out", stem], check=True)
+    people, variants = (Path(stem + suffix).read_text().count("\n") for suffix in (".fam", ".bim"))
+    return np.loadtxt(f"{stem}.eigenval") * variants / (people - 1)
+
+
 def blas_kernels():
     from threadpoolctl import threadpool_info
 
@@ -179,7 +191,8 @@ def blas_kernels():
 
 def peak_bytes():
     with open("/proc/self/status") as status:
-        return next(1024 * int(line.split()[1]) for line in status if line.startswith("VmHWM"))
+        own = next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
+    return 1024 * max(own, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 
 
 if __name__ == "__main__":
