@@ -28,6 +28,7 @@ from mpipca.sources.base import Source
 
 _INDEX_BYTES = 4  # of a sparse value's column
 _SAMPLED_CHUNKS = 16  # a sample decodes at most about one chunk in this many
+_GENOTYPE_RUNS = 16  # of a sample. Preparing one takes as long as multiplying hundreds of rows
 
 T = TypeVar("T")
 S = TypeVar("S", bound=Summary)
@@ -180,6 +181,8 @@ class Dataset:
         n, chunk = self.source.n_rows, self.source.layout.chunk_rows
         if size >= n:
             return np.arange(n)
+        if self.source.layout.genotype_rows:
+            run = max(run, size // _GENOTYPE_RUNS)
         runs = -(-size // run)
         if runs * chunk > n / _SAMPLED_CHUNKS and chunk > run:
             runs = max(-(-size // chunk), n // (_SAMPLED_CHUNKS * chunk))
