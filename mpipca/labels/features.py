@@ -10,7 +10,7 @@ import numpy as np
 from mpipca.arrays import Array, under, within
 from mpipca.errors import InputError, listing, require
 from mpipca.labels.grid import Grid
-from mpipca.labels.variants import Variants
+from mpipca.labels.variants import Variants, Words
 
 STORED = ("feature_", "grid/", "parts/", "variants/")  # how the names of the stored entries start
 
@@ -66,7 +66,7 @@ class Features:
     def chosen(self, index: Array | None) -> "Features":
         if index is None:
             return Features(self.shape, self.names, self.grid, parts=self.parts, variants=self.variants)
-        names = self.names and [self.names[place] for place in index.tolist()]
+        names = self.names and type(self.names)(self.names[place] for place in index.tolist())
         return Features((len(index),), names, variants=self.variants and self.variants[index])
 
     def cut(self, index: Array | None) -> "Features":
@@ -102,7 +102,8 @@ class Features:
         require(not text, f"{owner} has text where the model needs numbers: {self.listed(text)}.")
 
     def stored(self) -> dict[str, Any]:
-        entries = {"feature_shape": self.shape, "feature_names": self.names}
+        names = self.names.stored() if isinstance(self.names, Words) else self.names
+        entries = {"feature_shape": self.shape, "feature_names": names}
         entries |= self.grid.stored() if self.grid else {}
         entries |= self.variants.stored() if self.variants else {}
         for number, (name, part) in enumerate(self.parts.items()):
@@ -116,6 +117,7 @@ class Features:
             parts[own["name"]] = cls.restore(own)
         shape = tuple(int(size) for size in np.ravel(stored["feature_shape"]))
         names, variants = stored.get("feature_names"), Variants.restore(stored)
+        names = Words(names) if variants and names else names
         return cls(shape, names, Grid.restore(stored), parts=parts, variants=variants)
 
 

@@ -1,6 +1,6 @@
 """The variants that genotypes count: where each lies, and its alleles. Their IDs are the features' names."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,8 +10,23 @@ from mpipca.arrays import Array, under, within
 from mpipca.errors import listing, warn
 from mpipca.units import count
 
+_LABELS = ("chrom", "position", "id")
 _NOT_AUTOSOMES = ("X", "Y", "XY", "PAR1", "PAR2", "Z", "W", "M", "MT")
+_LONGEST_PADDED = 32
 _HUMAN_CODES = ("23", "24", "25", "26")  # PLINK's for X, Y, XY and MT
+
+
+class Words(list[str]):
+    """Texts without spaces. As one text, millions of them reach the other ranks ten times as fast."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _split, (" ".join(self),)
+
+    def stored(self) -> Array | list[str]:
+        """HDF5 writes short texts far faster at one length."""
+        if max(map(len, self)) > _LONGEST_PADDED or not "".join(self).isascii():
+            return self
+        return np.array(self, bytes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +47,12 @@ class Variants:
 
     @classmethod
     def joined(cls, parts: Sequence["Variants"]) -> "Variants":
-        fields = zip(*((one.chromosome_texts, one.positions, one.allele_texts) for one in parts), strict=True)
-        return cls.of(*map(np.concatenate, fields))
+        chromosome_names, chromosomes = _renumbered(
+            [(one.chromosome_names, one.chromosomes) for one in parts]
+        )
+        allele_names, alleles = _renumbered([(one.allele_names, one.alleles) for one in parts])
+        positions = np.concatenate([one.positions for one in parts])
+        return cls(chromosome_names, allele_names, chromosomes, positions, alleles)
 
     @property
     def chromosome_texts(self) -> Array:
@@ -68,8 +87,8 @@ class Variants:
         arrays = {name: getattr(self, name)[index] for name in ("chromosomes", "positions", "alleles")}
         return replace(self, **arrays)
 
-    def labels(self, ids: list[str]) -> dict[str, Array]:
-        return {"chrom": self.chromosome_texts, "position": self.positions, "id": np.array(ids, object)}
+    def labels(self, ids: list[str]) -> Mapping[str, Array]:
+        return _Labels(self, ids)
 
     def columns(self) -> dict[str, Array]:
         """All that a table says of each variant, besides its ID."""
@@ -96,6 +115,39 @@ class Variants:
             and self.chromosomes.max() < len(self.chromosome_names)
             and self.alleles.max() < len(self.allele_names)
         )
+
+
+@dataclass(frozen=True, eq=False)
+class _Labels(Mapping[str, Array]):
+    """Each is made only when it is used."""
+
+    variants: Variants
+    ids: list[str]
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in _LABELS:
+            raise KeyError(name)
+        return np.array(self.ids, object) if name == "id" else self.variants.columns()[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in _LABELS
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_LABELS)
+
+    def __len__(self) -> int:
+        return len(_LABELS)
+
+
+def _split(text: str) -> Words:
+    return Words(text.split())
+
+
+def _renumbered(parts: list[tuple[list[str], Array]]) -> tuple[list[str], Array]:
+    """Several results of `_numbered` as one."""
+    names, numbers = _numbered(np.array([name for own, _ in parts for name in own], object))
+    tables = np.split(numbers, np.cumsum([len(own) for own, _ in parts[:-1]], dtype=int))
+    return names, np.concatenate([table[own] for table, (_, own) in zip(tables, parts, strict=True)])
 
 
 def _numbered(texts: Array) -> tuple[list[str], Array]:

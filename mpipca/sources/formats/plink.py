@@ -1,34 +1,24 @@
-"""PLINK 1 filesets: genotypes in a .bed, their variants in a .bim, and their people in a .fam."""
+"""PLINK 1 filesets, whose .bed is read in place, two bits for a genotype."""
 
-import hashlib
 import os
-import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass
-from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, SINGLE, Array, Index, spans
+from mpipca.arrays import SINGLE, Array, Index, spans
 from mpipca.errors import InputError, require, warn
 from mpipca.kernels.genotypes import PER_BYTE, Genotypes, bytes_for
 from mpipca.labels.features import Features
-from mpipca.labels.rows import RowLabels
-from mpipca.labels.variants import Variants
+from mpipca.labels.variants import Variants, Words
 from mpipca.sources.base import Layout, Request, Source, Stamp
+from mpipca.sources.formats.plink_tables import People, read_bim
 from mpipca.sources.formats.stores import RawStore
 from mpipca.units import MIB, count
 
 _BY_VARIANT, _BY_PERSON = b"\x6c\x1b\x01", b"\x6c\x1b\x00"
-_BIM = np.dtype(
-    [("chrom", "O"), ("id", "O"), ("centimorgans", "U1"), ("position", "f8"), ("alleles", "O", 2)]
-)
-_FAM = {"fid": 0, "iid": 1, "sex": 4, "phenotype": 5}
 _CHUNK_BYTES = 32 * MIB  # of the people who are read together, which takes a call for each variant
 _CHUNK_RUNS = 16, 4096  # bytes of each variant in such a chunk
 _PIECE_BYTES = 8 * MIB  # that are held while people are picked from them
@@ -41,13 +31,12 @@ class Filesets(Source):
 
     dtype = SINGLE
 
-    def __init__(self, stores: list[RawStore], people: "_Fam", ids: list[str], variants: Variants) -> None:
-        self._stores, self._people, self.n_rows = stores, people, len(people.table)
+    def __init__(self, stores: list[RawStore], people: People, ids: Words, variants: Variants) -> None:
+        self._stores, self._people, self.n_rows = stores, people, people.count
         self._edges = np.array(list(accumulate((store.shape[0] for store in stores), initial=0)))
         self.name = stores[0].stamps[0].path
         self.features = Features((len(ids),), ids, labels=variants.labels(ids), variants=variants)
-        labels = {name: _FamColumn(people, name) for name in _FAM}
-        self.row_labels = RowLabels(labels["iid"], columns=labels, families=labels["fid"])
+        self.row_labels = people.labels
         chunk = min(self.n_rows, PER_BYTE * int(np.clip(_CHUNK_BYTES // len(ids), *_CHUNK_RUNS)))
         self.layout = Layout("PLINK 1, two bits a genotype", chunk, 1, files=len(stores), genotype_rows=chunk)
 
@@ -63,7 +52,7 @@ class Filesets(Source):
                 f"{part.name} and {first.name} do not hold the same people in the same order, so they "
                 "cannot lie side by side. Join them with plink --merge-list, or cut them with plink2 --keep.",
             )
-        ids = [name for part in filesets for name in part.features.names or ()]
+        ids = Words(name for part in filesets for name in part.features.names or ())
         variants = Variants.joined([own for part in filesets if (own := part.features.variants)])
         whole = cls([store for part in filesets for store in part._stores], first._people, ids, variants)
         whole.name = f"{first.name} and {len(parts) - 1:,} more"
@@ -121,19 +110,18 @@ def open_plink(request: Request) -> Source:
     )
     encoding = options.encoding or "utf-8-sig"
     bed, bim, fam = Stamp.of(path), _companion(path, ".bim"), _companion(path, ".fam")
-    table, people = _table(bim, _BIM, encoding), _Fam.of(fam, encoding)
-    shape = len(table), bytes_for(len(people.table))
+    (ids, variants), people = read_bim(bim, encoding, request.workspace.team), People.of(fam, encoding)
+    shape = len(ids), bytes_for(people.count)
     size = len(_BY_VARIANT) + shape[0] * shape[1]
     require(
         bed.size == size,
         f"{path} has {bed.size:,} bytes, but the {count(shape[0], 'variant')} of its .bim and the "
-        f"{len(people.table):,} people of its .fam take {size:,}. It is cut short, or the three files "
+        f"{people.count:,} people of its .fam take {size:,}. It is cut short, or the three files "
         "do not belong together. Copy or make them again.",
     )
-    variants = Variants.of(table["chrom"], table["position"].astype(np.int64), table["alleles"])
     store = RawStore(bed, len(_BY_VARIANT), shape, np.dtype(np.uint8))
-    _require_no_further_people(path, store, len(people.table))
-    source = Filesets([store], people, table["id"].tolist(), variants)
+    _require_no_further_people(path, store, people.count)
+    source = Filesets([store], people, ids, variants)
     source.name, source.stamps = path, (bed, bim, fam)
     return source
 
@@ -150,75 +138,10 @@ def _require_no_further_people(path: str, store: RawStore, n_people: int) -> Non
         )
 
 
-@dataclass(frozen=True)
-class _Fam:
-    """Only a rank that needs the people's labels holds them."""
-
-    stamp: Stamp
-    encoding: str
-    digest: str = ""  # of their IDs
-
-    @property
-    def table(self) -> Array:
-        return _people(self.stamp, self.encoding)
-
-    @classmethod
-    def of(cls, stamp: Stamp, encoding: str) -> "_Fam":
-        ids = _people(stamp, encoding)[:, :2].reshape(-1).tolist()
-        return cls(stamp, encoding, hashlib.sha256(" ".join(ids).encode()).hexdigest())
-
-
-@dataclass(frozen=True)
-class _FamColumn:
-    people: _Fam
-    name: str
-
-    def read(self, start: int, stop: int) -> Array:
-        return _label(self.people, self.name)[start:stop]
-
-
-@lru_cache(maxsize=1)
-def _people(stamp: Stamp, encoding: str) -> Array:
-    table = _table(stamp, np.dtype(object), encoding)
-    require(
-        table.shape[1] > max(_FAM.values()),
-        f"{stamp.path} has {count(table.shape[1], 'column')}, and a .fam has six: FID, IID, two parents, "
-        "sex and phenotype. Write it again.",
-    )
-    return table
-
-
-@lru_cache(maxsize=len(_FAM))
-def _label(people: _Fam, name: str) -> Array:
-    """IDs stay text. The others are numbers, if all of their values are."""
-    texts = people.table[:, _FAM[name]]
-    if name in ("sex", "phenotype"):
-        for dtype in (np.int64, DOUBLE):
-            with suppress(ValueError, OverflowError):
-                return np.where(texts == "NA", "nan", texts).astype(dtype)
-    return texts
-
-
 def _companion(path: str, suffix: str) -> Stamp:
     companion = Path(path).with_suffix(suffix.upper() if Path(path).suffix.isupper() else suffix)
     require(os.path.isfile(companion), f"{path} needs {companion} beside it. Copy or link that file there.")
     return Stamp.of(companion)
-
-
-def _table(stamp: Stamp, dtype: np.dtype[Any], encoding: str) -> Array:
-    stamp.check()
-    try:
-        with warnings.catch_warnings(action="ignore"), open(stamp.path, encoding=encoding) as lines:
-            table = np.loadtxt(lines, dtype, comments=None, ndmin=1 if dtype.names else 2)
-    except UnicodeError:
-        raise InputError(f"{stamp.path} is not text in {encoding}. Give its --encoding.") from None
-    except ValueError as error:
-        raise InputError(
-            f"{stamp.path} is not as PLINK writes it: {str(error).partition(';')[0].rstrip('.')}. "
-            "It needs six columns, no header, and no spaces within a name."
-        ) from None
-    require(len(table), f"{stamp.path} is empty. Copy or make it again.")
-    return table
 
 
 def _warn_of_repeats(ids: list[set[str]]) -> None:
