@@ -22,6 +22,7 @@ _GUIDE_BLOCK_ROWS = 2048  # more gain BLAS nothing, and would set the peak of me
 _RUNS = 256  # of neighbouring rows in a large sample
 _SAMPLE_BYTES = 32 * MIB
 _SAMPLE_ROWS = 1024
+_GENOTYPE_SAMPLE_ROWS = 384  # their passes cost so little that more rows save no time
 _SAMPLE_COPIES = 3  # as read, as sent and as received
 _SAMPLE_STEPS, _OVERSAMPLING = 4, 3  # of a subspace iteration that is as good a start as an exact solve
 _PART = 8  # a sample takes at most this part of the rows
@@ -39,7 +40,8 @@ def sample_size(workload: Workload, width: int) -> int:
         return min(workload.n_rows // _PART, _GUIDE_ROWS[1] * workload.n_features)  # about one thin pass
     room = min(_SAMPLE_BYTES, workload.ledger.share("sample"))
     fitting = room // (workload.dtype.itemsize * workload.n_features)
-    return min(workload.n_rows, max(width, min(fitting, _SAMPLE_ROWS)))
+    most = _GENOTYPE_SAMPLE_ROWS if workload.genotype_rows else _SAMPLE_ROWS
+    return min(workload.n_rows, max(width, min(fitting, most)))
 
 
 def sample_bytes(workload: Workload, width: int) -> int:

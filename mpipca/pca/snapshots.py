@@ -22,7 +22,7 @@ from mpipca.pca.loadings import Loadings
 from mpipca.pca.spectrum import NoVariation, Spectrum
 
 _SAMPLE_COLUMNS = 512
-_SAMPLE_GENOTYPES = 2**19  # their sizes are known, so the sample only hints at the spectrum
+_SAMPLE_GENOTYPES = 2**17  # their sizes are known, so the sample only hints at the spectrum
 
 
 def fit(data: Dataset, options: PCAOptions) -> tuple[PCAModel, Spectrum, Loadings]:
