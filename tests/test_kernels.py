@@ -393,3 +393,5 @@ def test_genotypes_are_picked_and_counted_like_an_array(random):
         np.testing.assert_array_equal(block.census()["sums"], np.nansum(wanted, axis=0))
         np.testing.assert_array_equal(block.census()["gaps"], np.isnan(wanted).sum(axis=0))
         np.testing.assert_array_equal(block.gaps_by_row(), np.isnan(wanted).sum(axis=1))
+    pieces = [genotypes[part] for part in np.split(np.arange(n), np.sort(random.integers(n, size=5)))]
+    np.testing.assert_array_equal(np.asarray(genotypes.joined(pieces)), values)

@@ -114,10 +114,14 @@ class Genotypes:
 
     def joined(self, pieces: Sequence["Genotypes"]) -> "Genotypes":
         """The people of all the pieces, which have the same variants."""
-        n_people, n_variants = sum(piece.n_people for piece in pieces), self.shape[1]
-        packed = np.empty((n_variants, bytes_for(n_people)), np.uint8)
-        for part in spans(0, n_variants, _PIECE_VALUES // max(1, n_people)):
-            packed[part] = _packed(np.hstack([piece._codes(part) for piece in pieces]))
+        n_people, start = sum(piece.n_people for piece in pieces), 0
+        packed = np.zeros((self.shape[1], bytes_for(n_people) + 1), np.uint8)
+        for piece in pieces:
+            own, (first, people_before) = piece.packed(), divmod(start, PER_BYTE)
+            own[:, -1:] &= 0xFF >> 2 * (-piece.n_people % PER_BYTE)  # other people may follow there
+            packed[:, first : first + own.shape[1]] |= own << 2 * people_before
+            packed[:, first + 1 : first + 1 + own.shape[1]] |= own >> 2 * (PER_BYTE - people_before)
+            start += piece.n_people
         return self._holding(packed, n_people)
 
     def __getitem__(self, index: Any) -> Any:
