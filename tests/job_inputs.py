@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import anndata
+import filesets
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -50,3 +51,15 @@ def write_shards(parts=4, rows=4000, d=48):
         vectors = topics[random.choice(500, rows, p=odds / odds.sum())] + 0.6 * random.normal(size=(rows, d))
         table = pd.DataFrame({"id": part * rows + np.arange(rows), "embedding": list(vectors.astype("f4"))})
         table.to_parquet(f"shards/part-{part}.parquet")
+
+
+def write_cohort(n=802, d=6900):
+    """With the sex chromosome 23. The newcomers lack some variants."""
+    genotypes, bim = filesets.drawn(n + 200, d), filesets.bim_of(d)
+    bim[:, 0] = 1 + np.arange(d) * 23 // d
+    Path("cohort").mkdir()
+    for chromosome in range(1, 24):
+        own = bim[:, 0] == chromosome
+        filesets.write(f"cohort/chr{chromosome}", genotypes[:n, own], bim[own])
+    Path("cohort.prune.in").write_text("\n".join(bim[::2, 1]))
+    filesets.write("newcomers", genotypes[n:, 100:], bim[100:], filesets.fam_of(n + 200)[n:])

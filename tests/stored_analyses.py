@@ -9,6 +9,7 @@ import warnings
 from pathlib import Path
 from unittest import mock
 
+import filesets
 import h5py
 import numpy as np
 from fields import cells, field
@@ -42,6 +43,13 @@ ANALYSES = {
     "several-k": ("blobs.npy", {"n_clusters": [2, 3, 4], "standardize": True, "restarts": 2}),
     "clipped-clusters": ("blobs.npy", {"n_clusters": 3, "mode": "minibatch", "epochs": 2} | CLIPPED),
 }
+# These came with format version 3.
+VARIANTS = {"min_maf": 0.1, "max_missing": 0.1, "select": "chrom=2:22"}
+ANALYSES |= {
+    "genotypes": ("people.bed", VARIANTS | {"split": "rows", "mode": "krylov"}),
+    "genotypes-by-columns": ("people.bed", VARIANTS | BY_COLUMNS),
+    "genotype-clusters": ("people.bed", {"n_clusters": 2, "mode": "lloyd"}),
+}
 
 
 def fit(name, **how):
@@ -54,7 +62,7 @@ def fit(name, **how):
 
 def reset_times():
     """A checkpoint knows its input by size and time."""
-    for path in INPUTS:
+    for path in (*INPUTS, *Path().glob("people.*")):
         os.utime(path, (0, 0))
 
 
@@ -72,6 +80,7 @@ def write_inputs():
     steep = decaying(1200, 4, dtype=np.float32)
     steep[777] += 1e4  # which no sample shows
     np.save("steep.npy", steep)
+    filesets.write("people", filesets.drawn(61, 70))
     reset_times()
 
 

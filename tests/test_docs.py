@@ -21,6 +21,9 @@ from mpipca.cli.main import program
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 OTHER_PROGRAMS_FLAGS = {"--mpi", "--bind-to", "--signal", "--no-peers", "--simulate", "--data", "--images"}
+OTHER_PROGRAMS_FLAGS |= set(
+    "--bfile --indep-pairwise --out --pca --maf --geno --extract --nonfounders --covar".split()
+)
 
 
 def run_examples(page):
@@ -38,7 +41,7 @@ def run_examples(page):
     [
         page.relative_to(ROOT)
         for page in PAGES
-        if page.stem not in ("inputs", "example", "climate", "cells", "embeddings")
+        if page.stem not in ("inputs", "example", "climate", "cells", "embeddings", "genotypes")
         and EXAMPLE.search(page.read_text())
     ],
     ids=str,
@@ -86,6 +89,14 @@ def test_the_embeddings_page():
     index, clusters = faiss.read_index("index.faiss"), pd.read_parquet("clusters.parquet")
     sizes = [index.invlists.list_size(cell) for cell in range(index.nlist)]
     np.testing.assert_allclose(sizes, np.bincount(clusters.closest_cluster), atol=1)
+
+
+def test_the_genotypes_page():
+    job_inputs.write_cohort()
+    run_examples("docs/genotypes.md")
+    names = ("cohort", "newcomers")
+    fitted, new = (pd.read_csv(f"{name}.eigenvec", sep="\t").groupby("#FID").PC1.mean() for name in names)
+    assert np.corrcoef(fitted, new)[0, 1] > 0.999 and 0.8 < new.std() / fitted.std() < 1
 
 
 def flags_of(command):

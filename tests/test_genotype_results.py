@@ -40,6 +40,7 @@ def plink2(words):
     return finish(start(["plink2", "--threads", 1, "--memory", 1024, *words.split()]))
 
 
+@pytest.mark.peers
 @pytest.mark.parametrize("n", [1, 2, 3, 4, 33, 203])
 def test_values_and_labels_are_bed_readers(n):
     bed_reader = pytest.importorskip("bed_reader")
@@ -51,6 +52,7 @@ def test_values_and_labels_are_bed_readers(n):
         assert list(file["iid"].asstr()) == list(theirs.iid) and list(file["sex"]) == list(theirs.sex)
 
 
+@pytest.mark.peers
 @SPLITS
 @pytest.mark.parametrize(
     ("ours", "theirs"), [("", ""), ("--min-maf 0.1 --max-missing 0.05", "--maf 0.1 --geno 0.05")]
@@ -67,6 +69,7 @@ def test_eigenvec_and_eigenval_are_plink2s(split, ours, theirs):
     pd.testing.assert_frame_equal(mine * np.sign((mine * reference).sum()), reference, atol=1e-6, rtol=0)
 
 
+@pytest.mark.peers
 def test_plink2_takes_the_eigenvec_as_covariates():
     fam = fam_of(N)
     fam[:, 5] = np.random.default_rng(0).normal(size=N)

@@ -1,6 +1,7 @@
 """Features are matched by what they are, or not at all."""
 
 import warnings
+from pathlib import Path
 
 import anndata
 import h5py
@@ -244,3 +245,35 @@ def test_sparse_layers_side_by_side():
     whole.write_h5ad("c.h5ad")
     model = fit_pca("c.h5ad", 2, dataset=["X", "other"])
     assert_exact(model.explained_variance, sparse.hstack([whole.X, whole.X[::-1]]).toarray())
+
+
+@pytest.mark.parametrize(
+    ("label", "lines", "wanted"),
+    [
+        ("site", "\ufeffa,b\r\n\r\n s3 \r\n", [0, 1, 2, 3]),
+        ("site", "s1:s12\ns12", [4, 5]),
+        ("year", "2001\n2003\n", [1, 3]),
+        ("depth", "0.1\n0.5\n0.30\n", [0, 2, 4]),
+        ("day", "2000-01-02\n2000-01-05\n", [1, 4]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:--select site")
+def test_a_file_holds_the_values_to_select(label, lines, wanted):
+    Path("keep.txt").write_bytes(lines.encode())
+    frame = labelled_frame()
+    frame.to_parquet("t.parquet")
+    model = fit_pca("t.parquet", 1, columns="x,y", select=f"{label}=@keep.txt")
+    np.testing.assert_allclose(model.mean, frame[["x", "y"]].iloc[wanted].mean())
+
+
+def labelled_frame():
+    labels = {"site": np.repeat(["a,b", "s3", "s12", "@me"], 2), "year": 2000 + np.arange(8)}
+    labels |= {"depth": np.arange(1, 9, dtype="f4") / 10, "day": pd.date_range("2000", periods=8)}
+    return pd.DataFrame(labels | {"x": np.arange(8.0) ** 2, "y": np.cos(np.arange(8))})
+
+
+@pytest.mark.parametrize(("spec", "wanted"), [("s1:s12", [2, 3, 4, 5]), ("s4:", [4, 5]), ("@me", [6, 7])])
+def test_numbers_within_text_count_by_their_value_and_an_at_sign_may_be_text(spec, wanted):
+    frame = labelled_frame()
+    model = fit_pca(frame, 1, columns="x,y", select=f"site={spec}")
+    np.testing.assert_allclose(model.mean, frame[["x", "y"]].iloc[wanted].mean())

@@ -17,6 +17,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::mpipca.MpipcaWarning")
 
 FOLDERS = sorted(ROOT.glob("tests/stored/*/analyses"))
 CHECKPOINTS = [path for folder in FOLDERS for path in sorted(folder.glob("*.checkpoint-*"))]
+MODELS = pytest.mark.parametrize(
+    "model_file",
+    [path for folder in FOLDERS for name in ANALYSES if (path := folder / f"{name}.h5").exists()],
+    ids=lambda path: f"{path.parts[-3]}-{path.stem}",
+)
 
 
 def copy_here(folder):
@@ -30,6 +35,9 @@ def _stored_files(request):
 
 
 def loaded(path):
+    if path.endswith(".bed"):
+        cli("convert", path, "-o counts.h5")
+        return read("counts.h5", "X")
     return {"npy": np.load, "nc": xr.load_dataarray, "h5ad": anndata.read_h5ad}[path.split(".")[1]](path)
 
 
@@ -43,9 +51,10 @@ def tolerance_of(name):
     return 1e-4 if name.startswith("single") else 1e-7
 
 
-@pytest.mark.usefixtures("_stored_files")
-@pytest.mark.parametrize("name", ANALYSES)
-def test_a_model_gives_its_stored_results(name):
+@MODELS
+def test_a_model_gives_its_stored_results(model_file):
+    copy_here(model_file.parent)
+    name = model_file.stem
     model, path = load_model(f"{name}.h5"), ANALYSES[name][0]
     expected = read(f"{name}.results.h5", "scores" if model.kind == "pca" else "closest_cluster")
     np.testing.assert_allclose(model.transform(loaded(path)), expected, atol=1e-9)
@@ -62,9 +71,10 @@ def test_the_commands_give_the_stored_results(name, split):
     np.testing.assert_allclose(read("back.h5", "X"), read(f"{name}.back.h5", "X"), atol=1e-9)
 
 
-@pytest.mark.usefixtures("_stored_files")
-@pytest.mark.parametrize("name", ANALYSES)
-def test_saving_a_model_again_loses_nothing(name):
+@MODELS
+def test_saving_a_model_again_loses_nothing(model_file):
+    copy_here(model_file.parent)
+    name = model_file.stem
     load_model(f"{name}.h5").save("again.h5")
     assert_holds_all_of("again.h5", f"{name}.h5")
 

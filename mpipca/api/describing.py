@@ -45,19 +45,21 @@ def data_file(runtime: Runtime, paths: list[PathLike], read: ReadOptions) -> dic
     source, selected = data.source, data.preparation.features
     features, row_names, coordinate = source.features, source.row_labels.names, source.row_labels.coordinate
     decoded = f"decoded in runs of {source.layout.chunk_rows:,} rows, and kept if memory allows"
+    held_as = "two-bit codes" if data.workload.genotype_rows else source.dtype.name
     facts = {
         "input": source.name,
         "n_samples": source.n_rows,
         "n_features": selected.count,
         "feature_shape": selected.shape,
         "stored as": source.layout.description,
-        "size": f"{format_size(data.workload.row_bytes * source.n_rows)} as {source.dtype.name}",
-        "read": "directly" if source.layout.is_cheap else decoded,
+        "size": f"{format_size(data.workload.row_bytes * source.n_rows)} as {held_as}",
+        "read": "directly" if source.layout.is_cheap or source.layout.genotype_rows else decoded,
         "rows along": coordinate and coordinate.name,
         "grid": features.grid and listing(features.grid.dimensions),
         "units": features.grid and features.grid.attributes.get("units"),
         "features": selected.names and listing(selected.names),
         "left out": features.listed(features.text_columns),
+        "chromosomes": features.variants and listing(features.variants.chromosome_names, 30),
         "masks": listing(features.masks),
         "row names": row_names and listing([*row_names.read(0, min(3, source.n_rows)), "..."]),
         "row labels": listing(sorted(set(source.row_labels.columns) - set(features.names or ())), 20),

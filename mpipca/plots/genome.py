@@ -8,7 +8,7 @@ from mpipca.arrays import Array
 from mpipca.labels.variants import Variants
 from mpipca.plots import style
 
-_MOST_POINTS = 20_000  # of more, each group of neighbours shows its least and its greatest
+_MOST_POINTS = 150_000  # of more, each group of neighbours shows its first, its least and its greatest
 _LEAST_NAMED = 0.012  # of the width, that a chromosome needs for its name
 
 
@@ -21,8 +21,9 @@ def draw(axes: Any, variants: Variants, values: Array) -> None:
     lefts = widths.cumsum() - widths
     places = (lefts - positions[firsts])[numbers] + positions
     shown = _extremes(np.nan_to_num(values[order]))
-    colours = np.where(numbers[shown] % 2, style.GREY, style.BLUE)
-    axes.scatter(places[shown], values[order[shown]], s=2, c=colours, linewidths=0, rasterized=True)
+    for parity, colour in enumerate((style.BLUE, style.GREY)):
+        own = shown[numbers[shown] % 2 == parity]
+        axes.plot(places[own], values[order[own]], ".", color=colour, markersize=1.5, rasterized=True)
     named = np.flatnonzero(widths > _LEAST_NAMED * widths.sum())
     names = [style.label(name, 8) for name in variants[order[firsts[named]]].chromosome_texts]
     axes.set_xticks((lefts + widths / 2)[named], names, fontsize=7)
@@ -34,7 +35,7 @@ def _extremes(values: Array) -> Array:
     """The places of the values that decide how the figure looks."""
     if len(values) <= _MOST_POINTS:
         return np.arange(len(values))
-    size = -(-2 * len(values) // _MOST_POINTS)
+    size = -(-3 * len(values) // _MOST_POINTS)
     groups = np.pad(values, (0, -len(values) % size), "edge").reshape(-1, size)
     starts = np.arange(0, len(values), size)
-    return np.concatenate([starts + groups.argmin(axis=1), starts + groups.argmax(axis=1)])
+    return np.concatenate([starts, starts + groups.argmin(axis=1), starts + groups.argmax(axis=1)])
