@@ -6,6 +6,7 @@ from pathlib import Path
 import filesets
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 from filesets import assert_pca_of, bim_of, fam_of, frequencies_of, scaled, write
 from jobs import STOP_AFTER, cli, record, refusal
@@ -238,10 +239,6 @@ def edited(name, change):
         (edited("g.fam", lambda data: data.replace(b"id7\t", b"id 7\t")), "g.fam is not as PLINK.*no spaces"),
         (edited("g.fam", lambda data: data.replace(b"\t-9", b"")), "g.fam has 5 columns"),
         (edited("g.fam", lambda data: data.replace(b"id7\t", b"\xe9\t")), "--encoding"),
-        (
-            edited("g.fam", lambda data: data[: data.index(b"pop1\tid201")]),
-            "g.bed has genotypes past the 201",
-        ),
         (lambda: Path("g.fam").unlink(), "needs g.fam beside it"),
     ],
 )
@@ -288,6 +285,22 @@ def test_other_formats_of_genotypes_get_the_command_that_converts_them(name, dat
 def test_a_job_that_cannot_be_done_ends_on_all_ranks(job, words):
     write("g", G), write("other", G, fam=fam_of(N)[::-1]), np.save("x.npy", G)
     assert words in refusal(job, "-o m.h5", ranks=2)
+
+
+def test_a_fam_that_has_lost_lines_within_the_last_byte_is_told():
+    with pytest.warns(MpipcaWarning, match="genotypes past the 201 people"):
+        model = fit_pca(write("g", G, fam=fam_of(201)), 2)
+    assert_pca_of(model, scaled(G[:201]))
+
+
+def test_a_bim_that_ranks_parse_in_parts_keeps_its_order_and_its_line_numbers():
+    genotypes, bim = filesets.drawn(9, 9000), bim_of(9000)
+    bim[8000, 4] = "ACG"
+    cli("pca", write("g", genotypes, bim), "-k 2 -o m.h5", ranks=3), cli("export m.h5 -o l.csv")
+    table = pd.read_csv("l.csv")
+    assert table[["chrom", "id", "position", "allele"]].values.tolist() == bim[:, [0, 1, 3, 4]].tolist()
+    bim[8000, 1] = "two words"
+    assert "row 8001" in refusal("pca", write("g", genotypes, bim), "-k 2 -o m.h5", ranks=3)
 
 
 def test_a_chromosome_that_is_given_twice_is_told():

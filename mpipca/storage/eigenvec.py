@@ -13,7 +13,7 @@ from mpipca.storage.labels import NAMES
 
 SUFFIX = ".eigenvec"
 _PIECE_VALUES = 2**18
-_DIGITS = "{:.8g}"
+_DIGITS = "%.8g"
 
 
 def values_beside(path: PathLike) -> Path:
@@ -24,14 +24,15 @@ def write(scales: Array, values: Array, values_path: Path, file: Any, _: list[st
     """From a file of scores, whose columns are multiplied by `scales`."""
     ids = {title: file[name] for title, name in (("FID", "fid"), ("IID", NAMES)) if name in file}
     header = [*ids, *(f"PC{number + 1}" for number in range(len(scales)))]
+    line = "\t".join(["%s"] * len(ids) + [_DIGITS] * len(scales)) + "\n"
     with target.open("w", encoding="utf-8") as lines:
         print("#" + "\t".join(header), file=lines)
         for part in spans(0, len(file["scores"]), _PIECE_VALUES // len(header)):
             people = zip(*(_words(own, part) for own in ids.values()), strict=True)
-            for person, scores in zip(people, (file["scores"][part] * scales).tolist(), strict=True):
-                print("\t".join([*person, *map(_DIGITS.format, scores)]), file=lines)
+            rows = zip(people, (file["scores"][part] * scales).tolist(), strict=True)
+            lines.writelines(line % (*person, *scores) for person, scores in rows)
     with atomic.replacing(values_path) as draft:
-        draft.write_text("".join(f"{_DIGITS.format(value)}\n" for value in values))
+        np.savetxt(draft, values, _DIGITS)
 
 
 def read(path: PathLike) -> tuple[Array, dict[str, Array]]:

@@ -120,22 +120,22 @@ def open_plink(request: Request) -> Source:
         "do not belong together. Copy or make them again.",
     )
     store = RawStore(bed, len(_BY_VARIANT), shape, np.dtype(np.uint8))
-    _require_no_further_people(path, store, people.count)
+    _warn_of_further_people(path, store, people.count)
     source = Filesets([store], people, ids, variants)
     source.name, source.stamps = path, (bed, bim, fam)
     return source
 
 
-def _require_no_further_people(path: str, store: RawStore, n_people: int) -> None:
+def _warn_of_further_people(path: str, store: RawStore, n_people: int) -> None:
     """A .fam without its last few lines may fit the length. Padding is all alike, and people are not."""
     if used := n_people % PER_BYTE:
         variants = np.arange(min(_PROBED_VARIANTS, store.shape[0]))
         padding = copy(store).rows(variants, slice(store.shape[1] - 1, store.shape[1])) >> 2 * used
-        require(
-            (padding == padding[0]).all(),
-            f"{path} has genotypes past the {n_people:,} people of its .fam, which must have lost lines. "
-            "Copy or make both again.",
-        )
+        if (padding != padding[0]).any():
+            warn(
+                f"{path} seems to hold genotypes past the {n_people:,} people of its .fam. If that has lost "
+                "lines, people may have the wrong names. Check that the two belong together."
+            )
 
 
 def _companion(path: str, suffix: str) -> Stamp:

@@ -49,7 +49,7 @@ class People:
 
     @classmethod
     def of(cls, stamp: Stamp, encoding: str) -> "People":
-        table = _fam(stamp, encoding)
+        table = _fam.__wrapped__(stamp, encoding)  # which is not kept, as a fit seldom needs it
         ids = " ".join(table[:, [_FAM["fid"], _FAM["iid"]]].reshape(-1).tolist())
         return cls(stamp, encoding, len(table), hashlib.sha256(ids.encode()).hexdigest())
 
