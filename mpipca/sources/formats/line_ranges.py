@@ -12,10 +12,10 @@ _LEAST_BYTES = 2 * MIB  # a shorter range would not repay its messages and its f
 _LONGEST_LINE = 64 * MIB
 
 
-def line_ranges(path: str, start: int, most: int, least_bytes: int = _LEAST_BYTES) -> list[Span]:
+def line_ranges(path: str, start: int, most: int, least_bytes: int | None = None) -> list[Span]:
     """Cut the file, from this byte on, into at most so many ranges of about one size."""
     size, edges = os.path.getsize(path), {start}
-    count = min(most, (size - start) // least_bytes)
+    count = min(most, (size - start) // (least_bytes or _LEAST_BYTES))
     with open(path, "rb") as file:
         for number in range(1, count):
             file.seek(start + (size - start) * number // count)
