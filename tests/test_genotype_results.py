@@ -40,6 +40,7 @@ def plink2(words):
     return finish(start(["plink2", "--threads", 1, "--memory", 1024, *words.split()]))
 
 
+@pytest.mark.mpi
 @pytest.mark.peers
 @pytest.mark.parametrize("n", [1, 2, 3, 4, 33, 203])
 def test_values_and_labels_are_bed_readers(n):
@@ -52,6 +53,7 @@ def test_values_and_labels_are_bed_readers(n):
         assert list(file["iid"].asstr()) == list(theirs.iid) and list(file["sex"]) == list(theirs.sex)
 
 
+@pytest.mark.mpi
 @pytest.mark.peers
 @SPLITS
 @pytest.mark.parametrize(
@@ -88,6 +90,7 @@ def test_an_eigenvec_has_columns_of_length_one(options):
     assert np.loadtxt("ours.eigenval").shape == (2,)
 
 
+@pytest.mark.mpi
 @SPLITS
 @pytest.mark.parametrize("as_dosages", [False, True])
 def test_other_people_are_matched_by_variant_and_allele(split, as_dosages):
@@ -105,6 +108,7 @@ def test_other_people_are_matched_by_variant_and_allele(split, as_dosages):
     assert f"other allele of {is_swapped[:D].sum()} variants" in said and "warning" not in said
 
 
+@pytest.mark.mpi
 @SPLITS
 def test_variants_that_an_input_lacks_are_counted(split):
     model, bim = fitted(), bim_of(D)
@@ -166,6 +170,7 @@ def test_converted_files_that_count_other_alleles_are_not_stacked():
     assert "counts other alleles of rs8" in refusal("pca a.h5 b.h5 -k 2 -o m.h5 --scale-alleles")
 
 
+@pytest.mark.mpi
 @SPLITS
 def test_evaluate_and_inverse_use_the_fits_frequencies(split):
     model = fitted()
@@ -213,6 +218,7 @@ def test_figures_show_the_chromosomes_and_the_families():
         assert all(f"<!-- {word} -->" in Path("s.svg").read_text() for word in ("fid", "pop0", "pop3"))
 
 
+@pytest.mark.mpi
 @pytest.mark.parametrize(
     ("job", "words"),
     [

@@ -64,6 +64,7 @@ def test_single_precision_keeps_its_promise(split):
     assert_pca_of(model, scaled(G), 1e-5)
 
 
+@pytest.mark.mpi
 @SPLITS
 @pytest.mark.parametrize(("ranks", "threads"), [(2, 2), (3, 1), (5, 1)])
 def test_ranks_share_filesets_side_by_side_with_selections_and_filters(split, ranks, threads):
@@ -169,6 +170,7 @@ def test_kmeans_clusters_the_scaled_genotypes():
     assert model.inertia == pytest.approx(sum(spreads), rel=1e-9) and len(set(labels[::4])) == 1
 
 
+@pytest.mark.mpi
 @SPLITS
 def test_a_stopped_fit_resumes_on_other_ranks(split):
     write("g", G)
@@ -181,6 +183,7 @@ def test_a_stopped_fit_resumes_on_other_ranks(split):
     assert_pca_of(load_model("m.h5"), scaled(G[:, passing(G, 0.1, 1)]))
 
 
+@pytest.mark.mpi
 def test_convert_gives_the_counts_with_their_labels():
     cli("convert", write("g", G), "-o x.h5 --max-missing 0.02", ranks=2)
     left = passing(G, 0, 0.02)
@@ -266,6 +269,7 @@ def test_other_formats_of_genotypes_get_the_command_that_converts_them(name, dat
         fit_pca(name, 2)
 
 
+@pytest.mark.mpi
 @pytest.mark.parametrize(
     ("job", "words"),
     [
@@ -293,6 +297,7 @@ def test_a_fam_that_has_lost_lines_within_the_last_byte_is_told():
     assert_pca_of(model, scaled(G[:201]))
 
 
+@pytest.mark.mpi
 def test_a_bim_that_ranks_parse_in_parts_keeps_its_order_and_its_line_numbers():
     genotypes, bim = filesets.drawn(9, 9000), bim_of(9000)
     bim[8000, 4] = "ACG"
