@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from mpipca.api.applying import load_for
-from mpipca.arrays import Array, spans
+from mpipca.arrays import Array
 from mpipca.engine.runtime import Runtime
 from mpipca.errors import import_extra, require
 from mpipca.labels.features import Features
@@ -13,9 +13,7 @@ from mpipca.models.base import Model
 from mpipca.models.loading import load_model
 from mpipca.options import PathLike
 from mpipca.storage import atomic
-from mpipca.storage.exports import as_text, cells_of, csv_writer, library_write_errors
-
-_PIECE_VARIANTS = 2**13
+from mpipca.storage.exports import as_text, csv_writer, library_write_errors, write_table
 
 
 def export(runtime: Runtime, model_path: PathLike, k: int | None, output: PathLike) -> str:
@@ -60,8 +58,5 @@ def _by_variant(features: Features, components: Array, path: Path) -> None:
     """A line for each variant, with its loadings."""
     assert features.variants
     about = {"id": np.array(features.names, object)} | features.variants.columns()
-    with csv_writer(path) as writer:
-        writer.writerow([*about, *(f"PC{number + 1}" for number in range(len(components)))])
-        for part in spans(0, features.count, _PIECE_VARIANTS):
-            columns = [cells_of(values[part]) for values in (*about.values(), components.T)]
-            writer.writerows(np.hstack(columns).tolist())
+    titles = [f"PC{number + 1}" for number in range(len(components))]
+    write_table(path, [*about, *titles], [*about.values(), components.T])

@@ -38,7 +38,6 @@ class Access:
     needs_decoding: bool
     held: int  # bytes of exchanged values that stay in memory
     value_bytes: int
-    stays_coded: bool = False  # the columns are genotypes, and no step needs them as numbers
 
     @classmethod
     def to(cls, data: Dataset, rows: Workload) -> "Access":
@@ -51,7 +50,7 @@ class Access:
         window = min(_RUN_BYTES // value_bytes, min(_WINDOW_BYTES, room // rows.threads) // column_bytes)
         if rows.genotype_rows:
             window = int(np.clip(_GENOTYPE_BYTES // bytes_for(rows.n_rows), *_GENOTYPE_COLUMNS))
-            return cls(window, True, False, 0, value_bytes, stays_coded=True)
+            return cls(window, True, False, 0, value_bytes)
         if layout.genotype_rows and not data.preparation.of_whole_rows.decodes:
             return cls(max(1, window), True, False, 0, value_bytes)
         if (chunk := layout.chunk_columns) and not data.preparation.of_whole_rows.changes_rows:
@@ -67,7 +66,7 @@ class Access:
         turned = replace(rows, n_rows=rows.n_features, n_features=rows.n_rows, density=None, feature_bytes=0)
         turned = replace(turned, needs_decoding=self.needs_decoding).holding("exchanged columns", self.held)
         window = min(self.window, rows.n_features)
-        if self.stays_coded:
+        if rows.genotype_rows:
             return replace(turned, row_bytes=rows.n_rows / PER_BYTE, chunk_rows=1, genotype_rows=window)
         window_bytes = rows.threads * _WINDOW_COPIES * _column_bytes(rows) * self.window
         return replace(

@@ -57,7 +57,7 @@ class StoredColumns(RangeSource):
         self.n_rows, self.features = data.preparation.features.count, Features((len(self.kept),))
         self.dtype = data.preparation.of_whole_rows.dtype(data.source.dtype)
         window, is_cheap = min(self.n_rows, access.window), not access.needs_decoding
-        if access.stays_coded:
+        if data.workload.genotype_rows:
             self.layout = Layout("by columns", is_cheap=True, genotype_rows=window)
         else:
             self.layout = Layout("by columns", window, is_cheap=is_cheap, own_rows=columns.own, reads=READS)

@@ -124,7 +124,7 @@ def matches(word: str, spec: str, pieces: Iterable[Array], label: Any = None, is
             [spec] if is_text and (values == spec).any() else list(map(str.strip, spec.split(",")))
         )
         plain = _plain_values(items, values, is_text, are_values=bool(lines) and not (is_time or meaning))
-        flags.append(np.fromiter(map(set(plain.values()).__contains__, values.tolist()), bool, len(values)))
+        flags.append(_are_among(values, set(plain.values())))
         present = set(values[flags[-1]].tolist())
         is_found |= {item: is_found.get(item, False) or value in present for item, value in plain.items()}
         for item in (item for item in items if item not in plain):
@@ -171,6 +171,12 @@ def _plain_values(items: list[str], values: Array, is_text: bool, are_values: bo
         with suppress(ValueError):
             numbers[item] = values.dtype.type(item).item() if values.dtype.kind == "f" else int(item)
     return numbers
+
+
+def _are_among(values: Array, wanted: set[Any]) -> Array:
+    if not wanted:  # as for ranges and dates, whose many values need not become objects
+        return np.zeros(len(values), bool)
+    return np.fromiter(map(wanted.__contains__, values.tolist()), bool, len(values))
 
 
 def _may_span(item: str) -> bool:
@@ -232,9 +238,8 @@ def _texts(item: str, texts: Array) -> Array:
         return is_equal
     distinct, places = np.unique(texts, return_inverse=True)
     least, most = natural_order(low), natural_order(high)
-    return np.array([least <= own and (own <= most or not high) for own in map(natural_order, distinct)])[
-        places
-    ]
+    is_within = [least <= own and (own <= most or not high) for own in map(natural_order, distinct)]
+    return np.array(is_within)[places]
 
 
 def natural_order(text: str) -> list[Any]:

@@ -1,6 +1,6 @@
 """The variants that genotypes count: where each lies, and its alleles. Their IDs are the features' names."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,14 +10,18 @@ from mpipca.arrays import Array, under, within
 from mpipca.errors import listing, warn
 from mpipca.units import count
 
-_LABELS = ("chrom", "position", "id")
+_LABELS: dict[str, Callable[["_Labels"], Array]] = {
+    "chrom": lambda own: own.variants.chromosome_texts,
+    "position": lambda own: own.variants.positions,
+    "id": lambda own: np.array(own.ids, object),
+}
 _NOT_AUTOSOMES = ("X", "Y", "XY", "PAR1", "PAR2", "Z", "W", "M", "MT")
 _LONGEST_PADDED = 32
 _HUMAN_CODES = ("23", "24", "25", "26")  # PLINK's for X, Y, XY and MT
 
 
 class Words(list[str]):
-    """Texts without spaces. As one text, millions of them reach the other ranks ten times as fast."""
+    """Texts without spaces. As one text, they reach the other ranks far sooner."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _split, (" ".join(self),)
@@ -125,9 +129,7 @@ class _Labels(Mapping[str, Array]):
     ids: list[str]
 
     def __getitem__(self, name: str) -> Array:
-        if name not in _LABELS:
-            raise KeyError(name)
-        return np.array(self.ids, object) if name == "id" else self.variants.columns()[name]
+        return _LABELS[name](self)
 
     def __contains__(self, name: object) -> bool:
         return name in _LABELS

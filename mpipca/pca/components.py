@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -75,7 +76,7 @@ class Components:
     def completed(self, outline: PCAModel) -> PCAModel:
         return replace(outline, components=self.data.preparation.gaps.expanded(self.vectors.whole()))
 
-    @property
+    @cached_property
     def _numbers(self) -> Array:
         """Of the features that the vectors cover."""
         return self.data.preparation.gaps.kept(np.arange(self.data.preparation.features.count))

@@ -27,7 +27,7 @@ from mpipca.storage import hdf5
 from mpipca.storage.workspace import Workspace
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
-_COMPRESSION = r"\.(b?gz|bz2|xz)$"
+_COMPRESSION = r"\.(gz|bz2|xz)$"
 _OTHER_SUFFIXES = tuple(".h5 .hdf5 .hdf .nc .nc4 .h5ad .loom .mat .npy .npz .parquet .pq .bed".split())
 _ZARR_FILES = ("zarr.json", ".zgroup", ".zarray")
 _MAGIC = {
@@ -208,7 +208,7 @@ def _format_of(path: str, given: str | None) -> str:
     if given:
         kind = _SYNONYMS.get(given, given)
         return "mtx" if kind == "10x" and not h5py.is_hdf5(path) else kind
-    _refuse_other_genotypes(path, ".vcf" if head.startswith(b"##fileformat=VCF") else _suffix(path))
+    _refuse_other_genotypes(path, head)
     by_suffix = {".mat": "matlab", ".mtx": "mtx", ".bed": "bed"} | dict.fromkeys(_TEXT_SUFFIXES, "csv")
     kinds = [kind for kind, starts in _MAGIC.items() if head.startswith(starts)]
     kinds += ["hdf5"] * h5py.is_hdf5(path) + [by_suffix.get(_suffix(path), "")]
@@ -220,8 +220,10 @@ def _format_of(path: str, given: str | None) -> str:
     return kinds[0]
 
 
-def _refuse_other_genotypes(path: str, suffix: str) -> None:
-    stem = Path(re.sub(_COMPRESSION, "", path)).with_suffix("")
+def _refuse_other_genotypes(path: str, head: bytes) -> None:
+    name = path.removesuffix(".bgz")  # which no reader here unpacks
+    suffix = ".vcf" if head.startswith(b"##fileformat=VCF") else _suffix(name)
+    stem = Path(re.sub(_COMPRESSION, "", name)).with_suffix("")
     require(suffix not in (".bim", ".fam"), f"{path} is only a part of a PLINK fileset. Name {stem}.bed.")
     if suffix in _FOR_PLINK2:
         reading = _FOR_PLINK2[suffix].format(path=shlex.quote(path), stem=shlex.quote(str(stem)))

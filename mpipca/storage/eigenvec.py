@@ -9,7 +9,7 @@ from mpipca.arrays import Array, spans
 from mpipca.errors import require
 from mpipca.options import PathLike
 from mpipca.storage import atomic
-from mpipca.storage.labels import NAMES
+from mpipca.storage.labels import NAMES, WrittenLabel
 
 SUFFIX = ".eigenvec"
 _PIECE_VALUES = 2**18
@@ -22,13 +22,14 @@ def values_beside(path: PathLike) -> Path:
 
 def write(scales: Array, values: Array, values_path: Path, file: Any, _: list[str], target: Path) -> None:
     """From a file of scores, whose columns are multiplied by `scales`."""
-    ids = {title: file[name] for title, name in (("FID", "fid"), ("IID", NAMES)) if name in file}
+    labels = {label.name: label.stored for label in WrittenLabel.all_in(file)}
+    ids = {title: labels[name] for title, name in (("FID", "fid"), ("IID", NAMES)) if name in labels}
     header = [*ids, *(f"PC{number + 1}" for number in range(len(scales)))]
     line = "\t".join(["%s"] * len(ids) + [_DIGITS] * len(scales)) + "\n"
     with target.open("w", encoding="utf-8") as lines:
         print("#" + "\t".join(header), file=lines)
         for part in spans(0, len(file["scores"]), _PIECE_VALUES // len(header)):
-            people = zip(*(_words(own, part) for own in ids.values()), strict=True)
+            people = zip(*(_words(own[part]) for own in ids.values()), strict=True)
             rows = zip(people, (file["scores"][part] * scales).tolist(), strict=True)
             lines.writelines(line % (*person, *scores) for person, scores in rows)
     with atomic.replacing(values_path) as draft:
@@ -44,8 +45,8 @@ def read(path: PathLike) -> tuple[Array, dict[str, Array]]:
     return table[:, np.char.startswith(titles, "pc")].astype(float), dict(zip(titles, table.T, strict=True))
 
 
-def _words(dataset: Any, part: slice) -> list[str]:
-    words = list(map(str, (dataset.asstr() if dataset.dtype.kind == "O" else dataset)[part]))
+def _words(ids: Array) -> list[str]:
+    words = list(map(str, ids))
     for word in words:
         require(
             word.split() == [word], f"An ID in .eigenvec must be one word, not {word!r}. Write .csv instead."

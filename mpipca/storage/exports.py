@@ -46,13 +46,15 @@ def library_write_errors() -> Iterator[None]:
 def to_csv(file: Any, names: list[str], target: Path) -> None:
     labels = {label.name: label.readable() for label in table_labels(file)}
     header = [*labels, *(title for name in names for title in _titles(file, name))]
+    write_table(target, header, [*labels.values(), *(file[name] for name in names)])
+
+
+def write_table(target: Path, header: list[str], arrays: list[Any]) -> None:
+    """A CSV of arrays side by side, each of one column or more."""
     with csv_writer(target) as writer:
         writer.writerow(map(as_text, header))
-        for part in spans(0, len(file[names[0]]), _PIECE_VALUES // len(header)):
-            columns = [
-                cells_of(values[part]) for values in (*labels.values(), *(file[name] for name in names))
-            ]
-            writer.writerows(np.hstack(columns).tolist())
+        for part in spans(0, len(arrays[-1]), _PIECE_VALUES // len(header)):
+            writer.writerows(np.hstack([_cells(values[part]) for values in arrays]).tolist())
 
 
 def to_parquet(file: Any, names: list[str], target: Path) -> None:
@@ -110,7 +112,7 @@ def table_labels(file: Any) -> list[WrittenLabel]:
     return [one for one in WrittenLabel.all_in(file) if one.is_time or one.name in {*kept, "row_names"}]
 
 
-def cells_of(values: Any) -> Any:
+def _cells(values: Any) -> Any:
     """NumPy writes the shortest digits that read back as the same value of the stored type."""
     texts = list(map(as_text, values)) if values.dtype.kind == "O" else values.astype(str)
     cells = np.array(texts, object)

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Sequence
 from copy import copy
-from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -31,10 +30,18 @@ class Filesets(Source):
 
     dtype = SINGLE
 
-    def __init__(self, stores: list[RawStore], people: People, ids: Words, variants: Variants) -> None:
-        self._stores, self._people, self.n_rows = stores, people, people.count
-        self._edges = np.array(list(accumulate((store.shape[0] for store in stores), initial=0)))
-        self.name = stores[0].stamps[0].path
+    def __init__(
+        self,
+        name: str,
+        stamps: tuple[Stamp, ...],
+        stores: list[RawStore],
+        people: People,
+        ids: Words,
+        variants: Variants,
+    ) -> None:
+        self.name, self.stamps, self.n_rows = name, stamps, people.count
+        self._stores, self._people = stores, people
+        self._edges = np.cumsum([0, *(store.shape[0] for store in stores)])
         self.features = Features((len(ids),), ids, labels=variants.labels(ids), variants=variants)
         self.row_labels = people.labels
         chunk = min(self.n_rows, PER_BYTE * int(np.clip(_CHUNK_BYTES // len(ids), *_CHUNK_RUNS)))
@@ -54,11 +61,10 @@ class Filesets(Source):
             )
         ids = Words(name for part in filesets for name in part.features.names or ())
         variants = Variants.joined([own for part in filesets if (own := part.features.variants)])
-        whole = cls([store for part in filesets for store in part._stores], first._people, ids, variants)
-        whole.name = f"{first.name} and {len(parts) - 1:,} more"
-        whole.stamps = tuple(stamp for part in filesets for stamp in part.stamps)
+        stores = [store for part in filesets for store in part._stores]
+        stamps = tuple(stamp for part in filesets for stamp in part.stamps)
         _warn_of_repeats([set(part.features.names or ()) - {"."} for part in filesets])
-        return whole
+        return cls(f"{first.name} and {len(parts) - 1:,} more", stamps, stores, first._people, ids, variants)
 
     def read(self, rows: Index, columns: Index | None = None) -> Genotypes:
         columns = slice(0, self.features.count) if columns is None else columns
@@ -121,9 +127,7 @@ def open_plink(request: Request) -> Source:
     )
     store = RawStore(bed, len(_BY_VARIANT), shape, np.dtype(np.uint8))
     _warn_of_further_people(path, store, people.count)
-    source = Filesets([store], people, ids, variants)
-    source.name, source.stamps = path, (bed, bim, fam)
-    return source
+    return Filesets(path, (bed, bim, fam), [store], people, ids, variants)
 
 
 def _warn_of_further_people(path: str, store: RawStore, n_people: int) -> None:

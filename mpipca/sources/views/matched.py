@@ -14,8 +14,7 @@ class Matched(View):
     """The model's variants in its order, each counting its allele. An absent one holds only gaps."""
 
     def __init__(self, inner: Source, match: Match, like: Features) -> None:
-        chunk_columns = inner.layout.chunk_columns if inner.layout.genotype_rows else None
-        super().__init__(inner, is_cheap=False, chunk_columns=chunk_columns, density=None)
+        super().__init__(inner, is_cheap=False, chunk_columns=None, density=None)
         self._match, self.features, self.dtype = match, like, np.result_type(inner.dtype, SINGLE)
 
     def read(self, rows: Index, columns: Index | None = None) -> Matrix:

@@ -83,8 +83,7 @@ class SomeRows(View):
     def __init__(self, inner: Source, index: Array) -> None:
         own_rows = inner.layout.own_rows and tuple(index.searchsorted(inner.layout.own_rows).tolist())
         chunk_rows = min(len(index), inner.layout.chunk_rows)
-        chunk_columns = inner.layout.chunk_columns if inner.layout.genotype_rows else None
-        super().__init__(inner, own_rows=own_rows, chunk_rows=chunk_rows, chunk_columns=chunk_columns)
+        super().__init__(inner, own_rows=own_rows, chunk_rows=chunk_rows, chunk_columns=None)
         self._index, self.n_rows, self.row_labels = index, len(index), inner.row_labels.only(index)
         self.variant = hashlib.sha256(index.astype(np.int64).data).hexdigest()[:24]
 
