@@ -10,7 +10,7 @@ from mpipca.errors import InputError, MpipcaWarning
 from mpipca.version import __version__
 
 if TYPE_CHECKING:
-    from mpipca.api.public import KMeansModel, PCAModel, fit_kmeans, fit_pca, load_model
+    from mpipca.api.public import KMeansModel, PCAModel, fit_kmeans, fit_pca, inverse, load_model, transform
 
 __all__ = [
     "InputError",
@@ -20,7 +20,9 @@ __all__ = [
     "__version__",
     "fit_kmeans",
     "fit_pca",
+    "inverse",
     "load_model",
+    "transform",
 ]
 
 

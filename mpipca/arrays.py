@@ -3,7 +3,7 @@
 import json
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -37,6 +37,27 @@ def overlaps(edges: list[int], start: int, stop: int) -> list[tuple[int, int, in
         (i, max(start, edges[i]) - edges[i], min(stop, edges[i + 1]) - edges[i])
         for i in range(bisect_right(edges, start) - 1, bisect_right(edges, stop - 1))
     ]
+
+
+def as_box(index: Array, shape: tuple[int, ...]) -> list[Array] | None:
+    """The places along each axis that make up just these cells, if there are any such."""
+    places = [np.flatnonzero(np.bincount(own)) for own in np.unravel_index(index, shape)]
+    return places if math.prod(map(len, places)) == len(index) else None
+
+
+def boxes(start: int, stop: int, sizes: Sequence[int]) -> Iterator[tuple[slice, ...]]:
+    """The fewest boxes that make up a range of cells in C order."""
+    if not sizes:
+        yield ()
+        return
+    inner = math.prod(sizes[1:])
+    while start < stop:
+        outer, offset = divmod(start, inner)
+        whole = 0 if offset else (stop - start) // inner
+        end = start + whole * inner if whole else min(stop, (outer + 1) * inner)
+        for box in boxes(offset, min(inner, offset + end - start), sizes[1:]):
+            yield slice(outer, outer + max(1, whole)), *box
+        start = end
 
 
 def is_sparse(rows: Matrix) -> bool:

@@ -4,7 +4,7 @@ Neither this module nor `options` loads NumPy, which keeps `--help` quick.
 """
 
 import math
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any, Literal, TypeVar
@@ -35,7 +35,9 @@ class Option:
     aliases: tuple[str, ...] = ()
     is_step: bool = False  # some step of the preparation must claim it
     reads_labels: bool = False  # of the rows
-    merges: bool | Container[Any] = False  # whether, or with which values, summaries of parts can use it
+    merges: bool | Callable[[Any], bool] = (
+        False  # whether, or with which values, summaries of parts can use it
+    )
     inherited: Literal["never", "always", "by the fit's files"] = "never"  # by `transform` from its model
     identifies: bool = True  # a checkpoint is refused if this differs
 
@@ -138,8 +140,13 @@ def plain(value: Any) -> Any:
     return float(value) if isinstance(value, Real) else value
 
 
-def reject_unknown(keywords: Mapping[str, Any], *kinds: type[Options]) -> None:
-    known = [name for kind in kinds for name in kind.declared()]
+def taken_by(command: str, *kinds: type[Options]) -> dict[str, Option]:
+    """The options of these kinds that a command takes."""
+    options = (item for kind in kinds for item in kind.declared().items())
+    return {name: one for name, one in options if one.commands is None or command in one.commands}
+
+
+def reject_unknown(keywords: Mapping[str, Any], known: Collection[str]) -> None:
     for name in keywords:
         if name not in known:
             raise InputError(f"There is no option {name!r}. {suggestion(name, known)}")

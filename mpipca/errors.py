@@ -7,11 +7,12 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib import import_module
 from typing import Any
 
 _LOGGER = logging.getLogger("mpipca")
-note = _LOGGER.info
+_WORDING = ContextVar[Callable[[str], str]]("wording", default=str)
 
 
 class InputError(ValueError):
@@ -38,8 +39,25 @@ def out_of_memory(error: MemoryError) -> InputError:
     return InputError(f"The system has no more memory for this job. Give a smaller --memory. {error}".strip())
 
 
+def note(message: str) -> None:
+    _LOGGER.info(_WORDING.get()(message))
+
+
 def warn(message: str) -> None:
-    warnings.warn(message, MpipcaWarning, stacklevel=2)
+    warnings.warn(_WORDING.get()(message), MpipcaWarning, stacklevel=2)
+
+
+@contextmanager
+def reworded(change: Callable[[str], str]) -> Iterator[None]:
+    """Pass every note, warning and input error through a function."""
+    token = _WORDING.set(change)
+    try:
+        yield
+    except InputError as error:
+        error.args = (change(str(error)),)
+        raise
+    finally:
+        _WORDING.reset(token)
 
 
 @contextmanager

@@ -2,7 +2,8 @@
 
 import copy
 from dataclasses import replace
-from numbers import Integral
+from functools import partial
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
@@ -80,7 +81,7 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         require(
             as_paths(X) is None,
             "Only fit takes a path, since results for a whole file may not fit in memory. "
-            "Save estimator.model_ and run mpipca transform.",
+            "Call mpipca.transform(estimator.model_, path).",
         )
         has_gaps = self._model._preparation.gaps.mask is not None
         checks = {"ensure_min_samples": 0, "ensure_all_finite": "allow-nan" if has_gaps else True}
@@ -91,7 +92,8 @@ class PCA(_Estimator):
     """Like `sklearn.decomposition.PCA`. `fit` is collective, and also takes a path or a list of paths.
 
     `svd_solver` takes scikit-learn's names, and `mode` (which overrides it) mpipca's. `comm`, `threads`,
-    `memory` and `precision` are as in `mpipca.fit_pca`. The fitted `model_` can be saved.
+    `memory` and `precision` are as in `mpipca.fit_pca`. The fitted `model_` can be saved. The settings of
+    scikit-learn's randomized solver are taken and not needed: `tol` alone decides the accuracy here.
     """
 
     def __init__(
@@ -102,6 +104,9 @@ class PCA(_Estimator):
         whiten: bool = False,
         svd_solver: str = "auto",
         tol: float = 0.0,
+        iterated_power: int | str = "auto",
+        n_oversamples: int = 10,
+        power_iteration_normalizer: str = "auto",
         random_state: Any = None,
         mode: str | None = None,
         comm: Any = None,
@@ -111,6 +116,8 @@ class PCA(_Estimator):
     ) -> None:
         self.n_components, self.copy, self.whiten, self.svd_solver = n_components, copy, whiten, svd_solver
         self.tol, self.random_state, self.mode = tol, random_state, mode
+        self.iterated_power, self.n_oversamples = iterated_power, n_oversamples
+        self.power_iteration_normalizer = power_iteration_normalizer
         self.comm, self.threads, self.memory, self.precision = comm, threads, memory, precision
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -152,6 +159,17 @@ class PCA(_Estimator):
         X = self._rows(X)
         return self.model_.transform(X).astype(X.dtype, copy=False)
 
+    def get_covariance(self) -> Array:
+        """The covariance (d, d) of probabilistic PCA: that of the components, and noise in all directions."""
+        check_is_fitted(self)
+        vectors = self.components_ * (np.sqrt(self.explained_variance_)[:, None] if self.whiten else 1)
+        excess = np.maximum(0, self.explained_variance_ - self.noise_variance_)
+        return (vectors.T * excess) @ vectors + self.noise_variance_ * np.eye(vectors.shape[1])
+
+    def get_precision(self) -> Array:
+        """The inverse of `get_covariance`."""
+        return np.linalg.inv(self.get_covariance())
+
     def inverse_transform(self, X: Any) -> Array:
         check_is_fitted(self)
         X = check_array(X, dtype=_FLOATS)
@@ -190,18 +208,22 @@ class KMeans(ClusterMixin, _Estimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         X, rows, options = self._begin_fit(X, least_rows=1 if self.n_clusters == 1 else 2)
         has_centres = not isinstance(self.init, str)
+        init = self._drawn_centres(X, options["seed"]) if callable(self.init) else self.init
+        if isinstance(sample_weight, Real):
+            require(rows, "A single sample_weight needs rows in memory. Leave it out.")
+            sample_weight = np.full(X.shape[0], sample_weight)
         is_lloyd = self.algorithm == "elkan" or (has_centres and self.algorithm == "auto")
         usual_starts = _RANDOM_STARTS if not has_centres and self.init == "random" else 1
+        options["init" if has_centres else "init_method"] = init
+        options["restarts"] = usual_starts if self.n_init == "auto" else self.n_init
         model = fit_kmeans(
             X,
             self.n_clusters,
             sample_weight=sample_weight,
             mode="lloyd" if is_lloyd else self.algorithm,
-            restarts=usual_starts if self.n_init == "auto" else self.n_init,
             max_iter=self.max_iter,
             tol=self.tol,
             progress="log" if self.verbose else "none",
-            **{"init" if has_centres else "init_method": self.init},
             **options,
         )
         self._keep(model, is_file=not rows)
@@ -209,6 +231,13 @@ class KMeans(ClusterMixin, _Estimator):  # type: ignore[misc]
         if rows:
             self.labels_ = model.transform(X).astype(np.int32)
         return self
+
+    def _drawn_centres(self, X: Any, seed: int) -> Array:
+        """Collective: what a callable `init` makes of rank 0's rows."""
+        require(as_paths(X) is None, "A callable init needs rows in memory. Give it the centres instead.")
+        with join(self.comm) as group:
+            draw = partial(self.init, X, self.n_clusters, random_state=check_random_state(seed))
+            return np.asarray(group.on_root(draw))
 
     @property
     def model_(self) -> KMeansModel:

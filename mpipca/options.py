@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -30,6 +31,7 @@ _MOST_THREADS = 4096
 _MOST_AXES = 32
 _FITS = ("pca", "kmeans", "summarize")
 _PREPARERS = (*_FITS, "convert")
+_USES = ("transform", "evaluate")
 
 
 def as_paths(inputs: Any) -> list[PathLike] | None:
@@ -72,6 +74,37 @@ def _axes(flag: str, value: Any) -> Any:
 def _label(flag: str, value: Any) -> Any:
     require(isinstance(value, str), f"{flag} takes the name of a label.")
     return value
+
+
+def _total(flag: str, value: Any) -> Any:
+    if isinstance(value, str) and value != "median":
+        with suppress(ValueError):
+            value = float(value)
+    is_known = value == "median" or not isinstance(value, str)
+    require(is_known, f"{flag} must be a number above 0, or median, not {value!r}.")
+    return value if value == "median" else positive().checked(flag, value)
+
+
+def shares_in(limits: str) -> list[tuple[str, float]]:
+    """The patterns of --max-share, each with its limit."""
+    return [
+        (pattern, float(limit)) for pattern, _, limit in (one.rpartition("=") for one in limits.split(";"))
+    ]
+
+
+def _shares(flag: str, value: Any) -> str | None:
+    """All of its pairs as one text, which a model stores."""
+    given = [f"{key}={one}" for key, one in value.items()] if isinstance(value, Mapping) else value
+    limits = ";".join(map(str, given)) if isinstance(given, list | tuple) else str(given)
+    try:
+        pairs = shares_in(limits) if limits else []
+        is_sound = all(pattern and 0 <= limit <= 1 for pattern, limit in pairs)
+    except ValueError:
+        is_sound = False
+    require(
+        is_sound, f"{flag} {limits} is not PATTERN=X with a share X from 0 to 1. Write it like 'MT-*=0.2'."
+    )
+    return limits or None
 
 
 def _as_spec(value: Any) -> str:
@@ -144,17 +177,39 @@ class ReadOptions(Options):
         Values("A:B"), "Use only rows A to B, counting from 0, B excluded.", identifies=False
     )
     columns: ColumnSpec | None = _of_columns(
-        "Names, numbers from 0, ranges a:b or a mask, with commas between."
+        "Names, patterns such as 'RPL*', numbers from 0, ranges a:b or a mask, with commas between."
     )
     drop_columns: ColumnSpec | None = _of_columns("Columns to leave out, written the same way.")
+    average: str | None = _selecting(
+        one_of("year", "season", "month", "day"),
+        "Make one row of each period's mean.",
+        commands=(*_PREPARERS, *_USES, "info"),
+        reads_labels=True,
+        merges=False,
+        inherited="always",
+    )
     min_genes: int | None = _step(whole(0), "Drop rows with fewer positive values.", merges=True)
+    max_genes: int | None = _step(whole(0), "Drop rows with more positive values.", merges=True)
+    max_share: str | Sequence[str] | Mapping[str, float] | None = _step(
+        Values("PATTERN=X", checked=_shares, repeats=True),
+        "Drop rows with a larger share of their sum in such columns: 'MT-*=0.2'.",
+        merges=True,
+    )
     min_cells: int | None = _step(whole(0), "Then drop columns with fewer positive values.")
-    normalize_total: float | None = _step(
-        positive("T"), "Scale each row of counts to the sum T.", merges=True
+    normalize_total: float | str | None = _step(
+        Values("T|median", checked=_total),
+        "Scale each row of counts to the sum T, or to their median sum.",
+        merges=lambda total: total != "median",
     )
     normalize_rows: bool = _step(SWITCH, "Scale each row to length 1.", False, merges=True)
     log1p: bool = _step(SWITCH, "Take log(1 + x).", False, merges=True)
-    variable_genes: int | None = _step(whole(1), "Keep the N columns of highest dispersion.")
+    variable_genes: int | None = _step(whole(1), "Keep the N most variable columns.")
+    variable_genes_method: str | None = _step(
+        one_of("dispersion", "variance"), "scanpy's flavours seurat and seurat_v3.", usual="dispersion"
+    )
+    variable_genes_by: str | None = _step(
+        Values("LABEL", checked=_label), "Rank the genes within each batch.", reads_labels=True
+    )
     min_maf: float | None = _step(share(0.5), "Genotypes: drop variants whose minor allele is rarer.")
     max_missing: float | None = _step(share(1), "Genotypes: drop variants with a larger share of gaps.")
     scale_alleles: bool | None = _step(
@@ -166,8 +221,8 @@ class ReadOptions(Options):
         one_of("error", "drop-rows", "mean"),
         "What to do about scattered gaps.",
         usual="error",
-        commands=(*_PREPARERS, "transform", "evaluate"),
-        merges=("error", "drop-rows"),
+        commands=(*_PREPARERS, *_USES),
+        merges=lambda way: way != "mean",
     )
     center_by: str | None = _step(
         Values("LABEL", checked=_label),
@@ -175,6 +230,14 @@ class ReadOptions(Options):
         reads_labels=True,
     )
     detrend: bool = _step(SWITCH, "Remove each column's straight line in time.", False, reads_labels=True)
+    baseline: str | None = option(
+        one_of("model", "own", "none"),
+        "Whose means and trend count: the fit's, this input's own, or none, for anomalies.",
+        usual="model",
+        section="Preparing",
+        commands=(*_USES, "inverse"),
+        identifies=False,
+    )
     clip: float | None = _step(positive(), "With --standardize: limit scaled values to ±X.", commands=_FITS)
     feature_weights: Any = _step(
         Values("coslat|FILE"),
@@ -196,6 +259,8 @@ class ReadOptions(Options):
         super().__post_init__()
         has_one_size = not (self.normalize_total and self.normalize_rows)
         require(has_one_size, "--normalize-total and --normalize-rows each set a row's size. Give only one.")
+        has_count = self.variable_genes or not (self.variable_genes_method or self.variable_genes_by)
+        require(has_count, "Give --variable-genes, the number of genes to keep.")
         for word, spec in self.selections:
             require(word and spec, f"--select {word}{spec} is not LABEL=SPEC. Write it like lat=-30:30.")
 

@@ -1,4 +1,4 @@
-"""Scores or clusters as an AnnData without X, laid out as scanpy's own results are."""
+"""Results as an AnnData. Scores or clusters come without X, laid out as scanpy's own results are."""
 
 from pathlib import Path
 from typing import Any
@@ -8,67 +8,95 @@ import numpy as np
 
 from mpipca.arrays import Array, spans
 from mpipca.labels.features import Features
+from mpipca.labels.frames import as_column
+from mpipca.labels.rows import Held, as_texts, whole
 from mpipca.models.kmeans import KMeansModel
 from mpipca.models.pca import PCAModel
-from mpipca.storage.exports import table_labels
-from mpipca.storage.labels import NAMES, WrittenLabel
+from mpipca.storage.results import NAMES, SCORES, Result
 
 _PIECE_VALUES = 2**21
 
 
-def to_anndata(
-    model: PCAModel | KMeansModel,
-    features: Features,
-    index: Array | None,
-    file: Any,
-    names: list[str],
-    target: Path,
+def write_anndata(
+    model: PCAModel | KMeansModel, features: Features, index: Array | None, result: Result, target: Path
 ) -> None:
-    """`index` places the model's features among the input's. Only the scores are copied in pieces."""
+    """As `to_anndata`, to a file. Only the scores are copied in pieces."""
+    _annotations(model, features, index, result).write_h5ad(target, convert_strings_to_categoricals=False)
+    if (scores := result.arrays.get(SCORES)) is not None:
+        with h5py.File(target, "r+") as out:
+            copy = out["obsm"].create_dataset("X_pca", scores.shape, scores.dtype)
+            copy.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
+            for part in spans(0, result.n_rows, _PIECE_VALUES // model._k):
+                copy[part] = scores[part]
+
+
+def to_anndata(model: PCAModel | KMeansModel, features: Features, index: Array | None, result: Result) -> Any:
+    """`index` places the model's features among the input's `features`."""
+    if result.features:
+        import anndata
+
+        values = result.arrays["X"].reshape(result.n_rows, -1)
+        return anndata.AnnData(values, _obs(result), _var(result.features))
+    cells = _annotations(model, features, index, result)
+    if SCORES in result.arrays:
+        cells.obsm["X_pca"] = result.arrays[SCORES]
+    return cells
+
+
+def _annotations(
+    model: PCAModel | KMeansModel, features: Features, index: Array | None, result: Result
+) -> Any:
     import anndata
     import pandas as pd
 
-    labels = {label.name: label for label in table_labels(file)}
-    n, row_names = len(file[names[0]]), labels.pop(NAMES, None)
-    row_index = pd.Index(row_names.stored[()] if row_names else np.arange(n).astype(str), dtype=object)
-    by_cell = {name.removeprefix("obs/").replace("/", "_"): _column(label) for name, label in labels.items()}
-    obs = pd.DataFrame(by_cell, row_index)
-    by_gene = {name: own for name, own in features.labels.items() if not isinstance(own, str)}
-    columns = {name.rpartition("var/")[2]: own for name, own in by_gene.items() if "var/" in name}
-    gene_index = pd.Index(features.names or np.arange(features.count).astype(str), dtype=object)
-    var = pd.DataFrame(columns, gene_index).infer_objects()
-    for name in var.select_dtypes(object):
-        var[name] = var[name].astype("category")
+    var, is_used = _var(features), np.zeros(features.count, bool)
     places = slice(None) if index is None else index
+    is_used[places] = True
     if model._options.get("variable_genes"):
-        var["highly_variable"] = np.isin(np.arange(features.count), np.arange(features.count)[places])
-    cells = anndata.AnnData(obs=obs, var=var)
+        var["highly_variable"] = is_used
+    cells = anndata.AnnData(obs=_obs(result), var=var)
     if isinstance(model, KMeansModel):
         clusters = [str(one) for one in range(model._k)]
-        cells.obs["kmeans"] = pd.Categorical.from_codes(file["closest_cluster"][()], clusters)
-        cells.obs["kmeans_distance"] = file["distance_to_cluster"][()]
-    else:
-        cells.varm["PCs"] = np.zeros((features.count, model._k))
-        cells.varm["PCs"][places] = np.nan_to_num(model._vectors.T)
-        variances = model._shown_variances
-        is_centred = bool(model._options.get("subtract_mean", True))
-        settings = {"zero_center": is_centred, "use_highly_variable": index is not None}
-        ratios = variances / model.total_variance
-        cells.uns["pca"] = {"variance": variances, "variance_ratio": ratios, "params": settings}
-    cells.write_h5ad(target, convert_strings_to_categoricals=False)
-    if "scores" in file:
-        with h5py.File(target, "r+") as out:
-            scores = out["obsm"].create_dataset("X_pca", file["scores"].shape, file["scores"].dtype)
-            scores.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
-            for part in spans(0, n, _PIECE_VALUES // model._k):
-                scores[part] = file["scores"][part]
+        cells.obs["kmeans"] = pd.Categorical.from_codes(result.arrays["closest_cluster"][()], clusters)
+        cells.obs["kmeans_distance"] = result.arrays["distance_to_cluster"][()]
+        return cells
+    cells.varm["PCs"] = np.zeros((features.count, model._k))
+    cells.varm["PCs"][places] = np.nan_to_num(model._vectors.T)
+    settings = {
+        "zero_center": bool(model._options.get("subtract_mean", True)),
+        "use_highly_variable": index is not None and np.array_equal(var.get("highly_variable", ()), is_used),
+    }
+    cells.uns["pca"] = {
+        "variance": model._shown_variances,
+        "variance_ratio": model._shares,
+        "params": settings,
+    }
+    return cells
 
 
-def _column(label: WrittenLabel) -> Any:
+def _obs(result: Result) -> Any:
+    labels, n = result.table_labels, result.n_rows
+    names = labels.pop(NAMES, None)
+    columns = {name.removeprefix("obs/").replace("/", "_"): as_column(one, n) for name, one in labels.items()}
+    return _frame(columns, as_texts(whole(names, n) if names else np.arange(n)))
+
+
+def _var(features: Features) -> Any:
+    by_gene = {name: own for name, own in features.labels.items() if not isinstance(own, str)}
+    own = {name.rpartition("var/")[2]: Held(values) for name, values in by_gene.items() if "var/" in name}
+    columns = {name: as_column(label, features.count) for name, label in own.items()}
+    var = _frame(columns, features.names or as_texts(np.arange(features.count)))
+    return var.astype(dict.fromkeys(var.select_dtypes(object), "category"))
+
+
+def _frame(columns: dict[str, Any], names: list[str]) -> Any:
+    """AnnData stores no dates, and text with gaps only as categories."""
     import pandas as pd
 
-    values, categories = label.readable()[:], label.categories
-    if categories is None:
-        return values
-    distinct = list(dict.fromkeys(map(str, categories))) if values.dtype.kind == "O" else categories
-    return pd.Categorical(values, distinct)
+    frame = pd.DataFrame(columns, pd.Index(names, dtype=object))
+    for name, column in frame.items():
+        if column.dtype.kind in "Mm":
+            column = column.astype(str).astype(object).where(column.notna(), None)
+        has_gaps = column.dtype == object and column.isna().any()
+        frame[name] = column.astype("category") if has_gaps else column
+    return frame

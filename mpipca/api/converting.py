@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from mpipca.api.inputs import open_dataset
-from mpipca.api.outputs import Output, matrix_header, write_rows
+from mpipca.api.outputs import Output, absolute, result_for, shape_of, write_rows
 from mpipca.arrays import SINGLE, State
 from mpipca.engine.learning import learn_columns, learn_features, learn_whole_rows, learning_cost
 from mpipca.engine.runtime import Runtime
 from mpipca.kernels.blocks import Block
 from mpipca.options import PathLike, ReadOptions
 from mpipca.preparation.steps.gaps import Gaps
+from mpipca.storage.documents import Document
 from mpipca.storage.rows import Column
 
 
@@ -33,6 +34,7 @@ def convert(runtime: Runtime, paths: list[PathLike], read: ReadOptions, output: 
     def rows(block: Block) -> State:
         return {"X": preparation.gaps.expanded(block.uncentred())}
 
-    header = matrix_header("data", preparation, paths)
-    shape = write_rows(runtime, whole.prepared(preparation), output, header, columns, rows)
-    return runtime.record("convert", whole.precision, **shape)
+    header, data = Document("data").add({"inputs": absolute(paths)}), whole.prepared(preparation)
+    result = result_for(runtime, data.source, output, header, preparation.features)
+    write_rows(runtime, data, output, result, columns, rows)
+    return runtime.record("convert", whole.precision, **shape_of(data))

@@ -1,6 +1,7 @@
 """Facts about the machine and about files, for `info` and for reports."""
 
 import platform
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
@@ -8,7 +9,7 @@ import h5py
 
 from mpipca.api.inputs import open_dataset
 from mpipca.engine.runtime import Runtime
-from mpipca.errors import listing
+from mpipca.errors import InputError, listing
 from mpipca.kernels import compiled
 from mpipca.options import PathLike, ReadOptions
 from mpipca.parallel.launcher import library_version
@@ -17,6 +18,9 @@ from mpipca.parallel.resources import blas_libraries
 from mpipca.storage import documents, hdf5
 from mpipca.units import format_size
 from mpipca.version import __version__
+
+_MOST_ARRAYS = 20
+_IN_BRIEF = ("n_samples", "rows along", "feature_shape", "grid", "units", "size")
 
 
 def machine() -> dict[str, Any]:
@@ -40,10 +44,27 @@ def machine() -> dict[str, Any]:
 
 
 def data_file(runtime: Runtime, paths: list[PathLike], read: ReadOptions) -> dict[str, Any]:
-    """Collective: what would be read, and how."""
+    """Collective: what would be read, and how. Where several arrays could be meant, each is described."""
+    try:
+        return _array_facts(runtime, paths, read)
+    except InputError as error:
+        if not (names := runtime.group.broadcast(getattr(error, "names", None))):
+            raise
+    facts: dict[str, Any] = {"input": listing(paths, 3), "arrays": f"{len(names)}; choose with --dataset"}
+    for name in names[:_MOST_ARRAYS]:
+        try:
+            own = _array_facts(runtime, paths, replace(read, dataset=name))
+            facts[f"dataset {name}"] = {key: own[key] for key in _IN_BRIEF if key in own}
+        except InputError as error:
+            facts[f"dataset {name}"] = str(error)
+    return facts | ({"further arrays": listing(names[_MOST_ARRAYS:], 100)} if names[_MOST_ARRAYS:] else {})
+
+
+def _array_facts(runtime: Runtime, paths: list[PathLike], read: ReadOptions) -> dict[str, Any]:
     data = open_dataset(runtime, paths, read, shape_only=True)
     source, selected = data.source, data.preparation.features
     features, row_names, coordinate = source.features, source.row_labels.names, source.row_labels.coordinate
+    axes = source.row_labels.axes
     decoded = f"decoded in runs of {source.layout.chunk_rows:,} rows, and kept if memory allows"
     held_as = "two-bit codes" if data.workload.genotype_rows else source.dtype.name
     facts = {
@@ -54,10 +75,13 @@ def data_file(runtime: Runtime, paths: list[PathLike], read: ReadOptions) -> dic
         "stored as": source.layout.description,
         "size": f"{format_size(data.workload.row_bytes * source.n_rows)} as {held_as}",
         "read": "directly" if source.layout.is_cheap or source.layout.genotype_rows else decoded,
-        "rows along": coordinate and coordinate.name,
+        "rows along": listing(axes.names)
+        if axes and source.row_labels.shape
+        else coordinate and coordinate.name,
+        "sample_shape": source.row_labels.shape,
         "grid": features.grid and listing(features.grid.dimensions),
         "units": features.grid and features.grid.attributes.get("units"),
-        "features": selected.names and listing(selected.names),
+        "features": selected.titles and listing(selected.titles),
         "left out": features.listed(features.text_columns),
         "chromosomes": features.variants and listing(features.variants.chromosome_names, 30),
         "masks": listing(features.masks),

@@ -9,11 +9,15 @@ from mpipca.arrays import Array
 from mpipca.engine.runtime import Runtime
 from mpipca.errors import import_extra, require
 from mpipca.labels.features import Features
+from mpipca.labels.rows import Held
 from mpipca.models.base import Model
 from mpipca.models.loading import load_model
 from mpipca.options import PathLike
 from mpipca.storage import atomic
-from mpipca.storage.exports import as_text, csv_writer, library_write_errors, write_table
+from mpipca.storage.fields import storable
+from mpipca.storage.results import score_titles
+from mpipca.storage.spreadsheets import escaped
+from mpipca.storage.tables import csv_writer, write_table
 
 
 def export(runtime: Runtime, model_path: PathLike, k: int | None, output: PathLike) -> str:
@@ -26,10 +30,12 @@ def export(runtime: Runtime, model_path: PathLike, k: int | None, output: PathLi
     )
     model = load_for(runtime, model_path, k, load_model)
     vectors = model._vectors
-    with atomic.replacing(output) as draft, library_write_errors():
+    with atomic.replacing(output) as draft, atomic.library_write_errors():
         if suffix == ".nc":
             import_extra("netCDF4", "netcdf", f"Writing {output}")
             dataset = model.to_xarray()
+            for variable in dataset.variables.values():
+                variable.attrs = storable(variable.attrs)
             floats = (name for name in dataset.coords if dataset[name].dtype.kind == "f")
             encoding = {name: {"_FillValue": None} for name in floats}
             dataset.to_netcdf(draft, engine="netcdf4", encoding=encoding)
@@ -47,9 +53,9 @@ def _to_csv(model: Model, vectors: Array, path: Path) -> None:
     """A line for each component or centre, as in the model, and so a table that --init takes."""
     index, is_pca = model.feature_index, model.kind == "pca"
     places = range(vectors.shape[1]) if index is None else index
-    names = model.feature_names or [f"x{place}" for place in places]
+    names = model._preparation.features.titles or [f"x{place}" for place in places]
     with csv_writer(path) as writer:
-        writer.writerow(["component" if is_pca else "cluster", *map(as_text, names)])
+        writer.writerow(["component" if is_pca else "cluster", *map(escaped, names)])
         for number, vector in enumerate(vectors):
             writer.writerow([f"PC{number + 1}" if is_pca else number, *vector.astype(str)])
 
@@ -58,5 +64,5 @@ def _by_variant(features: Features, components: Array, path: Path) -> None:
     """A line for each variant, with its loadings."""
     assert features.variants
     about = {"id": np.array(features.names, object)} | features.variants.columns()
-    titles = [f"PC{number + 1}" for number in range(len(components))]
-    write_table(path, [*about, *titles], [*about.values(), components.T])
+    columns = [*map(Held, about.values()), Held(components.T)]
+    write_table(path, [*about, *score_titles(len(components))], list(columns), features.count)

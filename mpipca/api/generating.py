@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mpipca import rng
-from mpipca.api.outputs import Output, write_rows
+from mpipca.api.outputs import Output, result_for, shape_of, write_rows
 from mpipca.arrays import Array
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.precision import Precision
@@ -65,8 +65,9 @@ def generate(runtime: Runtime, recipe: Recipe, output: PathLike) -> dict[str, An
     attributes |= {"generator": recipe.kind, "noise": noise, "seed": seed}
     header = Document("data", attributes, {f"truth/{name}": array for name, array in truth.items()})
     columns = {"X": Column((d,), dtype)}
-    shape = write_rows(runtime, data, Output(output), header, columns, lambda block: {"X": block.values})
-    return runtime.record("generate", Precision(dtype), **shape)
+    result = result_for(runtime, source, Output(output), header, source.features)
+    write_rows(runtime, data, Output(output), result, columns, lambda block: {"X": block.values})
+    return runtime.record("generate", Precision(dtype), **shape_of(data))
 
 
 def _spectrum(recipe: Recipe, rank: int, noise: float, seed: int) -> dict[str, Array]:

@@ -14,14 +14,20 @@ from mpipca.engine.runtime import Runtime
 from mpipca.errors import require, warn
 from mpipca.labels import allele_matching, matching
 from mpipca.labels.alignment import align
+from mpipca.labels.rows import FILE, Held, RowLabels, whole
 from mpipca.options import PathLike, ReadOptions, as_paths
 from mpipca.preparation import requested, selection
+from mpipca.preparation.averaging import whole_periods
+from mpipca.preparation.naming import by_row_names
 from mpipca.preparation.pipeline import Preparation
+from mpipca.preparation.steps.regression import Regress
 from mpipca.sources.base import Request, Source
 from mpipca.sources.memory import MemorySource
 from mpipca.sources.objects import open_object
 from mpipca.sources.opening import open_files
+from mpipca.sources.views.averaged import Averaged
 from mpipca.sources.views.matched import Matched
+from mpipca.sources.views.own_rows import OwnRows
 from mpipca.sources.views.rearranged import SomeRows, Weighted
 from mpipca.storage.atomic import check_outputs
 
@@ -38,8 +44,12 @@ def open_dataset(
     sample_weight: Any = None,
     shape_only: bool = False,
     may_lack_variants: bool = False,
+    labels: Sequence[str] | None = None,
 ) -> Dataset:
-    """Collective. With `fitted`, the input gets a model's preparation instead of a new one."""
+    """Collective. With `fitted`, the input gets a model's preparation instead of a new one.
+
+    `labels` says that rows in memory need their labels on all ranks, and which columns are among those.
+    """
     group, paths = runtime.group, as_paths(inputs)
     first_ranks_paths = group.broadcast(paths and list(map(str, paths)))
     with group.together():
@@ -50,9 +60,12 @@ def open_dataset(
         has_one_kind = sample_weight is None or read.row_weights is None
         require(has_one_kind, "Give sample_weight or row_weights, not both.")
     if paths is None:
-        source: Source = _own_rows(runtime, inputs, read, sample_weight)
+        source: Source = _own_rows(runtime, inputs, read, sample_weight, labels)
     else:
-        request = Request(read, runtime.workspace, usual_dataset, fitted.features if fitted else None)
+        request = Request(read, runtime.workspace, usual_dataset)
+        if fitted:
+            files = fitted[Regress].group_names if fitted[Regress].center_by == FILE else None
+            request = replace(request, usual_features=fitted.features, usual_files=files or ())
         datasets = read.datasets or list(fitted.features.parts if fitted else ())
         with group.clock.phase("read"):
             source = runtime.workspace.team.lead(_open, runtime, paths, request, datasets, shape_only)
@@ -64,13 +77,18 @@ def open_dataset(
     times = source.row_labels.coordinate
     source = source if weights is None else Weighted(source, weights)
     source = source if index is None else SomeRows(source, index)
+    held = 0
+    if read.average:
+        skips_gaps = (fitted.gaps.missing if fitted else read.missing) == "mean"
+        source = _averaged(runtime, source, read.average, skips_gaps)
+        held = source.held_bytes(runtime.resources.threads)
     if fitted is None:
         asked = source, read, solver_options or {}, partial(read_small, runtime), not shape_only
         preparation = group.on_root(requested.for_fit, *asked)
     else:
         source = _as_counted_by(fitted, runtime, source, may_lack_variants)
         preparation = group.on_root(fitted.bound_to, source)
-    by_row = sum(one.nbytes for one in (index, weights, preparation) if one is not None)
+    by_row = held + sum(one.nbytes for one in (index, weights, preparation) if one is not None)
     by_row += 0 if times is None else times.values.nbytes * (1 + (index is not None))
     return Dataset.of(runtime, source, preparation, block_rows).holding("labels of the rows", by_row)
 
@@ -78,7 +96,15 @@ def open_dataset(
 def read_small(runtime: Runtime, given: Any, option: str, most_values: int) -> tuple[Source, Array]:
     """On one rank: a side input, such as weights or starting centres, whole and dense."""
     paths, request = as_paths(given), Request(ReadOptions(), runtime.workspace)
-    source = open_object(given) if paths is None else _open(runtime, paths, request, (), False)
+    if isinstance(given, Mapping):  # from names to numbers
+        names = Held(np.array(list(map(str, given)), object))
+        source: Source = MemorySource(list(given.values())).labelled(RowLabels(names))
+    else:
+        source = (
+            open_object(given.to_frame() if hasattr(given, "to_frame") else given)
+            if paths is None
+            else _open(runtime, paths, request, (), False)
+        )
     try:
         require(
             source.n_rows * source.features.count <= 4 * most_values + 1000,
@@ -99,6 +125,19 @@ def _open(
     check_outputs(runtime.outputs, files)
     source.release()
     return source if shape_only else source.with_row_access(runtime.workspace)
+
+
+def _averaged(runtime: Runtime, source: Source, period: str, skips_gaps: bool) -> Averaged:
+    """Collective."""
+    periods, dates, first_rows = runtime.group.on_root(whole_periods, source, period)
+    start, stop = source.layout.own_rows or (0, source.n_rows)
+    own = periods[start:stop]
+    firsts = first_rows[own[own >= 0]]
+    is_shared = runtime.group.any(not ((start <= firsts) & (firsts < stop)).all())
+    require(
+        not is_shared, f"Some {period} has rows on two ranks. Give each rank whole periods, or name files."
+    )
+    return Averaged(source, periods, dates, first_rows, skips_gaps)
 
 
 def _as_counted_by(fitted: Preparation, runtime: Runtime, source: Source, may_lack: bool) -> Source:
@@ -125,6 +164,7 @@ def _row_weights(runtime: Runtime, source: Source, given: Any, selected: Array |
     else:
         table, values = read_small(runtime, given, "--row-weights", source.n_rows)
         weights = np.delete(values, list(table.features.text_columns), axis=1).reshape(-1)
+        weights = by_row_names(weights, table, source, selected)
     if selected is not None and weights.shape == (source.n_rows,) and weights.dtype.kind == "f":
         given_weights, weights = weights, np.zeros(source.n_rows)
         weights[selected] = given_weights[selected]
@@ -133,21 +173,34 @@ def _row_weights(runtime: Runtime, source: Source, given: Any, selected: Array |
     return weights
 
 
-def _own_rows(runtime: Runtime, rows: Any, read: ReadOptions, sample_weight: Any) -> MemorySource:
+def _own_rows(
+    runtime: Runtime, rows: Any, read: ReadOptions, sample_weight: Any, labels: Sequence[str] | None
+) -> Source:
     group = runtime.group
     with group.together():
         require(read.row_range is None, "row_range is for files, not arrays.")
         require(not runtime.options.checkpoint, "A checkpoint needs its input in files. Save the rows first.")
-        source = open_object(rows, read.sample_axis, read.datasets)
+        source = open_object(rows, read.sample_axis, read.datasets).with_row_access(runtime.workspace)
+        if group.size > 1:
+            words = [*(labels or ()), *read.reading_labels, *(word for word, _ in read.selections)]
+            source = _with_columns_as_labels(source, words)
         if sample_weight is not None:
             weights = np.asarray(sample_weight, DOUBLE)
-            source = source.weighted(selection.checked_weights(weights, "sample_weight", source.n_rows))
+            source = Weighted(source, selection.checked_weights(weights, "sample_weight", source.n_rows))
     first = group.broadcast(replace(source.features, labels={}))
     with group.together():
-        refusal = f"Rank {group.rank}'s array does not match rank 0's: {{difference}}."
+        refusal = f"Rank {group.rank}'s array does not match rank 0's"
         index = align(first, source.features, refusal, exactly=True)
-        require(index is None, refusal.replace("{difference}", "its features are in another order"))
-    source = source.joined(group, with_labels=bool(read.reading_labels))
+        require(index is None, f"{refusal}: its features are in another order.")
+    source = OwnRows.joined(source, group, with_labels=labels is not None or bool(read.reading_labels))
     has_weight = group.any(sample_weight is None or bool(weights.any()))
     require(has_weight, "Every sample_weight is zero. Give some rows a positive weight.")
     return source
+
+
+def _with_columns_as_labels(source: Source, words: Sequence[Any]) -> Source:
+    """No rank can read another's columns, so those that the words name join the labels."""
+    names = (word for word in words if isinstance(word, str) and word in (source.features.names or ()))
+    found = {name: label for name in names if source.n_rows and (label := selection.row_label(source, name))}
+    held = {name: Held(whole(label, source.n_rows)) for name, label in found.items()}
+    return source.labelled(source.row_labels.adding(held))

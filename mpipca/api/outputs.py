@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +14,22 @@ from mpipca.engine.dataset import Dataset
 from mpipca.engine.runtime import Runtime
 from mpipca.errors import import_extra, require, warn
 from mpipca.kernels.blocks import Block
-from mpipca.labels.rows import Label
-from mpipca.options import PathLike
-from mpipca.preparation.pipeline import Preparation
+from mpipca.labels.features import Features
+from mpipca.labels.rows import FILE, Label
+from mpipca.options import PathLike, as_paths
 from mpipca.preparation.selection import required_row_label
 from mpipca.sources.base import Source
-from mpipca.storage import atomic, exports, hdf5
+from mpipca.storage import atomic, fields, hdf5, tables
 from mpipca.storage.documents import Document
-from mpipca.storage.labels import NAMES, write_labels
-from mpipca.storage.rows import BACKLOG_BYTES, Column, writing_rows
+from mpipca.storage.results import Result
+from mpipca.storage.rows import BACKLOG_BYTES, Collected, Column, RowWriter, writing_rows
 from mpipca.units import MIB
 
 _BLOCK_BYTES = 4 * MIB  # of results
 _BLOCK_COPIES = 4
 
-Export = Callable[[Any, list[str], Path], None]
-_EXPORTS = {".csv": exports.to_csv, ".nc": exports.to_netcdf, ".parquet": exports.to_parquet}
+Export = Callable[[Result, Path], None]
+_EXPORTS = {".csv": tables.to_csv, ".nc": fields.to_netcdf, ".parquet": tables.to_parquet}
 _LIBRARIES = {".nc": ("netCDF4", "netcdf"), ".parquet": ("pyarrow", "tables"), ".h5ad": ("anndata", "cells")}
 _OTHER_FORMATS = [
     *_EXPORTS,
@@ -38,7 +39,7 @@ _OTHER_FORMATS = [
 
 @dataclass(frozen=True)
 class Output:
-    path: PathLike
+    path: PathLike | None  # None for a result in memory
     keep: tuple[str, ...] = ()  # the labels to copy
     export: Export | None = None  # for a format that needs more than the rows
 
@@ -48,24 +49,64 @@ class Output:
 
     @property
     def suffix(self) -> str:
-        return Path(self.path).suffix.lower()
+        return Path(self.path or "").suffix.lower()
+
+
+def result_for(
+    runtime: Runtime, source: Source, output: Output, header: Document, features: Features | None = None
+) -> Result:
+    """Collective: a result of the source's rows, with the labels that its output carries and no arrays."""
+    with runtime.group.together():
+        kept = _kept_labels(source, output) if runtime.group.is_root or output.path is None else {}
+    return Result(header, source.n_rows, source.row_labels, kept, features, {})
 
 
 def write_rows(
     runtime: Runtime,
     data: Dataset,
     output: Output,
-    header: Document,
+    result: Result,
     columns: Mapping[str, Column],
     function: Callable[[Block], State],
     held: int = 0,
-    labelled: Source | None = None,
-) -> dict[str, int]:
+) -> Result:
     """Collective: one pass, beside `held` bytes. Other formats than HDF5 are copied from it by rank 0.
 
-    The output's rows are those of `labelled`, if the pass goes over its columns.
+    Without a path, the result comes back with its arrays: this rank's own rows, if each holds its own.
     """
-    source, export = labelled or data.source, output.export or _EXPORTS.get(output.suffix)
+    row_bytes = sum(column.row_bytes for column in columns.values())
+    block_rows = max(1, min(data.workload.rows_in(MIB), _BLOCK_BYTES // row_bytes))
+    buffers = 2 * BACKLOG_BYTES + _BLOCK_COPIES * block_rows * row_bytes * data.workload.threads
+    data = data.planned(
+        lambda own: own.scan(per_row=16, reserved=held + min(buffers, own.ledger.share("output buffers")))
+    )
+    if output.path is not None:
+        with _writing(runtime, output, result, columns, data.source.n_rows) as writer:
+            data.map(function, writer, block_rows)
+            report_mended(data, *count_mended(runtime))
+        return result
+    own_rows = data.source.layout.own_rows
+    with runtime.group.together():
+        collected = Collected(columns, own_rows or (0, result.n_rows))
+    data.map(function, collected, block_rows)
+    report_mended(data, *count_mended(runtime))
+    if own_rows is None:
+        return replace(
+            result, arrays={name: runtime.group.sum(own) for name, own in collected.arrays.items()}
+        )
+    return replace(result.between(*own_rows), arrays=collected.arrays)
+
+
+def shape_of(data: Dataset) -> dict[str, int]:
+    """For the run record."""
+    return {"n_samples": data.source.n_rows, "n_features": data.preparation.features.count}
+
+
+def _writing(
+    runtime: Runtime, output: Output, result: Result, columns: Mapping[str, Column], n_rows: int
+) -> AbstractContextManager[RowWriter]:
+    assert output.path is not None
+    export = output.export or _EXPORTS.get(output.suffix)
     if export is None:
         hint = (
             "For .h5ad and .eigenvec, run mpipca transform; for a model's vectors, mpipca export; "
@@ -77,39 +118,27 @@ def write_rows(
         runtime.group.on_root(lambda: import_extra(*library, f"Writing {output.path}").__name__)
 
     def describe(file: Any) -> None:
-        rows, kept = source.row_labels, _kept_labels(source, output)
-        header.arrays |= rows.coordinate.stored("row_coordinate") if rows.coordinate else {}
-        for name in kept:
-            own_names = (*columns, *header.arrays, "label_names")
+        own_names = (*columns, *result.stored_header.arrays)
+        for name in result.kept:
             is_taken = any(f"{other}/".startswith(f"{name}/") for other in own_names)
             require(
                 not is_taken,
                 f"--keep {name}: the output has an array of that name already. Rename the label.",
             )
-        header.arrays["label_names"] = [name for name in kept if name != NAMES] or None
-        header.write_into(file)
-        write_labels(file, ({NAMES: rows.names} if rows.names else {}) | kept, source.n_rows)
+        if export is None:
+            result.describe(file)
 
     def publish(draft: Path, path: PathLike) -> None:
         if export is None:
             return atomic.publish(draft, path)
         with (
             atomic.replacing(path) as copy,
-            exports.library_write_errors(),
+            atomic.library_write_errors(),
             hdf5.open_for_reading(draft) as file,
         ):
-            return export(file, list(columns), copy)
+            return export(replace(result, arrays={name: file[name] for name in columns}), copy)
 
-    row_bytes = sum(column.row_bytes for column in columns.values())
-    block_rows = max(1, min(data.workload.rows_in(MIB), _BLOCK_BYTES // row_bytes))
-    buffers = 2 * BACKLOG_BYTES + _BLOCK_COPIES * block_rows * row_bytes * data.workload.threads
-    data = data.planned(
-        lambda own: own.scan(per_row=16, reserved=held + min(buffers, own.ledger.share("output buffers")))
-    )
-    with writing_rows(runtime.group, output.path, data.source.n_rows, columns, describe, publish) as writer:
-        data.map(function, writer, block_rows)
-        report_mended(data, *count_mended(runtime))
-    return {"n_samples": data.source.n_rows, "n_features": data.preparation.features.count}
+    return writing_rows(runtime.group, output.path, n_rows, columns, describe, publish)
 
 
 def warn_of_suffix(path: PathLike | None, what: str, cure: str) -> None:
@@ -130,23 +159,21 @@ def count_mended(runtime: Runtime) -> list[int]:
     return runtime.group.sum(np.array([runtime.tally.gaps, runtime.tally.dropped_rows])).tolist()
 
 
-def matrix_header(kind: str, preparation: Preparation, paths: list[PathLike]) -> Document:
-    labels = {name: value for name, value in preparation.features.stored().items() if name != "feature_shape"}
-    return Document(kind).add({"inputs": absolute(paths)} | labels)
-
-
-def absolute(paths: list[PathLike]) -> list[str]:
-    return [os.path.abspath(path) for path in paths]
+def absolute(paths: Any) -> list[str]:
+    """Those of files; none for what is in memory."""
+    return [os.path.abspath(path) for path in as_paths(paths) or ()]
 
 
 def _kept_labels(source: Source, output: Output) -> dict[str, Label]:
-    """An AnnData gets all of obs, and rows along several axes get those."""
+    """Rows along several axes get those. An AnnData gets all of obs, and of several inputs each row's."""
     columns = source.row_labels.columns
     lists = ([given] if given in columns else given.split(",") for given in output.keep)
     words = [word.strip() for listed in lists for word in listed]
-    words += [*source.row_labels.axes, *["fid"] * _needs_families(source, output)]
+    words += [*source.row_labels.of_axes, *["fid"] * _needs_families(source, output)]
     kept = {word: required_row_label("--keep", source, word) for word in words}
-    if output.suffix == ".h5ad":
+    if output.suffix == ".h5ad" or (output.path is None and source.kind == "cells"):
+        if FILE in columns and len(getattr(columns[FILE], "categories", None) or ()) > 1:
+            kept[FILE] = columns[FILE]
         kept = {word: one for word, one in kept.items() if f"obs/{word}" not in columns}
         kept |= {name: one for name, one in columns.items() if name.startswith("obs/")}
     return kept

@@ -1,25 +1,30 @@
 """The functions that `import mpipca` offers."""
 
+import os
 from collections.abc import Sequence
-from typing import Any, cast
+from dataclasses import replace
+from typing import Any, Unpack, cast
 
 from mpipca.api import fitting
+from mpipca.api.typed_keywords import InverseKeywords, KMeansKeywords, PCAKeywords, TransformKeywords
 from mpipca.arrays import to_json
-from mpipca.declaring import pick, plain, reject_unknown
+from mpipca.declaring import pick, plain, reject_unknown, whole
 from mpipca.engine.runtime import running
 from mpipca.errors import require
+from mpipca.keywords import documented, in_keywords, keywords_of
 from mpipca.models.kmeans import KMeansModel
 from mpipca.models.loading import load_model
 from mpipca.models.pca import PCAModel
-from mpipca.options import KMeansOptions, PCAOptions, ReadOptions, RunOptions
+from mpipca.options import KMeansOptions, PathLike, PCAOptions, ReadOptions, RunOptions, as_paths
 from mpipca.parallel.group import Group
 from mpipca.parallel.launcher import join
 from mpipca.sagemaker import with_hyperparameters
 from mpipca.storage.atomic import write_text
 
-__all__ = ["KMeansModel", "PCAModel", "fit_kmeans", "fit_pca", "load_model"]
+__all__ = ["KMeansModel", "PCAModel", "fit_kmeans", "fit_pca", "inverse", "load_model", "transform"]
 
 
+@documented("pca")
 def fit_pca(
     inputs: Any,
     n_components: int | None = None,
@@ -27,31 +32,66 @@ def fit_pca(
     variance: float | None = None,
     sample_weight: Any = None,
     comm: Any = None,
-    **options: Any,
+    **options: Unpack[PCAKeywords],
 ) -> PCAModel:
     """Fit PCA. Every rank of `comm` calls this, and every rank gets the model.
 
-    `inputs` is a path or a list of paths, the same on all ranks; or this rank's own rows, as an
-    array, a sparse matrix or a data frame. `comm` defaults to all the ranks that the launcher
-    started. `options` are the flags of `mpipca pca`, with underscores: `mode="krylov"`.
-    `sample_weight` gives each of this rank's rows in memory a weight, which counts as so many copies.
-    Bad input raises `InputError` on all ranks.
+    `inputs` is a path or a list of paths, the same on all ranks; or this rank's own rows, as an array,
+    a sparse matrix, a data frame, an xarray object or an AnnData. `comm` defaults to all the ranks that
+    the launcher started. `sample_weight` gives each of this rank's rows a weight, which counts as so many
+    copies. Bad input raises `InputError` on all ranks.
     """
     keywords = {"n_components": n_components, "variance": variance, **options}
     return cast(PCAModel, _fit("pca", PCAOptions, inputs, comm, keywords, sample_weight))
 
 
+@documented("kmeans")
 def fit_kmeans(
     inputs: Any,
     n_clusters: int | Sequence[int] | None = None,
     *,
     sample_weight: Any = None,
     comm: Any = None,
-    **options: Any,
+    **options: Unpack[KMeansKeywords],
 ) -> KMeansModel:
-    """Fit k-means, with arguments as for `fit_pca` and the flags of `mpipca kmeans`."""
+    """Fit k-means, with `inputs`, `sample_weight` and `comm` as for `fit_pca`."""
     keywords = {"n_clusters": n_clusters, **options}
     return cast(KMeansModel, _fit("kmeans", KMeansOptions, inputs, comm, keywords, sample_weight))
+
+
+@documented("transform")
+def transform(
+    model: PCAModel | KMeansModel | PathLike,
+    input: Any,
+    output: PathLike | None = None,
+    *,
+    comm: Any = None,
+    **options: Unpack[TransformKeywords],
+) -> Any:
+    """Give each row its scores or its cluster, as `mpipca transform` does. Every rank of `comm` calls this.
+
+    `input` is as for `fit_pca`. With `output`, that file is written. Without it, the result comes back as
+    the input's kind of object, with its labels: a DataArray, a DataFrame, an AnnData or an array. Of files,
+    every rank gets all rows; of its own rows, each rank gets those.
+    """
+    return _apply("transform", model, input, output, comm, dict(options))
+
+
+@documented("inverse")
+def inverse(
+    model: PCAModel | PathLike,
+    scores: Any,
+    output: PathLike | None = None,
+    *,
+    comm: Any = None,
+    **options: Unpack[InverseKeywords],
+) -> Any:
+    """Map scores back to the input's units and shape, as `mpipca inverse` does.
+
+    It is called as `transform` is.
+    `scores` may also be a k-means model that was fitted on scores. Its centres are then the rows.
+    """
+    return _apply("inverse", model, scores, output, comm, dict(options))
 
 
 def _fit(
@@ -62,13 +102,13 @@ def _fit(
     keywords: dict[str, Any],
     weights: Any,
 ) -> object:
-    with join(comm) as group:
+    with in_keywords("n_clusters" if algorithm == "kmeans" else "n_components"), join(comm) as group:
         with group.together():
             keywords = {name: plain(value) for name, value in keywords.items()}
             keywords = with_hyperparameters(algorithm, keywords)
+            reject_unknown(keywords, keywords_of(algorithm))
             output, record = keywords.pop("output", None), keywords.pop("json", None)
             feature_dim = keywords.pop("feature_dim", None)
-            reject_unknown(keywords, kind, ReadOptions, RunOptions)
             options = pick(kind, keywords)
             read = pick(ReadOptions, keywords)
             run = pick(RunOptions, keywords)
@@ -78,15 +118,52 @@ def _fit(
             model = fitting.fit(
                 current, inputs, read, options, output=output, feature_dim=feature_dim, sample_weight=weights
             )
-        if record:
-            group.on_root(write_text, record, to_json(model.record, indent=2) + "\n")
+        _write_record(group, record, model.record)
         return model
+
+
+def _apply(
+    command: str, model: Any, inputs: Any, output: PathLike | None, comm: Any, keywords: dict[str, Any]
+) -> Any:
+    from mpipca.api import applying, outputs, returning
+
+    with in_keywords(), join(comm) as group:
+        with group.together():
+            keywords = {name: plain(value) for name, value in keywords.items()}
+            reject_unknown(keywords, keywords_of(command))
+            is_model = isinstance(model, PCAModel | KMeansModel | str | os.PathLike)
+            require(is_model, f"The first argument must be a model or its path, not {type(model).__name__}.")
+            read, run, record = (
+                pick(ReadOptions, keywords),
+                pick(RunOptions, keywords),
+                keywords.pop("json", None),
+            )
+            if command == "inverse" and read.sample_axis is None:
+                read = replace(read, sample_axis=returning.sample_axes_of_scores(inputs))
+            k, keep = keywords.get("n_components"), keywords.get("keep") or ()
+            k = None if k is None else whole(1).checked("n_components", k)
+            split = PCAOptions.declared()["split"].values.checked("split", keywords.get("split") or "auto")
+            target = outputs.Output(output, (keep,) if isinstance(keep, str) else tuple(keep))
+        forms = [not output, not record, not as_paths(model), isinstance(inputs, KMeansModel)]
+        _require_same_on_all_ranks(group, keywords | {"keep": target.keep}, forms)
+        with running(group, run, [output, record]) as current:
+            use = applying.Use(model, inputs, read, k, split)
+            applied: applying.Applied = getattr(applying, command)(current, use, target)
+            with group.together():
+                returned = None if output else returning.as_kind_of(inputs, applied)
+        _write_record(group, record, applied.record)
+        return returned
+
+
+def _write_record(group: Group, path: PathLike | None, record: dict[str, Any]) -> None:
+    if path:
+        group.on_root(write_text, path, to_json(record, indent=2) + "\n")
 
 
 def _require_same_on_all_ranks(group: Group, keywords: dict[str, Any], left_out: list[bool]) -> None:
     """Ranks that disagree would wait for each other in different places."""
     comparable = {name: one if isinstance(one, str | int | float) else None for name, one in keywords.items()}
-    comparable["n_clusters"] = keywords["n_clusters"]
+    comparable |= {name: keywords.get(name) for name in ("n_clusters", "keep")}
     first_ranks = group.broadcast((comparable, left_out))
     with group.together():
         are_same = (comparable, left_out) == first_ranks

@@ -52,7 +52,7 @@ def _require_mergeable(read: ReadOptions) -> None:
         merges = read.declared()[name].merges
         shown = flag(name) if isinstance(merges, bool) else f"{flag(name)} {value}"
         require(
-            merges if isinstance(merges, bool) else value in merges,
+            merges if isinstance(merges, bool) else merges(value),
             f"Summaries cannot use {shown}: it rests on all rows, so the parts could not be merged. "
             "Give it to mpipca pca, with all the files.",
         )

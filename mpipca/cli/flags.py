@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from mpipca.declaring import Option, Options, flag
+from mpipca.declaring import Option, Options, flag, taken_by
 from mpipca.options import PCAOptions
 
 Decorator = Callable[[Any], Any]
@@ -38,10 +38,8 @@ def command(*groups: type[Options]) -> Callable[[Any], Command]:
     """Make a command of a function, with a flag for each option of these groups that it takes."""
 
     def make(function: Any) -> Command:
-        for group in reversed(groups):
-            for name, option in reversed(group.declared().items()):
-                if option.commands is None or function.__name__ in option.commands:
-                    _flag_of(name, option)(function)
+        for name, option in reversed(taken_by(function.__name__, *groups).items()):
+            _flag_of(name, option)(function)
         return click.command(cls=Command)(function)
 
     return make

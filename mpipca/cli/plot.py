@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,11 @@ from mpipca.errors import InputError, import_extra, require
 @click.argument("more", metavar="[ASSIGNMENTS]", required=False)
 @flags.output("FIGURE", "The figure: .png, .svg or .pdf.")
 @flags.value("-k", "N", "How many components, centres or series to draw.", click.IntRange(1, 400))
+@flags.value("--components", "I,J...", "Which components to draw, from 1.")
 @flags.value("--assignments", "FILE", "Colour scores by these clusters.")
 @flags.value("--color-by", "LABEL", "Colour scores by this label, such as obs/batch or time.season.")
-def plot(
-    file: str, more: str | None, assignments: str | None, color_by: str | None, k: int | None, output: str
-) -> None:
-    """Draw a model, scores or a scaling study.
+def plot(file: str, more: str | None, output: str, **given: Any) -> None:
+    """Draw a model, scores, clusters, a reconstruction or a scaling study.
 
     \b
     Example:
@@ -26,14 +26,28 @@ def plot(
       mpipca plot scores.h5 --assignments clusters.h5 -o scores.pdf
     """
     require(Path(output).suffix.lower() in (".png", ".svg", ".pdf"), f"Name {output} .png, .svg or .pdf.")
+    given |= {"assignments": given["assignments"] or more, "components": _components(given["components"])}
     with job({"output": output}) as runtime:
-        runtime.group.on_root(_draw, file, assignments or more, color_by, k, runtime.workspace, output)
+        runtime.group.on_root(lambda: _draw(file, runtime.workspace, output, **given))
         if runtime.group.is_root:
             print(f"Wrote {output}.")
 
 
+def _components(text: str | None) -> list[int]:
+    """Their places, from 0."""
+    is_list = text is None or re.fullmatch(r"[1-9]\d*(, *[1-9]\d*)*", text)
+    require(is_list, f"--components {text} is not a list of numbers from 1. Write it like 1,3.")
+    return list(dict.fromkeys(int(word) - 1 for word in text.split(","))) if text else []
+
+
 def _draw(
-    file: str, assignments: str | None, color_by: str | None, k: int | None, workspace: Any, output: str
+    file: str,
+    workspace: Any,
+    output: str,
+    k: int | None,
+    components: list[int],
+    assignments: str | None,
+    color_by: str | None,
 ) -> None:
     import_extra("matplotlib", "plot", "Drawing")
     from mpipca.models.loading import load_outline
@@ -49,12 +63,19 @@ def _draw(
     kind = "scores" if kind is None and path.suffix.lower() in (".h5ad", ".parquet", ".eigenvec") else kind
     can_colour = kind == "scores" or not (assignments or color_by)
     require(can_colour, f"Only scores are coloured, and {file} holds none.")
+    has_components = kind in ("pca", "scores") or not components
+    require(has_components, f"{file} holds no components. Leave out --components.")
     if kind == "study":
         study = Study.load(path)
         scaling.draw(study.kind, results(study, path), output)
     elif kind in ("pca", "kmeans"):
-        models.draw(load_outline(path, k or models.MOST_BY_DEFAULT), k, output)
+        needed = max(components) + 1 if components else k or models.MOST_BY_DEFAULT
+        models.draw(load_outline(path, needed), k, output, components)
     elif kind == "scores":
-        files.draw_scores(file, assignments, color_by, k, workspace, output)
+        files.draw_scores(file, assignments, color_by, k, workspace, output, components)
+    elif kind == "assignments":
+        files.draw_clusters(file, workspace, output)
+    elif kind == "reconstruction":
+        files.draw_reconstruction(file, k, workspace, output)
     else:
-        raise InputError(f"{file} is not a model, a file of scores or a study's folder. Give one of those.")
+        raise InputError(f"{file} is not a model, a result of one or a study's folder. Give one of those.")

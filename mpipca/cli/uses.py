@@ -33,7 +33,7 @@ def transform(inputs: tuple[str, ...], **given: Any) -> None:
     with job(given) as runtime:
         from mpipca.api import applying, outputs
 
-        record = applying.transform(runtime, _use(inputs, given), outputs.Output.of(given))
+        record = applying.transform(runtime, _use(inputs, given), outputs.Output.of(given)).record
         report_written(runtime, given, record, "the results")
 
 
@@ -54,7 +54,7 @@ def inverse(scores: str, **given: Any) -> None:
     with job(given) as runtime:
         from mpipca.api import applying, outputs
 
-        record = applying.inverse(runtime, _use([scores], given), outputs.Output.of(given))
+        record = applying.inverse(runtime, _use([scores], given), outputs.Output.of(given)).record
         report_written(runtime, given, record, "the reconstruction")
 
 

@@ -17,7 +17,8 @@ from mpipca.kernels.blocks import Block
 from mpipca.parallel.group import Group
 from mpipca.preparation.rows import Rows
 from mpipca.sources.memory import MemorySource
-from mpipca.sources.views.rearranged import SomeRows
+from mpipca.sources.views.own_rows import OwnRows
+from mpipca.sources.views.rearranged import SomeRows, Weighted
 
 
 def prefetched(data: Dataset, rows: Choice) -> Dataset:
@@ -62,7 +63,9 @@ def of_rows(data: Dataset, numbers: Array) -> Dataset:
 def private(data: Dataset, values: Array, weights: Array) -> Dataset:
     """A small float64 dataset on this rank alone, for use inside `once`."""
     group = Group()
-    return Dataset.of(data._runtime.aside(group), MemorySource(values).weighted(weights).joined(group))
+    return Dataset.of(
+        data._runtime.aside(group), OwnRows.joined(Weighted(MemorySource(values), weights), group)
+    )
 
 
 def divided(data: Dataset, whole: Array | None = None) -> Vectors:

@@ -9,6 +9,7 @@ from mpipca.arrays import to_json
 from mpipca.declaring import Options
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import all_weights
+from mpipca.preparation.steps.regression import Regress
 from mpipca.sources.base import Source
 
 _PROBES, _PROBE_BYTES = 32, 2**15
@@ -30,8 +31,9 @@ def open_journal(data: Dataset, command: str, groups: Sequence[Options], **diges
         "columns": _digest(stored["feature_index"]),
         "feature_weights": _digest(stored.get("feature_weights")),
         "row_weights": None if weights is None else hashlib.sha256(weights.data).hexdigest()[:24],
+        "dates": stored.get("group_dates") or data.preparation[Regress].time_label,
     }
-    defaults: dict[str, Any] = {"row_weights": None}
+    defaults: dict[str, Any] = {"row_weights": None, "dates": None}
     for group in (*groups, data.options):
         for name, declared in group.declared().items():
             if declared.identifies:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -25,6 +26,8 @@ _SAMPLE_VALUES = 2**19
 _SAMPLE_ROWS = 15, 1024
 _MEDIAN_ROWS = 127
 _TIES = 1.05  # a step that chooses so many features keeps a few more, which tie with the last
+
+S = TypeVar("S", bound=Step)
 
 
 def learn_whole_rows(data: Dataset, cost: Cost) -> Dataset:
@@ -67,6 +70,13 @@ def learn_columns(data: Dataset, cost: Cost, centre: bool = True) -> tuple[Datas
         return data, _sample_of(data)
     table.sample -= table.shift
     return data, np.nan_to_num(table.sample, copy=False, posinf=0, neginf=0)
+
+
+def learn_again(data: Dataset, step: S) -> S:
+    """Collective: what a step learns from rows that a model's earlier steps have prepared."""
+    table = _Streamed(data.prepared(data.preparation.replacing(step)), learning_cost, centre=True)
+    table.survey(step.place)
+    return step.learned(table)
 
 
 def learning_cost(workload: Workload, sum_bytes: int = 0) -> Plan:
@@ -115,12 +125,12 @@ class _Streamed:
         self.sample = _sample_of(self._before(place).planned(learning_cost, self._later_memory))
         self.shift = _medians(self.sample)
 
-    def summed(self, step: Step, empty: State, add: Callable[[State, Block], None]) -> State:
+    def summed(self, step: Step, empty: State, add: Callable[[State, Block], None], stage: str = "") -> State:
         def located(sums: State, block: Block) -> None:
             with self.data.preparation.before(step.place).locating(self.data.source):
                 add(sums, block)
 
-        return self._reduce(step, lambda workload: _Sums(step, workload, empty, located))
+        return self._reduce(step, lambda workload: _Sums(step, workload, empty, located), stage)
 
     def statistics(self, step: Step) -> Statistics:
         self._moments = self._moments or self._reduce(step, Moments)
@@ -166,11 +176,11 @@ class _Streamed:
     def _later_memory(self, memory: int) -> int:
         return foreseen(self.data, _TIES).needs(self._cost, memory)
 
-    def _reduce(self, step: Step, make: Callable[[Workload], Summary]) -> State:
+    def _reduce(self, step: Step, make: Callable[[Workload], Summary], stage: str = "") -> State:
         view = self._before(step.place)
         view, summary = view.centred(self.shift) if step.place >= Gaps.place else view, make(view.workload)
         view = view.planned(partial(learning_cost, sum_bytes=summary.nbytes), self._later_memory)
-        return view.journal.remember(step.name, lambda: view.reduce(summary).state)
+        return view.journal.remember(f"{step.name} {stage}".strip(), lambda: view.reduce(summary).state)
 
 
 class _Sums(Summary):

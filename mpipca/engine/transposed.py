@@ -187,7 +187,7 @@ class _Held:
     def width(self, step: Step) -> int:
         return int(self.rows.values.shape[1])
 
-    def summed(self, step: Step, empty: State, add: Callable[[State, Block], None]) -> State:
+    def summed(self, step: Step, empty: State, add: Callable[[State, Block], None], stage: str = "") -> State:
         block = self._block if step.place >= Gaps.place else self._about(np.zeros(self.width(step)))
         with self._preparation.before(step.place).locating(self._source):
             add(empty, block)

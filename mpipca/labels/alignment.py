@@ -1,28 +1,41 @@
 """Matching two sets of features by what they are: for stacking, a model, starting centres and weights."""
 
+import re
 from collections import Counter
 
 import numpy as np
 
-from mpipca.arrays import Array
+from mpipca.arrays import DOUBLE, SINGLE, Array
 from mpipca.errors import InputError, listing, warn
+from mpipca.labels import times
 from mpipca.labels.features import Features, flat_index
 from mpipca.labels.grid import POSITION, Coordinate, Grid
 
-_ROUNDING = 1e-6  # of a coordinate that was stored in float32
 _PLACES = ("latitude", "longitude", "level")
+_CONVERSION = 1e-14  # what other units leave of a value in float64
+_REGRID = "Regrid it to the same coordinates first, such as with xarray's interp_like or cdo remapbil."
 
 
 class _Mismatch(Exception):
     pass
 
 
+class _OtherGrid(_Mismatch):
+    """No option cures this."""
+
+
 def align(
-    wanted: Features, found: Features, refusal: str, *, exactly: bool = False, usual: Array | None = None
+    wanted: Features,
+    found: Features,
+    refusal: str,
+    cure: str = "",
+    *,
+    exactly: bool = False,
+    usual: Array | None = None,
 ) -> Array | None:
     """Where `found` has each wanted feature; None if they are the same. Otherwise raises.
 
-    `refusal` has {difference} where the cause goes. `exactly` admits no further features. `usual` is
+    The message is `refusal`, the cause and `cure`. `exactly` admits no further features. `usual` is
     where the features once stood, which settles repeated names. Features without labels go by position.
     """
     try:
@@ -31,13 +44,20 @@ def align(
             further = found.listed(np.setdiff1d(np.arange(found.count), index))
             raise _Mismatch(f"it has further columns: {further}" if found.names else _sizes(wanted, found))
     except _Mismatch as difference:
-        raise InputError(refusal.replace("{difference}", str(difference))) from None
+        advice = _REGRID if isinstance(difference, _OtherGrid) else cure
+        raise InputError(f"{refusal}: {difference}. {advice}".strip()) from None
     return None if index is None or np.array_equal(index, np.arange(found.count)) else index
 
 
 def are_labelled(wanted: Features, found: Features) -> bool:
     """Whether `align` goes by labels."""
-    return any(getattr(wanted, kind) and getattr(found, kind) for kind in ("names", "grid", "parts"))
+    are_alike = any(getattr(wanted, kind) and getattr(found, kind) for kind in ("names", "grid", "parts"))
+    return are_alike or _share_titles(wanted, found)
+
+
+def _share_titles(wanted: Features, found: Features) -> bool:
+    """As a table's columns and the stations of a grid may."""
+    return not set(wanted.titles or ()).isdisjoint(found.titles or ())
 
 
 def _located(wanted: Features, found: Features, usual: Array | None) -> Array | None:
@@ -49,6 +69,8 @@ def _located(wanted: Features, found: Features, usual: Array | None) -> Array | 
         return index
     if wanted.grid and found.grid:
         return _by_coordinates(wanted, found)
+    if _share_titles(wanted, found):
+        return _by_name(wanted.titles or [], found.titles or [], usual)
     are_shaped = len(wanted.shape) > 1 and len(found.shape) > 1
     if wanted.count != found.count or (are_shaped and wanted.shape != found.shape):
         raise _Mismatch(_sizes(wanted, found))
@@ -74,8 +96,9 @@ def _by_part(wanted: Features, found: Features) -> Array:
 def _by_name(wanted: list[str], found: list[str], usual: Array | None) -> Array | None:
     if found == wanted:
         return None
-    if usual is not None and usual.max() < len(found) and [found[place] for place in usual] == wanted:
-        return usual
+    places_before = np.arange(len(wanted)) if usual is None else usual
+    if places_before.max() < len(found) and _are_same_names(wanted, found, places_before):
+        return places_before
     places, copies = {name: place for place, name in enumerate(found)}, Counter(found)
     if absent := [repr(name) for name in wanted if name not in places]:
         raise _Mismatch(f"it lacks columns that are needed: {listing(absent)}. It has: {listing(found)}")
@@ -85,6 +108,22 @@ def _by_name(wanted: list[str], found: list[str], usual: Array | None) -> Array 
             "Make the names unique, or restore the order"
         )
     return np.array([places[name] for name in wanted])
+
+
+def _are_same_names(wanted: list[str], found: list[str], places: Array) -> bool:
+    """Whether the wanted names are at these places. AnnData numbers a repeated name: A, A-1, A-2."""
+    pairs = zip(wanted, (found[place] for place in places.tolist()), strict=True)
+    if not (differing := [pair for pair in pairs if pair[0] != pair[1]]):
+        return True
+    copies, known = Counter(found), set(wanted)
+
+    def is_repeat(mine: str, theirs: str) -> bool:
+        if re.fullmatch(re.escape(theirs) + r"-\d+", mine):
+            return copies[theirs] > 1 and not copies[mine]
+        is_numbered = re.fullmatch(re.escape(mine) + r"-\d+", theirs)
+        return bool(is_numbered) and theirs not in known and copies[mine] == 1
+
+    return all(is_repeat(*pair) for pair in differing)
 
 
 def _require_same_alleles(wanted: Features, found: Features, index: Array | None) -> None:
@@ -104,7 +143,9 @@ def _by_coordinates(wanted: Features, found: Features) -> Array | None:
         if other is None:
             continue
         own, their = mine.along(name), theirs.along(other)
-        if own and their:
+        twins = (one for one in theirs.coordinates if own and one.name == own.name)
+        their = next((one for one in twins if one.dimensions == (other,)), their)
+        if own and their and own.is_text == their.is_text:
             places[other] = _places_in(their, own)
         elif own and own.attributes.get("long_name") == POSITION and own.values.max() < sizes[other]:
             places[other] = own.values
@@ -158,7 +199,7 @@ def _places_in(found: Coordinate, wanted: Coordinate) -> Array:
     theirs, mine = (values.reshape(-1) for values in _in_same_units(found, wanted))
     if theirs.shape == mine.shape and _agree(theirs, mine, wanted).all():
         return np.arange(len(mine))
-    if wanted.meaning == "longitude":
+    if wanted.is_angle and wanted.meaning == "longitude":
         theirs, mine = theirs % 360, mine % 360
     order = np.argsort(theirs)
     above = theirs[order].searchsorted(mine)
@@ -166,7 +207,8 @@ def _places_in(found: Coordinate, wanted: Coordinate) -> Array:
     places = np.where(_agree(theirs[upper], mine, wanted), upper, lower)
     if not (is_found := _agree(theirs[places], mine, wanted)).all():
         absent = listing(wanted.values.reshape(-1)[~is_found], 3)
-        raise _Mismatch(f"its {found.name} has other values: it lacks {absent}")
+        kind = _Mismatch if wanted.is_text or wanted.meaning == "level" else _OtherGrid
+        raise kind(f"its {found.name} has other values: it lacks {absent}")
     if len(np.unique(places)) < len(places):
         raise _Mismatch(f"its {found.name} has repeated values in another order")
     return places
@@ -180,28 +222,42 @@ def _require_same_cells(wanted: Features, cut: Grid, shape: tuple[int, ...], ord
         their = next((one for one in cut.coordinates if one.name == own.name), their)
         if not their or not (own.dimensions or their.dimensions or own.meaning == "level"):
             continue
+        if own.is_text != their.is_text:
+            continue
         if own.dimensions and wanted.grid.along(own.dimensions[0]) is own and len(their.dimensions) == 1:
             continue  # these placed the cells
         theirs, mine = _in_same_units(their, own)
         theirs = cut.spread(their, theirs, shape).transpose(order).reshape(wanted.shape)
         if not _agree(theirs, wanted.grid.spread(own, mine, wanted.shape), own).all():
             are_single = their.values.size == own.values.size == 1
-            shown = f"is {their.values.item():g}, not {own.values.item():g}" if are_single else ""
-            raise _Mismatch(f"its {their.name} {shown or 'has other values, or the same in another order'}")
+            if are_single and not own.is_text:
+                raise _Mismatch(f"its {their.name} is {their.values.item():g}, not {own.values.item():g}")
+            kind = _OtherGrid if own.is_angle else _Mismatch
+            raise kind(f"its {their.name} has other values, or the same in another order")
 
 
-def _in_same_units(one: Coordinate, other: Coordinate) -> tuple[Array, Array]:
-    if one.units and other.units:
-        return one.comparable, other.comparable
-    return one.values.astype(float), other.values.astype(float)
+def _in_same_units(found: Coordinate, wanted: Coordinate) -> tuple[Array, Array]:
+    """The values of both, in the units of `wanted`, or in degrees."""
+    if found.is_time and wanted.is_time:
+        return times.converted(found.name, found, wanted, is_quiet=True).values, wanted.values
+    if wanted.is_angle and not found.is_text:
+        are_told = found.units and wanted.units
+        return (found.in_degrees, wanted.in_degrees) if are_told else (found.values, wanted.values)
+    values = None if found.is_text else found.in_units_of(wanted)
+    if values is None and found.units and wanted.units and found.units != wanted.units:
+        warn(f"{found.name} is in {found.units!r} in one file and in {wanted.units!r} in another.")
+    return found.values if values is None else values, wanted.values
 
 
 def _agree(one: Array, other: Array, coordinate: Coordinate) -> Array:
+    """Whether values of this coordinate, from two files, are the same places."""
+    if "f" not in (one.dtype.kind, other.dtype.kind):
+        return np.asarray(one == other)
+    rounding = np.finfo(SINGLE).eps if SINGLE in (one.dtype, other.dtype) else _CONVERSION
+    one, other = one.astype(DOUBLE), other.astype(DOUBLE)
     if coordinate.meaning == "longitude":
-        are_apart = np.abs((one - other + 180) % 360 - 180) > 360 * _ROUNDING
-        return ~are_apart & (np.isnan(one) == np.isnan(other))
-    is_whole = coordinate.values.dtype.kind in "iu"
-    return np.isclose(one, other, 0 if is_whole else _ROUNDING, _ROUNDING, equal_nan=True)
+        one = np.where(np.isnan(other), one, other + (one - other + 180) % 360 - 180)
+    return np.isclose(one, other, rounding, coordinate.slack, equal_nan=True)
 
 
 def _warn_of_other_quantity(mine: Grid, theirs: Grid) -> None:

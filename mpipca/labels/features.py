@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from mpipca.arrays import Array, under, within
+from mpipca.arrays import Array, as_box, under, within
 from mpipca.errors import InputError, listing, require
-from mpipca.labels.grid import Grid
+from mpipca.labels.grid import Coordinate, Grid
 from mpipca.labels.variants import Variants, Words
 
 STORED = ("feature_", "grid/", "parts/", "variants/")  # how the names of the stored entries start
@@ -47,6 +47,16 @@ class Features:
         return math.prod(self.shape)
 
     @property
+    def axis(self) -> Coordinate | None:
+        """The coordinate of features that lie along one axis, such as wavelengths or stations."""
+        return self.grid.along(self.grid.dimensions[0]) if self.grid and len(self.shape) == 1 else None
+
+    @property
+    def titles(self) -> list[str] | None:
+        """The names, or the text along the one axis."""
+        return self.names or (axis.values.tolist() if (axis := self.axis) and axis.is_text else None)
+
+    @property
     def masks(self) -> list[str]:
         return [name for name, label in self.labels.items() if isinstance(label, str) or label.dtype == bool]
 
@@ -66,7 +76,8 @@ class Features:
     def chosen(self, index: Array | None) -> "Features":
         if index is None:
             return Features(self.shape, self.names, self.grid, parts=self.parts, variants=self.variants)
-        names = self.names and type(self.names)(self.names[place] for place in index.tolist())
+        titles = self.titles
+        names = titles and type(titles)(titles[place] for place in index.tolist())
         return Features((len(index),), names, variants=self.variants and self.variants[index])
 
     def cut(self, index: Array | None) -> "Features":
@@ -76,7 +87,7 @@ class Features:
             owns = {name: index[(start <= index) & (index < stop)] - start for name, start, stop in spans}
             left = {name: self.parts[name].cut(own) for name, own in owns.items() if own.size}
             return Features.beside(left)
-        if index is not None and self.grid and (places := _as_box(index, self.shape)):
+        if index is not None and self.grid and (places := as_box(index, self.shape)):
             axes = zip(self.grid.dimensions, places, self.shape, strict=True)
             cuts = {name: own for name, own, size in axes if len(own) < size}
             return Features(tuple(map(len, places)), grid=self.grid.cut(cuts))
@@ -93,7 +104,8 @@ class Features:
         )
 
     def listed(self, columns: Iterable[int]) -> str:
-        return listing((self.names[place] if self.names else place for place in columns), 20)
+        titles = self.titles
+        return listing((titles[place] if titles else place for place in columns), 20)
 
     def require_numbers(self, owner: str, index: Array | None) -> None:
         for column, fault in self.faults.items():
@@ -127,9 +139,3 @@ def flat_index(places: Sequence[Array], shape: Sequence[int]) -> Array:
     for own, size in zip(places, shape, strict=True):
         index = np.add.outer(index * size, own)
     return index.reshape(-1)
-
-
-def _as_box(index: Array, shape: tuple[int, ...]) -> list[Array] | None:
-    """The reverse of `flat_index`, if there is one."""
-    places = [np.flatnonzero(np.bincount(own)) for own in np.unravel_index(index, shape)]
-    return places if math.prod(map(len, places)) == len(index) else None

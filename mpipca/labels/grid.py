@@ -1,7 +1,9 @@
 """The coordinates of a gridded field, which travel from the input through the model to the outputs."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ import numpy as np
 from mpipca.arrays import DOUBLE, Array, to_json
 
 POSITION = "position along this axis of the input"  # the long_name of a coordinate that a selection adds
+SAMPLE_AXES = "sample_axes"  # the attribute by which a result names them, with commas between
 _DIRECTIONS = {"latitude": "degreen", "longitude": "degreee"}
 _USUAL_NAMES = {
     "latitude": ("lat", "latitude", "nav_lat", "xlat"),
@@ -16,23 +19,42 @@ _USUAL_NAMES = {
     "level": ("lev", "level", "plev", "pressure_level", "depth", "height"),
 }
 _VERTICAL = ("air_pressure", "depth", "height", "altitude", "model_level_number")
-_HECTOPASCALS = {"pa": 0.01, "hpa": 1, "mb": 1, "mbar": 1, "millibar": 1, "millibars": 1}
+_PRESSURES = {"pa": 1, "hpa": 100, "mb": 100, "mbar": 100, "millibar": 100}
+_DURATIONS = {"nanosecond": 1e-9, "microsecond": 1e-6, "millisecond": 1e-3, "second": 1, "sec": 1}
+_DURATIONS |= {"minute": 60, "min": 60, "hour": 3600, "hr": 3600, "h": 3600, "day": 86400, "d": 86400}
+_LENGTHS = {"nm": 1e-9, "nanometer": 1e-9, "um": 1e-6, "µm": 1e-6, "micrometer": 1e-6, "micron": 1e-6}
+_LENGTHS |= {"mm": 1e-3, "cm": 1e-2, "m": 1, "meter": 1, "km": 1e3, "kilometer": 1e3}
+_ROUNDING = 1e-6  # of a value that was stored in float32, or summed up in steps
+_OF_SPACING = 0.01  # by which two values of an axis may differ at most, and still be one place
 
 
 @dataclass(frozen=True, eq=False)
 class Coordinate:
+    """Numbers, or text as objects, along some axes. Times are numbers, such as "days since 2000"."""
+
     name: str
     dimensions: tuple[str, ...]
     values: Array
     attributes: dict[str, Any]
+    # From each time to the one whose date counts: that of its zone, or the middle of its mean's interval.
+    shifts: Array | None = None
+    is_zoned: bool = False  # the shifts are those of a time zone
 
     @property
     def units(self) -> str:
         return str(self.attributes.get("units", ""))
 
     @property
+    def is_text(self) -> bool:
+        return self.values.dtype.kind == "O"
+
+    @property
     def is_time(self) -> bool:
-        return " since " in self.units
+        return " since " in self.units and not self.is_text
+
+    @property
+    def is_angle(self) -> bool:
+        return self.meaning in _DIRECTIONS and not self.is_text
 
     @property
     def meaning(self) -> str:
@@ -42,30 +64,78 @@ class Coordinate:
         for meaning, direction in _DIRECTIONS.items():
             if standard == meaning or units.startswith(direction):
                 return meaning
-        if axis == "Z" or "positive" in self.attributes or standard in _VERTICAL or units in _HECTOPASCALS:
+        if axis == "Z" or "positive" in self.attributes or standard in _VERTICAL or self._unit in _PRESSURES:
             return "level"
         usual = (meaning for meaning, names in _USUAL_NAMES.items() if self.name.lower() in names)
         return "time" if self.is_time else next(usual, standard or axis or self.name)
 
     @property
-    def comparable(self) -> Array:
-        """The values, with angles in degrees and pressures in hPa."""
-        values, units = self.values.astype(DOUBLE), self.units.lower()
-        return np.degrees(values) if units.startswith("rad") else values * _HECTOPASCALS.get(units, 1)
+    def in_calendar(self) -> Array:
+        """The times whose dates count."""
+        return self.values if self.shifts is None else self.values + self.shifts
+
+    @property
+    def in_degrees(self) -> Array:
+        values = self.values.astype(DOUBLE)
+        return np.degrees(values) if self._unit.startswith("rad") else values
+
+    @cached_property
+    def slack(self) -> float:
+        """By how much a number, or an angle in degrees, may differ from a value and still mean it."""
+        if self.is_angle:
+            return _ROUNDING * (360 if self.meaning == "longitude" else 90)
+        if self.values.dtype.kind != "f":
+            return 0
+        distinct = np.unique(self.values[np.isfinite(self.values)]).astype(DOUBLE)
+        spacing = np.diff(distinct).min(initial=np.inf)
+        return float(min(_ROUNDING * np.abs(distinct).max(initial=0), _OF_SPACING * spacing))
+
+    def in_units_of(self, other: "Coordinate") -> Array | None:
+        """Its pressures, durations or lengths in another's units; None if those are of no such kind."""
+        for sizes in (_PRESSURES, _LENGTHS, _DURATIONS):
+            if self._unit in sizes and other._unit in sizes:
+                factor = sizes[self._unit] / sizes[other._unit]
+                return self.values if factor == 1 else self.values.astype(DOUBLE) * factor
+        return None
+
+    def changed(self, change: Callable[[Array], Array]) -> "Coordinate":
+        """The coordinate with its values picked or arranged by a function."""
+        shifts = None if self.shifts is None else change(self.shifts)
+        return replace(self, values=change(self.values), shifts=shifts)
 
     def read(self, start: int, stop: int) -> Array:
         return self.values[start:stop]
 
     def stored(self, key: str) -> dict[str, Any]:
-        about = {"name": self.name, "dimensions": self.dimensions, "attributes": self.attributes}
-        return {f"{key}/values": self.values, f"{key}/description": to_json(about)}
+        about: dict[str, Any] = {
+            "name": self.name,
+            "dimensions": self.dimensions,
+            "attributes": self.attributes,
+        }
+        about |= {"is_zoned": True} if self.is_zoned else {}
+        values = self.values.tolist() if self.is_text else self.values
+        shifts = {} if self.shifts is None else {f"{key}/shifts": self.shifts}
+        return {f"{key}/values": values, f"{key}/description": to_json(about), **shifts}
 
     @classmethod
     def restore(cls, key: str, arrays: dict[str, Any]) -> "Coordinate | None":
         if f"{key}/values" not in arrays:
             return None
-        about = json.loads(arrays[f"{key}/description"])
-        return cls(about["name"], tuple(about["dimensions"]), arrays[f"{key}/values"], about["attributes"])
+        about, values = json.loads(arrays[f"{key}/description"]), arrays[f"{key}/values"]
+        return cls(
+            about["name"],
+            tuple(about["dimensions"]),
+            np.array(values, object) if isinstance(values, list) else values,
+            about["attributes"],
+            arrays.get(f"{key}/shifts"),
+            about.get("is_zoned", False),
+        )
+
+    @property
+    def _unit(self) -> str:
+        """The units in one spelling."""
+        units = self.units.lower().replace("metre", "meter").replace("μ", "µ")
+        return {"s": "second", "ms": "millisecond"}.get(units, units.removesuffix("s"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +154,10 @@ class Grid:
     def along(self, dimension: str) -> Coordinate | None:
         """The coordinate that tells the places of one axis apart."""
         own = [one for one in self.coordinates if one.dimensions == (dimension,)]
-        return next((one for one in own if one.name == dimension), own[0] if len(own) == 1 else None)
+        numbers = [one for one in own if not one.is_text]
+        names = (one for one in own if one.is_text and len(set(one.values)) == len(one.values))
+        named = (one for one in own if one.name == dimension)
+        return next(named, numbers[0] if len(numbers) == 1 else next(names, None))
 
     def spread(self, coordinate: Coordinate, values: Array, shape: tuple[int, ...]) -> Array:
         """Values that lie as a coordinate's do, for every cell."""
@@ -94,17 +167,17 @@ class Grid:
 
     def per_cell(self, meaning: str, shape: tuple[int, ...]) -> Array | None:
         """The "latitude" or "longitude" of every cell in degrees, if the grid has it."""
-        found = next((one for one in self.coordinates if one.meaning == meaning), None)
-        return None if found is None else self.spread(found, found.comparable, shape)
+        found = next((one for one in self.coordinates if one.is_angle and one.meaning == meaning), None)
+        return None if found is None else self.spread(found, found.in_degrees, shape)
 
     def cut(self, places: dict[str, Array]) -> "Grid":
         """With only these places of some axes. An axis without a coordinate gets one that tells them."""
         coordinates = []
         for coordinate in self.coordinates:
-            values = coordinate.values
             for axis, dimension in enumerate(coordinate.dimensions):
-                values = values.take(places[dimension], axis) if dimension in places else values
-            coordinates.append(replace(coordinate, values=values))
+                if dimension in places:
+                    coordinate = coordinate.changed(partial(np.take, indices=places[dimension], axis=axis))
+            coordinates.append(coordinate)
         for dimension, own in places.items():
             if self.along(dimension) is None:
                 coordinates.append(Coordinate(dimension, (dimension,), own, {"long_name": POSITION}))

@@ -11,17 +11,24 @@ from mpipca.arrays import DOUBLE, Array, DType, State, spans
 from mpipca.errors import require
 from mpipca.kernels.blocks import Block, Centering, make_block
 from mpipca.kernels.scratch import Scratch
+from mpipca.keywords import in_keywords
 from mpipca.options import KMeansOptions, PathLike, PCAOptions, ReadOptions, RunOptions, as_paths
+from mpipca.preparation.averaging import whole_periods
 from mpipca.preparation.pipeline import Preparation
+from mpipca.preparation.selection import times_of
 from mpipca.preparation.steps.alleles import ScaleAlleles
 from mpipca.preparation.steps.feature_weights import FeatureWeights
 from mpipca.preparation.steps.scaling import Standardize
 from mpipca.preparation.steps.selecting import Select
-from mpipca.sources.memory import MemorySource
-from mpipca.sources.objects import open_object
+from mpipca.sources import objects
+from mpipca.sources.base import Source
+from mpipca.sources.views.averaged import Averaged
 from mpipca.storage.documents import Document
 from mpipca.storage.rows import Column
+from mpipca.storage.workspace import Workspace
 
+_BLOCK_VALUES = 2**18
+_SORTING_BYTES = 2**28  # for a sparse matrix on disk that is stored by columns
 _NOT_STORED_AS_IS = ("_preparation", "_options", "record")
 # The options that made a model are among its attributes. Two have other names, since theirs are taken.
 _OPTIONS = [name for kind in (ReadOptions, RunOptions, PCAOptions, KMeansOptions) for name in kind.declared()]
@@ -118,8 +125,22 @@ class Model(ABC):
         """The function that gives each row's squared distance from what the model makes of it."""
 
     @abstractmethod
+    def _drift(self, means: State) -> float:
+        """How many of the fit's deviations away rows lie, whose results have these means."""
+
+    @abstractmethod
+    def _mean_results(self, centering: Centering, row: Array, error: float) -> State:
+        """Such means, from the mean row as blocks show it and the mean of `_squared_errors`."""
+
+    @abstractmethod
     def _losses(self, total: float, weight: float) -> dict[str, float]:
         """For the run record, from the sum of those errors."""
+
+    @property
+    def _input_means(self) -> Array | None:
+        """The columns' means where gaps are mended, if no later step moves them."""
+        are_in_units = all(step.leaves == "in place" for step in self._preparation.after_gaps)
+        return self._column_means() if are_in_units else None
 
     def _mending(self, missing: str | None) -> Self:
         """The model that treats gaps in this way, or else as the fit did."""
@@ -130,8 +151,7 @@ class Model(ABC):
             not is_moot, "This model scales alleles, which fills all gaps. Leave out --missing drop-rows."
         )
         if gaps.missing == "mean" and gaps.fill_values is None:
-            are_in_units = all(step.leaves == "in place" for step in preparation.after_gaps)
-            gaps = replace(gaps, fill_values=self._column_means() if are_in_units else None)
+            gaps = replace(gaps, fill_values=self._input_means)
             has_means = gaps.fill_values is not None
             require(has_means, "This model holds no means to fill gaps with. Use --missing drop-rows.")
         return replace(self, _preparation=preparation.replacing(gaps))
@@ -154,18 +174,29 @@ class Model(ABC):
     def _stored_fields(cls) -> list[str]:
         return [item.name for item in fields(cls) if item.name not in _NOT_STORED_AS_IS]
 
-    def _source_of(self, rows: Any) -> MemorySource:
-        """A plain array has no names for its axes, and then holds rows."""
-        require(
-            as_paths(rows) is None,
-            "A model's methods take rows in memory, not paths. For files, run mpipca transform.",
-        )
+    def _reading(self, rows: Any) -> dict[str, Any]:
+        """The fit's `sample_axis` and `dataset`, as far as they apply to an object of the caller's."""
         axes, parts = self._preparation.sample_axis or None, list(self._preparation.features.parts)
         is_named = isinstance(axes, str) and not axes.replace(",", "").isdecimal()
-        is_container = hasattr(rows, "data_vars") or hasattr(rows, "obs_names")
-        usual = parts or ([self._options["dataset"]] if self._options.get("dataset") else [])
-        axes = None if is_named and not hasattr(rows, "dims") else axes
-        return open_object(rows, axes, usual if is_container else ())
+        has_arrays = objects.is_dataset(rows) or objects.is_anndata(rows)
+        has_names = objects.is_dataset(rows) or objects.is_data_array(rows)
+        dataset = (parts or self._options.get("dataset")) if has_arrays else None
+        return {"sample_axis": None if is_named and not has_names else axes, "dataset": dataset}
+
+    def _source_of(self, rows: Any) -> Source:
+        """The caller's rows. If they have dates, they are averaged as the fit's were."""
+        require(
+            as_paths(rows) is None,
+            "A model's methods take rows in memory, not paths. For files, call mpipca.transform.",
+        )
+        read = ReadOptions(**self._reading(rows))
+        source, period = (
+            objects.open_object(rows, read.sample_axis, read.datasets),
+            self._options.get("average"),
+        )
+        if period and times_of(source):
+            return Averaged(source, *whole_periods(source, period), self._preparation.gaps.missing == "mean")
+        return source
 
     @abstractmethod
     def to_xarray(self) -> Any:
@@ -175,14 +206,16 @@ class Model(ABC):
         self, rows: Any, make: Callable[[Centering], Callable[[Block], Array]], blank: Array
     ) -> Array:
         """Apply `make`'s function to the caller's rows, by blocks. Dropped rows get `blank`."""
-        source = self._source_of(rows)
-        preparation = self._preparation.bound_to(source)
-        centering = self._centering(DOUBLE, source.layout.density is not None)
-        function, scratch = make(centering), Scratch()
-        results = np.full((source.n_rows, *blank.shape), blank)
-        for part in spans(0, source.n_rows, max(16, int(2**18 / (1 + source.values_per_row)))):
-            rows = preparation.read(source, part)
-            preparation.require_finite(rows, source)
-            if len(rows):
-                results[rows.numbers] = function(make_block(rows.values, rows.numbers, centering, scratch))
+        with in_keywords(), Workspace(None, _SORTING_BYTES) as workspace:
+            source = self._source_of(rows).with_row_access(workspace)
+            preparation, chunk = self._preparation.bound_to(source), source.layout.chunk_rows
+            centering = self._centering(DOUBLE, source.layout.density is not None)
+            function, scratch = make(centering), Scratch()
+            results = np.full((source.n_rows, *blank.shape), blank)
+            block_rows = max(16, int(_BLOCK_VALUES / (1 + source.values_per_row)))
+            for part in spans(0, source.n_rows, chunk * max(1, block_rows // chunk)):
+                own = preparation.read(source, part)
+                preparation.require_finite(own, source)
+                if len(own):
+                    results[own.numbers] = function(make_block(own.values, own.numbers, centering, scratch))
         return results

@@ -28,6 +28,11 @@ def as_dataset(
         suffix = f"_{owner.replace('/', '_')}" if owner else ""
         dimensions, coordinates = _axes(part, suffix)
         field = xarray.Dataset(coords=coordinates)
+        taken = {axis[0], *numbers, *vectors}
+        field = field.rename(
+            {name: f"{name}_" for name in taken if name in field.coords or name in field.dims}
+        )
+        dimensions = tuple(f"{name}_" if name in taken else name for name in dimensions)
         for name, (values, meaning) in vectors.items():
             own = part.grid.attributes if part.grid and name in in_units else {}
             about = {"long_name": meaning} | {key: own[key] for key in _KEPT_ATTRIBUTES if key in own}

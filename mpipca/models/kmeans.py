@@ -103,6 +103,13 @@ class KMeansModel(Model):
 
         return assign
 
+    def _drift(self, means: State) -> float:
+        usual = np.sqrt(self._fit_losses["msd"])
+        return float(means["distance_to_cluster"] / usual) if usual and self.metric == "euclidean" else 0
+
+    def _mean_results(self, centering: Centering, row: Array, error: float) -> State:
+        return {"distance_to_cluster": np.sqrt(error)}
+
     def _losses(self, total: float, weight: float) -> dict[str, float]:
         return {"msd": total / weight, "ssd": total}
 

@@ -6,17 +6,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array, DType, State
+from mpipca.arrays import DOUBLE, Array, DType, State, as_dense
 from mpipca.errors import require
 from mpipca.kernels.blocks import Block, Centering
 from mpipca.kernels.products import in_lines
+from mpipca.keywords import in_keywords
 from mpipca.models.base import Model
 from mpipca.models.datasets import as_dataset
 from mpipca.sources.base import Source
 from mpipca.sources.objects import open_object
 from mpipca.storage.documents import Document
+from mpipca.storage.results import SHARES, score_places
 from mpipca.storage.rows import Column
 
+_MOST_SHARES = 4000  # an attribute holds 64 KB
 PER_COMPONENT = (
     "components",
     "explained_variance",
@@ -51,11 +54,19 @@ class PCAModel(Model):
 
     def inverse(self, scores: Any) -> Array:
         """Rows (n, *feature_shape) in the input's units, from their scores on the first components."""
-        given, scores = scores, np.asarray(scores, DOUBLE)
-        require(scores.ndim == 2, f"Scores must have shape (rows, components), not {scores.shape}.")
-        model = self._first(scores.shape[1])._for_scores(open_object(given))
-        rows = model._reconstructor(DOUBLE)(scores, np.arange(len(scores)))
-        return rows.reshape(len(scores), *self.feature_shape)
+        with in_keywords():
+            require(
+                np.ndim(scores) == 2, f"Scores must have shape (rows, components), not {np.shape(scores)}."
+            )
+            source = open_object(scores)
+            values, index = (
+                as_dense(source.read(slice(0, source.n_rows))),
+                score_places(source.name, source.features),
+            )
+            values = np.asarray(values if index is None else values[:, index], DOUBLE)
+            model = self._first(values.shape[1])._for_scores(source)
+            rows = model._reconstructor(DOUBLE)(values, np.arange(len(values)))
+        return rows.reshape(len(values), *self.feature_shape)
 
     def to_xarray(self) -> Any:
         variances, kind = self._shown_variances, "principal" if self.rotation is None else "rotated"
@@ -69,7 +80,7 @@ class PCAModel(Model):
             {"patterns"},
             {
                 "explained_variance": (variances, "variance of the score"),
-                "explained_variance_ratio": (variances / self.total_variance, "share of the total variance"),
+                "explained_variance_ratio": (self._shares, "share of the total variance"),
                 "variance_errors": (self._shown_errors, "sampling error of the variance, by North's rule"),
             },
             {"n_samples": self.n_samples, "total_variance": self.total_variance},
@@ -83,6 +94,10 @@ class PCAModel(Model):
     def _shown_variances(self) -> Array:
         """Scores, figures and exports show the rotated components, if there are any."""
         return self.explained_variance if self.rotated_variance is None else self.rotated_variance
+
+    @property
+    def _shares(self) -> Array:
+        return self._shown_variances / self.total_variance
 
     @property
     def _shown_errors(self) -> Array:
@@ -150,11 +165,22 @@ class PCAModel(Model):
 
     def _output(self, dtype: DType) -> tuple[Document, dict[str, Column]]:
         header = Document("scores", {"n_components": self._k, "whiten": self.whiten})
+        header.attributes[SHARES] = None if self._is_estimate else self._shares[:_MOST_SHARES]
         return header, {"scores": Column((self._k,), dtype)}
 
     def _applier(self, centering: Centering) -> Callable[[Block], State]:
         project = self._projector(centering)
         return lambda block: {"scores": project(block)}
+
+    def _drift(self, means: State) -> float:
+        variances = self._shown_variances
+        is_real = (variances > 0) & (np.arange(self._k) < self.numerical_rank)
+        deviations = np.ones(self._k) if self.whiten else np.sqrt(variances)
+        return float(np.abs(means["scores"][is_real] / deviations[is_real]).max(initial=0))
+
+    def _mean_results(self, centering: Centering, row: Array, error: float) -> State:
+        kept = self._preparation.gaps.kept
+        return {"scores": kept(self.components) @ (row - centering.apply(kept(self.mean)))}
 
     def _losses(self, total: float, weight: float) -> dict[str, float]:
         return {"reconstruction_error": total / weight}

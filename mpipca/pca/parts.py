@@ -130,15 +130,15 @@ def _load(path: PathLike) -> tuple[int, Array, Array, Array]:
 def _common_preparation(paths: Sequence[PathLike], parts: list[Document]) -> Preparation:
     first, *others = (Preparation.restore(part, _ATTRIBUTES, _ARRAYS) for part in parts)
     for path, other in zip(paths[1:], others, strict=True):
-        refusal = f"The summary {path} does not match {paths[0]}: {{difference}}. "
-        refusal += "Summarize all parts with the same options and features."
-        index = align(first.features, other.features, refusal, exactly=True)
-        require(index is None, refusal.replace("{difference}", "its features are in another order"))
+        refusal = f"The summary {path} does not match {paths[0]}"
+        cure = "Summarize all parts with the same options and features."
+        index = align(first.features, other.features, refusal, cure, exactly=True)
+        require(index is None, f"{refusal}: its features are in another order. {cure}")
         mine, theirs = first.stored(), other.stored()
         for name in (name for name, entry in STORED.items() if entry.must_agree):
             is_moot = name == "feature_index" and first.features.names and other.features.names
             is_equal = to_json(mine.get(name)) == to_json(theirs.get(name))
-            require(is_moot or is_equal, refusal.replace("{difference}", f"its {name} differs"))
+            require(is_moot or is_equal, f"{refusal}: its {name} differs. {cure}")
     return first
 
 

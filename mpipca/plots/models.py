@@ -1,23 +1,30 @@
 """A model at a glance: its variances or sizes, and its components or centres in the features' own form."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from mpipca.arrays import Array
-from mpipca.errors import listing
+from mpipca.arrays import Array, as_dense
+from mpipca.errors import listing, require
+from mpipca.labels import times
+from mpipca.labels.features import Features
+from mpipca.labels.grid import Coordinate
+from mpipca.labels.rows import as_texts
 from mpipca.models.kmeans import KMeansModel
 from mpipca.models.pca import PCAModel
 from mpipca.options import PathLike
 from mpipca.plots import clusters, genome, style, variances
-from mpipca.plots.planes import Plane, colours_for, planes_of
+from mpipca.plots.planes import Plane, axis_title, colours_for, planes_of
+from mpipca.sources.base import Source
+from mpipca.storage.results import MODE
 
 _WIDTH, _TOP_HEIGHT, _HEADING_HEIGHT = 10.0, 2.7, 0.4  # inches
-_MOST_NAMES, _MOST_PLANES = 15, 4
+_MOST_NAMES, _MOST_PLANES, _MOST_ROWS = 15, 4, 8
+_LEAST_CURVE = 3  # features; fewer are drawn as bars
 # For each form: the panels in a row, a panel's height in inches, and how many are drawn by default.
 _FORMS = {
     "map": (2, 2.2, 4),
@@ -37,24 +44,63 @@ class Shown:
     is_signed: bool = True
 
 
-def draw(model: PCAModel | KMeansModel, count: int | None, path: PathLike) -> None:
+def draw(
+    model: PCAModel | KMeansModel, count: int | None, path: PathLike, picked: Sequence[int] = ()
+) -> None:
+    """`picked` are the components to draw, from 0, if not the first."""
     features = model._preparation.features
-    planes, left_out = planes_of(features)
-    has_names = features.names or features.count <= _MOST_NAMES
-    form = "names" if has_names else "line"
-    form = "genome" if features.variants else form
-    if planes:
-        form = "map" if planes[0].has_grid or len(planes) > 1 else "image"
-    per_row, height, usual = _FORMS[form]
-    top: Callable[[Any], None]
+    form, planes = _form(features), planes_of(features)[0]
+    usual = _FORMS[form][2]
     if isinstance(model, PCAModel):
-        top = partial(variances.draw, model=model)
-        vectors = _components(model, count or usual, planes)
-    else:
-        top = partial(clusters.draw, model=model)
-        vectors = _centres(model, count or usual, form != "image")
-        if form == "line" and count is None and _is_noise(vectors.values):
-            return style.save(path, top, (_WIDTH, _TOP_HEIGHT + _HEADING_HEIGHT))
+        vectors = _components(model, list(picked) or list(range(min(count or usual, model._k))), planes)
+        return _draw(features, vectors, partial(variances.draw, model=model), path, model.feature_index)
+    top, vectors = partial(clusters.draw, model=model), _centres(model, count or usual, form != "image")
+    if form == "line" and count is None and _axis_of(features) is None and _is_noise(vectors.values):
+        return style.save(path, top, (_WIDTH, _TOP_HEIGHT + _HEADING_HEIGHT))
+    return _draw(features, vectors, top, path, model.feature_index)
+
+
+def draw_rows(source: Source, count: int | None, path: PathLike) -> None:
+    """The first rows of a reconstruction in the features' own form, such as regimes as maps."""
+    n, along = min(source.n_rows, count or _MOST_ROWS), source.row_labels.coordinate
+    values, titles = as_dense(source.read(slice(0, n))).astype(float), [f"row {row}" for row in range(n)]
+    if along and along.is_time:
+        titles = as_texts(times.as_text(along.changed(lambda all_times: all_times[:n])))
+    heading = "Rows" if n == source.n_rows else f"The first {n} of {source.n_rows:,} rows"
+    is_signed = np.nanmin(values, initial=0) < 0 < np.nanmax(values, initial=0)
+    _draw(source.features, Shown(values, titles, heading, bool(is_signed)), None, path, None)
+
+
+def _form(features: Features) -> str:
+    if planes := planes_of(features)[0]:
+        return "map" if planes[0].has_grid or len(planes) > 1 else "image"
+    if features.variants:
+        return "genome"
+    has_names = features.titles or features.count <= _MOST_NAMES
+    return "names" if has_names and _axis_of(features) is None else "line"
+
+
+def _axis_of(features: Features) -> Coordinate | None:
+    """What a spectrum is drawn against: its coordinate, or the numbers that head its columns."""
+    if (axis := features.axis) and not axis.is_text:
+        return axis if axis.name != MODE and features.count > _LEAST_CURVE else None
+    try:
+        numbers = np.array(features.titles or [], float)
+    except ValueError:
+        return None
+    is_ordered = len(numbers) > _MOST_NAMES and abs(np.sign(np.diff(numbers)).sum()) == len(numbers) - 1
+    return Coordinate("column", (), numbers, {}) if is_ordered else None
+
+
+def _draw(
+    features: Features, vectors: Shown, top: Callable[[Any], None] | None, path: PathLike, index: Array | None
+) -> None:
+    """`top` draws above the vectors. `index` has the features' places in the input."""
+    form, (planes, left_out) = _form(features), planes_of(features)
+    (per_row, height, _), top_height = _FORMS[form], _TOP_HEIGHT if top else 0
+    axis = _axis_of(features) or Coordinate(
+        "feature", (), np.arange(features.count) if index is None else index, {}
+    )
     shown = _some(planes)
     if left_out := [
         plane.name for plane in planes if not any(plane is one for one in shown)
@@ -68,8 +114,10 @@ def draw(model: PCAModel | KMeansModel, count: int | None, path: PathLike) -> No
     bottom_height = lines * height + _HEADING_HEIGHT * (1 + (len(shown) > 1))
 
     def compose(figure: Any) -> None:
-        upper, lower = figure.subfigures(2, 1, height_ratios=[_TOP_HEIGHT, bottom_height])
-        top(upper)
+        lower = figure
+        if top:
+            upper, lower = figure.subfigures(2, 1, height_ratios=[top_height, bottom_height])
+            top(upper)
         lower.suptitle(vectors.heading)
         panels = lower.subplots(lines, per_row, squeeze=False, sharex=form == "names").ravel()
         used = len(vectors.values) * max(1, len(shown))
@@ -82,23 +130,23 @@ def draw(model: PCAModel | KMeansModel, count: int | None, path: PathLike) -> No
             if features.variants:
                 genome.draw(axes, features.variants, vector)
             elif form == "names":
-                _bars(axes, features.names, vector)
+                _bars(axes, features.titles, vector)
             else:
-                _line(axes, vector)
+                _line(axes, axis, index, vector)
         return None
 
-    return style.save(path, compose, (_WIDTH, _TOP_HEIGHT + bottom_height))
+    return style.save(path, compose, (_WIDTH, top_height + bottom_height))
 
 
-def _components(model: PCAModel, count: int, planes: list[Plane]) -> Shown:
-    ratios = model._shown_variances / model.total_variance
-    shares = ["estimate" if model._is_estimate else f"{ratio:.1%}" for ratio in ratios]
+def _components(model: PCAModel, picked: list[int], planes: list[Plane]) -> Shown:
+    require(max(picked) < model._k, f"The model has {model._k} components. Give --components among those.")
+    shares = ["estimate" if model._is_estimate else f"{ratio:.1%}" for ratio in model._shares]
     prefix = "PC" if model.rotation is None else "Rotated PC"
-    titles = [f"{prefix}{number} ({share})" for number, share in enumerate(shares, 1)]
+    titles = [f"{prefix}{number + 1} ({shares[number]})" for number in picked]
     if planes and planes[0].has_grid:
         heading = "Patterns: the change for one standard deviation of the score"
-        return Shown(model._patterns[:count], titles, heading)
-    return Shown(model._vectors[:count], titles, "Loadings")
+        return Shown(model._patterns[picked], titles, heading)
+    return Shown(model._vectors[picked], titles, "Loadings")
 
 
 def _centres(model: KMeansModel, count: int, as_departures: bool) -> Shown:
@@ -122,7 +170,9 @@ def _some(planes: list[Plane]) -> list[Plane]:
 
 def _pictures(figure: Any, panels: Array, planes: list[Plane], vectors: Shown) -> None:
     for plane, column in zip(planes, panels.T, strict=True):
-        colours = colours_for(vectors.values[:, plane.cells], vectors.is_signed)
+        colours = colours_for(
+            vectors.values[:, plane.cells], vectors.is_signed, "viridis" if plane.has_grid else "gray_r"
+        )
         for axes, vector, title in zip(column, vectors.values, vectors.titles, strict=False):
             drawn = plane.draw(axes, vector, colours)
             caption = f"{title}\n{style.label(plane.name, 36)}".strip()
@@ -137,9 +187,11 @@ def _is_noise(vectors: Array) -> bool:
     return bool(np.nanvar(np.diff(vectors)) > np.nanvar(vectors))
 
 
-def _line(axes: Any, vector: Array) -> None:
-    axes.plot(vector, color=style.BLUE, linewidth=0.8)
-    axes.set_xlabel("feature")
+def _line(axes: Any, axis: Coordinate, index: Array | None, vector: Array) -> None:
+    """The curve has a gap where the input's features were left out, however uneven their axis is."""
+    order = np.argsort(axis.values, kind="stable")
+    style.broken_line(axes, axis.values[order], vector[order], order if index is None else index[order])
+    axes.set_xlabel(axis_title(axis))
 
 
 def _bars(axes: Any, names: list[str] | None, vector: Array) -> None:

@@ -9,6 +9,8 @@ from matplotlib import colormaps
 
 from mpipca.arrays import Array
 from mpipca.labels.features import Features
+from mpipca.labels.grid import Coordinate, Grid
+from mpipca.plots import style
 
 _CHANNELS = (3, 4)  # a last axis of this length holds an image's colours
 _REACH = 0.998  # the share of the values that the colours span
@@ -21,20 +23,25 @@ class Plane:
     variable: str
     units: str
     cells: Array  # the places of its features: (height, width, channels)
-    degrees: tuple[Array, Array] | None  # each cell's longitude and latitude
+    places: tuple[Array, Array] | None  # of the cells, across and upward
+    axis_titles: tuple[str, str]
     has_grid: bool
 
     def picture(self, vector: Array) -> Array:
         return vector[self.cells].mean(axis=2)
 
-    def draw(self, axes: Any, vector: Array, colours: dict[str, Any]) -> Any:
+    def draw(self, axes: Any, vector: Array, colours: dict[str, Any], are_codes: bool = False) -> Any:
+        """Codes, such as clusters, are never blended."""
         picture = self.picture(vector)
-        if self.degrees is None:
+        if self.places is None:
             axes.set_axis_off()
-            is_narrow = max(picture.shape) >= 4 * min(picture.shape)
-            return axes.imshow(picture, aspect="auto" if is_narrow else "equal", **colours)
-        axes.set(xlabel="longitude", ylabel="latitude")
-        return axes.pcolormesh(*self.degrees, picture, rasterized=True, **colours)
+            aspect = "auto" if max(picture.shape) >= 4 * min(picture.shape) else "equal"
+            return axes.imshow(
+                picture, aspect=aspect, interpolation="nearest" if are_codes else None, **colours
+            )
+        axes.set(xlabel=self.axis_titles[0], ylabel=self.axis_titles[1])
+        axes.locator_params(axis="x", nbins=4 if self.places[0].max() > 1e4 else "auto")  # for long numbers
+        return axes.pcolormesh(*self.places, picture, rasterized=True, **colours)
 
 
 def planes_of(features: Features) -> tuple[list[Plane], list[str]]:
@@ -44,12 +51,12 @@ def planes_of(features: Features) -> tuple[list[Plane], list[str]]:
     return [plane for own in found.values() for plane in own], left_out
 
 
-def colours_for(values: Array, is_signed: bool) -> dict[str, Any]:
+def colours_for(values: Array, is_signed: bool, unsigned: str = "gray_r") -> dict[str, Any]:
     if is_signed:
         reach = np.nanquantile(np.abs(values), _REACH) or 1
         return {"cmap": colormaps["RdBu_r"].with_extremes(bad=_MASKED), "vmin": -reach, "vmax": reach}
-    greys = colormaps["gray_r"].with_extremes(bad=_MASKED)
-    return {"cmap": greys, "vmin": np.nanmin(values), "vmax": np.nanmax(values)}
+    palette = colormaps[unsigned].with_extremes(bad=_MASKED)
+    return {"cmap": palette, "vmin": np.nanmin(values), "vmax": np.nanmax(values)}
 
 
 def _planes(owner: str, features: Features, start: int) -> Iterator[Plane]:
@@ -69,17 +76,32 @@ def _planes(owner: str, features: Features, start: int) -> Iterator[Plane]:
     def layers(values: Any) -> Array:
         return np.transpose(values, others + shown + colour).reshape(layout)
 
-    order, degrees = np.arange(layout[2]), None
+    order, centres, titles = np.arange(layout[2]), None, ("longitude", "latitude")
     if is_map:
         order, longitudes = _eastward(layers(angles[0])[0, ..., 0])
-        degrees = longitudes, layers(angles[1])[0, ..., 0][:, order]
+        centres = longitudes, layers(angles[1])[0, ..., 0][:, order]
+    elif grid and (across := _scale(grid, shown[1])) and (upward := _scale(grid, shown[0])):
+        centres, titles = (across.values, upward.values), (axis_title(across), axis_title(upward))
     variable, units = (grid.variable, str(grid.attributes.get("units", ""))) if grid else (owner, "")
     places = np.ndindex(*(shape[axis] for axis in others))
     for cells, place in zip(layers(start + np.arange(features.count).reshape(shape)), places, strict=True):
         positions = zip(others, place, strict=True)
         levels = [_level(features, axis, at) for axis, at in positions if shape[axis] > 1]
         title = ", ".join([owner] * bool(owner) + levels)
-        yield Plane(title, variable, units, cells[:, order], degrees, bool(grid))
+        yield Plane(title, variable, units, cells[:, order], centres, titles, bool(grid))
+
+
+def axis_title(coordinate: Coordinate) -> str:
+    return style.label(coordinate.name + (f" ({coordinate.units})" if coordinate.units else ""), 40)
+
+
+def _scale(grid: Grid, axis: int) -> Coordinate | None:
+    """The axis' coordinate, if it measures something: one that only counts is a picture's, from the top."""
+    found = grid.along(grid.dimensions[axis])
+    if found is None or found.is_text or found.is_time or not (found.units or found.values.dtype.kind == "f"):
+        return None
+    steps = np.diff(found.values)
+    return found if (steps > 0).all() or (steps < 0).all() else None
 
 
 def _eastward(longitudes: Array) -> tuple[Array, Array]:
@@ -96,4 +118,6 @@ def _level(features: Features, axis: int, place: int) -> str:
         return f"layer {place}"
     name = features.grid.dimensions[axis]
     along = features.grid.along(name)
-    return f"{name} {along.values[place]:g} {along.units}".strip() if along else f"{name} {place}"
+    if along is None:
+        return f"{name} {place}"
+    return f"{name} {along.values[place]:{'' if along.is_text else 'g'}} {along.units}".strip()

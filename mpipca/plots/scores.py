@@ -1,92 +1,38 @@
-"""Scores: against time, or PC1 against PC2, as points or as a density built in bounded memory."""
+"""Scores against time, or against each other as points or as a density built in bounded memory."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import LogNorm, Normalize
-from matplotlib.patches import Patch
+from matplotlib.colors import LogNorm
+from matplotlib.ticker import MaxNLocator
 
 from mpipca.arrays import Array, as_dense, spans
 from mpipca.errors import require
 from mpipca.labels import times
 from mpipca.labels.grid import Coordinate
-from mpipca.labels.matching import settled
-from mpipca.labels.rows import Label, as_texts
+from mpipca.labels.rows import as_texts
 from mpipca.options import PathLike
 from mpipca.plots import style
+from mpipca.plots.colouring import PALETTE, Colouring
 from mpipca.sources.base import Source
 
-_MOST_POINTS, _MOST_NAMES, _SERIES = 5000, 60, 4
+_MOST_POINTS, _MOST_NAMES = 5000, 60
 _PIECE_ROWS, _PIECE_VALUES = 2**17, 2**21
-_PALETTE = np.array([*colormaps["tab10"](range(10)), *colormaps["Dark2"](range(7))])[:, :3]
-_NO_VALUE = (0.8, 0.8, 0.8)
 
 Pieces = Callable[[], Iterator[tuple[Array, Array | None]]]  # points, and their colours
 
 
-@dataclass
-class Colouring:
-    """Few values, and text, get a colour each. Other numbers lie on a scale."""
-
-    name: str
-    label: Label
-    is_code: bool = False  # its numbers only name things
-    classes: dict[str, int] = field(default_factory=dict)
-    scale: ScalarMappable | None = None
-
-    def survey(self, n_rows: int) -> None:
-        distinct: set[Any] = set()
-        low, high, is_number = np.inf, -np.inf, True
-        for part in spans(0, n_rows, _PIECE_ROWS):
-            values = settled(self.label.read(part.start, part.stop))
-            if is_number := is_number and values.dtype.kind in "iuf":
-                values = values[np.isfinite(values) & ~(self.is_code & (values < 0))]
-                low = values.astype(float).min(initial=low)
-                high = values.astype(float).max(initial=high)
-            if len(distinct) <= _MOST_POINTS:
-                distinct |= set(np.unique(values).tolist() if is_number else as_texts(values)) - {""}
-        if is_number and len(distinct) > len(_PALETTE) and not self.is_code:
-            palette = colormaps["viridis"].with_extremes(bad=_NO_VALUE)
-            self.scale = ScalarMappable(Normalize(low, high), palette)
-        ordered = sorted(distinct, key=None if is_number else str)
-        self.classes = {str(value): number for number, value in enumerate(ordered)}
-
-    def colours(self, part: slice) -> Array:
-        values = settled(self.label.read(part.start, part.stop))
-        if self.scale:
-            return np.asarray(self.scale.to_rgba(values.astype(float)))[:, :3]
-        values = np.array(as_texts(values)) if values.dtype.kind == "O" else values
-        distinct, places = np.unique(values, return_inverse=True)
-        numbers = [self.classes.get(text, -1) for text in as_texts(distinct)]
-        return np.array([_NO_VALUE if one < 0 else _PALETTE[one % len(_PALETTE)] for one in numbers])[places]
-
-    def explain(self, figure: Any, axes: Any) -> None:
-        if self.scale:
-            figure.colorbar(self.scale, ax=axes, label=style.label(self.name))
-        elif len(self.classes) <= len(_PALETTE):
-            handles = [Patch(color=_PALETTE[number]) for number in self.classes.values()]
-            labels = map(style.label, self.classes)
-            figure.legend(handles, labels, title=style.label(self.name), loc="outside right center")
-        else:
-            axes.set_title(f"{axes.get_title()}, by {style.label(self.name)}; colours repeat")
-
-
-def draw(scores: Source, colouring: Colouring | None, count: int | None, output: PathLike) -> None:
-    along = scores.row_labels.coordinate
-    if along and along.is_time and colouring is None:
-        return _against_time(scores, along, min(count or _SERIES, scores.features.count), output)
-    n = scores.n_rows
-    has_two = scores.features.count > 1
-    require(has_two, f"{scores.name} holds one component, and the plot needs two. Fit with -k 2 or more.")
+def draw_scatter(
+    scores: Source, titles: dict[int, str], colouring: Colouring | None, output: PathLike
+) -> None:
+    """`titles` has those of the two components that are drawn, by their columns."""
+    n, (across, upward) = scores.n_rows, titles.values()
     if colouring:
         colouring.survey(n)
 
     def points_of(rows: slice) -> Array:
-        return as_dense(scores.read(rows, np.arange(2)))
+        return as_dense(scores.read(rows))[:, list(titles)]
 
     def pieces() -> Iterator[tuple[Array, Array | None]]:
         for part in spans(0, n, max(_MOST_POINTS, min(_PIECE_ROWS, _PIECE_VALUES // scores.features.count))):
@@ -96,7 +42,7 @@ def draw(scores: Source, colouring: Colouring | None, count: int | None, output:
 
     def compose(figure: Any) -> None:
         axes = figure.subplots()
-        axes.set(xlabel="PC1", ylabel="PC2", title=f"Scores of {n:,} rows")
+        axes.set(xlabel=across, ylabel=upward, title=f"Scores of {n:,} rows")
         if n > _MOST_POINTS:
             _density(axes, pieces, n)
         else:
@@ -112,26 +58,47 @@ def draw(scores: Source, colouring: Colouring | None, count: int | None, output:
     return style.save(output, compose, (7.5, 6))
 
 
-def _against_time(scores: Source, along: Coordinate, count: int, output: PathLike) -> None:
-    series = np.asarray(scores.read(slice(0, scores.n_rows), np.arange(count)), float)
-    if times.calendar_of(along) in times.REAL_CALENDARS:
-        moments = times.as_text(along).astype("M8[s]")
-    else:
-        moments = np.array([date.year + (date.dayofyr - 1) / 365 for date in times.dates_of(along)])
-    restarts = 1 + np.flatnonzero(np.diff(along.values) < 0)  # as the members of an ensemble do
+def draw_series(scores: Source, along: Coordinate, titles: dict[int, str], output: PathLike) -> None:
+    """These components against time."""
+    series = np.asarray(scores.read(slice(0, scores.n_rows), np.array(list(titles))), float)
+    moments, numbers = _moments(along), along.values.astype(float)
+    is_falling = (np.diff(numbers) < 0).all()
+    restarts = 1 + np.flatnonzero((np.diff(numbers) < 0) & ~is_falling)  # as the members of an ensemble do
 
     def compose(figure: Any) -> None:
-        panels = figure.subplots(count, sharex=True, squeeze=False)[:, 0]
-        for number, axes in enumerate(panels):
+        panels = figure.subplots(len(titles), sharex=True, squeeze=False)[:, 0]
+        for axes, values, title in zip(panels, series.T, titles.values(), strict=True):
             axes.axhline(0, color=style.GREY, linewidth=0.6)
-            runs = np.split(series[:, number], restarts)
-            for when, values in zip(np.split(moments, restarts), runs, strict=True):
-                axes.plot(when, values, color=style.BLUE, linewidth=0.9)
-            axes.set_ylabel(f"PC{number + 1}")
+            for run in np.split(np.arange(len(numbers)), restarts):
+                style.broken_line(axes, moments[run], values[run], numbers[run])
+            axes.set_ylabel(title.replace(" (", "\n("))
         panels[0].set_title("Scores against time")
-        panels[-1].set_xlabel(style.label(along.name))
+        panels[-1].set_xlabel(style.label("time" if along.name == "row_names" else along.name))
 
-    style.save(output, compose, (8, 0.8 + 1.3 * count))
+    style.save(output, compose, (8, 0.8 + 1.3 * len(titles)))
+
+
+def draw_regimes(clusters: Array, along: Coordinate, output: PathLike) -> None:
+    """Each row's cluster against time."""
+    is_kept = clusters >= 0
+
+    def compose(figure: Any) -> None:
+        axes, inks = figure.subplots(), PALETTE[clusters[is_kept] % len(PALETTE)]
+        axes.scatter(_moments(along)[is_kept], clusters[is_kept], s=120, c=inks, marker="|", rasterized=True)
+        axes.set(title="Clusters against time", xlabel=style.label(along.name), ylabel="cluster")
+        axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.margins(y=0.15)
+
+    style.save(output, compose, (8, 3))
+
+
+def _moments(along: Coordinate) -> Array:
+    """Dates, or years with their fractions where NumPy has no such calendar."""
+    if (dates := times.as_datetimes(along)) is not None:
+        return dates
+    return np.array(
+        [date.year + (date.dayofyr - 1) / 365 if date else np.nan for date in times.dates_of(along)]
+    )
 
 
 def _density(axes: Any, pieces: Pieces, n: int) -> None:

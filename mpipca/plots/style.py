@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.figure import Figure
 
+from mpipca.arrays import Array
 from mpipca.options import PathLike
 from mpipca.storage.atomic import replacing
 
@@ -14,6 +16,8 @@ from mpipca.storage.atomic import replacing
 COLOURS = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
 BLUE, RED = COLOURS[0], COLOURS[3]
 GREY = "#777777"
+_USUAL_STEP = 0.5  # the quantile of a curve's steps
+_GAP = 1.75  # usual steps: one missing month is a gap, and a long month is none
 
 _SETTINGS: Any = {
     "font.size": 9,
@@ -32,6 +36,18 @@ def save(path: PathLike, draw: Callable[[Any], None], inches: tuple[float, float
         draw(figure)
         with replacing(path) as temporary:
             figure.savefig(temporary, format=Path(path).suffix[1:].lower())
+
+
+def broken_line(axes: Any, places: Array, values: Array, numbers: Array | None = None) -> None:
+    """A curve that crosses no gap in its places, which `numbers` measure if they are dates."""
+    steps = np.abs(np.diff(places if numbers is None else numbers))
+    usual = np.quantile(steps[steps > 0], _USUAL_STEP, method="lower") if (steps > 0).any() else np.inf
+    gaps = 1 + np.flatnonzero(steps > _GAP * usual)
+    places, values = np.insert(places, gaps, places[gaps]), np.insert(values.astype(float), gaps, np.nan)
+    is_drawn = np.r_[False, np.isfinite(values), False]
+    is_alone = is_drawn[1:-1] & ~is_drawn[:-2] & ~is_drawn[2:]
+    dots = {"marker": ".", "markersize": 2, "markevery": is_alone} if is_alone.any() else {}
+    axes.plot(places, values, color=BLUE, linewidth=0.9, **dots)
 
 
 def label(text: str, longest: int = 28) -> str:

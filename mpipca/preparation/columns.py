@@ -1,11 +1,13 @@
 """Choosing columns by the user's words."""
 
 import re
+from fnmatch import fnmatchcase
 
 import numpy as np
 
 from mpipca.arrays import Array
 from mpipca.errors import InputError, note, require, suggestion
+from mpipca.labels.features import Features
 from mpipca.options import ColumnSpec
 from mpipca.sources.base import Source
 
@@ -38,7 +40,7 @@ def flags(source: Source, spec: ColumnSpec | None, option: str) -> Array:
 
 def _parse(source: Source, spec: ColumnSpec, option: str) -> Array:
     names: dict[str, list[int]] = {}
-    for place, name in enumerate(source.features.names or ()):
+    for place, name in enumerate(_titles(source.features)):
         names.setdefault(name, []).append(place)
     masks, width = source.features.masks, source.features.count
     is_listed = isinstance(spec, str) and spec not in names
@@ -59,8 +61,27 @@ def _parse(source: Source, spec: ColumnSpec, option: str) -> Array:
             is_within = start < stop <= width
             require(is_within, f"{option} {word} is empty or out of bounds: the columns are 0:{width}.")
             places += range(start, stop)
+        elif matched := [place for name in names if fnmatchcase(name, word) for place in names[name]]:
+            places += sorted(matched)
         else:
             known = [*names, *masks]
             hint = suggestion(word, known) if known else "Give numbers from 0, or ranges a:b."
             raise InputError(f"{option}: {source.name} has no column {word!r}. {hint}")
-    return np.array(list(dict.fromkeys(places)), np.int64)
+    is_on_grid = any(item in names for item in items) and not source.features.titles
+    return np.array(sorted(set(places)) if is_on_grid else list(dict.fromkeys(places)), np.int64)
+
+
+def _titles(features: Features) -> list[str]:
+    """Each feature's name, or its text along an axis of the grid."""
+    if features.titles or not features.grid:
+        return features.titles or []
+    words = (one for one in features.grid.coordinates if one.is_text)
+    found = next(words, None)
+    return features.grid.spread(found, found.values, features.shape).reshape(-1).tolist() if found else []
+
+
+def named(flags: Array | None, features: Features) -> tuple[Array | None, list[str] | None]:
+    """Flags of some columns, and their names, by which they are found again in other input."""
+    if flags is None or flags.all():
+        return None, features.names
+    return flags, features.chosen(np.flatnonzero(flags)).names

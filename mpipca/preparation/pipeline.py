@@ -36,6 +36,7 @@ class Preparation:
     input_features: int
     sample_axis: int | str = 0
     steps: tuple[Step, ...] = ()  # those that are on. Their arrays cover the masked features too
+    sample_places: tuple[int, ...] = ()  # where the fit's input had its sample axes, if several
 
     @classmethod
     def none_for(cls, source: Source) -> "Preparation":
@@ -52,6 +53,9 @@ class Preparation:
         """The preparation with these steps, in place of its own of the same kinds."""
         by_place = {step.place: step for step in (*self.steps, *steps)}
         return replace(self, steps=tuple(step for _, step in sorted(by_place.items()) if step.is_on))
+
+    def without(self, kind: type[Step]) -> "Preparation":
+        return replace(self, steps=tuple(step for step in self.steps if type(step) is not kind))
 
     def before(self, place: int) -> "Preparation":
         """The first steps, up to this place."""
@@ -234,19 +238,21 @@ class Preparation:
     def bound_to(self, source: Source) -> "Preparation":
         """This preparation with its features and its groups found in other input, which it must fit."""
         found, own_index = source.features, self[Select].index
-        refusal = f"{source.name} does not fit the model: {{difference}}. Check --dataset and --sample-axis."
+        refusal, cure = f"{source.name} does not fit the model", "Check --dataset and --sample-axis."
         index = own_index
         if are_labelled(self.features, found) or index is None or found.count != self.input_features:
-            index = align(self.features, found, refusal, usual=index)
+            index = align(self.features, found, refusal, cure, usual=index)
         found.require_numbers(source.name, index)
 
         def find(flags: Array | None, names: list[str] | None) -> Array | None:
-            are_selected = flags is not None and own_index is not None and int(flags.sum()) == len(own_index)
+            are_selected = flags is not None and np.array_equal(
+                np.flatnonzero(flags), np.sort(self.input_index)
+            )
             if are_selected or (flags is None and own_index is None and found.names):
                 places = index
             elif names and found.names:
                 usual = None if flags is None else np.flatnonzero(flags)
-                places = align(Features((len(names),), names), found, refusal, usual=usual)
+                places = align(Features((len(names),), names), found, refusal, cure, usual=usual)
             else:
                 require(
                     found.count == self.input_features,
@@ -280,7 +286,8 @@ class Preparation:
         return self.replacing(*(_with_each_array(step, arrays.get, even_absent=True) for step in self.steps))
 
     def stored(self) -> dict[str, Any]:
-        own = {"input_features": self.input_features, "sample_axis": self.sample_axis}
+        own: dict[str, Any] = {"input_features": self.input_features, "sample_axis": self.sample_axis}
+        own |= {"sample_places": self.sample_places} if self.sample_places else {}
         return own | self._entries() | self.features.stored()
 
     @classmethod
@@ -288,6 +295,7 @@ class Preparation:
         """The preparation in a file whose owner claims these other entries. Any more are refused."""
         stored = file.attributes | file.arrays
         own = cls(Features.restore(stored), file.attributes["input_features"], file.attributes["sample_axis"])
+        own = replace(own, sample_places=tuple(map(int, stored.get("sample_places", ()))))
         for kind in KINDS:
             entries = {name: entry for name, entry in kind.entries().items() if entry.stored_as in stored}
             own = own.replacing(kind(**{name: stored[str(one.stored_as)] for name, one in entries.items()}))

@@ -27,14 +27,20 @@ def for_fit(
     candidates = None if is_selected is None else selection.enclosing(features, is_selected)
     is_feature = _without_labels(source, read, candidates)
     index = columns.select(source, read.columns, read.drop_columns, is_feature)
-    keeps_grid = is_selected is not None and read.columns is None
+    is_rising = index is not None and (np.diff(index) > 0).all()
+    has_named_axis = features.axis or (
+        features.grid and any(one.is_text for one in features.grid.coordinates)
+    )
+    keeps_grid = (is_selected is not None and read.columns is None) or (has_named_axis and is_rising)
     chosen = features.cut(index) if keeps_grid else features.chosen(index)
     outside = None if is_selected is None else ~is_selected[slice(None) if index is None else index]
     outside = outside if outside is not None and outside.any() else None
     options = {**vars(read), **solver_options}
     asked = Asked(source, read, options, is_feature, index, chosen, outside, read_small, can_read)
     steps = (kind.requested(asked) for kind in KINDS)
-    return Preparation(chosen, features.count, read.sample_axis or 0).replacing(*steps)
+    axes = source.row_labels.axes
+    places = axes.places if axes and len(axes.places) > 1 else ()
+    return Preparation(chosen, features.count, read.sample_axis or 0, sample_places=places).replacing(*steps)
 
 
 def _without_labels(source: Source, read: ReadOptions, candidates: Array | None) -> Array | None:

@@ -81,6 +81,11 @@ class Rows:
         sums[is_filled] = np.add.reduceat(stored, pointers[:-1][is_filled], dtype=DOUBLE)
         return sums
 
+    def count_positive(self, counted: Array | None) -> Array:
+        """How many positive values each row has, in the flagged columns or in all."""
+        is_positive = self.stored > 0
+        return self.row_sums(is_positive if counted is None else is_positive & self.by_column(counted))
+
     def lengths(self) -> Array:
         """Euclidean, over the finite values."""
         values = self.stored.astype(DOUBLE, copy=False)

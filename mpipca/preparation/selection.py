@@ -1,21 +1,24 @@
 """What --select and --row-weights mean for a source."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, as_dense
-from mpipca.errors import require
-from mpipca.labels import matching, times
+from mpipca.errors import InputError, listing, require, warn
+from mpipca.labels import matching, specs, times
 from mpipca.labels.features import Features, flat_index
-from mpipca.labels.rows import Label, RowLabels
+from mpipca.labels.grid import Coordinate
+from mpipca.labels.rows import FILE, Held, Label, RowLabels, as_texts, settled
 from mpipca.options import ReadOptions
 from mpipca.sources.base import Source
 
 
 @dataclass(frozen=True)
-class _Column:
+class Column:
+    """A column of a source's matrix, as a label."""
+
     source: Source
     column: int
 
@@ -23,19 +26,67 @@ class _Column:
         return as_dense(self.source.read(slice(start, stop), np.array([self.column])))[:, 0]
 
 
-def row_label(source: Source, word: str) -> Label | None:
-    """Any named column of the matrix is a label too."""
-    found = matching.row_label(source.row_labels, word, source.n_rows)
+def row_label(source: Source, word: str, by_stamps: bool = False) -> Label | None:
+    """A label of the rows, a named column of the matrix, or a part of a date, such as time.month.
+
+    `by_stamps` passes over the dates' time zone and bounds.
+    """
+    if found := matching.row_label(source.row_labels, word):
+        return found
     names = source.features.names or []
-    is_numeric = word in names and names.index(word) not in source.features.text_columns
-    return _Column(source, names.index(word)) if found is None and is_numeric else found
+    if word in names and names.index(word) not in source.features.text_columns:
+        return Column(source, names.index(word))
+    if word == "time":
+        return times_of(source)
+    owner, _, part = word.rpartition(".")
+    if part not in times.PARTS or (dates := row_label(source, owner)) is None:
+        return None
+    found = times.from_label(owner, dates, source.n_rows)
+    return Held(times.part_of(replace(found, shifts=None) if by_stamps else found, part))
 
 
-def required_row_label(option: str, source: Source, word: str) -> Label:
-    found = row_label(source, word)
+def required_row_label(option: str, source: Source, word: str, by_stamps: bool = False) -> Label:
+    found = row_label(source, word, by_stamps)
     if found is None:
         raise matching.unknown(option, word, source.name, matching.names_of(source.row_labels))
     return found
+
+
+def times_of(source: Source) -> Coordinate | None:
+    """The rows' times: their coordinate, or else a table's dates, and first those that name the rows."""
+    labels, features, n = source.row_labels, source.features, source.n_rows
+    if labels.coordinate and labels.coordinate.is_time:
+        return labels.coordinate
+    numeric = set(features.names or ()) - {
+        features.names[place] for place in features.text_columns if features.names
+    }
+    others = {name: one for name, one in labels.columns.items() if name not in {FILE, *numeric}}
+    if labels.names and times.holds_dates(labels.names, n):
+        return times.from_label("row_names", labels.names, n)
+    dated = [] if source.kind == "cells" else [name for name in others if times.holds_dates(others[name], n)]
+    if len(dated) > 1:
+        warn(
+            f"{source.name} has dates in {listing(dated)}. Those in {dated[0]} are taken as the rows' times."
+        )
+    return times.from_label(dated[0], others[dated[0]], n) if dated else None
+
+
+def groups_of(option: str, source: Source, word: str, by_stamps: bool = False) -> tuple[list[str], Array]:
+    """The names of a label's groups, and each row's group."""
+    label = required_row_label(option, source, word, by_stamps)
+    values, places = matching.condensed(label, source.n_rows)
+    if values.dtype.kind == "f" and not (values % 1).any():
+        values = values.astype(np.int64)
+    values = np.array(as_texts(values)) if values.dtype.kind == "O" else values
+    distinct, groups = np.unique(values, return_inverse=True)
+    # Models know dates by NumPy's text for them.
+    names = as_texts(distinct.astype(str) if distinct.dtype.kind == "M" else distinct)
+    for gap in {"", "nan", "NaT"} & set(names):
+        row = int((groups == names.index(gap))[places].argmax())
+        raise InputError(
+            f"{word} is missing in row {row} of {source.name}. Mend it, or leave it out with --select."
+        )
+    return names, groups.astype(np.int32)[places]
 
 
 def selected_rows(source: Source, read: ReadOptions) -> Array | None:
@@ -46,7 +97,7 @@ def selected_rows(source: Source, read: ReadOptions) -> Array | None:
             continue
         if (label := row_label(source, word)) is None:
             raise matching.unknown("--select", word, source.name, _known(source.features, source.row_labels))
-        flags &= matching.matching_rows(word, spec, label, source.n_rows)
+        flags &= specs.matching_rows(word, spec, label, source.n_rows)
         require(
             flags.any(), f"No row has {word}={spec} and meets the selections before it. Widen one of them."
         )
@@ -96,14 +147,11 @@ def checked_weights(weights: Array, option: str, n_rows: int) -> Array:
 def _matches(features: Features, word: str, spec: str) -> Iterator[tuple[slice, Array]]:
     """An array that lacks the label, beside others that have it, is left whole."""
     if name := _label_name(features, word):
-        yield slice(None), matching.matches(word, spec, [matching.settled(features.label(name))])
+        yield slice(None), specs.matches(word, spec, [settled(features.label(name))])
         return
     for _, part, place in features.pieces():
         if part.grid and (found := part.grid.find(word)) and found.dimensions:
-            values = found.comparable if found.meaning in ("latitude", "longitude") else found.values
-            texts = times.as_text(found) if found.is_time else values.reshape(-1)
-            flags = matching.matches(word, spec, [texts], found, found.is_time).reshape(values.shape)
-            yield place, part.grid.spread(found, flags, part.shape)
+            yield place, part.grid.spread(found, specs.matching_places(word, spec, found), part.shape)
 
 
 def _label_name(features: Features, word: str) -> str | None:

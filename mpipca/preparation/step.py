@@ -88,8 +88,10 @@ class Table(Protocol):
     def width(self, step: "Step") -> int:
         """How many columns reach the step."""
 
-    def summed(self, step: "Step", empty: State, add: Callable[[State, Block], None]) -> State:
-        """Zeros, to which `add` has added every block in float64. A step may ask for this once."""
+    def summed(
+        self, step: "Step", empty: State, add: Callable[[State, Block], None], stage: str = ""
+    ) -> State:
+        """Zeros, to which `add` has added every block in float64. A step may ask once for each `stage`."""
 
     def statistics(self, step: "Step") -> Statistics:
         """Each column's mean and scale. A step may ask for this instead."""
@@ -200,9 +202,9 @@ class Step:
     # Meeting other input
 
     @property
-    def row_label(self) -> str | None:
-        """One that scores must carry for `invert`."""
-        return None
+    def row_labels(self) -> list[str]:
+        """Those that it reads, and that scores must carry for `invert`."""
+        return []
 
     def for_columns(self, find: FindColumns) -> Self:
         return self

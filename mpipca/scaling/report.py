@@ -11,7 +11,7 @@ from mpipca.errors import InputError, import_extra, warn
 from mpipca.scaling.analysis import COLUMNS, Row, amdahl_fraction, doubts, results
 from mpipca.scaling.study import Study, read_json
 from mpipca.storage.atomic import write_text
-from mpipca.storage.exports import as_text
+from mpipca.storage.spreadsheets import escaped
 
 
 def build(folder: Path) -> list[Row]:
@@ -21,7 +21,7 @@ def build(folder: Path) -> list[Row]:
         warn(f"These times cannot be trusted. {doubt}")
     table = io.StringIO()
     values = ([row[name] for name in COLUMNS] for row in rows)
-    cells = ([as_text(one) if isinstance(one, str) else one for one in line] for line in values)
+    cells = ([escaped(one) if isinstance(one, str) else one for one in line] for line in values)
     csv.writer(table, lineterminator="\n").writerows([COLUMNS, *cells])
     write_text(folder / "results.csv", table.getvalue())
     try:

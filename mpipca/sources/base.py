@@ -8,15 +8,16 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from mpipca.arrays import Array, DType, Index, Matrix, Span, join_rows, pick_columns
 from mpipca.errors import InputError, listing, require
 from mpipca.labels.features import Features
-from mpipca.labels.rows import RowLabels
+from mpipca.labels.rows import RowLabels, SampleAxes
 from mpipca.options import PathLike, ReadOptions
+from mpipca.storage import temporary
 from mpipca.storage.workspace import Workspace
 
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}  # each checks its sum
@@ -39,10 +40,10 @@ class Stamp:
         return cls(os.path.abspath(path), status.st_size, status.st_mtime_ns, is_external)
 
     def check(self) -> None:
-        require(
-            os.path.exists(self.path),
-            f"{self.path} is gone, or this node cannot see it. Inputs must be on a shared file system.",
-        )
+        cure = "Inputs must be on a shared file system."
+        if temporary.holds(self.path):
+            cure = "It is a copy of the input beside the output, so put the output on a shared file system."
+        require(os.path.exists(self.path), f"{self.path} is gone, or this node cannot see it. {cure}")
         require(
             Stamp.of(self.path, self.is_external) == self,
             f"{self.path} changed while the job was reading it. Run again when nothing writes to it.",
@@ -61,6 +62,12 @@ class NoSuchArray(InputError):
     pass
 
 
+class SeveralArrays(InputError):
+    def __init__(self, message: str, names: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.names = names
+
+
 @dataclass(frozen=True)
 class Request:
     """What the user asked of one file."""
@@ -69,6 +76,7 @@ class Request:
     workspace: Workspace
     usual_dataset: str | None = None  # taken if the file has it and no dataset is asked for
     usual_features: Features | None = None  # a model's
+    usual_files: Sequence[str] = ()  # the names that a model has for its inputs
     path: str = ""
     dataset: str | None = None
     is_first: bool = True
@@ -126,7 +134,8 @@ class Source(ABC):
     row_labels: RowLabels = RowLabels()
     stamps: tuple[Stamp, ...] = ()
     is_weighted: bool = False
-    is_logged: bool = False  # the file says that it holds logarithms
+    log_base: float | None = None  # if the file says that it holds logarithms
+    kind: Literal["array", "grid", "table", "cells"] = "array"  # which results in Python then are too
     row_noun = "rows"  # in a line of progress
     variant = ""  # tells this view of its files from others
 
@@ -166,9 +175,10 @@ class Source(ABC):
     def weights_of(self, rows: range | Array) -> Array | None:
         return None
 
-    def labelled(self, rows: RowLabels, **of_features: Any) -> Self:
+    def labelled(self, rows: RowLabels, kind: Any = None, **of_features: Any) -> Self:
         """The same values, with labels."""
         other = copy.copy(self)
+        other.kind = kind or self.kind
         other.row_labels, other.features = rows, replace(self.features, **of_features)
         return other
 
@@ -231,14 +241,16 @@ def choose(request: Request, shapes: Mapping[str, tuple[int, ...]], usual: Seque
     require(shapes, f"{path} holds no numeric array. Check that it is the right file.")
     matrices = [name for name, shape in shapes.items() if len(shape) > 1]
     plausible = [name for name in usual if name in shapes][:1] or matrices or list(shapes)
-    require(len(plausible) == 1, f"{path} holds several arrays. Choose with --dataset: {candidates}.")
+    if len(plausible) > 1:
+        raise SeveralArrays(f"{path} holds several arrays. Choose with --dataset: {candidates}.", plausible)
     return plausible[0]
 
 
 def check_numeric(name: str, dtype: DType) -> None:
     require(
         dtype.kind != "c",
-        f"{name} holds complex numbers. Store the real and imaginary parts as separate columns.",
+        f"{name} holds complex numbers, and mpipca has no complex PCA or k-means. Their magnitudes, or their "
+        "real and imaginary parts as separate columns, can be analysed, but that is another analysis.",
     )
     held = "text" if dtype.kind in "SUT" else f"values of type {dtype}"
     require(dtype.kind in "biuf", f"{name} holds {held}, not numbers. Choose or make a numeric array.")
@@ -264,6 +276,11 @@ def sample_axes(
         axes.append(int(word) % len(shape) if is_number else dimensions.index(word))
     require(len(set(axes)) == len(axes), f"--sample-axis {given} names an axis twice. Name each once.")
     return tuple(axes)
+
+
+def plain_rows(shape: tuple[int, ...], axes: tuple[int, ...]) -> RowLabels:
+    """The labels of an array's rows, if it tells no more than its shape."""
+    return RowLabels(axes=SampleAxes.unnamed(tuple(shape[axis] for axis in axes), axes) if axes else None)
 
 
 def sample_axis(name: str, given: Axes) -> int:

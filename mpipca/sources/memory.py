@@ -1,88 +1,57 @@
-"""Rows that the caller holds in memory: an array or a sparse matrix."""
+"""Rows that the caller holds: an array or a sparse matrix in memory, or an array that is read on demand."""
 
-import copy
 import math
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, SINGLE, Array, Index, Matrix, rows_within
+from mpipca.arrays import DOUBLE, SINGLE, Array, Index, Matrix, as_dense, rows_within
 from mpipca.errors import InputError, require
 from mpipca.labels.features import Features
 from mpipca.labels.rows import RowLabels
-from mpipca.parallel.group import Group
-from mpipca.sources.base import Axes, Layout, RangeSource, Source, check_numeric, sample_axes, sample_axis
-from mpipca.sources.views.stack import Stack
+from mpipca.sources.base import (
+    Axes,
+    Layout,
+    RangeSource,
+    Source,
+    check_numeric,
+    plain_rows,
+    sample_axes,
+    sample_axis,
+)
+from mpipca.sources.formats.stores import Box, Store
+
+NAME = "the array"
 
 
 class MemorySource(RangeSource):
-    """One rank's rows."""
-
     def __init__(self, rows: Any, axes: Axes = None) -> None:
-        self.name, self.layout, self._first = "the array", Layout("held in memory", is_cheap=True), 0
-        self._weights: Array | None = None
+        self.name, self.layout = NAME, Layout("held in memory", is_cheap=True)
         if hasattr(rows, "tocsr"):
             rows = self._from_sparse(rows, axes)
         else:
             rows = _as_array(rows)
             check_numeric(self.name, rows.dtype)
-            self.sample_axes = own = sample_axes(self.name, axes, rows.shape)
+            own = sample_axes(self.name, axes, rows.shape)
+            self.row_labels = plain_rows(rows.shape, own)
             rows = np.moveaxis(rows, own, range(len(own)))
             if len(own) != 1:
                 rows = rows.reshape(math.prod(rows.shape[: len(own)]), *rows.shape[len(own) :])
+            self.layout = replace(self.layout, chunk_columns=1 if rows.ndim == 2 else None)
         self._rows, self.dtype, self.n_rows = rows, rows.dtype, rows.shape[0]
         self.features = Features(rows.shape[1:] or (1,))
         require(self.features.count, f"The array has shape {rows.shape}: it has no features.")
 
-    def weighted(self, weights: Array) -> Self:
-        other = copy.copy(self)
-        other._weights, other.is_weighted = weights, True
-        return other
-
-    def joined(self, group: Group, with_labels: bool = False) -> Self:
-        """Collective: the ranks' rows as one matrix, of which each reads only its own part."""
-        own, is_sparse = self.n_rows, self.layout.density is not None
-        is_wide = own and not np.can_cast(self.dtype, SINGLE)
-        counts = [own, is_sparse, own * (self.layout.density or 0), is_wide, self.dtype == SINGLE]
-        n, sparse_ranks, stored, wide_ranks, single_ranks = group.sum(np.array(counts, DOUBLE))
-        require(n, "The array has no rows on any rank.")
-        are_alike = sparse_ranks in (0, group.size)
-        require(are_alike, "Some ranks have sparse rows and others dense ones. Use one kind.")
-        whole = copy.copy(self)  # all ranks must make the same plan, whatever types they hold
-        whole.dtype = DOUBLE if wide_ranks else SINGLE if single_ranks else group.broadcast(self.dtype)
-        whole.n_rows, whole._first = int(n), group.rows_before(own)
-        whole.layout = replace(
-            self.layout,
-            chunk_columns=1 if group.size == 1 and not is_sparse and self._rows.ndim == 2 else None,
-            density=stored / n if is_sparse else None,
-            own_rows=(whole._first, whole._first + own),
-        )
-        if group.size > 1:
-            whole.row_labels = self._joined_labels(group) if with_labels else RowLabels()
-        return whole
-
-    def _joined_labels(self, group: Group) -> RowLabels:
-        own = [Outline(self.name, self.n_rows, self.features, self.row_labels)] if self.n_rows else []
-        outlines = group.fold(own, list.__add__)
-        return group.on_root(lambda: Stack(outlines).row_labels)
-
     def _range(self, start: int, stop: int) -> Matrix:
-        rows = self._rows[start - self._first : stop - self._first]
+        rows = self._rows[start:stop]
         if self.layout.density is None:
             return rows.reshape(stop - start, self.features.count)
         rows.sum_duplicates()
         return rows
 
-    def weights_of(self, rows: range | Array) -> Array | None:
-        if self._weights is None:
-            return None
-        if isinstance(rows, range):
-            return self._weights[rows.start - self._first : rows.stop - self._first]
-        return self._weights[rows - self._first]
-
     def stop_within(self, start: int, stop: int, values: int) -> int:
-        return start + rows_within(self._rows.indptr[start - self._first : stop - self._first + 1], values)
+        return start + rows_within(self._rows.indptr[start : stop + 1], values)
 
     def _from_sparse(self, rows: Any, axes: Axes) -> Matrix:
         from scipy import sparse
@@ -97,6 +66,26 @@ class MemorySource(RangeSource):
         self.layout = replace(self.layout, density=rows.nnz / max(1, math.prod(rows.shape)))
         rows = rows.astype(SINGLE if np.can_cast(rows.dtype, SINGLE) else DOUBLE, copy=False)
         return rows if rows.has_canonical_format else rows.copy()  # the caller's matrix is not ours to sort
+
+
+class LazyStore(Store):
+    """An array of dask, xarray, h5py or Zarr, which reads or computes only the box that is asked for."""
+
+    def __init__(self, array: Any, chunks: Any) -> None:
+        """`chunks` has a length for each axis, or all the lengths along it, as dask gives them."""
+        self._array, self.shape, self.dtype = array, tuple(array.shape), np.dtype(array.dtype)
+        are_known = all(size == size for size in self.shape)
+        require(are_known, "The dask array does not know its shape. Call its compute_chunk_sizes() first.")
+        self._chunks = [int(np.max(own)) for own in chunks or [1] * len(self.shape)]
+        self.layout = "read in pieces"
+
+    def chunk(self, axis: int) -> int:
+        return self._chunks[axis]
+
+    def read(self, box: Box) -> Array:
+        part = self._array[box]
+        values = part.compute() if hasattr(part, "compute") else part
+        return _as_array(values) if np.ma.isMaskedArray(values) else as_dense(values)
 
 
 class Outline(Source):

@@ -1,6 +1,11 @@
-"""The labelled objects that Python callers hold: data frames, xarray's arrays and datasets, and AnnData."""
+"""The objects that Python callers hold: arrays, data frames, xarray's arrays and datasets, and AnnData.
 
+One whose values are not in memory is read in pieces, as a file is.
+"""
+
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,26 +14,63 @@ import numpy as np
 from mpipca.arrays import DOUBLE, SINGLE, Array
 from mpipca.errors import listing, require
 from mpipca.labels import times
-from mpipca.labels.features import Features
-from mpipca.labels.rows import Held, RowLabels
-from mpipca.sources.base import Axes, sample_axes, sample_axis
+from mpipca.labels.frames import PandasLabel, pandas_values
+from mpipca.labels.rows import EXACT_INTEGERS, Label, RowLabels
+from mpipca.sources.base import Axes, Source, sample_axes, sample_axis
 from mpipca.sources.formats import gridded
-from mpipca.sources.memory import MemorySource
+from mpipca.sources.formats.dense import DenseSource
+from mpipca.sources.formats.packing import Packing
+from mpipca.sources.memory import NAME, LazyStore, MemorySource
+from mpipca.sources.views.rearranged import Beside
 
 
-def open_object(rows: Any, axes: Axes = None, datasets: Sequence[str] = ()) -> MemorySource:
+def open_object(rows: Any, axes: Axes = None, datasets: Sequence[str] = ()) -> Source:
     axes = None if axes == "file" else axes
-    if hasattr(rows, "data_vars"):
+    if is_dataset(rows):
         return _of_dataset(rows, axes, datasets)
-    if hasattr(rows, "obs_names"):
+    if is_anndata(rows):
         return _of_anndata(rows, axes, datasets)
     require(not datasets, "dataset is for files, an xarray Dataset or an AnnData, not for arrays.")
-    if hasattr(rows, "coords") and hasattr(rows, "dims"):
+    if is_data_array(rows):
         return _of_data_array(rows, axes)
-    return _of_frame(rows, axes) if hasattr(rows, "select_dtypes") else MemorySource(rows, axes)
+    return _of_frame(rows, axes) if is_frame(rows) else _of_array(rows, axes)
 
 
-def _of_frame(frame: Any, axes: Axes) -> MemorySource:
+def is_dataset(rows: Any) -> bool:
+    return hasattr(type(rows), "data_vars")
+
+
+def is_data_array(rows: Any) -> bool:
+    return hasattr(type(rows), "coords") and hasattr(type(rows), "dims") and not is_dataset(rows)
+
+
+def is_anndata(rows: Any) -> bool:
+    return hasattr(type(rows), "obs_names")
+
+
+def is_frame(rows: Any) -> bool:
+    return hasattr(type(rows), "select_dtypes")
+
+
+def _of_array(array: Any, axes: Axes) -> Source:
+    """Arrays of h5py and Zarr mean what they do as files, with their packing and their marks of gaps."""
+    if hasattr(array, "group") and hasattr(array, "format"):  # AnnData's sparse matrix on disk
+        from mpipca.sources.formats.compressed_rows import Compressed, SparseSource
+
+        parts = Compressed(*(LazyStore(array.group[name], None) for name in ("data", "indices", "indptr")))
+        return SparseSource(NAME, parts, array.shape, array.format == "csr", sample_axis(NAME, axes))
+    if not hasattr(type(array), "chunks") or 0 in array.shape:
+        return MemorySource(array, axes)
+    attributes = getattr(array, "attrs", {})
+    if hasattr(array, "metadata"):
+        from mpipca.sources.formats.zarr_stores import described
+
+        attributes = described(NAME, array).attributes
+    packing = Packing.declared(NAME, attributes, np.dtype(array.dtype))
+    return DenseSource(NAME, LazyStore(array, array.chunks), axes, packing=packing)
+
+
+def _of_frame(frame: Any, axes: Axes) -> Source:
     numeric = np.array([dtype.kind in "biuf" for dtype in frame.dtypes], bool)
     if all(dtype == SINGLE for dtype in frame.dtypes):
         rows = frame.to_numpy()
@@ -36,78 +78,109 @@ def _of_frame(frame: Any, axes: Axes) -> MemorySource:
         rows = np.full(frame.shape, np.nan)
         rows[:, numeric] = frame.iloc[:, numeric].to_numpy(DOUBLE, na_value=np.nan)
     if sample_axis("the data frame", axes):
-        return MemorySource(rows[:, numeric], 1).labelled(RowLabels(), names=list(map(str, frame.index)))
+        turned = MemorySource(rows[:, numeric], 1)
+        return turned.labelled(_of_index(frame.columns[numeric]), "table", names=list(map(str, frame.index)))
     names, others = list(map(str, frame.columns)), np.flatnonzero(~numeric).tolist()
-    columns = {names[place]: _label(frame.iloc[:, place]) for place in others}
-    dates = times.from_dates("time", frame.index.values, ("time",)) if frame.index.dtype.kind == "M" else None
-    return MemorySource(rows).labelled(RowLabels(None, dates, columns), names=names, text_columns=others)
+    whole = (place for place, dtype in enumerate(frame.dtypes) if dtype.kind in "iu")
+    rounded = [place for place in whole if (np.abs(rows[:, place]) >= EXACT_INTEGERS).any()]
+    labels = _of_index(frame.index)
+    columns = {
+        **labels.columns,
+        **{names[place]: PandasLabel(frame.iloc[:, place]) for place in others + rounded},
+    }
+    source = MemorySource(rows)
+    return source.labelled(replace(labels, columns=columns), "table", names=names, text_columns=others)
 
 
-def _of_anndata(cells: Any, axes: Axes, datasets: Sequence[str]) -> MemorySource:
+def _of_index(index: Any) -> RowLabels:
+    """An index names the rows, unless it only counts them. Each named level is a label too."""
+    levels = ((name, level) for level, name in enumerate(index.names) if name is not None)
+    columns = dict[str, Label](
+        {str(name): PandasLabel(index.get_level_values(level)) for name, level in levels}
+    )
+    if type(index).__name__ == "RangeIndex":
+        return RowLabels(columns=columns)
+    if index.dtype.kind != "M" or not len(index):
+        return RowLabels(PandasLabel(index), columns=columns)
+    name = str(index.name or "time")
+    dates = replace(times.from_label(name, PandasLabel(index), len(index)), dimensions=(name,))
+    return RowLabels(coordinate=dates, columns={name: dates})
+
+
+def _of_anndata(cells: Any, axes: Axes, datasets: Sequence[str]) -> Source:
+    from mpipca.sources.formats.single_cell import of_features
+
     is_one_matrix = len(datasets) < 2 and not sample_axis("AnnData", axes)
     require(is_one_matrix, "An AnnData gives one matrix, with cells as rows.")
     others = (f"{group}/{key}" for group in ("layers", "obsm") for key in getattr(cells, group))
-    matrices = {"X": cells, "raw/X": cells.raw} | dict.fromkeys(others)
-    matrices.pop("raw/X" if cells.raw is None else "", None)
-    name = next((one for one in (*datasets, *(f"layers/{key}" for key in datasets)) if one in matrices), "X")
+    matrices = ["X", *["raw/X"] * (cells.raw is not None), *others]
+    has_only_scores = not datasets and "obsm/X_pca" in matrices and not cells.isbacked and cells.X is None
+    wanted = ["obsm/X_pca"] if has_only_scores else [*datasets, *(f"layers/{key}" for key in datasets)]
+    name = next((one for one in wanted if one in matrices), "X")
     is_found = name != "X" or list(datasets) in ([], ["X"])
     require(is_found, f"The AnnData has no {listing(datasets)}. Give dataset one of: {listing(matrices)}.")
     group, _, key = name.partition("/")
     owner = cells.raw if group == "raw" else cells
-    source = MemorySource(getattr(cells, group)[key] if group in ("layers", "obsm") else owner.X)
-    source.is_logged = name == "X" and "log1p" in cells.uns
-    rows = RowLabels(columns={f"obs/{key}": _label(column) for key, column in cells.obs.items()})
+    source = _of_array(getattr(cells, group)[key] if group in ("layers", "obsm") else owner.X, None)
+    if name == "X" and "log1p" in cells.uns:
+        source.log_base = cells.uns["log1p"].get("base") or math.e
+    columns = {f"obs/{key}": PandasLabel(column) for key, column in _in_memory(cells.obs).items()}
+    rows = RowLabels(PandasLabel(cells.obs_names), columns=columns)
     if group == "obsm":
-        return source.labelled(rows)
-    labels = {f"var/{key}": _label(column).values for key, column in owner.var.items()}
-    return source.labelled(rows, names=list(map(str, owner.var_names)), labels=labels)
+        return source.labelled(rows, "cells")
+    labels = {
+        f"var/{key}": of_features(pandas_values(column)) for key, column in _in_memory(owner.var).items()
+    }
+    return source.labelled(rows, "cells", names=list(map(str, owner.var_names)), labels=labels)
 
 
-def _of_dataset(dataset: Any, axes: Axes, datasets: Sequence[str]) -> MemorySource:
+def _in_memory(frame: Any) -> Any:
+    return frame.to_memory() if hasattr(type(frame), "to_memory") else frame
+
+
+def _of_dataset(dataset: Any, axes: Axes, datasets: Sequence[str]) -> Source:
     """Without a choice, all its fields lie side by side."""
     variables = {str(name): _variable(name, one) for name, one in dataset.variables.items()}
     names = list(datasets) or [name for name in gridded.fields_among(variables) if name in dataset.data_vars]
     absent = [name for name in names if name not in variables]
     are_found = names and not absent
     require(are_found, f"The Dataset has no field {listing(absent)}. It has: {listing(dataset.data_vars)}.")
-    parts = {name: _of_data_array(dataset[name], axes) for name in names}
-    first, *others = parts.values()
-    if not others:
-        return first
-    rows = [[dataset[name].dims[axis] for axis in part.sample_axes] for name, part in parts.items()]
-    are_alike = all(own == rows[0] for own in rows)
-    require(are_alike, f"The fields {listing(names)} differ in their rows. Choose with dataset.")
-    source = MemorySource(np.hstack([part.read(slice(0, part.n_rows)) for part in parts.values()]))
-    source.row_labels = first.row_labels
-    source.features = Features.beside({name: part.features for name, part in parts.items()})
-    return source
+    parts = {name: _of_data_array(dataset[name], axes, variables) for name in names}
+    rows = {part.row_labels.axes and part.row_labels.axes.names for part in parts.values()}
+    require(len(rows) == 1, f"The fields {listing(names)} differ in their rows. Choose with dataset.")
+    return parts[names[0]] if len(parts) == 1 else Beside(parts)
 
 
-def _of_data_array(array: Any, axes: Axes) -> MemorySource:
+def _of_data_array(array: Any, axes: Axes, others: dict[str, gridded.Variable] | None = None) -> Source:
+    """`others` are the variables of its dataset, among which the bounds of its times are."""
     field = _variable(array.name or "values", array.variable)
-    coordinates = [_variable(name, one.variable) for name, one in array.coords.items()]
-    axes = gridded.usual_axes(axes, "the array", field, coordinates)
-    axes = sample_axes("the array", axes, field.shape, field.dimensions)
-    return gridded.with_coordinates(MemorySource(array.values, axes), axes, field, coordinates)
+    own = {str(name): _variable(name, one.variable) for name, one in array.coords.items()}
+    variables = gridded.coordinates_of(field, ((others or {}) | own).get, list(own))
+    given = gridded.usual_axes(axes, NAME, field, variables)
+    places = sample_axes(NAME, given, field.shape, field.dimensions)
+    packing = field.packing(ignores_valid_range=True)  # xarray leaves that behind, in the packed units
+    is_packed = packing and (packing.is_scaled or not np.isnan(packing.missing).all())
+    source: Source
+    if array.size and (is_packed or not array.variable._in_memory):
+        stored = array.encoding.get("preferred_chunks", {})
+        chunks = array.chunks or [min(size, stored.get(name, 1)) for name, size in array.sizes.items()]
+        store = LazyStore(array.variable, chunks)
+        source = DenseSource(NAME, store, places, packing=packing if is_packed else None)
+    else:
+        source = MemorySource(array.values, places)
+    return gridded.with_coordinates(source, places, field, variables)
 
 
 def _variable(name: Any, one: Any) -> gridded.Variable:
-    """As a file would hold it, with dates as numbers."""
-    dimensions, is_date = tuple(map(str, one.dims)), one.dtype.kind == "M"
-    if is_date or (one.dtype.kind == "O" and one.size and hasattr(one.values.flat[0], "calendar")):
-        dates = times.from_dates(str(name), one.values)
-        read = dates.values.__getitem__
-        return gridded.Variable(str(name), dimensions, one.shape, DOUBLE, dates.attributes, read)
-    return gridded.Variable(str(name), dimensions, one.shape, one.dtype, one.attrs, partial(_values_at, one))
+    dimensions, dtype = tuple(map(str, one.dims)), one.dtype
+    attributes = {key: one.encoding[key] for key in ("bounds",) if key in one.encoding} | one.attrs
+    if isinstance(dtype, np.dtype):
+        return gridded.Variable(str(name), dimensions, one.shape, dtype, attributes, partial(_values_at, one))
+    import pandas as pd
+
+    values = pandas_values(pd.Series(one.data))  # of a type of pandas' own, such as times with a zone
+    return gridded.Variable(str(name), dimensions, one.shape, values.dtype, attributes, values.__getitem__)
 
 
 def _values_at(variable: Any, index: Any) -> Array:
-    return np.asarray(variable.values[index])
-
-
-def _label(column: Any) -> Held:
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind != "O":
-        return Held(column.to_numpy())
-    if column.dtype.kind == "b":
-        return Held(column.to_numpy(bool, na_value=False))
-    return Held(column.astype(object).where(column.notna(), None).to_numpy())
+    return np.asarray(variable[index].values)

@@ -2,23 +2,23 @@
 
 import os
 import re
-import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
 from mpipca.arrays import Span
-from mpipca.errors import InputError, import_extra, listing, require
-from mpipca.labels.matching import natural_order
-from mpipca.options import PathLike, ReadOptions
+from mpipca.errors import InputError, import_extra, listing, require, warn
+from mpipca.labels.rows import FILE, constant
+from mpipca.options import PathLike
 from mpipca.sources.base import NoRows, NoSuchArray, Request, Source
+from mpipca.sources.folders import TEXT_SUFFIXES, files_in, partitions_of, short_names, suffix_of
+from mpipca.sources.foreign import refuse_foreign
 from mpipca.sources.formats.containers import Container
 from mpipca.sources.views.one_row import OneRow
 from mpipca.sources.views.rearranged import Beside, SomeRows
@@ -26,10 +26,6 @@ from mpipca.sources.views.stack import Stack, stacked
 from mpipca.storage import hdf5
 from mpipca.storage.workspace import Workspace
 
-_TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
-_COMPRESSION = r"\.(gz|bz2|xz)$"
-_OTHER_SUFFIXES = tuple(".h5 .hdf5 .hdf .nc .nc4 .h5ad .loom .mat .npy .npz .parquet .pq .bed".split())
-_ZARR_FILES = ("zarr.json", ".zgroup", ".zarray")
 _MAGIC = {
     "netcdf": (b"CDF\1", b"CDF\2", b"CDF\5"),
     "matlab": (b"MATLAB",),
@@ -59,15 +55,8 @@ _SYNONYMS = {
     "mat": "matlab",
     "anndata": "h5ad",
 }
-# Other formats of genotypes, by their suffixes: how plink2 reads each.
-_FOR_PLINK2 = {
-    ".vcf": "--vcf {path}",
-    ".bcf": "--bcf {path}",
-    ".bgen": "--bgen {path} ref-first --sample {stem}.sample",
-    ".pgen": "--pfile {stem}",
-    ".ped": "--pedmap {stem}",
-}
 _MANY_FILES = 4  # fewer are opened one after another
+_OF_ONE_ARRAY = ("csv", "npy", "mtx", "bed")
 _IN_HDF5 = ("hdf5", "h5ad", "loom", "10x")
 
 
@@ -103,30 +92,6 @@ def parse_row_range(given: str | Span, n_rows: int) -> Span:
     return start, stop
 
 
-def files_in(path: str, options: ReadOptions) -> list[str]:
-    """The input itself, or a folder's parts in natural order, without hidden files and other tools'."""
-    if not os.path.isdir(path) or _is_zarr(path):
-        return [path]
-    found = []
-    for parent, folders, names in os.walk(path):
-        stores = [name for name in folders if _is_zarr(os.path.join(parent, name))]
-        folders[:] = [name for name in folders if name[0] not in "._" and name not in stores]
-        found += [os.path.join(parent, name) for name in names + stores if name[0] not in "._"]
-    if matrices := [file for file in found if _suffix(file) == ".mtx"]:
-        found = matrices
-    known = {_suffix(file) for file in found} & {*_TEXT_SUFFIXES, *_OTHER_SUFFIXES, ".mtx", ".zarr"}
-    if f".{options.format}" in known:
-        known = {f".{options.format}"}
-    require(
-        len(known) < 2,
-        f"The folder {path} holds files of several kinds: {listing(sorted(known))}. "
-        "Name the files themselves.",
-    )
-    found = [file for file in found if _suffix(file) in (known or {""})]
-    require(found, f"The folder {path} holds no input that mpipca knows. Name the files themselves.")
-    return sorted(found, key=natural_order)
-
-
 def _genotypes(parts: list[Source], row_range: str | Span | None) -> Source:
     from mpipca.sources.formats.plink import Filesets
 
@@ -153,10 +118,19 @@ def _open_all(files: list[str], request: Request, may_lack: bool = False) -> lis
         found += workspace.team.map(open_part, later)
     else:  # all ranks may then help with each
         found += [open_part(workspace, path) for path in later]
-    parts = [part for part in found if isinstance(part, Source)]
-    if not parts:
+    opened = {number: part for number, part in enumerate(found) if isinstance(part, Source)}
+    if not opened:
         raise next(excuse for excuse in found if isinstance(excuse, InputError))
-    return parts
+    names = short_names([files[number] for number in opened], request.usual_files)
+    for (number, part), name in zip(opened.items(), names, strict=True):
+        if part.layout.genotype_rows:  # filesets lie side by side
+            continue
+        of_path = (partitions_of(files[number]) if part.kind == "table" else {}) | {FILE: name}
+        unclaimed = (key for key in of_path if key not in (part.features.names or ()))
+        part.row_labels = part.row_labels.adding(
+            {key: constant(of_path[key], part.n_rows) for key in unclaimed}
+        )
+    return list(opened.values())
 
 
 def _open_part(request: Request, may_lack: bool, workspace: Workspace, path: str) -> Source | InputError:
@@ -182,6 +156,8 @@ def _open(request: Request) -> Source:
                 if kind != "netcdf":
                     return _open_in_hdf5(file, request, kind)
         require(kind in _READERS, f"{path} is no HDF5 file, as --format {kind} says. Leave that out.")
+        if request.dataset is not None and kind in _OF_ONE_ARRAY and request.is_alone:
+            warn(f"{path} holds one matrix, so --dataset is not used. Choose columns with --columns.")
         module, function = _READERS[kind]
         source: Source = getattr(_reader(module, request), function)(request)
         return source
@@ -208,35 +184,22 @@ def _format_of(path: str, given: str | None) -> str:
     if given:
         kind = _SYNONYMS.get(given, given)
         return "mtx" if kind == "10x" and not h5py.is_hdf5(path) else kind
-    _refuse_other_genotypes(path, head)
-    by_suffix = {".mat": "matlab", ".mtx": "mtx", ".bed": "bed"} | dict.fromkeys(_TEXT_SUFFIXES, "csv")
+    refuse_foreign(path, head)
+    by_suffix = {".mat": "matlab", ".mtx": "mtx", ".bed": "bed"} | dict.fromkeys(TEXT_SUFFIXES, "csv")
     kinds = [kind for kind, starts in _MAGIC.items() if head.startswith(starts)]
-    kinds += ["hdf5"] * h5py.is_hdf5(path) + [by_suffix.get(_suffix(path), "")]
+    kinds += ["hdf5"] * h5py.is_hdf5(path) + [by_suffix.get(suffix_of(path), "")]
     require(
-        kinds[0] and (kinds[0] != "npz" or _suffix(path) != ".xlsx"),
+        kinds[0] and (kinds[0] != "npz" or suffix_of(path) != ".xlsx"),
         f"{path} is in an unknown format, or damaged. mpipca reads HDF5, NetCDF, Zarr, AnnData, 10x, loom, "
         "Matrix Market, NumPy, MATLAB, Parquet, PLINK and text tables. For a text table, give --format csv.",
     )
     return kinds[0]
 
 
-def _refuse_other_genotypes(path: str, head: bytes) -> None:
-    name = path.removesuffix(".bgz")  # which no reader here unpacks
-    suffix = ".vcf" if head.startswith(b"##fileformat=VCF") else _suffix(name)
-    stem = Path(re.sub(_COMPRESSION, "", name)).with_suffix("")
-    require(suffix not in (".bim", ".fam"), f"{path} is only a part of a PLINK fileset. Name {stem}.bed.")
-    if suffix in _FOR_PLINK2:
-        reading = _FOR_PLINK2[suffix].format(path=shlex.quote(path), stem=shlex.quote(str(stem)))
-        raise InputError(
-            f"{path} holds genotypes as {suffix}, and mpipca reads them from a .bed. Convert them: "
-            f"plink2 {reading} --max-alleles 2 --make-bed --out {shlex.quote(str(stem))}"
-        )
-
-
 def _format_in_hdf5(file: Any, path: str) -> str:
-    if "_NCProperties" in file.attrs or _suffix(path) in (".nc", ".nc4"):
+    if "_NCProperties" in file.attrs or suffix_of(path) in (".nc", ".nc4"):
         return "netcdf"
-    is_unmarked_anndata = _suffix(path) == ".h5ad" and "format" not in file.attrs
+    is_unmarked_anndata = suffix_of(path) == ".h5ad" and "format" not in file.attrs
     if is_unmarked_anndata or hdf5.text(file.attrs.get("encoding-type")) == "anndata":
         return "h5ad"
     if all(name in file for name in ("matrix", "row_attrs", "col_attrs")):
@@ -263,11 +226,3 @@ def _open_in_hdf5(file: Any, request: Request, kind: str) -> Source:
     from mpipca.sources.formats.hdf5 import open_hdf5
 
     return open_hdf5(file, request)
-
-
-def _is_zarr(folder: str) -> bool:
-    return any(os.path.isfile(os.path.join(folder, name)) for name in _ZARR_FILES)
-
-
-def _suffix(path: str) -> str:
-    return Path(re.sub(_COMPRESSION, "", path.lower())).suffix

@@ -67,6 +67,14 @@ def write_errors(path: PathLike) -> Iterator[None]:
         ) from None
 
 
+@contextmanager
+def library_write_errors() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:  # how NetCDF and HDF5 report a full disk
+        raise OSError(error) from None
+
+
 def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

@@ -49,8 +49,13 @@ class Document:
         with replacing(path) as temporary, hdf5.create(temporary) as file:
             self.write_into(file, checksums)
 
+    @property
+    def stamped_attributes(self) -> dict[str, Any]:
+        """With those that tell the file's format, version and kind."""
+        return {**self.attributes, **_STAMP, "kind": self.kind}
+
     def write_into(self, file: Any, checksums: bool = False) -> None:
-        for name, value in {**self.attributes, **_STAMP, "kind": self.kind}.items():
+        for name, value in self.stamped_attributes.items():
             if value is not None:
                 file.attrs[name] = _storable(value) if isinstance(value, str) else value
         for name, value in self.arrays.items():

@@ -1,15 +1,15 @@
 """plink2's files of principal components: .eigenvec with a line for each person, and .eigenval beside it."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from mpipca.arrays import Array, spans
 from mpipca.errors import require
+from mpipca.labels.rows import as_texts
 from mpipca.options import PathLike
 from mpipca.storage import atomic
-from mpipca.storage.labels import NAMES, WrittenLabel
+from mpipca.storage.results import NAMES, SCORES, Result
 
 SUFFIX = ".eigenvec"
 _PIECE_VALUES = 2**18
@@ -20,17 +20,17 @@ def values_beside(path: PathLike) -> Path:
     return Path(path).with_suffix(".eigenval")
 
 
-def write(scales: Array, values: Array, values_path: Path, file: Any, _: list[str], target: Path) -> None:
-    """From a file of scores, whose columns are multiplied by `scales`."""
-    labels = {label.name: label.stored for label in WrittenLabel.all_in(file)}
+def write(scales: Array, values: Array, values_path: Path, result: Result, target: Path) -> None:
+    """From scores, whose columns are multiplied by `scales`."""
+    labels = result.table_labels
     ids = {title: labels[name] for title, name in (("FID", "fid"), ("IID", NAMES)) if name in labels}
-    header = [*ids, *(f"PC{number + 1}" for number in range(len(scales)))]
+    header = [*ids, *result.titles(SCORES)]
     line = "\t".join(["%s"] * len(ids) + [_DIGITS] * len(scales)) + "\n"
     with target.open("w", encoding="utf-8") as lines:
         print("#" + "\t".join(header), file=lines)
-        for part in spans(0, len(file["scores"]), _PIECE_VALUES // len(header)):
-            people = zip(*(_words(own[part]) for own in ids.values()), strict=True)
-            rows = zip(people, (file["scores"][part] * scales).tolist(), strict=True)
+        for part in spans(0, result.n_rows, _PIECE_VALUES // len(header)):
+            people = zip(*(_words(own.read(part.start, part.stop)) for own in ids.values()), strict=True)
+            rows = zip(people, (result.arrays[SCORES][part] * scales).tolist(), strict=True)
             lines.writelines(line % (*person, *scores) for person, scores in rows)
     with atomic.replacing(values_path) as draft:
         np.savetxt(draft, values, _DIGITS)
@@ -46,7 +46,7 @@ def read(path: PathLike) -> tuple[Array, dict[str, Array]]:
 
 
 def _words(ids: Array) -> list[str]:
-    words = list(map(str, ids))
+    words = as_texts(ids)
     for word in words:
         require(
             word.split() == [word], f"An ID in .eigenvec must be one word, not {word!r}. Write .csv instead."

@@ -49,6 +49,8 @@ def _checkpoint_from_1(attributes: Entries, arrays: Entries) -> None:
 
 
 def _from_2(kind: str, attributes: Entries, arrays: Entries) -> None:
+    if kind in ("pca", "kmeans") and "." in attributes.get("center_by", ""):
+        attributes["group_dates"] = "stamps"  # time zones and bounds were passed over
     if kind != "checkpoint" or "job" not in arrays:
         return
     job = json.loads(arrays["job"])

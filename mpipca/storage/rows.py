@@ -37,6 +37,36 @@ class Column:
     def row_bytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    def filled(self, span: Span, numbers: range | Array, results: Array | None) -> Array:
+        """The rows of a span: the results of those with these numbers, and blanks for the others."""
+        start, stop = span
+        if results is not None and len(numbers) == stop - start:
+            return results
+        values = np.full((stop - start, math.prod(self.shape)), self.blank, self.dtype)
+        if results is not None:
+            values[np.subtract(numbers, start)] = results.reshape(len(numbers), -1)
+        return values
+
+
+class Collected:
+    """Keeps the rows of a range in memory. Those not written stay 0, so that ranks can add theirs."""
+
+    is_full = False
+
+    def __init__(self, columns: Mapping[str, Column], span: Span) -> None:
+        self._columns, (self._first, stop) = columns, span
+        self.arrays = {
+            name: np.zeros((stop - self._first, *one.shape), one.dtype) for name, one in columns.items()
+        }
+
+    def write(self, span: Span, numbers: range | Array, results: State) -> None:
+        for name, column in self._columns.items():
+            values = column.filled(span, numbers, results.get(name)).reshape(-1, *column.shape)
+            self.arrays[name][span[0] - self._first : span[1] - self._first] = values
+
+    def drain(self) -> None:
+        pass
+
 
 class RowWriter:
     """Writes rows at their byte offsets; a rank without a descriptor queues them for rank 0."""
@@ -57,14 +87,9 @@ class RowWriter:
 
     def write(self, span: Span, numbers: range | Array, results: State) -> None:
         """The results belong to the rows with these numbers. The span's other rows are left blank."""
-        start, stop = span
+        start = span[0]
         for name, column in self.columns.items():
-            if len(numbers) == stop - start:
-                values = results[name]
-            else:
-                values = np.full((stop - start, math.prod(column.shape)), column.blank, column.dtype)
-                if len(numbers):
-                    values[np.subtract(numbers, start)] = results[name].reshape(len(numbers), -1)
+            values = column.filled(span, numbers, results.get(name))
             if column.transposed is None:
                 self._place(self._offsets[name] + start * column.row_bytes, values, column.dtype)
                 continue

@@ -19,6 +19,7 @@ from zlib import crc32
 from mpipca.options import PathLike
 
 _HOST = f"{crc32(socket.gethostname().encode()):08x}"
+_NAMES = f".mpipca-{'[0-9a-f]' * 8}-*.partial"
 # Some file systems keep locks within a node, so another node's folder must also be this old.
 _ABANDONED_SECONDS = 24 * 3600
 
@@ -26,11 +27,16 @@ _own: set[Path] = set()
 _creating = threading.RLock()
 
 
+def holds(path: PathLike) -> bool:
+    """Whether a file lies in such a folder."""
+    return Path(path).parent.match(_NAMES)
+
+
 @contextmanager
 def folder_in(parent: PathLike) -> Iterator[Path]:
     """A new folder, deleted at the end. Those that dead jobs left beside it go first."""
     parent = Path(os.path.realpath(parent))
-    for other in parent.glob(f".mpipca-{'[0-9a-f]' * 8}-*.partial"):
+    for other in parent.glob(_NAMES):
         if other not in _own:  # opening a lock again would release it
             _remove_if_abandoned(other)
     while True:

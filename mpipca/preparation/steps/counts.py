@@ -1,7 +1,7 @@
 """The steps that single-cell analyses take on raw counts: filtering, normalizing and the logarithm."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from mpipca.preparation import columns
 from mpipca.preparation.rows import Rows
 from mpipca.preparation.statistics import weight_of_a_copy
 from mpipca.preparation.step import Asked, FindColumns, Step, Table, entry, setting
+from mpipca.preparation.steps.quality import RowCheck
 from mpipca.sources.base import Source
 from mpipca.units import count
 
@@ -30,6 +31,7 @@ class Filter(Step, name="filters", place=10, needs_whole_rows=True):
     min_cells: int | None = setting("min_cells")
     counted_columns: Array | None = entry("counted_columns", must_agree=False)  # flags, if not all count
     counted_names: list[str] | None = entry("counted_names", must_agree=False)
+    follows_checks: bool = entry(None, False)  # whose dropped rows it leaves out too
     kept_rows: Array | None = entry(None)  # once the source holds no others
     cells: Array | None = entry(None)  # in which each of the input's columns is positive
 
@@ -37,13 +39,14 @@ class Filter(Step, name="filters", place=10, needs_whole_rows=True):
 
     @classmethod
     def requested(cls, asked: Asked) -> Self:
-        step = super().requested(asked)
-        flags, names = _named(asked.is_feature, asked.source.features)
+        has_checks = asked.read.max_genes is not None or bool(asked.read.max_share)
+        step = replace(super().requested(asked), follows_checks=has_checks)
+        flags, names = columns.named(asked.is_feature, asked.source.features)
         return replace(step, counted_columns=flags, counted_names=names) if step.min_genes else step
 
     @property
     def is_on(self) -> bool:
-        return bool(self.min_genes or self.min_cells)
+        return bool(self.min_genes or self.min_cells or self.follows_checks)
 
     @property
     def drops_rows(self) -> bool:
@@ -55,6 +58,10 @@ class Filter(Step, name="filters", place=10, needs_whole_rows=True):
         empty: State = {"is_kept": np.zeros(table.n_rows, np.uint8), "cells": np.zeros(table.width(self))}
         sums = table.summed(self, empty, self._add)
         kept, weights = np.flatnonzero(sums["is_kept"]), table.weights
+        require(
+            kept.size or not self.follows_checks,
+            "No row passes the filters. Give a larger --max-genes or --max-share, or a smaller --min-genes.",
+        )
         require(kept.size, f"No row has {self.min_genes} positive values. Give a smaller --min-genes.")
         own = np.ones(1) if weights is None else weights[kept]
         copy = weight_of_a_copy(own.sum(), np.count_nonzero(own))
@@ -72,7 +79,10 @@ class Filter(Step, name="filters", place=10, needs_whole_rows=True):
         dropped = source.n_rows - len(self.kept_rows)
         note(f"Filtered out {count(dropped, 'row')} and {count(int((~flags).sum()), 'column')}.")
         normalize = preparation[Normalize].among(is_common, source.features)
-        return preparation.replacing(normalize).of_features(flags), self.kept_rows if dropped else None
+        checks = (replace(step, is_done=True) for step in preparation.steps if isinstance(step, RowCheck))
+        return preparation.replacing(normalize, *checks).of_features(
+            flags
+        ), self.kept_rows if dropped else None
 
     def apply(self, rows: Rows) -> Rows:
         return rows.only(np.flatnonzero(self._keeps(rows))) if self.drops_rows else rows
@@ -86,10 +96,7 @@ class Filter(Step, name="filters", place=10, needs_whole_rows=True):
         return replace(self, kept_rows=None, cells=None)
 
     def _keeps(self, rows: Rows) -> Array:
-        counts = rows.stored > 0
-        if self.counted_columns is not None:
-            counts &= rows.by_column(self.counted_columns)
-        return np.asarray(rows.row_sums(counts) >= (self.min_genes or 0))
+        return np.asarray(rows.count_positive(self.counted_columns) >= (self.min_genes or 0))
 
     def _add(self, sums: State, block: Block) -> None:
         rows = Rows(block.values, block.rows)
@@ -104,7 +111,7 @@ class Normalize(Step, name="normalize", place=20, needs_whole_rows=True):
     It only finds the sizes. `Select` divides by them, when fewer columns are left.
     """
 
-    total: float | None = setting("normalize_total")
+    total: Any = setting("normalize_total")  # a number, or "median" until it is learned
     to_unit_length: bool | None = setting("normalize_rows")
     measured_columns: Array | None = entry("measured_columns")  # flags those that count, if not all
     measured_names: list[str] | None = entry("measured_names", must_agree=False)
@@ -136,8 +143,27 @@ class Normalize(Step, name="normalize", place=20, needs_whole_rows=True):
         if not self.is_on:
             return self
         flags = flags if self.measured_columns is None else flags & self.measured_columns
-        measured, names = _named(flags, features)
+        measured, names = columns.named(flags, features)
         return replace(self, measured_columns=measured, measured_names=names)
+
+    @property
+    def learns(self) -> bool:
+        return bool(self.total == "median")
+
+    def learned(self, table: Table) -> Self:
+        """The median of the rows' sums, of those that have any counts."""
+
+        def add(sums: State, block: Block) -> None:
+            sums["totals"][block.rows] = _total(self._measured(Rows(block.values, block.rows)))
+
+        totals, weights = table.summed(self, {"totals": np.zeros(table.n_rows)}, add)["totals"], table.weights
+        weights = np.ones(len(totals)) if weights is None else weights
+        order = np.argsort(totals)
+        order = order[(totals[order] > 0) & (weights[order] > 0)]
+        require(order.size, "No row has any counts, so they have no median. Check --dataset.")
+        below = weights[order].cumsum()
+        middles = below.searchsorted(below[-1] / 2 + np.array([-1, 1]) * weights[order].min() / 4)
+        return replace(self, total=float(totals[order[middles]].mean()))
 
     def reads_only(self, index: Array) -> bool:
         return self.measured_columns is not None and int(self.measured_columns.sum()) == len(index)
@@ -146,13 +172,16 @@ class Normalize(Step, name="normalize", place=20, needs_whole_rows=True):
         return self if preparation.read_columns is None else replace(self, measured_columns=None)
 
     def apply(self, rows: Rows) -> Rows:
-        measured = rows
-        if self.measured_columns is not None:
-            measured = rows.with_stored(np.where(rows.by_column(self.measured_columns), rows.stored, 0))
+        measured = self._measured(rows)
         return replace(rows, sizes=_total(measured) / self.total if self.total else measured.lengths())
 
     def for_columns(self, find: FindColumns) -> Self:
         return replace(self, measured_columns=find(self.measured_columns, self.measured_names))
+
+    def _measured(self, rows: Rows) -> Rows:
+        if self.measured_columns is None:
+            return rows
+        return rows.with_stored(np.where(rows.by_column(self.measured_columns), rows.stored, 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,7 +190,7 @@ class Log(Step, name="log", place=60, needs_whole_rows=False):
 
     @classmethod
     def requested(cls, asked: Asked) -> Self:
-        if asked.read.log1p and asked.source.is_logged:
+        if asked.read.log1p and asked.source.log_base:
             warn(
                 f"{asked.source.name} is marked as logged (uns/log1p), and --log1p takes the logarithm "
                 "again. Leave it out, or choose the counts with --dataset."
@@ -182,10 +211,3 @@ def _total(rows: Rows) -> Array:
     is_no_count = (counts < 0) | np.isinf(counts)
     rows.refuse(is_no_count, "is negative or infinite, but --normalize-total is for counts.")
     return rows.row_sums(np.nan_to_num(counts))
-
-
-def _named(flags: Array | None, features: Features) -> tuple[Array | None, list[str] | None]:
-    """Flags of some columns, and their names, by which they are found again in other input."""
-    if flags is None or flags.all():
-        return None, features.names
-    return flags, features.chosen(np.flatnonzero(flags)).names

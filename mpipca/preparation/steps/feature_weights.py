@@ -7,10 +7,11 @@ from typing import Self
 import numpy as np
 
 from mpipca.arrays import Array
-from mpipca.errors import InputError, require
+from mpipca.errors import InputError, require, warn
 from mpipca.labels.alignment import align
 from mpipca.labels.features import Features
-from mpipca.labels.grid import Grid
+from mpipca.labels.grid import Coordinate, Grid
+from mpipca.labels.rows import as_texts, whole
 from mpipca.preparation.step import Asked, Step, by_feature
 from mpipca.sources.base import Source
 
@@ -60,13 +61,25 @@ def _coslat(owner: str, features: Features) -> Array:
 def _given_weights(
     table: Source, values: Array, features: Features, chosen: Features, index: Array | None
 ) -> Array:
-    refusal = f"{table.name} does not fit the features: {{difference}}."
-    if chosen.names and table.features.names and table.n_rows == 1:
+    refusal = f"{table.name} does not fit the features"
+    if chosen.titles and table.features.titles and table.n_rows == 1:
         order = align(chosen, table.features, refusal)
         return values[0] if order is None else values[0, order]
+    weights = np.delete(values, list(table.features.text_columns), axis=1).reshape(-1)
+    if chosen.titles and table.row_labels.names and len(weights) == table.n_rows:
+        names = as_texts(whole(table.row_labels.names, table.n_rows))
+        if not set(names).isdisjoint(chosen.titles):
+            usual = index if len(names) == features.count else None
+            order = align(
+                Features(chosen.shape, chosen.titles), Features(weights.shape, names), refusal, usual=usual
+            )
+            return weights if order is None else weights[order]
+        if names != as_texts(np.arange(table.n_rows)):  # as pandas numbers the rows
+            warn(
+                f"{table.name} names other features than the input, so its weights are taken in their order."
+            )
     if chosen.grid and (field := _as_one_row(table)) and field.grid and field.grid.coordinates:
         return _by_coordinates(chosen, field, values.reshape(-1), refusal)
-    weights = np.delete(values, list(table.features.text_columns), axis=1).reshape(-1)
     if weights.size not in (features.count, chosen.count):
         with suppress(ValueError):  # such as one weight for each latitude, in a column
             weights = np.broadcast_to(values, features.shape).reshape(-1)
@@ -93,7 +106,10 @@ def _by_coordinates(chosen: Features, field: Features, weights: Array, refusal: 
 
 def _as_one_row(table: Source) -> Features | None:
     """The grid of all of a field's values, which were read as rows along its first axis."""
-    grid, along = table.features.grid, table.row_labels.coordinate
+    grid, rows = table.features.grid, table.row_labels
+    along = rows.coordinate
+    if rows.names and rows.axes and table.kind == "grid":
+        along = Coordinate(rows.axes.names[0], rows.axes.names, whole(rows.names, table.n_rows), {})
     if table.n_rows == 1 or along is None:
         return table.features
     others = grid or Grid("weights", {}, (), ())

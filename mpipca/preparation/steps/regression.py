@@ -7,14 +7,13 @@ from typing import Self
 import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, State, aligned_zeros, as_dense, is_sparse, spans
-from mpipca.errors import InputError, listing, require, warn
+from mpipca.errors import InputError, listing, note, require, warn
 from mpipca.kernels.blocks import Block
 from mpipca.kernels.residuals import Residuals
-from mpipca.labels import matching, times
+from mpipca.labels import times
 from mpipca.labels.grid import Coordinate
-from mpipca.labels.rows import as_texts
 from mpipca.preparation.rows import Rows
-from mpipca.preparation.selection import required_row_label
+from mpipca.preparation.selection import groups_of, row_label, times_of
 from mpipca.preparation.step import Asked, Step, Table, by_feature, entry, setting
 from mpipca.sources.base import Source
 
@@ -37,6 +36,9 @@ class Regress(Step, name="regression", place=80, needs_whole_rows=False):
     trend_calendar: str | None = entry("trend_calendar")
     trend_origin: float | None = entry("trend_origin")
     first_row_size: float | None = entry("trend_first_row")  # tells whether row numbers are the fit's
+    # "shifted" if the groups are of dates that a zone or bounds moved; "stamps" if the fit passed over those.
+    group_dates: str | None = entry("group_dates")
+    time_label: str | None = entry(None)  # if the times are a table's dates, and no coordinate
     groups: Array | None = entry(None)  # of each row; -1 for one that the fit never saw
     times: Array | None = entry(None)  # of each row, from the origin
     refusal: str = entry(None, "")  # of rows of such groups
@@ -46,21 +48,25 @@ class Regress(Step, name="regression", place=80, needs_whole_rows=False):
     @classmethod
     def requested(cls, asked: Asked) -> Self:
         step = super().requested(asked)
-        step = step._grouped(asked.source)._timed(asked.source) if step.is_on else step
+        step = step.along(asked.source) if step.is_on else step
         counts_rows = step.detrend and not step.trend_units and asked.can_read
         return replace(step, first_row_size=_first_row_size(asked.source)) if counts_rows else step
 
     @property
     def is_on(self) -> bool:
-        return bool(self.center_by or self.detrend)
+        return bool(self.center_by or self.detrend) or self.groups is not None
+
+    def along(self, source: Source) -> Self:
+        """The step with the group and the time of each of a source's rows."""
+        return self._grouped(source)._timed(source)
 
     @property
     def numbers_per_feature(self) -> int:
         return self._group_count + 1
 
     @property
-    def row_label(self) -> str | None:
-        return self.center_by
+    def row_labels(self) -> list[str]:
+        return [word for word in (self.center_by, self.time_label) if word]
 
     def learned(self, table: Table) -> Self:
         """Least squares. A group whose rows are all dropped, or weigh nothing, is forgotten."""
@@ -121,7 +127,7 @@ class Regress(Step, name="regression", place=80, needs_whole_rows=False):
         if source is None:
             return replace(self, groups=None, times=None)
         try:
-            step = self._grouped(source)._timed(source)
+            step = self.along(source)
         except InputError as error:
             if not are_scores:
                 raise
@@ -180,41 +186,57 @@ class Regress(Step, name="regression", place=80, needs_whole_rows=False):
         """The step with each row's group. A new step takes its groups' names from the rows."""
         if not (word := self.center_by):
             return replace(self, groups=np.zeros(source.n_rows, np.int8))
-        values, places = matching.condensed(required_row_label("--center-by", source, word), source.n_rows)
-        if values.dtype.kind == "f" and not (values % 1).any():
-            values = values.astype(np.int64)
-        values = np.array(as_texts(values)) if values.dtype.kind == "O" else values
-        distinct, own_groups = np.unique(values, return_inverse=True)
-        names = as_texts(distinct)
-        for gap in {"", "nan"} & set(names):
-            row = int((own_groups == names.index(gap))[places].argmax())
-            raise InputError(
-                f"{word} is missing in row {row} of {source.name}. Mend it, or leave it out with --select."
-            )
+        names, own_groups = groups_of("--center-by", source, word, by_stamps=self.group_dates == "stamps")
         is_coarse = self.group_names or len(names) < source.n_rows
         require(is_coarse, f"--center-by {word} makes each row a group of its own. Give a coarser label.")
         known = {name: number for number, name in enumerate(self.group_names or names)}
-        groups = np.array([known.get(name, -1) for name in names], np.int32)[own_groups][places]
+        groups = np.array([known.get(name, -1) for name in names], np.int32)[own_groups]
         unknown = listing(name for name in names if name not in known)
         refusal = unknown and (
             f"The model never saw {word} = {unknown}. It has means for: {listing(known, 20)}. "
             "Choose those rows with --select, or fit again."
         )
-        return replace(self, group_names=list(known), groups=groups, refusal=refusal)
+        return replace(self._dated(source, word), group_names=list(known), groups=groups, refusal=refusal)
+
+    def _dated(self, source: Source, word: str) -> Self:
+        """A new step notes whether its groups' dates were shifted. A model's warns if these are not."""
+        owner, _, part = word.rpartition(".")
+        is_of_dates = part in times.PARTS and self.group_dates != "stamps"
+        if not is_of_dates or (label := row_label(source, owner)) is None:
+            return self
+        dates = times.from_label(owner, label, source.n_rows)
+        if self.group_names is None:
+            return self if dates.shifts is None else replace(self, group_dates="shifted")
+        if (
+            self.group_dates
+            and dates.shifts is None
+            and part != "hour"
+            and (times.part_of(dates, "day") == 1).all()
+        ):
+            warn(
+                f"The fit's times were read with their bounds or their zone, and those of {source.name} have "
+                "neither. If they are stamped as the fit's were, the groups are off by one. "
+                "Give the file or the Dataset that has the bounds."
+            )
+        return self
 
     def _timed(self, source: Source) -> Self:
         """The step with each row's time. A new step takes its units and its origin from the rows."""
         if not self.detrend:
             return self
-        step, own = self, source.row_labels.coordinate
-        if own and own.is_time and self.trend_origin is None:
-            step = replace(self, trend_units=own.units, trend_calendar=times.calendar_of(own))
+        is_new = self.trend_origin is None
+        own = times_of(source) if is_new or self.trend_units else None
+        step = replace(self, time_label=own.name if own and own is not source.row_labels.coordinate else None)
+        if own and is_new:
+            step = replace(step, trend_units=own.units, trend_calendar=times.calendar_of(own))
+        elif is_new and source.kind == "table":
+            note(f"{source.name} has no dates such as 2000-01-31, so the trend runs along the rows' numbers.")
         if not step.trend_units:
             values = np.arange(source.n_rows, dtype=DOUBLE)
-        elif own and own.is_time:
+        elif own:
             about = {"units": step.trend_units, "calendar": step.trend_calendar}
             like = Coordinate("", (), np.empty(0), about)
-            values = times.converted(source.name, own, like).astype(DOUBLE)
+            values = times.converted(source.name, own, like).values.astype(DOUBLE)
         else:
             raise InputError(
                 f"The model's trend is in time, and {source.name} has no times. "

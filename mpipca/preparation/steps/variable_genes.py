@@ -1,16 +1,24 @@
-"""Highly variable genes by Satija et al. (2015), as scanpy's default flavour finds them."""
+"""Highly variable genes, as scanpy's flavours find them.
 
+`seurat` ranks the dispersions of normalized counts among genes of a like mean (Satija et al. 2015).
+`seurat_v3` ranks the variances of raw counts against a loess curve through all genes (Stuart et al. 2019).
+By batch, each ranks the genes within every batch, and then prefers those on which the batches agree.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, State, add_to
-from mpipca.errors import require, warn
-from mpipca.kernels.blocks import Block
-from mpipca.preparation.rows import Rows
+from mpipca.errors import InputError, import_extra, require, warn
+from mpipca.kernels.blocks import Block, Centering, make_block
+from mpipca.preparation.rows import BadValue, Rows
+from mpipca.preparation.selection import groups_of
 from mpipca.preparation.statistics import Statistics
-from mpipca.preparation.step import Asked, Step, Table, entry, setting
+from mpipca.preparation.step import Asked, Step, Table, entry
 from mpipca.preparation.steps.gaps import Gaps
 from mpipca.sources.base import Source
 from mpipca.units import count
@@ -20,21 +28,32 @@ if TYPE_CHECKING:
 
 _BINS = 20
 _NO_MEAN = 1e-12
+_SPAN, _DEGREE = 0.3, 2  # of the loess, as in Seurat
+_LEAST_GENES = 15  # with fewer, a span holds no more points than the curve has coefficients
 
 
 @dataclass(frozen=True, eq=False)
-class VariableGenes(Step, name="dispersions", place=50, needs_whole_rows=True):
-    """Chooses columns by the dispersion of their counts, so it comes before the logarithm."""
+class _Choice:
+    """What the two flavours share: each batch's moments, and the flags that come of them."""
 
-    wanted: int | None = setting("variable_genes")
-    are_logarithms: bool = entry(None, False)  # already, and so are turned back
+    wanted: int | None = entry(None, option="variable_genes")
+    method: str | None = entry(None, option="variable_genes_method")
+    batch_label: str | None = entry(None, option="variable_genes_by")
+    batch_names: list[str] | None = entry(None)
+    batches: Array | None = entry(None)  # of each row
     allows_gaps: bool = entry(None, False)  # rows that have any are then passed over
     flags: Array | None = entry(None)
 
     @classmethod
-    def requested(cls, asked: Asked) -> Self:
+    def _asked(cls, asked: Asked, method: str) -> Self:
         read = asked.read
-        return cls(read.variable_genes, not read.log1p, read.missing not in (None, "error"))
+        if not read.variable_genes or (read.variable_genes_method or "dispersion") != method:
+            return cls()
+        step = cls(read.variable_genes, method, allows_gaps=read.missing not in (None, "error"))
+        if not read.variable_genes_by:
+            return step
+        names, batches = groups_of("--variable-genes-by", asked.source, read.variable_genes_by)
+        return replace(step, batch_label=read.variable_genes_by, batch_names=names, batches=batches)
 
     @property
     def is_on(self) -> bool:
@@ -44,44 +63,177 @@ class VariableGenes(Step, name="dispersions", place=50, needs_whole_rows=True):
     def most_features(self) -> int | None:
         return self.wanted if self.flags is None else None
 
-    def learned(self, table: Table) -> Self:
-        d = table.width(self)
-        sizes = {"count": 1, "weight": 1, "sums": d, "squares": d}
-        moments = table.summed(self, {name: np.zeros(size) for name, size in sizes.items()}, self._add)
-        has_two = moments["count"][0] > 1 or moments["weight"][0] > 1
-        require(has_two, "--variable-genes needs two rows without gaps. Choose the columns with --columns.")
-        require(
-            np.isfinite(moments["squares"]).all(),
-            "--variable-genes takes the values for logarithms, and they are too large for that. "
-            "For counts, add --log1p.",
-        )
-        found, wanted = Statistics.of(moments, np.zeros(d), centre=True), self.wanted or 0
-        flags = _most_variable(found.mean, found.variances, wanted)
-        require(flags.any(), "No column varies, so --variable-genes finds none. Check --dataset.")
-        if flags.sum() < wanted:
-            warn(
-                f"Only {count(int(flags.sum()), 'column')} vary, fewer than --variable-genes {wanted}. "
-                "All of those are used."
-            )
-        return replace(self, flags=flags)
+    @property
+    def numbers_per_feature(self) -> int:
+        return 4 * len(self.batch_names or ()) if self.flags is None else 0
+
+    def of_rows(self, index: Array) -> Self:
+        return self if self.batches is None else replace(self, batches=self.batches[index])
 
     def narrowed(self, preparation: "Preparation", source: Source) -> tuple["Preparation", Array | None]:
         assert self.flags is not None
         return preparation.of_features(self.flags), None
 
-    def _add(self, moments: State, block: Block) -> None:
+    def _empty(self, d: int) -> State:
+        """Zeros for the moments of every batch, one after the other."""
+        batches = len(self.batch_names or [""])
+        sizes = {"count": batches, "weight": batches, "sums": batches * d, "squares": batches * d}
+        return {name: np.zeros(size) for name, size in sizes.items()}
+
+    def _add(self, change: Callable[[Rows], Array] | None, moments: State, block: Block) -> None:
+        """Add the moments of a block's rows without gaps, whose stored values `change` gives."""
         if not np.isfinite(block.column_sums).all():
             rows = Gaps("drop-rows" if self.allows_gaps else "error").apply(Rows(block.values, block.rows))
             rows.require_finite()
             block = block.subset(block.rows.searchsorted(rows.numbers))
-        if self.are_logarithms:
-            rows = Rows(block.values, block.rows)
-            block = block.holding(rows.with_stored(np.expm1(rows.stored, dtype=DOUBLE)).values)
-        add_to(moments, block.moments())
+        rows = Rows(block.values, block.rows)
+        if change:
+            rows = rows.with_stored(change(rows))
+            block = block.holding(rows.values)
+        if self.batches is None:
+            return add_to(moments, block.moments())
+        batches, size = self.batches[block.rows].astype(np.int64), len(moments["count"])
+        moments["count"] += np.bincount(batches, block.row_weights > 0, size)
+        moments["weight"] += np.bincount(batches, block.row_weights, size)
+        block.add_by_label(moments["sums"].reshape(size, -1), batches)
+        squares = block.holding(rows.with_stored(np.square(rows.stored, dtype=DOUBLE)).values)
+        return squares.add_by_label(moments["squares"].reshape(size, -1), batches)
+
+    def _by_batch(self, moments: State) -> dict[int, Statistics]:
+        """The statistics of each batch that has rows left, by its number."""
+        found, size = {}, len(moments["count"])
+        for number in np.flatnonzero(moments["count"]) if size > 1 else range(1):
+            own = {name: values.reshape(size, -1)[number] for name, values in moments.items()}
+            if own["count"][0] < 2 and own["weight"][0] <= 1:
+                name = self.batch_names and f"{self.batch_label} = {self.batch_names[number]}"
+                cure = f"Leave out {name} with --select." if name else "Choose the columns with --columns."
+                raise InputError(f"--variable-genes needs two rows without gaps. {cure}")
+            found[int(number)] = Statistics.of(own, np.zeros(len(own["sums"])), centre=True)
+        return found
+
+    def _choosing(self, flags: Array) -> Self:
+        require(flags.any(), "No column varies, so --variable-genes finds none. Check --dataset.")
+        if flags.sum() < (self.wanted or 0):
+            warn(
+                f"Only {count(int(flags.sum()), 'column')} vary, fewer than --variable-genes {self.wanted}. "
+                "All of those are used."
+            )
+        return replace(self, flags=flags, batches=None)
 
 
-def _most_variable(means: Array, variances: Array, wanted: int) -> Array:
-    """Flags the genes whose dispersion stands out most among genes of a like mean. Ties are all kept."""
+@dataclass(frozen=True, eq=False)
+class GenesByDispersion(_Choice, Step, name="dispersions", place=50, needs_whole_rows=True):
+    """Chooses columns by the dispersion of their counts, so it comes before the logarithm."""
+
+    log_base: float | None = entry(None)  # if the values are logarithms already, and so are turned back
+
+    @classmethod
+    def requested(cls, asked: Asked) -> Self:
+        log_base = None if asked.read.log1p else asked.source.log_base or np.e
+        return replace(cls._asked(asked, "dispersion"), log_base=log_base)
+
+    def learned(self, table: Table) -> Self:
+        def as_counts(rows: Rows) -> Array:
+            return np.expm1(np.log(self.log_base or np.e) * rows.stored.astype(DOUBLE))
+
+        add = partial(self._add, as_counts if self.log_base else None)
+        moments, wanted = table.summed(self, self._empty(table.width(self)), add), self.wanted or 0
+        require(
+            np.isfinite(moments["squares"]).all(),
+            "--variable-genes takes the values for logarithms, and they are too large for that. "
+            "For counts, add --log1p.",
+        )
+        batches = list(self._by_batch(moments).values())
+        if self.batches is None:
+            return self._choosing(_highest(_dispersions(batches[0].mean, batches[0].variances), wanted))
+        scores, votes = np.zeros((len(batches), len(batches[0].mean))), np.zeros(len(batches[0].mean))
+        for own, batch in zip(scores, batches, strict=True):
+            if (is_expressed := batch.mean > 0).any():
+                own[is_expressed] = _dispersions(batch.mean[is_expressed], batch.variances[is_expressed])
+                votes[is_expressed] += _highest(own[is_expressed], wanted)
+        mean_scores = np.ma.masked_invalid(scores).mean(axis=0).filled(-np.inf)
+        return self._choosing(_first(np.lexsort((-mean_scores, -votes)), wanted, batches))
+
+
+@dataclass(frozen=True, eq=False)
+class GenesByVariance(_Choice, Step, name="variances", place=15, needs_whole_rows=True):
+    """Chooses columns by the variance of their raw counts, so it comes before the rows are normalized."""
+
+    candidates: Array | None = entry(None, by_feature=True)  # the selected columns' places in the input
+
+    @classmethod
+    def requested(cls, asked: Asked) -> Self:
+        step, source = cls._asked(asked, "variance"), asked.source
+        if not step.is_on:
+            return step
+        import_extra("skmisc.loess", "cells", "--variable-genes-method variance")
+        require(
+            not source.log_base,
+            f"--variable-genes-method variance takes raw counts, and {source.name} is marked as logged "
+            "(uns/log1p). Choose the counts with --dataset.",
+        )
+        return replace(
+            step, candidates=np.arange(source.features.count) if asked.index is None else asked.index
+        )
+
+    def learned(self, table: Table) -> Self:
+        assert self.candidates is not None
+        d, wanted = len(self.candidates), self.wanted or 0
+        raw = table.summed(self, self._empty(d) | {"fractions": np.zeros(1)}, partial(self._add_counts, None))
+        if raw.pop("fractions")[0]:
+            warn(
+                "--variable-genes-method variance takes raw counts, and these are not whole. Check --dataset."
+            )
+        batches = self._by_batch(raw)
+        expected, limits = np.ones((2, len(raw["count"]), d))
+        for number, batch in batches.items():
+            expected[number] = _expected_variances(batch.mean, batch.variances)
+            limits[number] = batch.mean + np.sqrt(expected[number] * (batch.divisor + 1))
+        clipped = table.summed(self, self._empty(d), partial(self._add_counts, limits), "clipped")
+        sums, squares = (clipped[name].reshape(-1, d) for name in ("sums", "squares"))
+        scores = np.array(
+            [
+                (batch.weight * batch.mean**2 + squares[number] - 2 * sums[number] * batch.mean)
+                / (batch.divisor * expected[number])
+                for number, batch in batches.items()
+            ]
+        )
+        ranks = np.argsort(np.argsort(-scores, axis=1), axis=1)
+        votes, medians = (ranks < wanted).sum(axis=0), np.full(d, np.inf)
+        medians[votes > 0] = np.nanmedian(np.where(ranks < wanted, ranks, np.nan)[:, votes > 0], axis=0)
+        order = np.lexsort((-votes, medians))
+        return self._choosing(_first(order, wanted, list(batches.values())))
+
+    def _add_counts(self, limits: Array | None, moments: State, block: Block) -> None:
+        """Add the moments of the candidates, clipped to `limits` (batches, d) if those are given."""
+        assert self.candidates is not None
+        rows = Rows(block.values, block.rows)
+        if not np.array_equal(self.candidates, np.arange(block.values.shape[1])):
+            rows = rows.columns(self.candidates)
+            block = make_block(
+                rows.values, block.rows, Centering.none(len(self.candidates)), block.scratch, block.weights
+            )
+
+        def clipped(own: Rows) -> Array:
+            assert limits is not None
+            batches = np.zeros(len(own), int) if self.batches is None else self.batches[own.numbers]
+            return np.minimum(
+                own.stored, limits[own.by_row(batches), own.by_column(np.arange(limits.shape[1]))]
+            )
+
+        try:
+            if limits is None:
+                rows.refuse(
+                    rows.stored < 0, "is negative, but --variable-genes-method variance takes counts."
+                )
+                moments["fractions"] += np.count_nonzero(rows.stored > np.floor(rows.stored))
+            self._add(None if limits is None else clipped, moments, block)
+        except BadValue as bad:
+            raise BadValue(bad.row, int(self.candidates[bad.column]), bad.problem) from None
+
+
+def _dispersions(means: Array, variances: Array) -> Array:
+    """How far each gene's dispersion stands out among genes of a like mean; NaN if it does not vary."""
     means = np.where(means == 0, _NO_MEAN, means)
     dispersions = np.log(np.where(variances > 0, variances / means, np.nan))
     levels = np.log1p(means)
@@ -93,5 +245,35 @@ def _most_variable(means: Array, variances: Array, wanted: int) -> Array:
             scores[own] = (dispersions[own] - dispersions[own].mean()) / dispersions[own].std(ddof=1)
         else:  # a gene alone in its bin
             scores[own] = 1
+    return scores
+
+
+def _highest(scores: Array, wanted: int) -> Array:
+    """Flags so many of the highest scores. Ties are all kept."""
     ranked = np.sort(scores[~np.isnan(scores)])[::-1][:wanted]
     return np.asarray(scores >= ranked.min(initial=np.inf))
+
+
+def _first(order: Array, wanted: int, batches: list[Statistics]) -> Array:
+    """Flags so many genes in this order, of those that vary in some batch."""
+    varies = np.any([batch.variances > 0 for batch in batches], axis=0)
+    return np.isin(np.arange(len(order)), order[varies[order]][:wanted])
+
+
+def _expected_variances(means: Array, variances: Array) -> Array:
+    """The loess of the variances on the means, in logarithms. A gene that does not vary gets 1."""
+    from skmisc.loess import loess
+
+    varies, expected = variances > 0, np.ones(len(means))
+    try:
+        if len(np.unique(means[varies])) < _LEAST_GENES:
+            raise ValueError("too few genes differ in their means")
+        curve = loess(np.log10(means[varies]), np.log10(variances[varies]), span=_SPAN, degree=_DEGREE)
+        curve.fit()
+    except ValueError as error:
+        raise InputError(
+            f"--variable-genes-method variance finds no curve through the genes ({error}). Drop the rarest "
+            "with --min-cells, leave out small batches, or give --variable-genes-method dispersion."
+        ) from None
+    expected[varies] = 10**curve.outputs.fitted_values
+    return expected

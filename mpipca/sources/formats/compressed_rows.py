@@ -114,7 +114,7 @@ def _by_rows(source: Source, pieces: Pieces, is_turned: bool, workspace: Workspa
     """A copy in compressed rows."""
     by_rows = Compressed(*sorted_by_rows(source, pieces, is_turned, workspace))
     converted = SparseSource(source.name, by_rows, (source.n_rows, source.features.count), True, 0)
-    for name in ("features", "row_labels", "stamps", "is_logged"):
+    for name in ("features", "row_labels", "stamps", "log_base", "kind"):
         setattr(converted, name, getattr(source, name))
     return converted
 

@@ -78,9 +78,9 @@ class StoredLabel:
 
 
 def decoded(item: Any, part: slice = slice(None), member: str | None = None) -> Array:
-    if not is_array(item):  # nullable; a flag that is missing is not set
+    if not is_array(item):  # nullable
         values, is_missing = decoded(item["values"], part), item["mask"][part]
-        blank: Any = {"b": False, "O": None}.get(values.dtype.kind, np.nan)
+        blank: Any = np.nan if values.dtype.kind == "f" else None
         return np.where(is_missing, blank, values) if is_missing.any() else values
     records = hdf5.read_box(item, (part,))
     values = records[member] if member else records

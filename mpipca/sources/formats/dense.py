@@ -1,14 +1,14 @@
 """A dense array of any number of axes, seen as rows along some of them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
 
-from mpipca.arrays import Array, Index, Matrix, pick_columns
+from mpipca.arrays import Array, Index, Matrix, boxes, pick_columns
 from mpipca.labels.features import Features
-from mpipca.sources.base import Axes, Layout, Source, check_not_empty, check_numeric, sample_axes
+from mpipca.sources.base import Axes, Layout, Source, check_not_empty, check_numeric, plain_rows, sample_axes
 from mpipca.sources.formats.packing import Packing
 from mpipca.sources.formats.stores import RawStore, Store
 
@@ -36,6 +36,7 @@ class DenseSource(Source):
         self.name, self.stamps, self._packing = name, store.stamps, packing
         self.n_rows = math.prod(shape[axis] for axis in self.sample_axes)
         self.features = Features(tuple(shape[axis] for axis in others) or (1,))
+        self.row_labels = plain_rows(shape, self.sample_axes)
         self.dtype = packing.dtype if packing else store.dtype
         # From here on, axes are counted as the store has them.
         order = [len(shape) - 1 - axis if transposed else axis for axis in (*self.sample_axes, *others)]
@@ -88,10 +89,10 @@ class DenseSource(Source):
         if self._picked is None or self._picked[0] is not index:
             self._picked = index, *self._runs_around(index)
         _, runs, places = self._picked
-        boxes = np.empty([len(own) for own in runs], object)
-        for place, cuts in zip(np.ndindex(boxes.shape), product(*runs), strict=True):
-            boxes[place] = self._box(rows.start, rows.stop, dict(zip(self._other_axes, cuts, strict=True)))
-        values = np.block(boxes.tolist()) if boxes.size > 1 else boxes.item()
+        blocks = np.empty([len(own) for own in runs], object)
+        for place, cuts in zip(np.ndindex(blocks.shape), product(*runs), strict=True):
+            blocks[place] = self._box(rows.start, rows.stop, dict(zip(self._other_axes, cuts, strict=True)))
+        values = np.block(blocks.tolist()) if blocks.size > 1 else blocks.item()
         return pick_columns(values.reshape(len(values), -1), places)
 
     def why_missing(self, row: int, column: int) -> str | None:
@@ -134,23 +135,8 @@ class DenseSource(Source):
     def _box(self, start: int, stop: int, cuts: dict[int, slice]) -> Array:
         """With one axis of rows, and then the features' axes."""
         store, pieces = self._store, []
-        for own in _boxes(start, stop, [store.shape[axis] for axis in self._row_axes]):
+        for own in boxes(start, stop, [store.shape[axis] for axis in self._row_axes]):
             values = store.read(store.box(cuts | dict(zip(self._row_axes, own, strict=True))))
             values = values.transpose(*self._row_axes, *self._other_axes)
             pieces.append(values.reshape(-1, *values.shape[len(own) :]))
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-
-
-def _boxes(start: int, stop: int, sizes: list[int]) -> Iterator[tuple[slice, ...]]:
-    """The fewest boxes that make up a range of cells in C order."""
-    if not sizes:
-        yield ()
-        return
-    inner = math.prod(sizes[1:])
-    while start < stop:
-        outer, offset = divmod(start, inner)
-        whole = 0 if offset else (stop - start) // inner
-        end = start + whole * inner if whole else min(stop, (outer + 1) * inner)
-        for box in _boxes(offset, min(inner, offset + end - start), sizes[1:]):
-            yield slice(outer, outer + max(1, whole)), *box
-        start = end

@@ -4,16 +4,17 @@ pandas and PyTables unpickle a file's attributes, which can run code, so these a
 """
 
 import pickletools
+import re
 from dataclasses import dataclass
 from typing import Any
 
 import h5py
 import numpy as np
 
-from mpipca.arrays import DOUBLE, SINGLE, Matrix
+from mpipca.arrays import DOUBLE, SINGLE, Array, Matrix
 from mpipca.errors import InputError, require
 from mpipca.labels.features import Features
-from mpipca.labels.rows import RowLabels
+from mpipca.labels.rows import Label, RowLabels
 from mpipca.sources.base import Layout, RangeSource, Request, Source, check_not_empty, choose, require_table
 from mpipca.sources.formats.containers import StoredLabel
 from mpipca.sources.formats.hdf5_store import HDF5Store, open_store
@@ -38,6 +39,8 @@ class ColumnGroup:
 
 
 class FrameSource(RangeSource):
+    kind = "table"
+
     def __init__(self, name: str, columns: list[str], groups: list[ColumnGroup], request: Request) -> None:
         require_table(request)
         require(groups, f"{name} has no numeric column. Check that it is the right table.")
@@ -96,8 +99,10 @@ def open_pandas(frames: dict[str, Any], request: Request) -> Source:
                 groups.append(ColumnGroup(store, member, [places[column] for column in names]))
             elif declared.startswith(("bytes", "string", "str")) and not table.dtype[member].shape:
                 words[names[0]] = StoredLabel.of(table, member)
-        if text(table.attrs.get("index_kind")) == "string":
-            row_names = StoredLabel.of(table, table.dtype.names[0])
+        has_zone = b"tz" in re.sub(rb"Vtz\n(p\d+\n)?N", b"", bytes(frame.attrs.get("info", b"")))
+        row_names = _index(
+            StoredLabel.of(table, table.dtype.names[0]), table.attrs.get("index_kind"), has_zone
+        )
     else:
         for block in (f"block{number}" for number in range(int(frame.attrs["nblocks"]))):
             values = frame[f"{block}_values"]
@@ -109,9 +114,25 @@ def open_pandas(frames: dict[str, Any], request: Request) -> Source:
                 require(is_flagged(values, "transposed"), f"{label} is in a very old layout. Save it again.")
                 names = _axis_names(frame, f"{block}_items")
                 groups.append(ColumnGroup(open_store(values), None, [places[column] for column in names]))
-        if "axis1" in frame and text(frame["axis1"].attrs.get("kind")) == "string":
-            row_names = StoredLabel.of(frame["axis1"])
+        if axis := frame.get("axis1"):
+            row_names = _index(StoredLabel.of(axis), axis.attrs.get("kind"), "tz" in axis.attrs)
     return FrameSource(label, columns[name], groups, request).labelled(RowLabels(row_names, columns=words))
+
+
+@dataclass(frozen=True)
+class _Dates:
+    numbers: Label
+    dtype: str
+
+    def read(self, start: int, stop: int) -> Array:
+        return self.numbers.read(start, stop).astype(self.dtype)
+
+
+def _index(stored: Label, kind: object, has_zone: bool) -> Label | None:
+    """An index of text or dates. A time zone is pickled, so such dates are not read."""
+    if text(kind).startswith("datetime64") and not has_zone:
+        return _Dates(stored, text(kind) if "[" in text(kind) else "M8[ns]")
+    return stored if text(kind) == "string" else None
 
 
 def open_records(dataset: Any, request: Request) -> Source:

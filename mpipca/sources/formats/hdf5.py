@@ -8,8 +8,8 @@ import numpy as np
 
 from mpipca.errors import InputError
 from mpipca.labels import features
-from mpipca.labels.grid import Coordinate
-from mpipca.labels.rows import Label, RowLabels
+from mpipca.labels.grid import SAMPLE_AXES, Coordinate
+from mpipca.labels.rows import Label, RowLabels, SampleAxes
 from mpipca.sources.base import Request, Source, check_not_empty, check_numeric, choose
 from mpipca.sources.formats.containers import StoredLabel
 from mpipca.sources.formats.dense import DenseSource
@@ -66,7 +66,12 @@ def stored_row_labels(file: Any, kind: str) -> RowLabels:
         )
     names = StoredLabel.of(file["row_names"]) if "row_names" in file else None
     columns |= {coordinate.name: coordinate} if coordinate else {}
-    return RowLabels(names, coordinate, columns, families=columns.get("fid"))
+    axes = None
+    if "sample_shape" in file.attrs:
+        own_names = tuple(hdf5.text(file.attrs[SAMPLE_AXES]).split(","))
+        axes = SampleAxes(own_names, tuple(file.attrs["sample_shape"].tolist()))
+    of_axes = tuple(name for name in (axes.names if axes else ()) if name in columns)
+    return RowLabels(names, coordinate, columns, axes, of_axes, of_axes, families=columns.get("fid"))
 
 
 def _shapes(file: Any, path: str) -> dict[str, tuple[int, ...]]:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,9 +12,17 @@ import numpy as np
 from scipy.io import mminfo, mmread
 
 from mpipca.arrays import Span
-from mpipca.errors import library_errors, require
+from mpipca.errors import library_errors, require, warn
 from mpipca.labels.rows import Held, RowLabels
-from mpipca.sources.base import Request, Source, Stamp, is_compressed, open_compressed, sample_axis
+from mpipca.sources.base import (
+    Request,
+    Source,
+    Stamp,
+    check_numeric,
+    is_compressed,
+    open_compressed,
+    sample_axis,
+)
 from mpipca.sources.formats.compressed_rows import EntrySource
 from mpipca.sources.formats.dense import DenseSource
 from mpipca.sources.formats.line_ranges import line_ranges, open_range
@@ -32,13 +41,18 @@ def open_market(request: Request) -> Source:
     with open_compressed(path, "rb") as file:
         head = b"".join(_header(file))
     height, width, count, layout, field, _ = mminfo(io.BytesIO(head))
-    require(
-        field != "complex",
-        f"{path} holds complex numbers. Store the real and imaginary parts as separate columns.",
-    )
-    lists = [_beside(path, "barcodes"), _beside(path, "features") or _beside(path, "genes")]
-    is_10x, axis = all(lists), sample_axis(path, request.axes)
-    is_turned = bool(axis) != is_10x
+    check_numeric(path, np.dtype(complex if field == "complex" else float))
+    lists, axis = _lists_beside(path), sample_axis(path, request.axes)
+    barcodes, genes = map(_columns, lists) if lists else (np.empty((1, 0)), np.empty((1, 0)))
+    sizes = len(genes[0]), len(barcodes[0])
+    if lists and (height, width) not in (sizes, sizes[::-1]):
+        misfit = (
+            f"{path} is {height:,} x {width:,}, which does not fit the lists of genes and cells beside it."
+        )
+        require(MATRIX not in os.path.basename(path), f"{misfit} Copy all three again.")
+        warn(f"{misfit} They are not used.")
+        lists = None
+    is_turned = bool(axis) != (bool(lists) and (height, width) == sizes)
     source: Source
     if layout == "array":
         needed = 8 * height * width
@@ -51,14 +65,8 @@ def open_market(request: Request) -> Source:
         source = EntrySource(path, (height, width), np.dtype(float), count, pieces, is_turned)
     source.stamps = (Stamp.of(path),)
     source.layout = replace(source.layout, description="Matrix Market, parsed once")
-    if not is_10x:
+    if not lists:
         return source
-    barcodes, genes = (_columns(one) for one in lists if one)
-    require(
-        (len(genes[0]), len(barcodes[0])) == (height, width),
-        f"{path} is {height:,} x {width:,}, "
-        "which does not fit the lists of genes and cells beside it. Copy all three again.",
-    )
     places = {"gene_ids": 0, "feature_types": 2}
     columns = {key: genes[place] for key, place in places.items() if place < len(genes)}
     frames = RowLabels(Held(barcodes[0])), gene_frame(genes[min(1, len(genes) - 1)], columns)
@@ -109,10 +117,17 @@ def _header(file: io.BufferedReader) -> Iterator[bytes]:
             return
 
 
-def _beside(path: str, name: str) -> Path | None:
-    prefix, is_named, _ = path.rpartition(MATRIX)
-    paths = [Path(f"{prefix}{name}.tsv{suffix}") for suffix in (".gz", "")]
-    return next((one for one in paths if is_named and one.is_file()), None)
+def _lists_beside(path: str) -> tuple[Path, Path] | None:
+    """The lists of cells and of genes. They share the start of the matrix's name, or else its folder."""
+    folder, name = os.path.split(path)
+    prefix = name.rpartition(MATRIX)[0]
+
+    def found(*stems: str) -> Path | None:
+        paths = (Path(folder, f"{prefix}{stem}.tsv{suffix}") for stem in stems for suffix in (".gz", ""))
+        return next((one for one in paths if one.is_file()), None)
+
+    cells, genes = found("barcodes"), found("features", "genes")
+    return (cells, genes) if cells and genes else None
 
 
 def _columns(path: Path) -> np.ndarray:

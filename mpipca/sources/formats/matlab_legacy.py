@@ -17,6 +17,8 @@ NUMERIC_CLASSES = ("double", "single", "logical", "int", "uint", "sparse")
 
 
 def _fields(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if not hasattr(value, "dtype") or isinstance(value, io.matlab.MatlabOpaque):
+        return
     if value.dtype.names and value.size == 1:
         for field in value.dtype.names:
             yield from _fields(f"{name}/{field}", value[field].item())
@@ -25,14 +27,18 @@ def _fields(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _loaded(path: str, name: str) -> dict[str, Any]:
-    return dict(_fields(name, io.loadmat(path, variable_names=[name])[name]))
+    return dict(_fields(name, io.loadmat(path, variable_names=[name]).get(name)))
 
 
 def _shapes(path: str) -> dict[str, tuple[tuple[int, ...], bool]]:
-    """And whether each array is sparse."""
+    """Each numeric array's shape, and whether it is sparse."""
     found: dict[str, tuple[tuple[int, ...], bool]] = {}
-    for name, shape, kind in io.whosmat(path):
-        if kind == "struct":
+    try:
+        listed = io.whosmat(path)
+    except TypeError:  # it cannot list an object, such as a string or a table, but it can load the others
+        listed = [(name, (), "struct") for name in io.loadmat(path) if not name.startswith("__")]
+    for name, shape, kind in listed:
+        if kind in ("struct", "logical"):  # only loading tells whether flags are sparse
             members = _loaded(path, name)
             found |= {key: (value.shape, sparse.issparse(value)) for key, value in members.items()}
         elif kind.startswith(NUMERIC_CLASSES) and all(shape):

@@ -77,6 +77,7 @@ def open_netcdf(request: Request) -> Source:
 def _open(path: str, **options: Any) -> Any:
     file = import_extra("netCDF4", "netcdf", f"Reading {path}").Dataset(os.path.abspath(path), **options)
     file.set_auto_maskandscale(False)  # its masking skips a missing_value of another type than the data's
+    file.set_auto_chartostring(False)
     return file
 
 
@@ -116,7 +117,16 @@ def _visible(group: Any, name: str) -> gridded.Variable | None:
 def _described(variable: Any) -> gridded.Variable:
     import netCDF4
 
-    dtype = np.dtype(variable.dtype)
+    name, dimensions, shape, attributes = variable.name, variable.dimensions, variable.shape, vars(variable)
+    is_ragged = isinstance(variable.datatype, netCDF4.VLType)
+    dtype = np.dtype(object if is_ragged else variable.dtype)
+    if dtype == "S1" and dimensions and dimensions != (name,):  # NetCDF-3's text has an axis of letters
+
+        def words(index: Any) -> Array:
+            return np.asarray(netCDF4.chartostring(variable[...], "bytes"))[index]
+
+        return gridded.Variable(name, dimensions[:-1], shape[:-1], dtype, attributes, words)
     unwritten = netCDF4.default_fillvals.get(dtype.str[1:]) if dtype.itemsize > 1 else None
-    about = variable.name, variable.dimensions, variable.shape, dtype, vars(variable)
-    return gridded.Variable(*about, variable.__getitem__, unwritten)
+    if dtype.kind in "iu" and variable.get_fill_value() is None:  # nothing was filled, so all values count
+        unwritten = None
+    return gridded.Variable(name, dimensions, shape, dtype, attributes, variable.__getitem__, unwritten)

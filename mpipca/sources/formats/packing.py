@@ -50,8 +50,13 @@ class Packing:
         if default_fill is None and not any(name in attributes for name in ATTRIBUTES):
             return None
         dtype = dtype.newbyteorder("=")
-        unsigned = dtype.kind == "i" and text(attributes.get("_Unsigned")).lower() == "true"
-        stored = np.dtype(f"u{dtype.itemsize}") if unsigned else dtype
+        stored, sign = dtype, {"true": "u", "false": "i"}.get(text(attributes.get("_Unsigned")).lower())
+        if dtype == np.int8 and not sign:  # NetCDF-3's older way to say so
+            stated = (np.ravel(attributes.get(name, ())) for name in _LIMITS)
+            limits = [one for own in stated if own.dtype.kind in "iu" for one in own.tolist()]
+            sign = "u" if max(limits, default=0) > np.iinfo(dtype).max and min(limits) >= 0 else None
+        if sign and dtype.kind in "iu":
+            stored = np.dtype(f"{sign}{dtype.itemsize}")
         scale = float([*numbers("scale_factor"), 1][0])
         offset = float([*numbers("add_offset"), 0][0])
         is_packed = (scale, offset) != (1, 0)
@@ -60,9 +65,9 @@ class Packing:
             # A float64 mark such as 1e20 must round as the float32 values did.
             if dtype.kind != "f":
                 marks = [int(mark) for mark in marks if np.isfinite(mark) and mark == int(mark)]
-                marks = [mark + 256**dtype.itemsize * (unsigned and mark < 0) for mark in marks]
-                limits = np.iinfo(stored) if dtype.kind != "b" else np.iinfo(np.uint8)
-                marks = [mark for mark in marks if limits.min <= mark <= limits.max]
+                own, meant = (np.iinfo(np.uint8 if one.kind == "b" else one) for one in (dtype, stored))
+                marks = [mark for mark in marks if min(own.min, meant.min) <= mark <= max(own.max, meant.max)]
+                marks = [(mark - meant.min) % 2**meant.bits + meant.min for mark in marks]
             with np.errstate(over="ignore"):
                 return np.array(marks, stored)
 
@@ -76,6 +81,10 @@ class Packing:
         fills = np.unique(as_stored(numbers("_FillValue", default_fill) + numbers("missing_value")))
         valid = (None, None) if ignores_valid_range else (limit("valid_min", 0), limit("valid_max", 1))
         return cls(stored, unpacked, fills, valid, scale, offset)
+
+    @property
+    def is_scaled(self) -> bool:
+        return (self.scale, self.offset) != (1, 0)
 
     @property
     def has_codes(self) -> bool:
@@ -106,7 +115,7 @@ class Packing:
     def unpack(self, raw: Array) -> Array:
         raw = raw.astype(self.stored, copy=False)
         values = raw.astype(self.dtype, order="C")
-        if (self.scale, self.offset) != (1, 0):
+        if self.is_scaled:
             values *= self.scale
             values += self.offset
         for mark in self.missing:

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from mpipca.arrays import DOUBLE, SINGLE, Array, Matrix
-from mpipca.errors import import_extra, library_errors, note, require
+from mpipca.errors import import_extra, library_errors, listing, note, require
 from mpipca.labels.features import Features
+from mpipca.labels.frames import pandas_values
 from mpipca.labels.rows import RowLabels
 from mpipca.sources.base import (
     Layout,
     NoRows,
+    NoSuchArray,
     RangeSource,
     Request,
     Source,
@@ -35,6 +37,7 @@ class Columns:
     def __init__(self, path: str, names: list[str], edges: list[int], batch_rows: int = _LABEL_ROWS) -> None:
         self._path, self._names, self._edges, self._batch_rows = path, names, edges, batch_rows
         self._cursor = Cursor(self._batches, edges)
+        self.arrow_type: Any = None
 
     def batches(self, start: int, stop: int) -> list[Any]:
         with library_errors(self._path):
@@ -49,8 +52,11 @@ class Columns:
         import pyarrow
 
         column = pyarrow.chunked_array([batch[0] for batch in self.batches(start, stop)])
-        is_plain = _is_number(column.type) and not pyarrow.types.is_decimal(column.type)
-        if (is_plain and not column.null_count) or pyarrow.types.is_timestamp(column.type):
+        kind, types = column.type, pyarrow.types
+        if types.is_timestamp(kind) and kind.tz:
+            return pandas_values(column.to_pandas())
+        is_whole = (types.is_integer(kind) or types.is_boolean(kind)) and not column.null_count
+        if is_whole or types.is_floating(kind) or types.is_timestamp(kind):
             return np.asarray(column.to_numpy())
         with library_errors(self._path):
             return np.fromiter(column.to_pylist(), object)
@@ -68,6 +74,8 @@ class Columns:
 
 
 class ParquetSource(RangeSource):
+    kind = "table"
+
     def __init__(self, name: str, path: str, edges: list[int], read: list[str], features: Features) -> None:
         self.name, self.stamps, self.n_rows, self.features = name, (Stamp.of(path),), edges[-1], features
         check_not_empty(name, (self.n_rows, features.count))
@@ -96,17 +104,19 @@ class ParquetSource(RangeSource):
 
 class ListSource(ParquetSource):
     def _range(self, start: int, stop: int) -> Matrix:
-        """A list that is null is a row of gaps."""
+        """A list without any number, such as a failed embedding's, is a row of gaps."""
         pieces, width = [], self.features.count
-        for (lists,) in (batch.columns for batch in self._columns.batches(start, stop)):
-            is_present, lengths = ~np.asarray(lists.is_null()), _lengths(lists)
+        for lists in (_as_lists(batch[0]) for batch in self._columns.batches(start, stop)):
+            lengths = _lengths(lists)
+            is_present = lengths == width if (lengths == width).all() else _has_numbers(lists)
             odd = int((is_present & (lengths != width)).argmax())
             require(
                 not is_present[odd] or lengths[odd] == width,
                 f"{self.place_of(start + odd)} has {lengths[odd]} numbers, and others have {width}. "
                 "Make all as long.",
             )
-            rows = self._numbers(lists.flatten()).reshape(-1, width)
+            rows = self._numbers((lists if is_present.all() else lists.filter(is_present)).flatten())
+            rows = rows.reshape(-1, width)
             if not is_present.all():
                 rows, present = np.full((len(lists), width), np.nan, self.dtype), rows
                 rows[is_present] = present
@@ -126,16 +136,27 @@ def open_parquet(request: Request) -> Source:
     if not edges[-1]:
         raise NoRows(f"{request.path} is empty: it has no rows. Give a table with rows.")
     index = [name for name in (schema.pandas_metadata or {}).get("index_columns", ()) if name in schema.names]
-    lists = [field.name for field in schema if _is_list_of_numbers(field.type)]
+    lists = [field.name for field in schema if _is_list_of_numbers(_stored_type(field.type))]
+    if request.dataset is not None and request.dataset.strip("/") not in lists:
+        cure = f"Give --dataset one of: {listing(lists)}." if lists else "Leave out --dataset."
+        raise NoSuchArray(
+            f"{request.path} has no column {request.dataset!r} of lists of numbers. "
+            f"{cure} Plain columns are chosen with --columns."
+        )
     batch_rows = {name: _PROBE_ROWS if name in lists else _LABEL_ROWS for name in schema.names}
     columns = {name: Columns(path, [name], edges, rows) for name, rows in batch_rows.items()}
+    for field in schema:
+        columns[field.name].arrow_type = field.type
     fields = [field for field in schema if field.name not in index]
     source: Source
     if lists and (request.dataset or not _names_columns(request, schema.names)):
         shapes = {name: (edges[-1], _first_length(columns[name], edges[-1])) for name in lists}
         name = choose(request, shapes)
-        source = ListSource(f"{request.path}:{name}", path, edges, [name], Features(shapes[name][1:]))
-        types = [schema.field(name).type.value_type]
+        kind = schema.field(name).type
+        is_tensor = hasattr(kind, "shape") and kind.permutation in (None, sorted(kind.permutation or ()))
+        features = Features(tuple(kind.shape) if is_tensor else shapes[name][1:])
+        source = ListSource(f"{request.path}:{name}", path, edges, [name], features)
+        types = [_stored_type(kind).value_type]
         if request.dataset is None and request.is_first and len(fields) > 1:
             note(
                 f"Reading the lists in the column {name!r}. To read other columns, name them with --columns."
@@ -169,10 +190,11 @@ def _is_unique(column: Columns, n_rows: int) -> bool:
 
 
 def _first_length(column: Columns, n_rows: int) -> int:
-    """Of the first list that is not null."""
+    """The length of the first list that holds a number."""
     for start in range(0, n_rows, _PROBE_ROWS):
         batches = column.batches(start, min(n_rows, start + _PROBE_ROWS))
-        lengths = np.concatenate([_lengths(batch[0]) for batch in batches])
+        lists = [_as_lists(batch[0]) for batch in batches]
+        lengths = np.concatenate([_lengths(own) * _has_numbers(own) for own in lists])
         if lengths.any():
             column.release()
             return int(lengths[lengths > 0][0])
@@ -181,6 +203,21 @@ def _first_length(column: Columns, n_rows: int) -> int:
 
 def _lengths(lists: Any) -> Array:
     return np.asarray(lists.value_lengths().fill_null(0))
+
+
+def _has_numbers(lists: Any) -> Array:
+    values = lists.flatten().cast("float64", safe=False).to_numpy(zero_copy_only=False)
+    owners = np.repeat(np.arange(len(lists)), _lengths(lists))
+    return np.bincount(owners[~np.isnan(values)], minlength=len(lists)) > 0
+
+
+def _as_lists(column: Any) -> Any:
+    """Arrow's tensors, and other types that extend a list, are stored as one."""
+    return getattr(column, "storage", column)
+
+
+def _stored_type(kind: Any) -> Any:
+    return getattr(kind, "storage_type", kind)
 
 
 def _is_number(kind: Any) -> bool:

@@ -3,6 +3,7 @@
 They are read by their published layouts: anndata takes seconds to load on every rank.
 """
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -37,7 +38,10 @@ def open_anndata(file: Any, request: Request, container: Container) -> Source:
         encoding = hdf5.text(item.attrs.get("encoding-type", item.attrs.get("h5sparse_format")))
         is_by_rows = encoding.startswith("csr")
         source = SparseSource(label, _compressed(container, item), shapes[name], is_by_rows, axis)
-    source.is_logged = name == "X" and "uns/log1p" in file
+    if name == "X" and "uns/log1p" in file:
+        base = file["uns/log1p"].get("base")
+        is_told = base is not None and hdf5.text(base.attrs.get("encoding-type")) != "null"
+        source.log_base = float(base[()]) if is_told else math.e
     genes = None if name.startswith("obsm/") else "raw/var" if name == "raw/X" else "var"
     frames = _frame(file, container, "obs"), _frame(file, container, genes)
     return _labelled(source, file, *frames[:: -1 if axis else 1])
@@ -89,6 +93,12 @@ def gene_frame(names: Array, columns: dict[str, Array]) -> RowLabels:
     return RowLabels(Held(names), columns={key: Held(values) for key, values in labels.items()})
 
 
+def of_features(values: Array) -> Array:
+    """A column of `var` as a label. Flags become a mask, in which one that is missing is not set."""
+    kinds = set(map(type, values)) if values.dtype.kind == "O" else set()
+    return values.astype(bool) if kinds - {type(None)} == {bool} else values
+
+
 def labelled_by(source: Source, rows: RowLabels, columns: RowLabels) -> Source:
     return _labelled(source, None, rows, columns)
 
@@ -106,8 +116,8 @@ def _labelled(source: Source, file: Any, rows: RowLabels, columns: RowLabels) ->
         return values
 
     names = None if columns.names is None else as_texts(whole(columns.names))
-    labels = {key: whole(one) for key, one in columns.columns.items()}
-    return source.labelled(rows, names=names, labels=labels)
+    labels = {key: of_features(whole(one)) for key, one in columns.columns.items()}
+    return source.labelled(rows, "cells", names=names, labels=labels)
 
 
 def _frame(file: Any, container: Container, name: str | None) -> RowLabels:

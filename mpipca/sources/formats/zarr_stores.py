@@ -1,5 +1,6 @@
 """Zarr stores of version 2 and 3: plain arrays and groups, xarray's and AnnData's."""
 
+import base64
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ import numpy as np
 
 from mpipca.arrays import Array
 from mpipca.errors import import_extra, library_errors
-from mpipca.sources.base import Request, Source, Stamp, choose
+from mpipca.sources.base import Request, Source, Stamp, check_numeric, choose
 from mpipca.sources.formats import gridded
 from mpipca.sources.formats.containers import Container
 from mpipca.sources.formats.dense import DenseSource
@@ -56,29 +57,51 @@ class _ZarrContainer(Container):
 def open_zarr(request: Request) -> Source:
     path, root = request.path, _open(request.path)
     if hasattr(root, "shape"):
-        return DenseSource(path, ZarrStore(path, "", root), request.axes, dimensions=_dimensions(root))
+        return _open_array(request, path, root)
     if root.attrs.get("encoding-type") == "anndata" or ("obs" in root and "var" in root):
         return open_anndata(root, request, _ZarrContainer(os.path.abspath(path)))
     arrays = {name: item for name, item in sorted(root.members(max_depth=None)) if hasattr(item, "shape")}
-    if arrays and all(_dimensions(array) for array in arrays.values() if array.shape):
-        return _open_dataset(request, arrays, root.attrs.get("variable_id"))
-    name = choose(request, {name: one.shape for name, one in arrays.items() if one.dtype.kind in "biuf"})
-    return DenseSource(f"{path}:{name}", ZarrStore(path, name, arrays[name]), request.axes)
+    variables = {name: described(name, array) for name, array in arrays.items()}
+    fields = [name for name in gridded.fields_among(variables) if variables[name].dimensions]
+    if fields and (request.dataset or "").strip("/") not in arrays.keys() - fields:
+        named = {name: one for name, one in variables.items() if one.dimensions or len(one.shape) > 1}
+        name = gridded.choose_variable(request, named, root.attrs.get("variable_id"))
+    else:
+        name = choose(
+            request, {name: one.shape for name, one in variables.items() if one.dtype.kind in "biufc"}
+        )
+    return _open_array(request, f"{path}:{name}", arrays[name], name)
 
 
-def _open_dataset(request: Request, arrays: dict[str, Any], usual: Any) -> Source:
-    """xarray tells the attributes, since it has its own ways to store the mark of a gap."""
-    xarray, variables = import_extra("xarray", "zarr", f"Reading {request.path}"), {}
-    for group in sorted({os.path.dirname(name) for name in arrays}):
-        as_stored: dict[str, Any] = {"chunks": None, "decode_cf": False, "consolidated": False}
-        dataset = xarray.open_zarr(request.path, group or None, **as_stored)
-        for name, one in dataset.variables.items():
-            described = gridded.Variable(name, one.dims, one.shape, one.dtype, one.attrs, one.__getitem__)
-            variables[os.path.join(group, name)] = described
-    name = gridded.choose_variable(request, variables, usual)
-    folder, store = os.path.dirname(name), ZarrStore(request.path, name, arrays[name])
-    found = gridded.coordinates_of(variables[name], lambda one: variables.get(os.path.join(folder, one)))
-    return gridded.open_field(request, f"{request.path}:{name}", variables[name], found, store)
+def described(name: str, array: Any) -> gridded.Variable:
+    """An array with the marks of its gaps as NetCDF states them. Its axes may have no names."""
+    attributes, dimensions = dict(array.attrs), _dimensions(array)
+    dtype, fill = np.dtype(array.dtype), array.fill_value
+    if dtype.kind == "f" and isinstance(mark := attributes.get("_FillValue"), str) and mark.endswith("="):
+        attributes["_FillValue"] = np.frombuffer(base64.b64decode(mark), "<f8")  # since JSON has no NaN
+    # In version 2 the value of unwritten chunks is xarray's mark. To others it is mostly a plain 0.
+    is_mark = dimensions or (fill and "scale_factor" in attributes)
+    if array.metadata.zarr_format == 2 and is_mark and fill is not None and dtype.kind in "iuf":
+        attributes.setdefault("_FillValue", fill)
+    own_name = os.path.basename(name)
+    return gridded.Variable(own_name, dimensions, array.shape, dtype, attributes, array.__getitem__)
+
+
+def _open_array(request: Request, label: str, array: Any, name: str = "") -> Source:
+    """Its coordinates are the arrays beside it, whether the store was named or the array's own folder."""
+    folder = Path(os.path.abspath(request.path), name)
+    field, store = described(folder.name, array), ZarrStore(request.path, name, array)
+
+    def beside(other: str) -> gridded.Variable | None:
+        is_there = any((folder.parent / other / file).is_file() for file in METADATA)
+        found = _open(str(folder.parent / other)) if is_there else None
+        one = described(other, found) if hasattr(found, "shape") else None
+        return one if one and len(one.dimensions) == len(one.shape) else None
+
+    check_numeric(label, field.dtype)
+    if field.dimensions:
+        return gridded.open_field(request, label, field, gridded.coordinates_of(field, beside), store)
+    return DenseSource(label, store, request.axes, packing=field.packing(request.options.ignore_valid_range))
 
 
 def _open(path: str) -> Any:
@@ -87,7 +110,8 @@ def _open(path: str) -> Any:
 
 def _dimensions(array: Any) -> tuple[str, ...]:
     of_version_3 = getattr(array.metadata, "dimension_names", None)
-    return tuple(array.attrs.get("_ARRAY_DIMENSIONS") or of_version_3 or ())
+    names = tuple(array.attrs.get("_ARRAY_DIMENSIONS") or of_version_3 or ())
+    return names if all(names) and len(names) == len(array.shape) else ()
 
 
 def _files(folder: Path) -> Iterator[Path]:

@@ -6,23 +6,28 @@ from dataclasses import replace
 import numpy as np
 
 from mpipca.arrays import Index, Matrix, as_dense, pick_columns
+from mpipca.errors import require
 from mpipca.labels.features import Features
+from mpipca.labels.grid import Coordinate, Grid
 from mpipca.labels.rows import Held, RowLabels
 from mpipca.sources.base import Layout, Source
+from mpipca.sources.views.rearranged import Reordered
 from mpipca.storage.workspace import Workspace
 
 
 class OneRow(Source):
     def __init__(self, array: Source, path: str) -> None:
         """The array's own labels count if it has a single row."""
-        array.features.require_numbers(array.name, None)
+        labels, own_features = array.row_labels, array.features
+        if array.n_rows > 1 and own_features.text_columns:
+            numeric = np.setdiff1d(np.arange(own_features.count), own_features.text_columns)
+            require(numeric.size, f"{array.name} has no numeric column. Check that it is the right table.")
+            array = Reordered(array, numeric, own_features.chosen(numeric))
         self._array, self._width, self.n_rows = array, array.features.count, 1
-        self.name, self.stamps = array.name, array.stamps
+        self.name, self.stamps, self.kind = array.name, array.stamps, array.kind
         self.dtype, self.features = array.dtype, array.features
-        labels = array.row_labels
         if array.n_rows > 1:
-            shape = (array.n_rows, *array.features.shape) if self._width > 1 else (array.n_rows,)
-            self.features, labels = Features(shape), RowLabels()
+            self.features, labels = _all_rows(array, own_features), RowLabels()
         self.row_labels = replace(labels, names=Held(np.array([os.path.basename(path)], object)))
         own = array.layout
         chunk_columns = own.chunk_columns if array.n_rows == 1 else own.chunk_rows * self._width
@@ -46,3 +51,16 @@ class OneRow(Source):
 
     def _flat(self, start: int, stop: int) -> Matrix:
         return as_dense(self._array.read(slice(start, stop))).reshape(1, -1)
+
+
+def _all_rows(array: Source, with_text: Features) -> Features:
+    """The features of all of an array's values. A table's columns keep their names, as an axis."""
+    own, count = array.features, array.n_rows * array.features.count
+    if own.count == 1:
+        return Features((array.n_rows,), faults=own.faults)
+    if not (own.names and with_text.names):
+        return Features((array.n_rows, *own.shape), faults=own.faults)
+    columns = Coordinate("column", ("feature_1",), np.array(own.names, object), {})
+    grid = Grid("X", {}, ("feature_0", "feature_1"), (columns,))
+    nowhere = {with_text.names[place]: np.broadcast_to(False, count) for place in with_text.text_columns}
+    return Features((array.n_rows, own.count), grid=grid, labels=nowhere, faults=own.faults)

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from mpipca.arrays import Array, Index, Matrix, as_dense, pick_columns
+from mpipca.arrays import DOUBLE, Array, Index, Matrix, as_dense, pick_columns
 from mpipca.errors import require
 from mpipca.labels import times
 from mpipca.labels.features import Features
@@ -119,7 +119,8 @@ class Beside(Source):
         self.dtype = np.result_type(*(part.dtype for part in self._parts))
         self.features = Features.beside({name: part.features for name, part in parts.items()})
         self.stamps = tuple(dict.fromkeys(stamp for part in self._parts for stamp in part.stamps))
-        self.row_labels, self.is_logged, self.variant = first.row_labels, first.is_logged, ",".join(parts)
+        self.row_labels, self.log_base, self.kind = first.row_labels, first.log_base, first.kind
+        self.variant = ",".join(parts)
         self._edges = np.cumsum([0, *(part.features.count for part in self._parts)])
         layout = Layout.joined([part.layout for part in self._parts], np.diff(self._edges))
         self.layout = replace(layout, chunk_columns=None, is_cheap=False, is_packed=False)
@@ -168,8 +169,9 @@ def _require_same_rows(first: Source, other: Source) -> None:
     require(are_as_many, f"{other.name} has {other.n_rows:,} rows, and {first.name} {first.n_rows:,}. {cure}")
     mine, theirs = first.row_labels.coordinate, other.row_labels.coordinate
     if mine and theirs and mine.is_time and theirs.is_time:
-        theirs = replace(theirs, values=times.converted(other.name, theirs, mine))
+        moments = mine.in_calendar.astype(DOUBLE)
+        others = times.converted(other.name, theirs, mine).in_calendar
         # Means may be stamped anywhere in their interval.
-        step = np.abs(np.diff(mine.values)).min(initial=np.inf)
-        is_near = np.abs(theirs.values - mine.values) < (step or np.inf)
+        step = np.nanmin(np.abs(np.diff(moments)), initial=np.inf)
+        is_near = ~(np.abs(others - moments) >= (step or np.inf))
         require(is_near.all(), f"{other.name} has other times than {first.name}. {cure}")

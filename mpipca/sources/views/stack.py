@@ -1,5 +1,6 @@
 """Several sources, or parts of them, stacked by rows."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,7 +16,7 @@ from mpipca.labels import times
 from mpipca.labels.alignment import align
 from mpipca.labels.features import Features
 from mpipca.labels.grid import Coordinate
-from mpipca.labels.rows import Label, RowLabels, joined
+from mpipca.labels.rows import FILE, Label, RowLabels, SampleAxes, joined
 from mpipca.sources.base import Cell, Layout, Source
 from mpipca.sources.views.rearranged import Reordered
 from mpipca.storage.workspace import Workspace
@@ -34,7 +35,7 @@ class Stack(Source):
         self.layout = Layout.joined([part.layout for part in parts], np.diff(self._edges))
         self.dtype = np.result_type(*{part.dtype for part in parts})
         self.stamps = tuple(stamp for part in parts for stamp in part.stamps)
-        self.is_logged = any(part.is_logged for part in parts)
+        self.log_base, self.kind = next(filter(None, (part.log_base for part in parts)), None), first.kind
         self.features = _joined_features([part.features for part in parts])
         self.row_labels = self._joined_labels(start, stop)
 
@@ -87,10 +88,11 @@ class Stack(Source):
     def _joined_labels(self, start: int, stop: int | None) -> RowLabels:
         labels = [part.row_labels for part in self._parts]
 
+        rows = slice(start, stop)
+
         def stacked(own: list[Label | None]) -> Label:
             if all(isinstance(label, Coordinate) for label in own):
-                whole = _joined_coordinate(self._parts, own)
-                return replace(whole, values=whole.values[start:stop])
+                return _joined_coordinate(self._parts, own).changed(lambda values: values[rows])
             return _StackedLabel(own, self._edges)
 
         coordinates: list[Any] = [own.coordinate for own in labels]
@@ -100,10 +102,41 @@ class Stack(Source):
             with suppress(InputError):  # a further label in units that differ is no reason to refuse
                 is_main = coordinate and name == coordinate.name
                 columns[name] = coordinate if is_main else stacked([own.columns.get(name) for own in labels])
+        first, axes = labels[0], _joined_axes(labels)
+        if axes and self.n_rows < math.prod(axes.shape):
+            is_single = len(axes.shape) == 1
+            axes = (
+                replace(axes, shape=(self.n_rows,))
+                if is_single
+                else axes.only(start + np.arange(self.n_rows))
+            )
         names = stacked([own.names for own in labels]) if any(own.names for own in labels) else None
+        same_column = (columns.get(name) for name, one in first.columns.items() if one is first.names)
+        added = (FILE,) if axes and axes.names[0] == FILE and FILE not in first.of_axes else ()
         return RowLabels(
-            names, coordinate, columns, labels[0].axes, columns.get("fid") if labels[0].families else None
+            next(same_column, names) if first.of_grid else names,
+            coordinate,
+            columns,
+            axes,
+            tuple(name for name in added + first.of_grid if name in columns),
+            tuple(name for name in added + first.of_axes if name in columns),
+            columns.get("fid") if first.families else None,
         )
+
+
+def _joined_axes(parts: Sequence[RowLabels]) -> SampleAxes | None:
+    """Parts continue each other along their first sample axis. Scenes of one shape get an axis of files."""
+    first, shapes = parts[0].axes, [part.axes.shape for part in parts if part.axes]
+    if first is None or len(shapes) < len(parts) or len({shape[1:] for shape in shapes}) > 1:
+        return None
+    length = sum(shape[0] for shape in shapes)
+    if len(first.shape) > 1 and len(parts) > 1 and len(set(shapes)) == 1 and FILE in parts[0].columns:
+        inner = math.prod(first.shape[1:])
+        leading = (own for part in parts if (own := part.columns.get(first.names[0])))
+        places = {place for own in leading for place in own.read(0, math.prod(first.shape))[::inner].tolist()}
+        if len(places) < length and FILE not in first.names:
+            return SampleAxes((FILE, *first.names), (len(parts), *first.shape))
+    return replace(first, shape=(length, *first.shape[1:]))
 
 
 def stacked(parts: Sequence[Source], join: str | None) -> list[Source]:
@@ -114,15 +147,16 @@ def stacked(parts: Sequence[Source], join: str | None) -> list[Source]:
     wanted, first, lined_up = _shared_features(parts) if join else parts[0].features, parts[0], []
     for part in parts:
         cure = " Add --join inner to use those that all have." if wanted.names and not join else ""
-        refusal = (
-            f"{part.name} does not match {first.name}: {{difference}}. "
-            f"Stacked inputs must have the same features.{cure}"
-        )
-        index = None if part.features is wanted else align(wanted, part.features, refusal, exactly=not join)
+        index = None
+        if part.features is not wanted:
+            refusal = f"{part.name} does not match {first.name}"
+            rule = f"Stacked inputs must have the same features.{cure}"
+            index = align(wanted, part.features, refusal, rule, exactly=not join)
         lined_up.append(part if index is None else Reordered(part, index, wanted))
-    if len({part.is_logged for part in parts}) > 1:
+    if len({part.log_base for part in parts}) > 1:
         warn(
-            "Some inputs are marked as logged (uns/log1p) and others are not. Check that all are of one kind."
+            "Some inputs are marked as logged (uns/log1p) and others are not, or to another base. "
+            "Check that all are of one kind."
         )
     return lined_up
 
@@ -180,6 +214,11 @@ class _StackedLabel:
         is_unknown = any(one is None for one in own)
         return None if is_unknown else list(dict.fromkeys(c for one in own for c in one or ()))
 
+    @property
+    def arrow_type(self) -> Any:
+        first, *others = (getattr(label, "arrow_type", None) for label in self.labels if label)
+        return first if all(other is not None and other == first for other in others) else None
+
     def read(self, start: int, stop: int) -> Array:
         pieces = []
         for number, first, last in overlaps(self.edges, start, stop):
@@ -200,7 +239,7 @@ def _joined_features(parts: Sequence[Features]) -> Features:
     labels: dict[str, Array | str] = {}
     for name, label in ((name, label) for part in parts for name, label in part.labels.items()):
         first = labels.setdefault(name, label)
-        may_differ = not isinstance(first, str) and first is not label
+        may_differ = not isinstance(first, str) and first is not label and not np.array_equal(first, label)
         if may_differ and str(np.asarray(first).tolist()) != str(np.asarray(label).tolist()):
             cure = "Name the columns instead, or use --variable-genes."
             labels[name] = f"{name} differs between the inputs. {cure}"
@@ -223,6 +262,11 @@ def _joined_coordinate(
             f"The rows of {part.name} are counted in {own.units!r}, and those of {parts[0].name} in "
             f"{first.units!r}. Give the files the same units.",
         )
-        pieces.append(own.values)
-    joined_one: Coordinate = replace(first, values=np.concatenate(pieces))
+        pieces.append(own)
+    shifts = None
+    if any(piece.shifts is not None for piece in pieces):
+        shifts = np.concatenate([piece.in_calendar - piece.values for piece in pieces])
+    joined_one: Coordinate = replace(
+        first, values=np.concatenate([one.values for one in pieces]), shifts=shifts
+    )
     return joined_one

@@ -9,6 +9,7 @@ from mpipca.errors import InputError, require, warn
 from mpipca.options import ReadOptions
 from mpipca.sources.formats.text.cells import EMPTY, GAP, NUMBER, ODD_NUMBER, WORD, as_column, classify
 from mpipca.sources.formats.text.dialect import SPACES, Dialect, Record
+from mpipca.storage.spreadsheets import unescaped
 
 _FAR = 3  # times the range of the other rows
 _UNLIKELY_ORDER = 8  # so many cells rise by chance once in 40,000 rows
@@ -95,7 +96,7 @@ def _find_header(kinds: Array) -> tuple[int | None, int]:
 
 def _names(cells: list[str], dialect: Dialect) -> list[str]:
     """numpy.savetxt writes "# " before them."""
-    first, *others = (cell.strip() for cell in cells)
+    first, *others = (unescaped(cell.strip()) for cell in cells)
     if first == "#" and dialect.delimiter == SPACES:
         return [*others, ""]
     return [first.removeprefix("# "), *others]

@@ -11,7 +11,7 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, Array
 from mpipca.errors import InputError, warn
-from mpipca.labels.rows import Held, RowLabels, as_texts, joined, pieces_of
+from mpipca.labels.rows import Held, RowLabels, as_texts, whole
 from mpipca.sources.base import NoRows, Request, Source, Stamp, sample_axis
 from mpipca.sources.formats.cursor import Cursor
 from mpipca.sources.formats.dense import DenseSource
@@ -22,6 +22,7 @@ from mpipca.sources.formats.text.header import Layout, find_layout
 from mpipca.sources.formats.text.pieces import Body, OpenQuote
 from mpipca.sources.formats.text.scan import Scan, copy_body
 from mpipca.sources.views.rearranged import SomeRows
+from mpipca.storage.spreadsheets import unescaped
 from mpipca.storage.workspace import Workspace
 
 _LOCATED_FAULTS = 8  # each costs a scan of the file
@@ -60,7 +61,7 @@ class TextLabel:
         ):
             column = piece.column(self._column)
             if self._kind in "Oi":
-                texts = np.array([text.strip() or None for text in column.to_pylist()], object)
+                texts = np.array([unescaped(text.strip()) or None for text in column.to_pylist()], object)
                 yield texts if self._kind == "O" else texts.astype(np.int64)
             else:
                 numbers = cells.classify(column, self._table.dialect.decimal)[1]
@@ -68,6 +69,8 @@ class TextLabel:
 
 
 class TableSource(DenseSource):
+    kind = "table"
+
     def __init__(self, table: Table, store: Store, axis: int) -> None:
         super().__init__(table.dialect.name, store, axis)
         self._table, self.stamps = table, (Stamp.of(table.dialect.path),)
@@ -114,7 +117,7 @@ def open_table(request: Request) -> Source:
     for fault in faults.values():
         raise InputError(fault)
     rows = RowLabels(Held(np.array(layout.names, object)) if layout.names else None)
-    turned = source.labelled(rows, names=row_names and as_texts(joined(list(pieces_of(row_names, n)))))
+    turned = source.labelled(rows, names=row_names and as_texts(whole(row_names, n)))
     return SomeRows(turned, np.setdiff1d(np.arange(layout.width), text_columns))
 
 

@@ -1,0 +1,90 @@
+"""Whose means and trend are removed from a model's input, and a warning where they seem the wrong ones."""
+
+import threading
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+
+from mpipca.arrays import DOUBLE, State, add_to
+from mpipca.engine.dataset import Dataset
+from mpipca.engine.learning import learn_again
+from mpipca.engine.runtime import Runtime
+from mpipca.errors import require, warn
+from mpipca.models.base import Model
+from mpipca.parallel.group import Group
+from mpipca.preparation.steps.regression import Regress
+from mpipca.storage.rows import Column
+
+M = TypeVar("M", bound=Model)
+
+# Deviations of the fit by which a mean may lie off. A warm decade lies two or three away, and one row may
+# lie three more.
+_USUAL_DRIFT, _OF_ONE_ROW = 5, 3
+
+
+def with_other(runtime: Runtime, data: Dataset, model: M, of_fit: Regress, is_own: bool) -> M:
+    """Collective: the model with the input's own baseline, or with none, in place of the fit's.
+
+    `model` is bound to the data, and lacks `of_fit`. If that was off, the model's mean is the baseline.
+    """
+    preparation, gaps = model._preparation, model._preparation.gaps
+    mean = np.zeros(preparation.features.count) if of_fit.is_on else model._input_means
+    require(
+        mean is not None, "This model removes no means, so it has no other baseline. Leave out --baseline."
+    )
+    assert mean is not None
+    if gaps.missing == "mean":
+        fills = learn_again(data.prepared(preparation), gaps).fill_values if is_own else np.zeros_like(mean)
+        preparation = preparation.replacing(replace(gaps, fill_values=fills))
+    if not is_own and of_fit.is_on:
+        return replace(model, _preparation=preparation)
+    asked = Regress(of_fit.center_by, of_fit.detrend) if is_own else Regress()
+    step, means = runtime.group.on_root(asked.along, data.source), np.zeros((1, len(mean)))
+    if is_own:
+        step = learn_again(data.prepared(preparation), step)
+        assert step.group_means is not None
+        means, trend = (
+            gaps.expanded(step.group_means),
+            None if step.trend is None else gaps.expanded(step.trend),
+        )
+        step = replace(step, trend=trend)
+    return replace(model, _preparation=preparation.replacing(replace(step, group_means=means - mean)))
+
+
+class Means:
+    """The means of the results that a pass's threads give, without the rows that were dropped."""
+
+    def __init__(self, columns: Mapping[str, Column]) -> None:
+        self._sums = {
+            name: np.zeros(column.shape) for name, column in columns.items() if column.dtype.kind == "f"
+        }
+        self._count, self._lock = np.zeros(1), threading.Lock()
+
+    def add(self, results: State) -> State:
+        """Count these results, and hand them on."""
+        for name in self._sums:
+            rows, sums = len(results[name]), results[name].sum(axis=0, dtype=DOUBLE)
+            if np.isnan(sums).any():
+                kept = results[name][~np.isnan(results[name].reshape(rows, -1)[:, 0])]
+                rows, sums = len(kept), kept.sum(axis=0, dtype=DOUBLE)
+            with self._lock:
+                add_to(self._sums, {name: sums})
+                self._count += rows / len(self._sums)
+        return results
+
+    def of_all(self, group: Group) -> tuple[State, int]:
+        """Collective: the means over all ranks, and the number of their rows."""
+        count = round(group.sum(self._count)[0])
+        means = {name: group.sum(sums.reshape(-1)).reshape(sums.shape) for name, sums in self._sums.items()}
+        return {name: sums / max(1, count) for name, sums in means.items()}, count
+
+
+def warn_of_drift(model: Model, means: State, n_rows: int) -> None:
+    if n_rows and (drift := model._drift(means)) > _USUAL_DRIFT + _OF_ONE_ROW / np.sqrt(n_rows):
+        warn(
+            f"On average, these rows lie {drift:,.0f} standard deviations from the fit's. If they are "
+            "anomalies already, give --baseline none; to remove their own means, --baseline own. "
+            "If neither, check their units."
+        )

@@ -1,0 +1,80 @@
+"""A result in memory as the kind of object that its input was."""
+
+from typing import Any
+
+import numpy as np
+
+from mpipca.api.annotated import to_anndata
+from mpipca.api.applying import Applied
+from mpipca.arrays import Array
+from mpipca.errors import import_extra
+from mpipca.models.kmeans import KMeansModel
+from mpipca.options import as_paths
+from mpipca.sources import objects
+from mpipca.storage import fields, tables
+from mpipca.storage.results import COMPONENT, MODE, Result
+
+
+def as_kind_of(given: Any, applied: Applied) -> Any:
+    """`given` is what the caller gave: paths, or this rank's own rows."""
+    result, model, source = applied.result, applied.model, applied.source
+    kind = source.kind
+    if isinstance(given, KMeansModel) or (as_paths(given) and source.layout.own_rows):  # centres
+        kind = "grid" if result.features and (result.features.grid or result.features.parts) else "array"
+    if kind == "cells":
+        import_extra("anndata", "cells", "A result for cells")
+        return to_anndata(model, source.features, model.feature_index, result)
+    if kind == "table":
+        import_extra("pandas", "tables", "A result for a table")
+        is_own_index = objects.is_frame(given) and list(map(str, given.columns)) == source.features.names
+        return tables.to_frame(result, given.index[_own_numbers(result)] if is_own_index else None)
+    if kind == "grid":
+        import_extra("xarray", "netcdf", "A result for a grid")
+        return _as_field(result, given)
+    values = next(iter(result.arrays.values()))
+    if not (result.rows.axes and result.rows.shape):
+        return values
+    values = values.reshape(*result.rows.shape, *values.shape[1:])
+    return values.transpose(result.order_of_axes(values.ndim))
+
+
+def sample_axes_of_scores(scores: Any) -> str | None:
+    """All of their axes but that of the components, which is the last unless it has a name."""
+    if objects.is_data_array(scores):
+        names = list(map(str, scores.dims))
+        across = next((name for name in names if name in (COMPONENT, MODE)), names[-1] if names else None)
+        return ",".join(name for name in names if name != across) or None
+    count = len(getattr(scores, "shape", ()))
+    return ",".join(map(str, range(count - 1))) if count > 2 else None
+
+
+def _own_numbers(result: Result) -> Array | slice:
+    """The places of the result's rows among those that this rank gave."""
+    return slice(None) if result.rows.numbers is None else result.rows.numbers
+
+
+def _as_field(result: Result, given: Any) -> Any:
+    """Several variables stay a Dataset. A cluster's distance becomes a coordinate."""
+    dataset, axes = fields.to_xarray(result), result.rows.axes
+    is_labelled = objects.is_data_array(given) or objects.is_dataset(given)
+    if is_labelled and axes and set(axes.names) <= set(dataset.dims):
+        dataset = _with_own_coordinates(dataset, given, result)
+    if result.features and result.features.parts:
+        return dataset
+    first, *others = dataset.data_vars
+    return dataset.set_coords(others)[first]
+
+
+def _with_own_coordinates(dataset: Any, given: Any, result: Result) -> Any:
+    """The caller's coordinates along the sample axes, in place of their copies, with types and indexes."""
+    assert result.rows.axes
+    names, numbers = result.rows.axes.names, _own_numbers(result)
+    own = given.coords.to_dataset()
+    own = own.drop_vars(
+        [name for name, one in own.coords.items() if not one.dims or not set(one.dims) <= set(names)]
+    )
+    if not isinstance(numbers, slice):
+        sides = zip(names, np.unravel_index(numbers, [given.sizes[name] for name in names]), strict=True)
+        own = own.isel({name: np.unique(side) for name, side in sides}, missing_dims="ignore")
+    counters = [name for name in names if name not in given.coords and isinstance(numbers, slice)]
+    return dataset.drop_vars([*own.coords, *counters], errors="ignore").assign_coords(own.coords)

@@ -1,0 +1,132 @@
+"""Results as tables: CSV and Parquet, a bounded piece at a time, and data frames."""
+
+import csv
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from numbers import Number
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from mpipca.arrays import Array, spans, to_json
+from mpipca.errors import InputError
+from mpipca.labels import times
+from mpipca.labels.frames import as_column
+from mpipca.labels.grid import Coordinate
+from mpipca.labels.rows import Held, Label, as_texts
+from mpipca.storage.results import NAMES, SHARES, Plain, Result
+from mpipca.storage.spreadsheets import escaped
+
+_PIECE_VALUES = 2**18
+_GROUP_VALUES = 2**21  # in a row group of Parquet
+
+
+@contextmanager
+def csv_writer(path: Path) -> Iterator[Any]:
+    """Lines end in \\n. The library quotes a \\r in a cell only if it is told that they end in both."""
+    with path.open("w", newline="", encoding="utf-8") as file:
+        with_newlines = SimpleNamespace(write=lambda line: file.write(line[:-2] + "\n"))
+        yield csv.writer(with_newlines, lineterminator="\r\n")
+
+
+def to_csv(result: Result, target: Path) -> None:
+    labels = {name: _dates_as_text(name, one, result.n_rows) for name, one in result.table_labels.items()}
+    header = [*labels, *(title for name in result.arrays for title in result.titles(name))]
+    write_table(target, header, [*labels.values(), *map(Held, result.arrays.values())], result.n_rows)
+
+
+def write_table(target: Path, header: list[str], columns: list[Label], n_rows: int) -> None:
+    """A CSV of arrays side by side, each of one column or more."""
+    with csv_writer(target) as writer:
+        writer.writerow(map(escaped, header))
+        for part in spans(0, n_rows, _PIECE_VALUES // len(header)):
+            writer.writerows(np.hstack([_cells(one.read(part.start, part.stop)) for one in columns]).tolist())
+
+
+def to_parquet(result: Result, target: Path) -> None:
+    """A label that came from Parquet keeps its type."""
+    import pyarrow.parquet
+
+    columns = {name: _arrow_reader(name, one, result.n_rows) for name, one in result.table_labels.items()}
+    row_values = len(columns) + sum(math.prod(array.shape[1:]) for array in result.arrays.values())
+    shares = result.header.attributes.get(SHARES)
+
+    def table_of(part: slice) -> Any:
+        own = {name: read(part) for name, read in columns.items()}
+        for name, array in result.arrays.items():
+            flat, width = array[part].reshape(-1), math.prod(array.shape[1:])
+            own[name] = flat if array.ndim == 1 else pyarrow.FixedSizeListArray.from_arrays(flat, width)
+        return pyarrow.table(own, metadata=None if shares is None else {SHARES: to_json(shares)})
+
+    tables = map(table_of, spans(0, result.n_rows, _GROUP_VALUES // row_values))
+    first = next(tables)
+    with pyarrow.parquet.ParquetWriter(target, first.schema) as writer:
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(table)
+
+
+def to_frame(result: Result, index: Any = None) -> Any:
+    """The kept labels and the values. Without `index`, the rows' names or times are the index."""
+    import pandas as pd
+
+    n, kept, names, along = result.n_rows, dict(result.kept), result.rows.names, result.rows.coordinate
+    if index is None and (names or along):
+        own_names = (name for name, one in result.rows.columns.items() if one is names)
+        title = next(own_names, None) if names else along and along.name
+        is_told = title and not title.startswith(("__index_level", "column "))
+        index = pd.Index(as_column(names or along, n), name=title if is_told else None)  # type: ignore[arg-type]
+    elif index is None:
+        index = result.rows.numbers
+    frames = [pd.DataFrame({name: as_column(label, n) for name, label in kept.items()}, range(n))]
+    for name, array in result.arrays.items():
+        frames.append(pd.DataFrame(array.reshape(n, -1), columns=result.titles(name), copy=False))
+    frame = pd.concat(frames[not kept :], axis=1)
+    return frame if index is None else frame.set_axis(index)
+
+
+def _cells(values: Array) -> Array:
+    """NumPy writes the shortest digits that read back as the same value of the stored type."""
+    texts: Any = values.astype(str) if values.dtype.kind in "biuf" else as_texts(values)
+    if values.dtype.kind == "O":
+        pairs = zip(values, texts, strict=True)
+        texts = [text if isinstance(value, Number) else escaped(text) for value, text in pairs]
+    return np.array(texts, object).reshape(len(values), -1)
+
+
+def _dates_as_text(name: str, label: Label, n_rows: int) -> Label:
+    """Times that cannot be read as dates stay numbers."""
+    if label.read(0, 1).dtype.kind == "M":
+        label = times.from_label(name, label, n_rows)
+    if isinstance(label, Coordinate) and label.is_time:
+        with suppress(InputError):
+            return Held(times.as_text(label))
+    return label
+
+
+def _arrow_reader(name: str, label: Label, n_rows: int) -> Callable[[slice], Any]:
+    """The function that gives a range of a label's rows as an Arrow array, always of one type."""
+    import pyarrow
+
+    if isinstance(label, Coordinate) and label.is_time:
+        dates = None if label.is_zoned else times.as_datetimes(label)
+        label = _dates_as_text(name, label, n_rows) if dates is None else Held(dates)
+    kind, is_dated = getattr(label, "arrow_type", None), label.read(0, 1).dtype.kind == "M"
+    if name == NAMES and not (kind and pyarrow.types.is_temporal(kind)):
+        kind = None
+    plain = None if kind or is_dated else Plain.of(name, label, n_rows)
+
+    def read(part: slice) -> Any:
+        values = label.read(part.start, part.stop)
+        if plain and plain.number_type is None:
+            return pyarrow.array(plain.converted(values), pyarrow.string(), mask=np.equal(values, None))  # type: ignore[call-overload]
+        if getattr(kind, "tz", None):
+            return pyarrow.array(values, pyarrow.string()).cast(kind)
+        if plain or values.dtype.kind != "O":
+            return pyarrow.array(plain.converted(values) if plain else values, kind)
+        return pyarrow.array(values.tolist(), kind)
+
+    return read
