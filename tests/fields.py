@@ -1,4 +1,4 @@
-"""Small labelled inputs: a monthly field, and counts of cells."""
+"""Small labelled inputs: a monthly field, counts of cells, and a hyperspectral cube."""
 
 import anndata
 import numpy as np
@@ -42,3 +42,17 @@ def cells(n=240, d=60):
     counts = sparse.csr_matrix(random.poisson(rates * random.gamma(3, 0.4, (n, 1))).astype(np.float32))
     var = pd.DataFrame({"length": np.arange(d)}, [f"gene{number}" for number in range(d)])
     return anndata.AnnData(counts, pd.DataFrame(obs, [f"cell{number}" for number in range(n)]), var)
+
+
+def cube():
+    """A scene of 9 x 13 pixels in 20 bands, with three kinds of cover."""
+    random = np.random.default_rng(0)
+    cover = (np.add.outer(np.arange(9), np.arange(13)) // 4) % 3
+    values = random.random((3, 20))[cover] + 0.01 * random.normal(size=(9, 13, 20))
+    coordinates = {
+        "y": ("y", 4000 - 30.0 * np.arange(9), {"units": "m"}),
+        "x": ("x", 30.0 * np.arange(13), {"units": "m"}),
+        "band": ("band", np.linspace(400, 2300, 20), {"units": "nm"}),
+        "cover": (("y", "x"), cover),
+    }
+    return xr.DataArray(values, coordinates, ("y", "x", "band"), "reflectance")

@@ -56,6 +56,10 @@ def svd(values, centre=True, standardize=False):
     return singular**2 / (len(values) - 1), components
 
 
+def variances_of(values):
+    return svd(values)[0]
+
+
 def assert_exact(found, values, **how):
     """The bound promised for float64."""
     expected = svd(values, **how)[0]

@@ -257,9 +257,9 @@ def test_a_faulty_fileset_is_refused_by_name(spoil, words):
     [
         ("a.vcf", b"##fileformat=VCFv4.2\n", "plink2 --vcf a.vcf "),
         ("a.txt", b"##fileformat=VCFv4.2\n", "plink2 --vcf a.txt "),
-        ("a.vcf.gz", gzip.compress(b"##fileformat=VCFv4.2\n"), "plink2 --vcf a.vcf.gz .*--out a$"),
-        ("a.vcf.bgz", gzip.compress(b"##fileformat=VCFv4.2\n"), "plink2 --vcf a.vcf.bgz .*--out a$"),
-        ("a.csv.bgz", gzip.compress(b"x,y\n1,2\n"), "unknown format"),
+        ("a.vcf.gz", gzip.compress(b"##fileformat=VCFv4.2\n", mtime=0), "plink2 --vcf a.vcf.gz .*--out a$"),
+        ("a.vcf.bgz", gzip.compress(b"##fileformat=VCFv4.2\n", mtime=0), "plink2 --vcf a.vcf.bgz .*--out a$"),
+        ("a.csv.bgz", gzip.compress(b"x,y\n1,2\n", mtime=0), "unknown format"),
         ("a.bgen", b"\x14\0\0\0" * 4 + b"bgen", "plink2 --bgen a.bgen ref-first --sample a.sample"),
         ("a.b.pgen", b"\x6c\x1b\x10" * 9, "plink2 --pfile a.b "),
         ("a.bim", b"1 rs1 0 1 A G\n", "Name a.bed"),

@@ -8,11 +8,11 @@ import numpy as np
 
 from mpipca.arrays import Array, spans
 from mpipca.labels.features import Features
-from mpipca.labels.frames import as_column
+from mpipca.labels.frames import as_column, pandas_values
 from mpipca.labels.rows import Held, as_texts, whole
 from mpipca.models.kmeans import KMeansModel
 from mpipca.models.pca import PCAModel
-from mpipca.storage.results import NAMES, SCORES, Result
+from mpipca.storage.results import NAMES, SCORES, Result, as_storable_texts
 
 _PIECE_VALUES = 2**21
 
@@ -35,7 +35,7 @@ def to_anndata(model: PCAModel | KMeansModel, features: Features, index: Array |
     if result.features:
         import anndata
 
-        values = result.arrays["X"].reshape(result.n_rows, -1)
+        values = result.arrays["X"].reshape(result.n_rows, result.features.count)
         return anndata.AnnData(values, _obs(result), _var(result.features))
     cells = _annotations(model, features, index, result)
     if SCORES in result.arrays:
@@ -90,13 +90,14 @@ def _var(features: Features) -> Any:
 
 
 def _frame(columns: dict[str, Any], names: list[str]) -> Any:
-    """AnnData stores no dates, and text with gaps only as categories."""
+    """AnnData stores dates and other objects only as text, and text with gaps only as categories."""
     import pandas as pd
 
     frame = pd.DataFrame(columns, pd.Index(names, dtype=object))
     for name, column in frame.items():
-        if column.dtype.kind in "Mm":
-            column = column.astype(str).astype(object).where(column.notna(), None)
-        has_gaps = column.dtype == object and column.isna().any()
-        frame[name] = column.astype("category") if has_gaps else column
+        if column.dtype.kind in "MmO" and column.dtype != "category":
+            texts = as_storable_texts(pandas_values(column))
+            frame[name] = (
+                pd.Categorical(np.where(column.isna(), None, texts)) if column.isna().any() else texts
+            )  # type: ignore[call-overload]
     return frame

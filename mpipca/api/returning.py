@@ -42,7 +42,8 @@ def sample_axes_of_scores(scores: Any) -> str | None:
     """All of their axes but that of the components, which is the last unless it has a name."""
     if objects.is_data_array(scores):
         names = list(map(str, scores.dims))
-        across = next((name for name in names if name in (COMPONENT, MODE)), names[-1] if names else None)
+        usual = (f"{COMPONENT}_", COMPONENT, MODE, *names[::-1])  # the first, if a sample axis has the second
+        across = next((name for name in usual if name in names), None)
         return ",".join(name for name in names if name != across) or None
     count = len(getattr(scores, "shape", ()))
     return ",".join(map(str, range(count - 1))) if count > 2 else None

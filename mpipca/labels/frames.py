@@ -8,7 +8,7 @@ import numpy as np
 from mpipca.arrays import Array
 from mpipca.labels import times
 from mpipca.labels.grid import Coordinate
-from mpipca.labels.rows import Label, as_texts, whole
+from mpipca.labels.rows import Label, whole
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ def as_column(label: Label, n_rows: int) -> Any:
         return values
     if zone := getattr(getattr(label, "arrow_type", None), "tz", None):
         return pd.to_datetime(values, utc=True, format="ISO8601").tz_convert(zone).array
-    inferred = pd.array(values)
+    inferred = pd.array(values, copy=False)
     if inferred.dtype.kind in "biuf":
         return inferred if inferred.isna().any() else inferred.to_numpy()
-    return np.where(pd.isna(values), None, np.array(as_texts(values), object))  # type: ignore[call-overload]
+    return values

@@ -173,5 +173,5 @@ def as_texts(values: Array) -> list[str]:
 
 def _as_text(value: Any) -> str:
     if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
+        return value.decode(errors="backslashreplace").replace("\0", r"\x00")
     return "" if value is None else str(value)

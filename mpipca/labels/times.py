@@ -167,7 +167,7 @@ def from_dates(name: str, dates: Array, dimensions: tuple[str, ...] = ()) -> Coo
     )
     unit = next(are_whole, "ns")
     values = dates.astype(f"{kind}8[{unit}]").astype(np.int64)
-    attributes = {"units": _NUMPY_UNITS[unit]}
+    attributes = {"units": _NUMPY_UNITS[unit], "dtype": "timedelta64[ns]"}  # by which xarray knows it
     if kind == "M":
         attributes = {"units": f"{_NUMPY_UNITS[unit]} since {_EPOCH}", "calendar": "proleptic_gregorian"}
     return Coordinate(

@@ -125,7 +125,12 @@ class Plain:
     def converted(self, values: Array) -> Array:
         if self.number_type is not None:
             return settled(values).astype(self.number_type)
-        return np.array([text.replace("\0", "") for text in as_texts(values)], object)
+        return as_storable_texts(values)
+
+
+def as_storable_texts(values: Array) -> Array:
+    """The values as text without NUL, which HDF5 cannot hold."""
+    return np.array([text.replace("\0", "") for text in as_texts(values)], object)
 
 
 def _write_label(file: Any, name: str, plain: Plain) -> None:

@@ -83,7 +83,8 @@ def to_frame(result: Result, index: Any = None) -> Any:
         index = result.rows.numbers
     frames = [pd.DataFrame({name: as_column(label, n) for name, label in kept.items()}, range(n))]
     for name, array in result.arrays.items():
-        frames.append(pd.DataFrame(array.reshape(n, -1), columns=result.titles(name), copy=False))
+        titles = result.titles(name)
+        frames.append(pd.DataFrame(array.reshape(n, len(titles)), columns=titles, copy=False))
     frame = pd.concat(frames[not kept :], axis=1)
     return frame if index is None else frame.set_axis(index)
 

@@ -109,7 +109,11 @@ def open_table(request: Request) -> Source:
     as_text = {*text_columns, *faults, *layout.padded_columns}
     kinds = ("O" if c in as_text else kind for c, kind in enumerate(scan.kinds))
     labels = [TextLabel(table, column, kind) for column, kind in enumerate(kinds)]
-    row_names = None if layout.naming is None else TextLabel(table, layout.naming, "O")
+    row_names = None
+    if layout.naming is not None:
+        row_names = (
+            labels[layout.naming] if layout.naming in as_text else TextLabel(table, layout.naming, "O")
+        )
     if source.sample_axes == (0,):
         columns = dict(zip(layout.names or map(str, range(layout.width)), labels, strict=True))
         rows = RowLabels(row_names, columns=columns)
