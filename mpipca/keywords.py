@@ -33,6 +33,7 @@ _OF_USES = _RECORD | {
 _FLAG = re.compile(
     r"(?<![\w-])--(no-)?([a-z][a-z0-9-]*[a-z0-9])(?![\w-])(?: ('[^']*'|[\w@=:*/,-]*[\w*:](?:\.\w+)?))?"
 )
+_DATASETS = re.compile(r"--dataset \S+( --dataset \S*[^\s.])+")
 
 
 def keywords_of(command: str) -> dict[str, Option]:
@@ -88,10 +89,12 @@ def _as_keywords(k: str, message: str) -> str:
             return f"{name}={word}"
         is_choice = word in _words_for(name)
         is_value = is_choice or (word and re.search(r"[\d=:']", word) and not isinstance(parse, tuple))
-        return f"{name}={word.strip(chr(39))!r}" if is_value else name + rest
+        return f"{name}={word.strip(chr(39))!r}" if is_value else f"`{name}`{rest}"
 
     ours, *others = re.split(r"(?=\bplink2? --)", message, maxsplit=1)  # whose flags stay flags
-    return "".join([_FLAG.sub(as_keyword, re.sub(r"(?<![\w-])-k\b", k, ours)), *others])
+    ours = re.sub(r"(?<![\w-])-k\b", f"`{k}`", ours)
+    ours = _DATASETS.sub(lambda found: f"dataset={found[0].split()[1::2]}", ours)
+    return "".join([_FLAG.sub(as_keyword, ours), *others])
 
 
 def _words_for(name: str) -> set[str]:

@@ -1,4 +1,4 @@
-"""Made-up inputs for the manual's three jobs, under the names that its pages use."""
+"""Made-up inputs for the manual's jobs, under the names that its pages use."""
 
 from pathlib import Path
 
@@ -37,10 +37,29 @@ def write_cells(n=1200, d=3000):
     obs = pd.DataFrame(
         {"cell_type": pd.Categorical([f"type {one + 1}" for one in types])}, [f"cell{i}" for i in range(n)]
     )
+    rates[:, :13] = np.where(random.random((n, 1)) < 0.04, 60, 4)  # some cells are dying
+    rates[n // 2 :] *= random.lognormal(0, 0.3, d)  # the second sample's own bias
     cells = anndata.AnnData(sparse.csr_matrix(random.poisson(rates * depths).astype("f4")), obs)
-    cells.var_names = [f"gene{i}" for i in range(d)]
+    cells.var_names = [f"MT-{i}" if i < 13 else f"gene{i}" for i in range(d)]
     cells[: n // 2].copy().write_h5ad("a.h5ad")
     cells[n // 2 :].copy().write_h5ad("b.h5ad")
+
+
+def write_scene(height=120, width=160, bands=106):
+    """Returns each pixel's kind of cover, and the cube without its noise. A corner has no data."""
+    random, band = np.random.default_rng(0), np.linspace(400, 2500, bands)
+    cover = ndimage.gaussian_filter(random.normal(size=(5, height, width)), (0, 9, 9)).argmax(axis=0)
+    spectra = 0.3 + 0.6 * ndimage.gaussian_filter1d(random.normal(size=(5, bands)), 7)
+    light = 1 + 0.5 * ndimage.gaussian_filter(random.normal(size=(height, width)), 4)
+    axes = {
+        "band": ("band", band, {"units": "nm"}),
+        "y": ("y", 4_200_000 - 30.0 * np.arange(height), {"units": "m"}),
+        "x": ("x", 500_000 + 30.0 * np.arange(width), {"units": "m"}),
+    }
+    clean = xr.DataArray(spectra.T[:, cover] * light, axes, tuple(axes), "reflectance")
+    clean = clean.where(np.add.outer(np.arange(height), 2 * np.arange(width)) > 40)
+    (clean + 0.02 * random.normal(size=clean.shape)).astype("f4").to_netcdf("scene.nc")
+    return cover, clean
 
 
 def write_shards(parts=4, rows=4000, d=48):

@@ -45,10 +45,15 @@ ANALYSES = {
 }
 # These came with format version 3.
 VARIANTS = {"min_maf": 0.1, "max_missing": 0.1, "select": "chrom=2:22"}
+QUALITY = {"max_genes": 16, "max_share": "gene1?=0.8", "normalize_total": "median", "log1p": True}
 ANALYSES |= {
     "genotypes": ("people.bed", VARIANTS | {"split": "rows", "mode": "krylov"}),
     "genotypes-by-columns": ("people.bed", VARIANTS | BY_COLUMNS),
     "genotype-clusters": ("people.bed", {"n_clusters": 2, "mode": "lloyd"}),
+    "quality": ("cells.h5ad", QUALITY | {"variable_genes": 9, "variable_genes_method": "variance"}),
+    "genes-by-batch": ("cells.h5ad", RECIPE | {"variable_genes_by": "batch"}),
+    "seasons": ("field.nc", {"average": "season", "center_by": "time.season"}),
+    "pixels": ("field.nc", {"sample_axis": "lat,lon", "missing": "drop-rows"}),
 }
 
 

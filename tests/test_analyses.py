@@ -99,7 +99,7 @@ def test_a_region_of_a_curved_grid(split):
         ({"select": "lat"}, "LABEL=SPEC"),
         ({"center_by": "time.moon"}, "time.month"),
         ({"center_by": "time"}, "a group of its own"),
-        ({"clip": 3}, "--standardize"),
+        ({"clip": 3}, "standardize=True"),
     ],
     ids=str,
 )
@@ -238,7 +238,7 @@ def test_filtered_cells_keep_their_places_in_an_anndata(split):
     assert_exact(out.uns["pca"]["variance"], rows)
     np.testing.assert_allclose(out.obsm["X_pca"][is_kept], rows @ out.varm["PCs"][is_common], atol=1e-9)
     assert np.isnan(out.obsm["X_pca"][~is_kept]).all() and out.X is None
-    pd.testing.assert_frame_equal(out.obs, passed.copy().obs)
+    pd.testing.assert_frame_equal(out.obs.drop(columns="file"), passed.copy().obs)
     pd.testing.assert_frame_equal(out.var, whole.var)
     assert np.isnan(fit_pca(passed, 1, min_genes=15).transform(passed)[:, 0]).tolist() == (~is_kept).tolist()
 

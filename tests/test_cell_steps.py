@@ -1,4 +1,4 @@
-"""The filters of quality, the median total, and variable genes by either flavour and by batch, against scanpy."""
+"""Filters of quality, the median total, and variable genes of either flavour and by batch, as in scanpy."""
 
 import anndata
 import numpy as np
@@ -92,8 +92,8 @@ def test_ranks_files_and_checkpoints_change_nothing(method):
     wanted = fit_pca(data, 3, **recipe((60, 170, 0.07), "MT-", method, 40, "batch"))
     command = (
         "pca a.h5ad b.h5ad --min-genes 60 --max-genes 170 --max-share MT-*=0.07 --min-cells 3 --log1p -k 3 "
-        f"--normalize-total median --variable-genes 40 --variable-genes-method {method} --variable-genes-by file "
-        "-o model.h5 --checkpoint saved.h5 --checkpoint-every 0"
+        f"--normalize-total median --variable-genes 40 --variable-genes-method {method} "
+        "--variable-genes-by file -o model.h5 --checkpoint saved.h5 --checkpoint-every 0"
     )
     cli(command, patch=STOP_AFTER.format(4), status=75, ranks=2)
     np.testing.assert_allclose(record(command, ranks=3)["explained_variance"], wanted.explained_variance)
@@ -135,7 +135,7 @@ def test_patterns_of_columns():
         ({"max_share": "MT-*=20"}, "share X from 0 to 1"),
         ({"max_genes": 0}, "No row passes"),
         ({"normalize_total": "mean"}, "or median"),
-        ({"variable_genes_by": "batch"}, "Give variable_genes"),
+        ({"variable_genes_by": "batch"}, "Give `variable_genes`"),
         ({"variable_genes": 5, "variable_genes_by": "obs_names"}, "needs two rows"),
         ({"variable_genes": 2, "variable_genes_method": "variance", "columns": ":9"}, "finds no curve"),
     ],

@@ -127,7 +127,7 @@ def test_lists_that_are_null_uneven_or_several():
     pq.write_table(
         pa.table({"a": [None, *rows], "b": [*rows, [1.0]], "x": np.arange(10.0) ** 2}), "t.parquet"
     )
-    with pytest.raises(InputError, match=r"--dataset: a .*, b "):
+    with pytest.raises(InputError, match=r"`dataset`: a .*, b "):
         fit_pca("t.parquet", 1)
     with pytest.raises(InputError, match="row 9 has 1 numbers"):
         fit_pca("t.parquet", 1, dataset="b")

@@ -41,7 +41,7 @@ def run_examples(page):
     [
         page.relative_to(ROOT)
         for page in PAGES
-        if page.stem not in ("inputs", "example", "climate", "cells", "embeddings", "genotypes")
+        if page.stem not in ("inputs", "example", "climate", "cells", "cubes", "embeddings", "genotypes")
         and EXAMPLE.search(page.read_text())
     ],
     ids=str,
@@ -69,6 +69,17 @@ def test_the_climate_page():
     run_examples("docs/climate.md")
     first = xr.load_dataset("pcs.nc").scores[:, 0]
     assert abs(np.corrcoef(first, planted)[0, 1]) > 0.9
+    np.testing.assert_allclose(xr.load_dataset("again.nc").scores[:, 0], first, atol=1e-3)
+
+
+def test_the_cubes_page():
+    cover, clean = job_inputs.write_scene()
+    run_examples("docs/cubes.md")
+    clusters = xr.load_dataset("clusters.nc").closest_cluster.values
+    np.testing.assert_array_equal(clusters < 0, clean[0].isnull())
+    assert adjusted_rand_score(cover[clusters >= 0], clusters[clusters >= 0]) > 0.99
+    denoised = xr.load_dataarray("denoised.nc")
+    assert denoised.dims == clean.dims and (denoised - clean).std() < 0.02 / 3
 
 
 @pytest.mark.peers

@@ -74,7 +74,7 @@ def test_pipelines_searches_and_frames():
 
 
 def test_only_fit_takes_a_path():
-    with pytest.raises(InputError, match="mpipca transform"):
+    with pytest.raises(InputError, match=r"mpipca\.transform"):
         KMeans(2).fit(write("x.h5", VALUES)).predict("x.h5")
 
 
@@ -102,3 +102,17 @@ def test_assigned_attributes_are_used_as_by_scikit_learn():
         fit.cluster_centers_ = rows[:3].copy()
     np.testing.assert_array_equal(fits[0].predict(rows), fits[1].predict(rows))
     assert fits[0].score(rows) == pytest.approx(fits[1].score(rows))
+
+
+@pytest.mark.parametrize("whiten", [False, True])
+def test_the_covariance_is_scikit_learns(whiten):
+    rows, settings = decaying(200, 6), {"whiten": whiten, "iterated_power": 4, "n_oversamples": 5}
+    ours, theirs = (kind(2, **settings).fit(rows) for kind in (PCA, decomposition.PCA))
+    np.testing.assert_allclose(ours.get_covariance(), theirs.get_covariance())
+    np.testing.assert_allclose(ours.get_precision(), theirs.get_precision())
+
+
+def test_a_callable_start_and_one_weight_for_all():
+    rows, settings = decaying(200, 3), {"init": lambda X, k, random_state: X[:k], "n_init": 1, "tol": 0}
+    ours, theirs = (kind(3, **settings).fit(rows, sample_weight=2.0) for kind in (KMeans, cluster.KMeans))
+    np.testing.assert_allclose(ours.inertia_, theirs.inertia_)

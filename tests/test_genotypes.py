@@ -241,7 +241,7 @@ def edited(name, change):
         (edited("g.bim", lambda data: b""), "g.bim is empty"),
         (edited("g.fam", lambda data: data.replace(b"id7\t", b"id 7\t")), "g.fam is not as PLINK.*no spaces"),
         (edited("g.fam", lambda data: data.replace(b"\t-9", b"")), "g.fam has 5 columns"),
-        (edited("g.fam", lambda data: data.replace(b"id7\t", b"\xe9\t")), "--encoding"),
+        (edited("g.fam", lambda data: data.replace(b"id7\t", b"\xe9\t")), "`encoding`"),
         (lambda: Path("g.fam").unlink(), "needs g.fam beside it"),
     ],
 )

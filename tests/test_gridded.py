@@ -142,7 +142,7 @@ def test_real_sea_temperatures(shared, name, variances):
 
 def test_real_files_that_need_a_decision(shared):
     profiles = shared / "netcdf4/atlantic_profiles.nc"
-    with pytest.raises(InputError, match=r"--dataset: salinity \(40, 6, 8\), theta"):
+    with pytest.raises(InputError, match=r"`dataset`: salinity \(40, 6, 8\), theta"):
         fit_pca(profiles, 1)
     with pytest.raises(InputError, match=r"row \d+, column \d+ is missing.*drop-rows"):
         fit_pca(profiles, 1, dataset="theta")

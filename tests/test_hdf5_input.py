@@ -170,7 +170,7 @@ def test_the_one_matrix_is_found_and_several_are_listed():
     write(write("x.h5", VALUES, "run/train"), np.arange(900), "labels")
     assert fit_pca("x.h5", 1).n_samples == 900
     write("x.h5", VALUES[:70], "run/test")
-    with pytest.raises(InputError, match=r"--dataset.*run/test \(70, 48\), run/train \(900, 48\)"):
+    with pytest.raises(InputError, match=r"`dataset`.*run/test \(70, 48\), run/train \(900, 48\)"):
         fit_pca("x.h5", 1)
     assert fit_pca("x.h5", 1, dataset="/run/test").n_samples == 70
 

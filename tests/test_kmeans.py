@@ -108,7 +108,7 @@ def test_fewer_distinct_rows_than_clusters(mode, values):
 def test_refusals():
     with pytest.raises(InputError, match="4 rows cannot fill 5 clusters"):
         fit_kmeans(np.eye(4), 5)
-    with pytest.raises(InputError, match="--init has 3 rows"):
+    with pytest.raises(InputError, match="`init` has 3 rows"):
         fit_kmeans(np.eye(4), 2, init=np.eye(4)[:3])
     with pytest.raises(InputError, match="3 features, not 4"):
         fit_kmeans(np.eye(4), 2, init=np.eye(3)[:2])

@@ -238,7 +238,7 @@ def test_a_released_search_goes_on_from_its_whole_centres(monkeypatch, held):
 @pytest.mark.filterwarnings("error:k-means has not converged")
 def test_mini_batches_without_spare_centres_converge_only_by_the_test():
     values = np.random.default_rng(0).random((20_000, 2))
-    with pytest.warns(MpipcaWarning, match="not converged.*--epochs"):
+    with pytest.warns(MpipcaWarning, match="not converged.*`epochs`"):
         assert not fit_kmeans(values, 8, mode="minibatch", init=0.1 * values[:8]).converged
     settled = KMeans(8, random_state=0, tol=0).fit(values).cluster_centers_
     assert fit_kmeans(values, 8, mode="minibatch", init=settled, mini_batch_size=20_000).converged

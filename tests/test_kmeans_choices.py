@@ -80,7 +80,7 @@ def test_cosine_from_file_to_assignments_with_a_row_of_zeros():
 def test_cosine_refusals():
     with pytest.raises(InputError, match="Every row is zero"):
         fit_kmeans(np.zeros((9, 2)), 2, metric="cosine")
-    with pytest.raises(InputError, match="--standardize"):
+    with pytest.raises(InputError, match="standardize=True"):
         fit_kmeans(np.eye(3), 2, metric="cosine", standardize=True)
     with pytest.raises(InputError, match="row 1, column 0 is missing"):
         fit_kmeans([[1, 2], [np.nan, 0], [3, 1]], 2, metric="cosine")

@@ -64,7 +64,7 @@ def test_weights_are_aligned_and_may_lack_an_axis():
         (lambda one: one.assign_coords(level=((), 850.0, {"units": "hPa"})), "level is 850, not 500"),
         (
             lambda one: one.rename("ua").assign_attrs(standard_name="eastward_wind"),
-            "--dataset sst --dataset ua",
+            r"dataset=\['sst', 'ua'\]",
         ),
     ],
 )
@@ -128,9 +128,9 @@ def test_a_gap_made_by_the_valid_range_is_called_that():
     anomalies = (field() - field().mean("time")).assign_attrs(valid_range=[-1.8, 35.0])
     anomalies.to_netcdf("a.nc")
     for split in ("rows", "columns"):
-        with pytest.raises(InputError, match=r"valid_range.*--ignore-valid-range"):
+        with pytest.raises(InputError, match=r"valid_range.*ignore_valid_range=True"):
             fit_pca("a.nc", 1, split=split)
-    with pytest.warns(MpipcaWarning, match="--ignore-valid-range"):
+    with pytest.warns(MpipcaWarning, match="ignore_valid_range=True"):
         fit_pca("a.nc", 1, missing="mean")
     model = fit_pca("a.nc", 2, ignore_valid_range=True, output="m.h5")
     assert_exact(model.explained_variance, anomalies.values)

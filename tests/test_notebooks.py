@@ -184,11 +184,11 @@ def test_the_keywords_for_editors_are_the_declared_ones():
     [
         (lambda: fit_pca(np.where(ROWS > 3, np.nan, ROWS), 1), "missing='drop-rows' to leave"),
         (lambda: fit_pca(ROWS, 1, clip=2), "Add standardize=True."),
-        (lambda: fit_kmeans(ROWS), "Give n_clusters"),
-        (lambda: fit_pca(ROWS, 1, select="a=1"), "select: the array has no label"),
+        (lambda: fit_kmeans(ROWS), "Give `n_clusters`"),
+        (lambda: fit_pca(ROWS, 1, select="a=1"), "`select`: the array has no label"),
         (lambda: fit_pca(ROWS, 1, baseline="own"), "no option 'baseline'"),
-        (lambda: fit_pca(ROWS, 1).transform(ROWS[:, :3]), "Check dataset and sample_axis."),
-        (lambda: mpipca.transform(fit_pca(ROWS, 1), ROWS, n_components=2), "smaller n_components"),
+        (lambda: fit_pca(ROWS, 1).transform(ROWS[:, :3]), "Check `dataset` and `sample_axis`."),
+        (lambda: mpipca.transform(fit_pca(ROWS, 1), ROWS, n_components=2), "smaller `n_components`"),
         (lambda: mpipca.transform(ROWS, ROWS), "must be a model"),
     ],
 )

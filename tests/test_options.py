@@ -34,7 +34,7 @@ def test_any_kind_of_number_is_stored():
 
 @pytest.mark.parametrize("name", ["max_iter", "max_passes", "seed", "threads", "extra_components", "tol"])
 def test_a_huge_number_is_refused_before_the_work(name):
-    with pytest.raises(InputError, match=name.replace("_", "-")):
+    with pytest.raises(InputError, match=name):
         fit_pca("absent.h5", 1, **{name: 10**400})
 
 
@@ -77,5 +77,5 @@ def test_sagemakers_force_dense_and_tolerance():
 def test_a_models_methods_point_from_paths_to_the_command():
     model = fit_pca(np.random.default_rng(0).normal(size=(9, 3)), 1)
     for paths in ("x.h5", ["a.h5", "b.h5"]):
-        with pytest.raises(InputError, match="mpipca transform"):
+        with pytest.raises(InputError, match=r"mpipca\.transform"):
             model.transform(paths)

@@ -1,16 +1,19 @@
+import re
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from fields import cells, field
+from fields import cells, cube, field
 from jobs import cli, refusal
 from matplotlib.image import imread
 from matrices import blobs, decaying, write
 
+import mpipca
 from mpipca import fit_kmeans, fit_pca
 from mpipca.plots import files, models, scores, style
+from mpipca.plots.colouring import PALETTE
 from mpipca.storage.workspace import Workspace
 
 
@@ -72,7 +75,7 @@ def test_the_density_counts_every_row_and_takes_colours(drawn, monkeypatch):
     cli("transform c.h5 s.h5 -o a.h5")
     cli("plot s.h5 --assignments a.h5 -o s.png")
     pixels = imread("s.png")[:, :900, :3].reshape(-1, 3)
-    assert all((np.abs(pixels - colour).max(axis=1) < 0.2).sum() > 20 for colour in scores._PALETTE[:3])
+    assert all((np.abs(pixels - colour).max(axis=1) < 0.2).sum() > 20 for colour in PALETTE[:3])
     cli("transform c.h5 s.h5 --row-range 0:9 -o few.h5")
     assert "differ in their rows" in refusal("plot s.h5 --assignments few.h5 -o s.png")
     assert "is not a model" in refusal("plot x.h5 -o s.png")
@@ -129,7 +132,60 @@ def test_scores_take_their_colours_from_a_label_of_their_input(drawn):
     fit_pca("c.h5ad", 2, output="m.h5")
     cli("transform m.h5 c.h5ad -o s.h5")
     draw_scores("s.h5", "obs/kind")
-    np.testing.assert_allclose(
-        drawn[0].collections[0].get_facecolor()[:, :3], scores._PALETTE[cells().obs.kind]
-    )
+    np.testing.assert_allclose(drawn[0].collections[0].get_facecolor()[:, :3], PALETTE[cells().obs.kind])
     assert "obs/batch" in refusal("plot s.h5 --color-by obs/nothing -o s.png")
+
+
+def test_scores_and_clusters_of_a_cube_are_maps(drawn):
+    scene, workspace = cube(), Workspace(".", 2**28)
+    model = fit_pca(scene, 3, sample_axis="y,x", select="band=:900,1400:")
+    scores = mpipca.transform(model, scene)
+    kmeans = fit_kmeans(scores, 3)
+    for suffix in "h5", "nc":
+        mpipca.transform(model, scene, f"scores.{suffix}")
+        mpipca.transform(kmeans, scores, f"clusters.{suffix}")
+        drawn.clear()
+        files.draw_scores(f"scores.{suffix}", None, None, None, workspace, "s.png", [0, 2])
+        files.draw_clusters(f"clusters.{suffix}", workspace, "c.png")
+        first, third, clusters = (axes for axes in drawn if axes.get_xlabel() == "x (m)")
+        np.testing.assert_allclose(third.collections[0].get_array(), scores[..., 2])
+        np.testing.assert_array_equal(clusters.collections[0].get_array(), mpipca.transform(kmeans, scores))
+        assert first.get_title() == f"PC1 ({model.explained_variance_ratio[0]:.1%})"
+    drawn.clear()
+    models.draw(model, None, "m.png", [1])
+    (curve,) = (axes.lines[0] for axes in drawn if axes.get_xlabel() == "band (nm)")
+    is_drawn = np.isfinite(curve.get_ydata())
+    np.testing.assert_array_equal(
+        curve.get_xdata()[is_drawn], scene.band[(scene.band <= 900) | (scene.band >= 1400)]
+    )
+    np.testing.assert_array_equal(curve.get_ydata()[is_drawn], model.components[1])
+    assert (~is_drawn).sum() == 1
+
+
+def test_regimes_are_maps(drawn):
+    model = fit_pca(field(), 3, center_by="time.month")
+    regimes = fit_kmeans(mpipca.transform(model, field()), 2)
+    mpipca.inverse(model, regimes, "regimes.nc")
+    files.draw_reconstruction("regimes.nc", None, Workspace(".", 2**28), "r.png")
+    shown = {axes.get_title(): axes.collections[0].get_array() for axes in drawn if axes.get_title()}
+    np.testing.assert_allclose(
+        shown["cluster 1"].ravel(), regimes.cluster_centers[1] @ model.components, atol=1e-9
+    )
+
+
+def test_no_line_crosses_a_gap_in_time(drawn):
+    mpipca.transform(fit_pca(field(), 1), field(), "scores.nc", select="time.month=12,1,2")
+    draw_scores("scores.nc")
+    line = drawn[0].lines[1]
+    is_joined = np.isfinite(np.diff(line.get_ydata()))
+    assert np.diff(line.get_xdata())[is_joined].max() == np.timedelta64(31, "D") and is_joined.sum() == 7
+
+
+@pytest.mark.parametrize("suffix", ["h5", "h5ad", "parquet"])
+def test_a_scatter_plots_axes_have_their_shares(suffix):
+    model = fit_pca(decaying(90, 5), 3)
+    mpipca.transform(model, decaying(90, 5), f"scores.{suffix}")
+    cli(f"plot scores.{suffix} --components 3,1 -o s.svg")
+    titles = re.findall(r"<!-- (PC.*) -->", Path("s.svg").read_text())
+    assert titles == [f"PC{one + 1} ({model.explained_variance_ratio[one]:.1%})" for one in (2, 0)]
+    assert "holds 3 components" in refusal(f"plot scores.{suffix} --components 1,4 -o s.svg")

@@ -1,4 +1,4 @@
-"""xarray, pandas and anndata write random coordinates, types and attributes, and mpipca reads what they read."""
+"""xarray, pandas and anndata write random labels, types and attributes. mpipca reads what they read."""
 
 import warnings
 

@@ -212,3 +212,20 @@ def test_stations_and_partitions_are_labels():
 def test_what_is_no_date_is_refused():
     with pytest.raises(InputError, match="holds no dates"):
         fit_pca(table_with(day=20200101 + np.arange(9)), 1, select="day.month=1")
+
+
+def test_fractions_of_a_second():
+    times = pd.date_range("2020", periods=40, freq="250ms")
+    wanted = slice(times[5].to_datetime64(), times[12].to_datetime64())
+    assert selected(table_with(time=times), {"time": wanted}) == those(
+        (times >= times[5]) & (times <= times[12])
+    )
+
+
+@pytest.mark.parametrize("suffix", ["h5", "nc", "csv", "parquet"])
+def test_scores_carry_the_months_that_bounds_give(suffix):
+    run = stamped_at_their_end()
+    model = fit_pca(run, 2, center_by="time.month", detrend=True)
+    mpipca.transform(model, run, f"scores.{suffix}")
+    for scores in f"scores.{suffix}", mpipca.transform(model, run):
+        np.testing.assert_allclose(mpipca.inverse(model, scores), run.v, atol=1e-9)

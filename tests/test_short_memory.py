@@ -48,9 +48,9 @@ def test_a_refusal_names_enough_memory_the_first_time(fit, options, form, memory
     values = np.random.default_rng(0).poisson(0.2, (900, 1000)).astype(np.float32)
     obs = pd.DataFrame({"group": np.arange(900) % 300}, np.arange(900).astype(str))
     anndata.AnnData(form(values), obs).write_h5ad("c.h5ad")
-    with pytest.raises(InputError, match="Give --memory") as refused:
+    with pytest.raises(InputError, match="Give memory=") as refused:
         fit("c.h5ad", 3, memory=memory, **options)
-    enough = re.search(r"Give --memory (\S+)", str(refused.value))[1]
+    enough = re.search(r"Give memory='(.*?)'", str(refused.value))[1]
     assert fit("c.h5ad", 3, memory=enough, **options).n_samples == 900
 
 

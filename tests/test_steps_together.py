@@ -148,5 +148,5 @@ def test_feature_weights_may_be_missing_only_where_the_values_are(split):
     assert_exact(model.explained_variance, (whole * weights).values[:, np.isfinite(weights)])
     assert np.isnan(model.inverse(model.transform(whole))[0]).sum() == 2
     weights[3, 3] = np.nan
-    with pytest.raises(InputError, match="--feature-weights must be finite"):
+    with pytest.raises(InputError, match="`feature_weights` must be finite"):
         fit_pca(whole, 2, feature_weights=weights, split=split)

@@ -39,7 +39,7 @@ def test_power_runs_on_summaries_and_krylov_cannot(parts):
     )
     with pytest.raises(InputError, match="needs the rows themselves"):
         fit_pca(parts, 3, mode="krylov")
-    with pytest.raises(InputError, match="--columns belongs to summarize"):
+    with pytest.raises(InputError, match="`columns` belongs to summarize"):
         fit_pca(parts, 3, columns="0:5")
 
 

@@ -71,10 +71,10 @@ def test_forms_without_names(name, text):
 
 
 def test_a_first_row_that_may_be_a_header_of_years():
-    with pytest.raises(InputError, match="--no-header"):
+    with pytest.raises(InputError, match="header=False"):
         fit_pca(saved("1990,1995,2000\n" + BARE), 1)
     assert_exact(fit_pca("x.csv", 1, row_range="1:").explained_variance, VALUES)
-    with pytest.warns(MpipcaWarning, match="--header"):
+    with pytest.warns(MpipcaWarning, match="header=True"):
         assert fit_pca(saved("3,4,5\n" + BARE), 1).n_samples == 61
 
 

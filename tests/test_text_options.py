@@ -27,7 +27,7 @@ def assert_reads(rows, **options):
 @pytest.mark.parametrize("corner", ["id", ""])
 def test_a_header_of_numbers_must_be_declared(names, corner):
     FRAME.set_axis(names, axis=1).to_csv("t.csv", index_label=corner)
-    with pytest.raises(InputError, match="--header"):
+    with pytest.raises(InputError, match="header=True"):
         fit_pca("t.csv", 1)
     assert assert_reads(ROWS, header=True).feature_names == list(map(str, names))
 
@@ -35,7 +35,7 @@ def test_a_header_of_numbers_must_be_declared(names, corner):
 def test_a_first_row_that_only_looks_like_a_header():
     rows = np.column_stack([np.linspace(0, 6, 50), np.cos(np.linspace(0, 6, 50))])
     np.savetxt("t.csv", rows, "%.17g", ",")
-    with pytest.raises(InputError, match="--no-header"):
+    with pytest.raises(InputError, match="header=False"):
         fit_pca("t.csv", 1)
     assert_reads(rows, header=False)
 
@@ -43,7 +43,7 @@ def test_a_first_row_that_only_looks_like_a_header():
 @pytest.mark.parametrize("name", ["Total", "zzz"])
 def test_a_last_row_of_totals_is_told_and_the_advice_works(name):
     pd.concat([FRAME, FRAME.sum().to_frame(name).T]).to_csv("t.csv")
-    with pytest.warns(MpipcaWarning, match="--row-range :40"):
+    with pytest.warns(MpipcaWarning, match="row_range=':40'"):
         fit_pca("t.csv", 1)
     assert_reads(ROWS, row_range=":40")
 
@@ -52,7 +52,7 @@ def test_empty_rows_inside_keep_their_places_and_those_below_go():
     frame = FRAME.reset_index(drop=True).reindex(range(43))
     frame.iloc[[10, 20]] = np.nan
     frame.to_csv("t.csv", index=False)
-    with pytest.raises(InputError, match=r"line 12.*--missing"):
+    with pytest.raises(InputError, match=r"line 12.*missing="):
         fit_pca("t.csv", 1)
     assert_reads(frame.dropna(), missing="drop-rows", output="m.h5")
     cli("transform m.h5 t.csv -o s.h5")

@@ -9,7 +9,7 @@ import numpy as np
 from mpipca.arrays import Array, spans
 from mpipca.labels.features import Features
 from mpipca.labels.frames import as_column, pandas_values
-from mpipca.labels.rows import Held, as_texts, whole
+from mpipca.labels.rows import Held, as_texts, whole, with_gaps
 from mpipca.models.kmeans import KMeansModel
 from mpipca.models.pca import PCAModel
 from mpipca.storage.results import NAMES, SCORES, Result, as_storable_texts
@@ -97,7 +97,6 @@ def _frame(columns: dict[str, Any], names: list[str]) -> Any:
     for name, column in frame.items():
         if column.dtype.kind in "MmO" and column.dtype != "category":
             texts = as_storable_texts(pandas_values(column))
-            frame[name] = (
-                pd.Categorical(np.where(column.isna(), None, texts)) if column.isna().any() else texts
-            )  # type: ignore[call-overload]
+            has_gaps = column.isna().any()
+            frame[name] = pd.Categorical(with_gaps(texts, column.isna())) if has_gaps else texts
     return frame

@@ -121,7 +121,8 @@ def inverse(runtime: Runtime, use: Use, output: Output) -> Applied:
     are_single = source.dtype == SINGLE
     used = precision.choose(data.options.precision, source, data.preparation, is_any_size=are_single)
     data, header = data.in_precision(used), Document("reconstruction", {"n_components": model._k})
-    result = result_for(runtime, source, output, header.add(use.origins), model._preparation.features)
+    header.add(use.origins | {"n_clusters": source.n_rows if are_centres else None})
+    result = result_for(runtime, source, output, header, model._preparation.features)
     if axes := result.rows.axes:
         result = replace(
             result, rows=replace(result.rows, axes=replace(axes, places=model._preparation.sample_places))

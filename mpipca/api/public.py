@@ -138,8 +138,8 @@ def _apply(
                 pick(RunOptions, keywords),
                 keywords.pop("json", None),
             )
-            if command == "inverse" and read.sample_axis is None:
-                read = replace(read, sample_axis=returning.sample_axes_of_scores(inputs))
+            if command == "inverse":
+                read = replace(read, **returning.reading_of_scores(inputs) | read.given())
             k, keep = keywords.get("n_components"), keywords.get("keep") or ()
             k = None if k is None else whole(1).checked("n_components", k)
             split = PCAOptions.declared()["split"].values.checked("split", keywords.get("split") or "auto")

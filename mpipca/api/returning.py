@@ -38,8 +38,14 @@ def as_kind_of(given: Any, applied: Applied) -> Any:
     return values.transpose(result.order_of_axes(values.ndim))
 
 
-def sample_axes_of_scores(scores: Any) -> str | None:
-    """All of their axes but that of the components, which is the last unless it has a name."""
+def reading_of_scores(scores: Any) -> dict[str, Any]:
+    """Where an object of the caller's holds its scores, as the options `sample_axis` and `dataset`."""
+    has_pca = objects.is_anndata(scores) and "X_pca" in scores.obsm
+    return {"sample_axis": _sample_axes(scores), "dataset": "obsm/X_pca" if has_pca else None}
+
+
+def _sample_axes(scores: Any) -> str | None:
+    """All axes but that of the components, which is the last unless it has a name."""
     if objects.is_data_array(scores):
         names = list(map(str, scores.dims))
         usual = (f"{COMPONENT}_", COMPONENT, MODE, *names[::-1])  # the first, if a sample axis has the second

@@ -8,7 +8,7 @@ import numpy as np
 from mpipca.arrays import Array
 from mpipca.labels import times
 from mpipca.labels.grid import Coordinate
-from mpipca.labels.rows import Label, whole
+from mpipca.labels.rows import Label, whole, with_gaps
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,7 @@ def pandas_values(column: Any) -> Array:
     if isinstance(column.dtype, np.dtype) and column.dtype.kind != "O":
         return np.asarray(values)
     objects = values.astype(str) if isinstance(values.dtype, pd.DatetimeTZDtype) else values
-    return np.where(values.isna(), None, np.fromiter(objects.astype(object), object, len(values)))  # type: ignore[call-overload]
+    return with_gaps(np.fromiter(objects.astype(object), object, len(values)), values.isna())
 
 
 def as_column(label: Label, n_rows: int) -> Any:

@@ -18,10 +18,15 @@ def row_label(labels: RowLabels, word: str) -> Label | None:
     for name in (word, f"obs/{word}", word.replace("/", "_")):  # NetCDF has no slash in a name
         if name in labels.columns:
             return labels.columns[name]
-    candidates = (labels.coordinate, *labels.columns.values())
-    coordinates = [one for one in candidates if isinstance(one, Coordinate)]
-    if found := Grid("", {}, (), tuple(coordinates)).find(word):
-        return found
+    candidates = ({labels.coordinate.name: labels.coordinate} if labels.coordinate else {}) | dict(
+        labels.columns
+    )
+    described = ((name, getattr(label, "attributes", None)) for name, label in candidates.items())
+    outlines = tuple(
+        Coordinate(name, (), np.empty(0), about) for name, about in described if about is not None
+    )
+    if found := Grid("", {}, (), outlines).find(word):
+        return candidates[found.name]
     return labels.names if word in ("row_names", "obs_names") else None
 
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, as_box, spans
 from mpipca.errors import require
-from mpipca.labels.grid import Coordinate
+from mpipca.labels.grid import Coordinate, Grid
 
 FILE = "file"  # the label that tells each row's input
+TRAITS = ("categories", "arrow_type", "attributes")  # that a `Label` may tell
 PIECE_ROWS = 2**16
 OBJECT_ROWS = 2**13  # a date or a text takes hundreds of bytes while it is matched
 EXACT_INTEGERS = 2**53  # float64 holds all up to this
@@ -18,7 +19,10 @@ _TOO_FEW = "A label of the input has fewer values than there are rows. Write the
 
 
 class Label(Protocol):
-    """Numbers, flags, dates, or objects with None for a gap. It may have `categories` and an `arrow_type`."""
+    """Numbers, flags, dates, or objects with None for a gap.
+
+    It may tell its `categories`, the `arrow_type` that it came with, and the `attributes` of a coordinate.
+    """
 
     def read(self, start: int, stop: int) -> Array: ...
 
@@ -96,13 +100,27 @@ class Held:
         return self.values[start:stop]
 
 
-def constant(value: Any, n_rows: int) -> Label:
-    """A label with one value in all rows."""
-    return _Constant(value, n_rows)
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """A coordinate along some of several sample axes. Its value for each row is made only when it is read."""
+
+    coordinate: Coordinate
+    axes: SampleAxes
+
+    @property
+    def attributes(self) -> dict[str, Any] | None:
+        return None if self.coordinate.is_text else self.coordinate.attributes
+
+    def read(self, start: int, stop: int) -> Array:
+        names, shape = self.axes.names, self.axes.shape
+        everywhere = Grid("", {}, names, ()).spread(self.coordinate, self.coordinate.values, shape)
+        return everywhere.flat[start:stop]
 
 
 @dataclass(frozen=True, eq=False)
-class _Constant:
+class Constant:
+    """One value in all rows."""
+
     value: Any
     n_rows: int
 
@@ -119,13 +137,10 @@ class _Picked:
     label: Label
     index: Array
 
-    @property
-    def categories(self) -> Any:
-        return getattr(self.label, "categories", None)
-
-    @property
-    def arrow_type(self) -> Any:
-        return getattr(self.label, "arrow_type", None)
+    def __getattr__(self, name: str) -> Any:
+        if name not in TRAITS:
+            raise AttributeError(name)
+        return getattr(self.label, name, None)
 
     def read(self, start: int, stop: int) -> Array:
         rows = self.index[start:stop]
@@ -148,9 +163,24 @@ def whole(label: Label, n_rows: int) -> Array:
     return joined(list(pieces_of(label, n_rows))) if n_rows else label.read(0, 0)
 
 
+def as_coordinate(name: str, label: Label, n_rows: int) -> Label:
+    """The label with a value for each row in memory, if it is a coordinate. Any other stays as it is."""
+    attributes = getattr(label, "attributes", None)
+    if attributes is None or isinstance(label, Coordinate):
+        return label
+    return Coordinate(name, ("row",), whole(label, n_rows), attributes)
+
+
 def joined(pieces: list[Array]) -> Array:
     kinds = {"i" if piece.dtype.kind in "biuf" else piece.dtype.kind for piece in pieces}
     return np.concatenate(pieces, dtype=object if len(kinds) > 1 else None)
+
+
+def with_gaps(values: Array, is_gap: Any) -> Array:
+    """The values as objects, with None where they are flagged."""
+    objects = values.astype(object)
+    objects[np.asarray(is_gap)] = None
+    return objects
 
 
 def settled(values: Array) -> Array:

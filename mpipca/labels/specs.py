@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -15,11 +16,13 @@ from mpipca.errors import library_errors, listing, require, warn
 from mpipca.labels import times
 from mpipca.labels.grid import Coordinate
 from mpipca.labels.matching import condensed, natural_order
-from mpipca.labels.rows import Label, as_texts, pieces_of
+from mpipca.labels.rows import Label, Spread, as_coordinate, as_texts, pieces_of
 
 _FLAGS = {"true": "1", "false": "0"}
 _DATE = re.compile(r"(-?\d{1,9})(?:-(\d\d?)(?:-(\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d))?)?)?)?)?")
+_FRACTION = re.compile(r"(?<=:\d\d:\d\d)(?=\.\d+$)")
 _DATE_FORMATS = ("{}", "-{:02}", "-{:02}", "T{:02}", ":{:02}", ":{:02}")
+_MICROSECONDS = len(".123456")
 _YEAR_OFFSET = 2 * 10**9  # gives all years as many digits, so that dates sort as text
 _CYCLIC = (".month", ".day", ".hour", ".dayofyear", ".dayofweek", ".quarter")
 _ARITHMETIC = 4 * np.finfo(DOUBLE).eps  # 0.1 + 0.2 is meant as 0.3
@@ -28,7 +31,10 @@ _LISTED = 20  # values that a message shows
 
 def matching_rows(word: str, spec: str, label: Label, n_rows: int) -> Array:
     """Flags the rows whose label `spec` names. Dates and numbers seldom repeat, so they go piece by piece."""
-    if isinstance(label, Coordinate):
+    if isinstance(label, Spread):  # each place of its own axes is matched once
+        flags = matching_places(word, spec, label.coordinate)
+        return Spread(replace(label.coordinate, values=flags), label.axes).read(0, n_rows)
+    if isinstance(label := as_coordinate(word, label, n_rows), Coordinate):
         return matching_places(word, spec, label)
     if times.holds_dates(label, n_rows):
         return matches(word, spec, pieces_of(label, n_rows), is_time=True)
@@ -172,7 +178,10 @@ def _dates(item: str, texts: Array) -> Array:
     if high and low[: len(high)] > high:
         low, high = high, low
     keys = _sortable(np.char.replace(texts, " ", "T"))
-    low = re.sub(r"(T00)?(:00)*$", "", low)  # or a text without these would come before it
+    low = re.sub(r"(\.\d*?)0*$", r"\1", low).removesuffix(
+        "."
+    )  # or a text without its zeros would come before it
+    low = re.sub(r"(T00)?(:00)*$", "", low)
     is_early_enough = keys.astype(f"U{len(high)}") <= high if high else True
     return np.asarray((keys != "") & (keys >= low) & is_early_enough)
 
@@ -189,11 +198,12 @@ def _date_ends(item: str) -> tuple[str, str]:
 def _in_full(date: str) -> str:
     if not date:
         return date
+    date, *fraction = _FRACTION.split(date)
     if not (parts := _DATE.fullmatch(date)) or not 1 <= int(parts[2] or 1) <= 12 or int(parts[3] or 1) > 31:
         raise ValueError
     year, *others = (int(part) for part in parts.groups() if part)
     fields = zip(_DATE_FORMATS, (year + _YEAR_OFFSET, *others), strict=False)
-    return "".join(form.format(number) for form, number in fields)
+    return "".join(form.format(number) for form, number in fields) + "".join(fraction)[:_MICROSECONDS]
 
 
 def _sortable(texts: Array) -> Array:

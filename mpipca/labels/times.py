@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -75,14 +76,16 @@ def pieces_of(times: Coordinate) -> Iterator[Coordinate]:
     """A few thousand times after the other, since a date as an object takes hundreds of bytes."""
     flat = times.changed(np.ravel)
     for part in spans(0, max(1, len(flat.values)), rows.OBJECT_ROWS):
-        yield flat.changed(lambda values, part=part: values[part])  # type: ignore[misc]
+        yield flat.changed(itemgetter(part))
 
 
 def as_text(times: Coordinate) -> Array:
     """The times in ISO 8601, with None for a gap. Times of day that are all midnight are left out."""
     texts = [date and date.isoformat() for piece in pieces_of(times) for date in dates_of(piece)]
     if times.is_zoned and times.shifts is not None:
-        minutes = np.round(np.nan_to_num(times.shifts) * _minutes_in_unit(times)).astype(int).tolist()
+        code = {name: code for code, name in _NUMPY_UNITS.items()}[times.units.partition(" ")[0]]
+        offsets = np.nan_to_num(times.shifts).astype(np.int64).astype(f"m8[{code}]")
+        minutes = np.round(offsets / np.timedelta64(1, "m")).astype(int).tolist()
         texts = [text and text + _offset(ahead) for text, ahead in zip(texts, minutes, strict=True)]
     elif all(text.endswith("T00:00:00") for text in texts if text):
         texts = [text and text.partition("T")[0] for text in texts]
@@ -108,7 +111,7 @@ def part_of(times: Coordinate, part: str) -> Array:
     if part in ("season", "quarter"):
         values = _SEASONS[values % 12 // 3] if part == "season" else (values + 2) // 3
     is_gap = np.isnan(times.values.reshape(-1))
-    return np.where(is_gap, None, values) if is_gap.any() else values  # type: ignore[call-overload]
+    return rows.with_gaps(values, is_gap) if is_gap.any() else values
 
 
 def converted(name: str, times: Coordinate, like: Coordinate, is_quiet: bool = False) -> Coordinate:
@@ -257,11 +260,6 @@ def _months_between(start: Any, date: Any) -> float:
     months -= months_after(start, months) > date
     before, after = months_after(start, months), months_after(start, months + 1)
     return months + (date - before) / (after - before)
-
-
-def _minutes_in_unit(times: Coordinate) -> float:
-    unit = {name: code for code, name in _NUMPY_UNITS.items()}[times.units.partition(" ")[0]]
-    return float(np.timedelta64(1, unit) / np.timedelta64(1, "m"))  # type: ignore[call-overload]
 
 
 def _offset(minutes: int) -> str:

@@ -93,7 +93,8 @@ def draw_reconstruction(path: str, count: int | None, workspace: Workspace, outp
     except SeveralArrays as several:
         source = open_files([path], request, several.names)
     if not (scenes := maps.scenes_of(source)):
-        return models.draw_rows(source, count, output)
+        are_centres = "n_clusters" in documents.load(path, "reconstruction", only=()).attributes
+        return models.draw_rows(source, "cluster" if are_centres else "row", count, output)
     d, axis = source.features.count, source.features.axis
     bands = np.unique(np.linspace(0, d - 1, min(d, count or _MAPS // 2)).round().astype(int)).tolist()
     titles = {

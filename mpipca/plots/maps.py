@@ -11,7 +11,7 @@ from matplotlib.colors import ListedColormap
 from mpipca.arrays import Array, as_dense, spans
 from mpipca.labels.features import Features, flat_index
 from mpipca.labels.grid import Coordinate, Grid
-from mpipca.labels.rows import FILE, as_texts
+from mpipca.labels.rows import FILE, as_coordinate, as_texts
 from mpipca.labels.times import as_text
 from mpipca.options import PathLike
 from mpipca.plots import style
@@ -114,7 +114,8 @@ def _read(source: Source, rows: Array, columns: Array) -> Array:
 def _grid(source: Source, names: tuple[str, ...], rows: Array) -> Grid:
     """The coordinates of the pixels, whose rows are given as a picture."""
     coordinates = []
-    for name, label in source.row_labels.columns.items():
+    for name in source.row_labels.of_grid:
+        label = as_coordinate(name, source.row_labels.columns[name], source.n_rows)
         if isinstance(label, Coordinate) and name in names:
             line = rows[:, 0] if name == names[0] else rows[0]
             coordinates.append(replace(label, dimensions=(name,), values=label.values[line], shifts=None))

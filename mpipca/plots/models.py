@@ -60,13 +60,15 @@ def draw(
     return _draw(features, vectors, top, path, model.feature_index)
 
 
-def draw_rows(source: Source, count: int | None, path: PathLike) -> None:
+def draw_rows(source: Source, noun: str, count: int | None, path: PathLike) -> None:
     """The first rows of a reconstruction in the features' own form, such as regimes as maps."""
     n, along = min(source.n_rows, count or _MOST_ROWS), source.row_labels.coordinate
-    values, titles = as_dense(source.read(slice(0, n))).astype(float), [f"row {row}" for row in range(n)]
+    values, titles = as_dense(source.read(slice(0, n))).astype(float), [f"{noun} {row}" for row in range(n)]
     if along and along.is_time:
         titles = as_texts(times.as_text(along.changed(lambda all_times: all_times[:n])))
-    heading = "Rows" if n == source.n_rows else f"The first {n} of {source.n_rows:,} rows"
+    heading = "Reconstruction" + (
+        f" of the first {n} of {source.n_rows:,} {noun}s" if n < source.n_rows else ""
+    )
     is_signed = np.nanmin(values, initial=0) < 0 < np.nanmax(values, initial=0)
     _draw(source.features, Shown(values, titles, heading, bool(is_signed)), None, path, None)
 

@@ -40,7 +40,11 @@ class Plane:
                 picture, aspect=aspect, interpolation="nearest" if are_codes else None, **colours
             )
         axes.set(xlabel=self.axis_titles[0], ylabel=self.axis_titles[1])
-        axes.locator_params(axis="x", nbins=4 if self.places[0].max() > 1e4 else "auto")  # for long numbers
+        if self.places[0].ndim == 1:  # no angles, but perhaps metres from far away
+            axes.ticklabel_format(style="plain", useOffset=False)
+            axes.locator_params(nbins=4)
+            across, upward = (title.partition(" (")[2] for title in self.axis_titles)
+            axes.set_aspect("equal" if across and across == upward else "auto")
         return axes.pcolormesh(*self.places, picture, rasterized=True, **colours)
 
 

@@ -41,6 +41,7 @@ def row_label(source: Source, word: str, by_stamps: bool = False) -> Label | Non
     owner, _, part = word.rpartition(".")
     if part not in times.PARTS or (dates := row_label(source, owner)) is None:
         return None
+    dates = dates if by_stamps else source.row_labels.columns.get(owner + times.IN_CALENDAR, dates)
     found = times.from_label(owner, dates, source.n_rows)
     return Held(times.part_of(replace(found, shifts=None) if by_stamps else found, part))
 
@@ -60,7 +61,12 @@ def times_of(source: Source) -> Coordinate | None:
     numeric = set(features.names or ()) - {
         features.names[place] for place in features.text_columns if features.names
     }
-    others = {name: one for name, one in labels.columns.items() if name not in {FILE, *numeric}}
+    passed_over = {FILE, *numeric, *labels.of_axes}
+    others = {
+        name: one
+        for name, one in labels.columns.items()
+        if name not in passed_over and not name.endswith(times.IN_CALENDAR)
+    }
     if labels.names and times.holds_dates(labels.names, n):
         return times.from_label("row_names", labels.names, n)
     dated = [] if source.kind == "cells" else [name for name in others if times.holds_dates(others[name], n)]

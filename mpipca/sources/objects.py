@@ -59,7 +59,8 @@ def _of_array(array: Any, axes: Axes) -> Source:
 
         parts = Compressed(*(LazyStore(array.group[name], None) for name in ("data", "indices", "indptr")))
         return SparseSource(NAME, parts, array.shape, array.format == "csr", sample_axis(NAME, axes))
-    if not hasattr(type(array), "chunks") or 0 in array.shape:
+    is_lazy = all(hasattr(type(array), name) for name in ("chunks", "shape", "dtype"))
+    if not is_lazy or 0 in array.shape:
         return MemorySource(array, axes)
     attributes = getattr(array, "attrs", {})
     if hasattr(array, "metadata"):

@@ -14,7 +14,7 @@ import numpy as np
 
 from mpipca.arrays import Span
 from mpipca.errors import InputError, import_extra, listing, require, warn
-from mpipca.labels.rows import FILE, constant
+from mpipca.labels.rows import FILE, Constant
 from mpipca.options import PathLike
 from mpipca.sources.base import NoRows, NoSuchArray, Request, Source
 from mpipca.sources.folders import TEXT_SUFFIXES, files_in, partitions_of, short_names, suffix_of
@@ -128,7 +128,7 @@ def _open_all(files: list[str], request: Request, may_lack: bool = False) -> lis
         of_path = (partitions_of(files[number]) if part.kind == "table" else {}) | {FILE: name}
         unclaimed = (key for key in of_path if key not in (part.features.names or ()))
         part.row_labels = part.row_labels.adding(
-            {key: constant(of_path[key], part.n_rows) for key in unclaimed}
+            {key: Constant(of_path[key], part.n_rows) for key in unclaimed}
         )
     return list(opened.values())
 

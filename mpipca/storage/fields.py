@@ -13,7 +13,7 @@ from mpipca.arrays import Array, boxes, spans, to_json
 from mpipca.labels import times
 from mpipca.labels.features import Features
 from mpipca.labels.grid import SAMPLE_AXES, Coordinate
-from mpipca.labels.rows import SampleAxes, whole
+from mpipca.labels.rows import SampleAxes, Spread, whole
 from mpipca.storage.results import COMPONENT, MODE, NAMES, SCORES, Plain, Result
 
 _PIECE_VALUES = 2**20
@@ -125,7 +125,11 @@ def _row_coordinates(result: Result, axes: SampleAxes) -> Iterator[Coordinate]:
     if rows.names and not any(label is rows.names for label in labels.values()):
         labels[NAMES] = rows.names
     for name, label in (labels | dict(result.kept)).items():
-        plain, title = Plain.of(name, label, result.n_rows), re.sub(r"[/\s]", "_", name)
+        title = re.sub(r"[/\s]", "_", name)
+        if isinstance(label, Spread):
+            yield replace(label.coordinate, name=title)
+            continue
+        plain = Plain.of(name, label, result.n_rows)
         versions = {title: plain.converted(whole(plain.label, result.n_rows))}
         if isinstance(plain.label, Coordinate) and plain.label.shifts is not None:
             versions[title + times.IN_CALENDAR] = plain.label.in_calendar

@@ -13,7 +13,7 @@ from mpipca.errors import listing, require
 from mpipca.labels import times
 from mpipca.labels.features import Features
 from mpipca.labels.grid import SAMPLE_AXES, Coordinate
-from mpipca.labels.rows import Label, RowLabels, as_texts, pieces_of, settled
+from mpipca.labels.rows import Held, Label, RowLabels, as_texts, pieces_of, settled
 from mpipca.storage.documents import Document
 
 NAMES = "row_names"
@@ -33,10 +33,14 @@ class Result:
 
     @property
     def table_labels(self) -> dict[str, Label]:
-        """The names, the times, and then those that are kept."""
+        """The names, the times, and then those that are kept. Times that bounds shifted come both ways."""
         names, along = self.rows.names, self.rows.coordinate
         labels = {NAMES: names} if names else {}
-        return labels | ({along.name: along} if along and along.is_time else {}) | dict(self.kept)
+        labels |= ({along.name: along} if along and along.is_time else {}) | dict(self.kept)
+        for name, one in list(labels.items()):
+            if isinstance(one, Coordinate) and one.shifts is not None and not one.is_zoned:
+                labels |= {name: replace(one, shifts=None), name + times.IN_CALENDAR: one}
+        return labels
 
     def titles(self, name: str) -> list[str]:
         """The names of an array's columns in a table."""
@@ -120,7 +124,7 @@ class Plain:
 
     @property
     def attributes(self) -> dict[str, Any]:
-        return self.label.attributes if isinstance(self.label, Coordinate) else {}
+        return getattr(self.label, "attributes", None) or {}
 
     def converted(self, values: Array) -> Array:
         if self.number_type is not None:
@@ -135,20 +139,21 @@ def as_storable_texts(values: Array) -> Array:
 
 def _write_label(file: Any, name: str, plain: Plain) -> None:
     label, row = plain.label, 0
-    if isinstance(label, Coordinate):
-        dataset = file.create_dataset(name, data=label.in_calendar)
-        dataset.attrs["coordinate"] = to_json(label.attributes)
-        return
+    label = Held(label.in_calendar) if isinstance(label, Coordinate) else label
     dataset = file.create_dataset(name, (plain.n_rows,), plain.number_type or h5py.string_dtype())
     for values in pieces_of(label, plain.n_rows):
         dataset[row : row + len(values)] = plain.converted(values)
         row += len(values)
+    if getattr(plain.label, "attributes", None) is not None:
+        dataset.attrs["coordinate"] = to_json(plain.attributes)
     if (categories := getattr(label, "categories", None)) is not None and name != NAMES:
         dataset.attrs["categories"] = to_json(categories)
 
 
 def _number_type(label: Label, n_rows: int) -> DType | None:
     """None for text."""
+    if isinstance(label, Coordinate):
+        return label.in_calendar.dtype
     types = set()
     for values in pieces_of(label, n_rows):
         if all(value is None for value in values):

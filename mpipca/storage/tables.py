@@ -2,6 +2,7 @@
 
 import csv
 import math
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from numbers import Number
@@ -21,6 +22,7 @@ from mpipca.storage.results import NAMES, SHARES, Plain, Result
 from mpipca.storage.spreadsheets import escaped
 
 _PIECE_VALUES = 2**18
+_UNTITLED = re.compile(r"__index_level_|column \d+$")  # as pandas and our reader call such a column
 _GROUP_VALUES = 2**21  # in a row group of Parquet
 
 
@@ -74,17 +76,17 @@ def to_frame(result: Result, index: Any = None) -> Any:
     import pandas as pd
 
     n, kept, names, along = result.n_rows, dict(result.kept), result.rows.names, result.rows.coordinate
-    if index is None and (names or along):
-        own_names = (name for name, one in result.rows.columns.items() if one is names)
-        title = next(own_names, None) if names else along and along.name
-        is_told = title and not title.startswith(("__index_level", "column "))
-        index = pd.Index(as_column(names or along, n), name=title if is_told else None)  # type: ignore[arg-type]
+    if index is None and (naming := names or along):
+        titles = (name for name, one in result.rows.columns.items() if one is naming)
+        index = pd.Index(
+            as_column(naming, n), name=next((one for one in titles if not _UNTITLED.match(one)), None)
+        )
     elif index is None:
         index = result.rows.numbers
     frames = [pd.DataFrame({name: as_column(label, n) for name, label in kept.items()}, range(n))]
     for name, array in result.arrays.items():
-        titles = result.titles(name)
-        frames.append(pd.DataFrame(array.reshape(n, len(titles)), columns=titles, copy=False))
+        header = result.titles(name)
+        frames.append(pd.DataFrame(array.reshape(n, len(header)), columns=header, copy=False))
     frame = pd.concat(frames[not kept :], axis=1)
     return frame if index is None else frame.set_axis(index)
 
@@ -123,7 +125,8 @@ def _arrow_reader(name: str, label: Label, n_rows: int) -> Callable[[slice], Any
     def read(part: slice) -> Any:
         values = label.read(part.start, part.stop)
         if plain and plain.number_type is None:
-            return pyarrow.array(plain.converted(values), pyarrow.string(), mask=np.equal(values, None))  # type: ignore[call-overload]
+            is_gap = np.array([value is None for value in values])
+            return pyarrow.array(plain.converted(values), pyarrow.string(), mask=is_gap)
         if getattr(kind, "tz", None):
             return pyarrow.array(values, pyarrow.string()).cast(kind)
         if plain or values.dtype.kind != "O":

@@ -38,6 +38,7 @@ class Regress(Step, name="regression", place=80, needs_whole_rows=False):
     first_row_size: float | None = entry("trend_first_row")  # tells whether row numbers are the fit's
     # "shifted" if the groups are of dates that a zone or bounds moved; "stamps" if the fit passed over those.
     group_dates: str | None = entry("group_dates")
+    kept_label: str | None = entry(None)  # that scores carry in place of `center_by`
     time_label: str | None = entry(None)  # if the times are a table's dates, and no coordinate
     groups: Array | None = entry(None)  # of each row; -1 for one that the fit never saw
     times: Array | None = entry(None)  # of each row, from the origin
@@ -66,7 +67,7 @@ class Regress(Step, name="regression", place=80, needs_whole_rows=False):
 
     @property
     def row_labels(self) -> list[str]:
-        return [word for word in (self.center_by, self.time_label) if word]
+        return [word for word in (self.kept_label or self.center_by, self.time_label) if word]
 
     def learned(self, table: Table) -> Self:
         """Least squares. A group whose rows are all dropped, or weigh nothing, is forgotten."""
@@ -201,14 +202,16 @@ class Regress(Step, name="regression", place=80, needs_whole_rows=False):
     def _dated(self, source: Source, word: str) -> Self:
         """A new step notes whether its groups' dates were shifted. A model's warns if these are not."""
         owner, _, part = word.rpartition(".")
-        is_of_dates = part in times.PARTS and self.group_dates != "stamps"
-        if not is_of_dates or (label := row_label(source, owner)) is None:
+        if part not in times.PARTS or (label := row_label(source, owner)) is None:
             return self
         dates = times.from_label(owner, label, source.n_rows)
+        if self.group_dates == "stamps":  # scores must then carry the dates, since their parts would be local
+            return replace(self, kept_label=owner) if dates.is_zoned else self
         if self.group_names is None:
             return self if dates.shifts is None else replace(self, group_dates="shifted")
         if (
             self.group_dates
+            and owner + times.IN_CALENDAR not in source.row_labels.columns
             and dates.shifts is None
             and part != "hour"
             and (times.part_of(dates, "day") == 1).all()

@@ -12,7 +12,7 @@ from mpipca.arrays import Array, DType, to_json
 from mpipca.errors import note, warn
 from mpipca.labels import times
 from mpipca.labels.grid import SAMPLE_AXES, Coordinate, Grid
-from mpipca.labels.rows import Held, Label, RowLabels, SampleAxes, as_texts
+from mpipca.labels.rows import Held, Label, RowLabels, SampleAxes, Spread, as_texts
 from mpipca.sources.base import Axes, Request, Source, choose
 from mpipca.sources.formats import packing
 from mpipca.sources.formats.dense import DenseSource
@@ -225,8 +225,11 @@ def _row_labels(coordinates: list[Coordinate], axes: SampleAxes) -> RowLabels:
         flat = one.changed(lambda values: grid.spread(one, values, axes.shape).reshape(math.prod(axes.shape)))
         return replace(flat, dimensions=(dimension,))
 
-    for one in map(along_rows, coordinates):
-        columns[one.name] = Held(one.values) if one.is_text else one
+    for one in coordinates:
+        if len(axes.names) > 1 and not one.is_time:
+            columns[one.name] = Spread(one, axes)
+        else:
+            columns[one.name] = Held(along_rows(one).values) if one.is_text else along_rows(one)
     varying = tuple(one.name for one in coordinates if one.dimensions or not axes.names)
     numeric = [label for name in varying if isinstance(label := columns[name], Coordinate)]
     numeric = [one for one in numeric if one.is_time] + (numeric if is_single else [])

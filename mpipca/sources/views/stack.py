@@ -131,9 +131,9 @@ def _joined_axes(parts: Sequence[RowLabels]) -> SampleAxes | None:
         return None
     length = sum(shape[0] for shape in shapes)
     if len(first.shape) > 1 and len(parts) > 1 and len(set(shapes)) == 1 and FILE in parts[0].columns:
-        inner = math.prod(first.shape[1:])
-        leading = (own for part in parts if (own := part.columns.get(first.names[0])))
-        places = {place for own in leading for place in own.read(0, math.prod(first.shape))[::inner].tolist()}
+        leading = [own for part in parts if (own := part.columns.get(first.names[0]))]
+        starts = range(0, math.prod(first.shape), math.prod(first.shape[1:]))
+        places = {own.read(row, row + 1).item() for own in leading for row in starts}
         if len(places) < length and FILE not in first.names:
             return SampleAxes((FILE, *first.names), (len(parts), *first.shape))
     return replace(first, shape=(length, *first.shape[1:]))
@@ -213,6 +213,15 @@ class _StackedLabel:
         own = [getattr(label, "categories", None) for label in self.labels if label]
         is_unknown = any(one is None for one in own)
         return None if is_unknown else list(dict.fromkeys(c for one in own for c in one or ()))
+
+    @property
+    def attributes(self) -> dict[str, Any] | None:
+        """Those of a coordinate that all parts have in the same units."""
+        first, *others = (getattr(label, "attributes", None) for label in self.labels)
+        are_alike = first is not None and all(
+            one is not None and one.get("units") == first.get("units") for one in others
+        )
+        return first if are_alike else None
 
     @property
     def arrow_type(self) -> Any:
