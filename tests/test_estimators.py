@@ -113,6 +113,9 @@ def test_the_covariance_is_scikit_learns(whiten):
 
 
 def test_a_callable_start_and_one_weight_for_all():
-    rows, settings = decaying(200, 3), {"init": lambda X, k, random_state: X[:k], "n_init": 1, "tol": 0}
+    rows, settings = (
+        decaying(200, 3),
+        {"init": lambda X, k, random_state: X[:k].copy(), "n_init": 1, "tol": 0},
+    )
     ours, theirs = (kind(3, **settings).fit(rows, sample_weight=2.0) for kind in (KMeans, cluster.KMeans))
     np.testing.assert_allclose(ours.inertia_, theirs.inertia_)

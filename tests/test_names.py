@@ -358,3 +358,29 @@ def missing(self, stamp):
 _Descriptor.__init__ = missing
 """
     assert "put the output on a shared file system" in refusal("pca table.csv -k 1 -o m.h5", patch=unseen)
+
+
+def test_periods_count_as_dates_and_other_dates_get_a_warning():
+    months = pd.period_range("2000", periods=40, freq="M")
+    FRAME.assign(month=months).to_parquet("column.parquet")
+    FRAME.set_axis(months).to_parquet("index.parquet")
+    for path in "column.parquet", "index.parquet":
+        found = record("pca", path, "--select time.month=1:6 -k 1 -o model.h5")
+        np.testing.assert_allclose(found["explained_variance"], variances_of(ROWS[months.month < 7])[:1])
+    FRAME.set_axis(months.strftime("%m/01/%Y")).to_csv("american.csv")
+    with pytest.warns(UserWarning, match="no dates written like"):
+        fit_pca("american.csv", 1, detrend=True)
+
+
+def test_labels_of_any_type_reach_every_output():
+    odd = {"bin": pd.cut(ROWS[:, 0], 3), "wait": pd.to_timedelta(range(40), "h"), "mixed": [1, "a"] * 20}
+    times = ("time", np.arange(40.0), {"units": "days since the start"})
+    for given, keep in (
+        (FRAME.assign(**odd), list(odd)),
+        (xr.DataArray(ROWS, {"time": times}, ("time", "x")), []),
+    ):
+        model = fit_pca(given, 1)
+        for suffix in "h5", "csv", "nc", "parquet", "h5ad":
+            mpipca.transform(model, given, f"scores.{suffix}", keep=keep)
+        assert list(anndata.read_h5ad("scores.h5ad").obs) == (keep or ["time"])
+        np.testing.assert_allclose(np.asarray(mpipca.transform(model, given)), model.transform(ROWS))

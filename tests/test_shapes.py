@@ -134,3 +134,14 @@ def test_patterns_and_scores_align_by_their_mode():
     np.testing.assert_array_equal(pcs.scores.sel(component=1), pcs.scores[:, 1])  # as in the last release
     rebuilt = xr.dot(pcs.scores.swap_dims(component="mode"), eofs.components, dim="mode")
     xr.testing.assert_allclose(rebuilt, field() - field().mean("time"))
+
+
+def test_maps_keep_their_projection():
+    scene = cube().to_dataset().assign(crs=xr.Variable((), b"", {"crs_wkt": "UTM 33N"}))
+    scene.reflectance.attrs["grid_mapping"] = "crs"
+    scene.to_netcdf("scene.nc")
+    for axes, select in ("y,x", None), ("y,x", "x=0:90"), ("band", None):
+        model = mpipca.fit_pca("scene.nc", 2, sample_axis=axes)
+        mpipca.transform(model, "scene.nc", "scores.nc", select=select)
+        back = mpipca.inverse(model, "scores.nc")
+        assert back[back.grid_mapping].crs_wkt == "UTM 33N"

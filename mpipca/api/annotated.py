@@ -9,10 +9,10 @@ import numpy as np
 from mpipca.arrays import Array, spans
 from mpipca.labels.features import Features
 from mpipca.labels.frames import as_column, pandas_values
-from mpipca.labels.rows import Held, as_texts, whole, with_gaps
+from mpipca.labels.rows import NAMES, Held, as_texts, whole, with_gaps
 from mpipca.models.kmeans import KMeansModel
 from mpipca.models.pca import PCAModel
-from mpipca.storage.results import NAMES, SCORES, Result, as_storable_texts
+from mpipca.storage.results import SCORES, Result, as_storable_texts
 
 _PIECE_VALUES = 2**21
 
@@ -95,7 +95,10 @@ def _frame(columns: dict[str, Any], names: list[str]) -> Any:
 
     frame = pd.DataFrame(columns, pd.Index(names, dtype=object))
     for name, column in frame.items():
-        if column.dtype.kind in "MmO" and column.dtype != "category":
+        if column.dtype == "category":
+            is_plain = column.cat.categories.inferred_type in ("string", "integer", "floating", "boolean")
+            frame[name] = column if is_plain else column.cat.rename_categories(str)
+        elif column.dtype.kind in "MmO":
             texts = as_storable_texts(pandas_values(column))
             has_gaps = column.isna().any()
             frame[name] = pd.Categorical(with_gaps(texts, column.isna())) if has_gaps else texts

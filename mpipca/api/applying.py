@@ -26,6 +26,7 @@ from mpipca.errors import InputError, require
 from mpipca.kernels.blocks import Block
 from mpipca.labels import times
 from mpipca.labels.features import Features
+from mpipca.labels.rows import NAMES
 from mpipca.models.base import RENAMED_OPTIONS, Model
 from mpipca.models.kmeans import KMeansModel
 from mpipca.models.loading import ModelParts, load_model, load_outline
@@ -38,7 +39,7 @@ from mpipca.sources.memory import MemorySource
 from mpipca.storage import documents, eigenvec
 from mpipca.storage.atomic import check_outputs
 from mpipca.storage.documents import Document
-from mpipca.storage.results import NAMES, Result, score_places
+from mpipca.storage.results import Result, score_places
 from mpipca.storage.rows import Column
 from mpipca.units import format_size
 

@@ -49,7 +49,7 @@ def as_column(label: Label, n_rows: int) -> Any:
 
     if isinstance(label, Coordinate) and label.is_time:
         dates = times.as_datetimes(label)
-        return times.as_text(label) if dates is None else dates
+        return times.readable(label) if dates is None else dates
     values, categories = whole(label, n_rows), getattr(label, "categories", None)
     if categories is not None:
         return pd.Categorical(values, list(dict.fromkeys(categories)))

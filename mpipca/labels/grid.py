@@ -1,7 +1,7 @@
 """The coordinates of a gridded field, which travel from the input through the model to the outputs."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -55,6 +55,13 @@ class Coordinate:
     @property
     def is_angle(self) -> bool:
         return self.meaning in _DIRECTIONS and not self.is_text
+
+    @property
+    def is_projection(self) -> bool:
+        """Whether it only holds, in its attributes, the map projection of other coordinates."""
+        return not self.dimensions and any(
+            name in self.attributes for name in ("grid_mapping_name", "crs_wkt")
+        )
 
     @property
     def meaning(self) -> str:
@@ -199,3 +206,8 @@ class Grid:
         while coordinate := Coordinate.restore(f"grid/{len(coordinates)}", arrays):
             coordinates.append(coordinate)
         return cls(about["variable"], about["attributes"], tuple(about["dimensions"]), tuple(coordinates))
+
+
+def projection_among(coordinates: Iterable[Coordinate]) -> dict[str, str]:
+    """The attribute by which a field names its map projection, if it has one."""
+    return next(({"grid_mapping": one.name} for one in coordinates if one.is_projection), {})

@@ -10,7 +10,7 @@ from mpipca.arrays import Array
 from mpipca.errors import InputError, listing, suggestion
 from mpipca.labels import times
 from mpipca.labels.grid import Coordinate, Grid
-from mpipca.labels.rows import Label, RowLabels, joined, pieces_of, settled
+from mpipca.labels.rows import NAMES, Label, RowLabels, joined, pieces_of, settled
 
 
 def row_label(labels: RowLabels, word: str) -> Label | None:
@@ -27,7 +27,7 @@ def row_label(labels: RowLabels, word: str) -> Label | None:
     )
     if found := Grid("", {}, (), outlines).find(word):
         return candidates[found.name]
-    return labels.names if word in ("row_names", "obs_names") else None
+    return labels.names if word in (NAMES, "obs_names") else None
 
 
 def names_of(labels: RowLabels) -> list[str]:

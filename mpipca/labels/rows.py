@@ -11,6 +11,7 @@ from mpipca.errors import require
 from mpipca.labels.grid import Coordinate, Grid
 
 FILE = "file"  # the label that tells each row's input
+NAMES = "row_names"  # as outputs call them
 TRAITS = ("categories", "arrow_type", "attributes")  # that a `Label` may tell
 PIECE_ROWS = 2**16
 OBJECT_ROWS = 2**13  # a date or a text takes hundreds of bytes while it is matched

@@ -42,9 +42,13 @@ def calendar_of(times: Coordinate) -> str:
     return _SAME_CALENDARS.get(calendar, calendar)
 
 
-def counts_months(times: Coordinate) -> bool:
-    """Whether its unit is months or years, which other libraries do not take for dates."""
-    return _unit_and_origin(times)[0] in _MONTHS_IN
+def are_usual(times: Coordinate) -> bool:
+    """Whether other libraries read them as dates too. They do not count in months or years."""
+    try:
+        dates_of(times.changed(lambda values: values.reshape(-1)[:1]))
+    except InputError:
+        return False
+    return _unit_and_origin(times)[0] not in _MONTHS_IN
 
 
 def dates_of(times: Coordinate) -> Array:
@@ -90,6 +94,14 @@ def as_text(times: Coordinate) -> Array:
     elif all(text.endswith("T00:00:00") for text in texts if text):
         texts = [text and text.partition("T")[0] for text in texts]
     return np.array(texts, object)
+
+
+def readable(times: Coordinate) -> Array:
+    """The times as text, or as their numbers if they cannot be read as dates."""
+    try:
+        return as_text(times)
+    except InputError:
+        return times.values
 
 
 def as_datetimes(times: Coordinate) -> Array | None:

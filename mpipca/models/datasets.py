@@ -7,6 +7,7 @@ import numpy as np
 from mpipca.arrays import Array
 from mpipca.errors import import_extra
 from mpipca.labels.features import Features
+from mpipca.labels.grid import projection_among
 
 Entry = tuple[Array, str]  # values, and their long name
 _KEPT_ATTRIBUTES = ("units",)
@@ -36,6 +37,7 @@ def as_dataset(
         for name, (values, meaning) in vectors.items():
             own = part.grid.attributes if part.grid and name in in_units else {}
             about = {"long_name": meaning} | {key: own[key] for key in _KEPT_ATTRIBUTES if key in own}
+            about |= projection_among(part.grid.coordinates) if part.grid else {}
             field[name + suffix] = (axis[0], *dimensions), values[:, place].reshape(-1, *part.shape), about
         new_names = {name: name + (suffix or "_") for name in _clashes(dataset, field)}
         dataset = dataset.merge(field.rename(new_names))

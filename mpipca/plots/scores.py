@@ -11,7 +11,7 @@ from mpipca.arrays import Array, as_dense, spans
 from mpipca.errors import require
 from mpipca.labels import times
 from mpipca.labels.grid import Coordinate
-from mpipca.labels.rows import as_texts
+from mpipca.labels.rows import NAMES, as_texts
 from mpipca.options import PathLike
 from mpipca.plots import style
 from mpipca.plots.colouring import PALETTE, Colouring
@@ -73,7 +73,7 @@ def draw_series(scores: Source, along: Coordinate, titles: dict[int, str], outpu
                 style.broken_line(axes, moments[run], values[run], numbers[run])
             axes.set_ylabel(title.replace(" (", "\n("))
         panels[0].set_title("Scores against time")
-        panels[-1].set_xlabel(style.label("time" if along.name == "row_names" else along.name))
+        panels[-1].set_xlabel(style.label("time" if along.name == NAMES else along.name))
 
     style.save(output, compose, (8, 0.8 + 1.3 * len(titles)))
 

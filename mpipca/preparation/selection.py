@@ -10,7 +10,7 @@ from mpipca.errors import InputError, listing, require, warn
 from mpipca.labels import matching, specs, times
 from mpipca.labels.features import Features, flat_index
 from mpipca.labels.grid import Coordinate
-from mpipca.labels.rows import FILE, Held, Label, RowLabels, as_texts, settled
+from mpipca.labels.rows import FILE, NAMES, Held, Label, RowLabels, as_texts, settled
 from mpipca.options import ReadOptions
 from mpipca.sources.base import Source
 
@@ -53,24 +53,25 @@ def required_row_label(option: str, source: Source, word: str, by_stamps: bool =
     return found
 
 
+def text_labels(source: Source) -> dict[str, Label]:
+    """The rows' names, and the labels that are neither a table's numbers nor made by mpipca."""
+    labels, names = source.row_labels, source.features.names or []
+    numeric = set(names) - {names[place] for place in source.features.text_columns if names}
+    passed_over = {FILE, *numeric, *labels.of_axes}
+    others = (
+        name for name in labels.columns if name not in passed_over and not name.endswith(times.IN_CALENDAR)
+    )
+    return ({NAMES: labels.names} if labels.names else {}) | {name: labels.columns[name] for name in others}
+
+
 def times_of(source: Source) -> Coordinate | None:
     """The rows' times: their coordinate, or else a table's dates, and first those that name the rows."""
-    labels, features, n = source.row_labels, source.features, source.n_rows
-    if labels.coordinate and labels.coordinate.is_time:
-        return labels.coordinate
-    numeric = set(features.names or ()) - {
-        features.names[place] for place in features.text_columns if features.names
-    }
-    passed_over = {FILE, *numeric, *labels.of_axes}
-    others = {
-        name: one
-        for name, one in labels.columns.items()
-        if name not in passed_over and not name.endswith(times.IN_CALENDAR)
-    }
-    if labels.names and times.holds_dates(labels.names, n):
-        return times.from_label("row_names", labels.names, n)
-    dated = [] if source.kind == "cells" else [name for name in others if times.holds_dates(others[name], n)]
-    if len(dated) > 1:
+    along, n = source.row_labels.coordinate, source.n_rows
+    if along and along.is_time:
+        return along
+    others = {} if source.kind == "cells" else text_labels(source)
+    dated = [name for name, label in others.items() if times.holds_dates(label, n)]
+    if len(dated) > 1 and dated[0] != NAMES:
         warn(
             f"{source.name} has dates in {listing(dated)}. Those in {dated[0]} are taken as the rows' times."
         )

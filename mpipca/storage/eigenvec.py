@@ -6,10 +6,10 @@ import numpy as np
 
 from mpipca.arrays import Array, spans
 from mpipca.errors import require
-from mpipca.labels.rows import as_texts
+from mpipca.labels.rows import NAMES, as_texts
 from mpipca.options import PathLike
 from mpipca.storage import atomic
-from mpipca.storage.results import NAMES, SCORES, Result
+from mpipca.storage.results import SCORES, Result
 
 SUFFIX = ".eigenvec"
 _PIECE_VALUES = 2**18

@@ -12,9 +12,9 @@ import numpy as np
 from mpipca.arrays import Array, boxes, spans, to_json
 from mpipca.labels import times
 from mpipca.labels.features import Features
-from mpipca.labels.grid import SAMPLE_AXES, Coordinate
-from mpipca.labels.rows import SampleAxes, Spread, whole
-from mpipca.storage.results import COMPONENT, MODE, NAMES, SCORES, Plain, Result
+from mpipca.labels.grid import SAMPLE_AXES, Coordinate, projection_among
+from mpipca.labels.rows import NAMES, SampleAxes, Spread, whole
+from mpipca.storage.results import COMPONENT, MODE, SCORES, Plain, Result
 
 _PIECE_VALUES = 2**20
 _ATTRIBUTE_NAME = re.compile(r"(?!(CLASS|NAME|DIMENSION_LIST|REFERENCE_LIST)$)\w[^/\x00-\x1f]*(?<! )")
@@ -70,7 +70,7 @@ def to_xarray(result: Result) -> Any:
         values = field.rows(slice(None)).reshape(field.shape)
         order = [field.dimensions[axis] for axis in result.order_of_axes(len(field.shape))]
         variables[field.name] = xarray.Variable(field.dimensions, values, field.attributes).transpose(*order)
-    are_dates = {one.name: not times.counts_months(one) for one in coordinates if one.is_time}
+    are_dates = {one.name: times.are_usual(one) for one in coordinates if one.is_time}
     return xarray.decode_cf(xarray.Dataset(variables), mask_and_scale=False, decode_times=are_dates or True)
 
 
@@ -109,6 +109,7 @@ def _layout(result: Result) -> tuple[SampleAxes, list[Coordinate], list[_Field]]
             attributes = dict(part.grid.attributes) if part.grid else {}
             if auxiliary := [one.name for one in (*of_rows, *own) if one.dimensions != (one.name,)]:
                 attributes["coordinates"] = " ".join(auxiliary)
+            attributes |= projection_among((*of_rows, *own))
             attributes |= {SAMPLE_AXES: ",".join(axes.names)} if rows.shape else {}
             title = (part.grid.variable if part.grid else owner or name).replace("/", "_")
             while title in known or title in sizes:

@@ -13,10 +13,9 @@ from mpipca.errors import listing, require
 from mpipca.labels import times
 from mpipca.labels.features import Features
 from mpipca.labels.grid import SAMPLE_AXES, Coordinate
-from mpipca.labels.rows import Held, Label, RowLabels, as_texts, pieces_of, settled
+from mpipca.labels.rows import NAMES, Held, Label, RowLabels, Spread, as_texts, pieces_of, settled
 from mpipca.storage.documents import Document
 
-NAMES = "row_names"
 SCORES = "scores"
 COMPONENT, MODE = "component", "mode"  # the axis of scores, and its numbers from 1, as exports have them
 SHARES = "explained_variance_ratio"  # the attribute of scores that figures show
@@ -154,6 +153,8 @@ def _number_type(label: Label, n_rows: int) -> DType | None:
     """None for text."""
     if isinstance(label, Coordinate):
         return label.in_calendar.dtype
+    if isinstance(label, Spread):
+        return None if label.coordinate.is_text else label.coordinate.values.dtype
     types = set()
     for values in pieces_of(label, n_rows):
         if all(value is None for value in values):

@@ -4,7 +4,7 @@ import csv
 import math
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from numbers import Number
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,12 +13,11 @@ from typing import Any
 import numpy as np
 
 from mpipca.arrays import Array, spans, to_json
-from mpipca.errors import InputError
 from mpipca.labels import times
 from mpipca.labels.frames import as_column
 from mpipca.labels.grid import Coordinate
-from mpipca.labels.rows import Held, Label, as_texts
-from mpipca.storage.results import NAMES, SHARES, Plain, Result
+from mpipca.labels.rows import NAMES, Held, Label, as_texts
+from mpipca.storage.results import SHARES, Plain, Result
 from mpipca.storage.spreadsheets import escaped
 
 _PIECE_VALUES = 2**18
@@ -101,13 +100,9 @@ def _cells(values: Array) -> Array:
 
 
 def _dates_as_text(name: str, label: Label, n_rows: int) -> Label:
-    """Times that cannot be read as dates stay numbers."""
     if label.read(0, 1).dtype.kind == "M":
         label = times.from_label(name, label, n_rows)
-    if isinstance(label, Coordinate) and label.is_time:
-        with suppress(InputError):
-            return Held(times.as_text(label))
-    return label
+    return Held(times.readable(label)) if isinstance(label, Coordinate) and label.is_time else label
 
 
 def _arrow_reader(name: str, label: Label, n_rows: int) -> Callable[[slice], Any]:

@@ -1,5 +1,6 @@
 """The step that takes a small regression out of the rows: group means, and a trend."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -12,14 +13,18 @@ from mpipca.kernels.blocks import Block
 from mpipca.kernels.residuals import Residuals
 from mpipca.labels import times
 from mpipca.labels.grid import Coordinate
+from mpipca.labels.rows import as_texts
 from mpipca.preparation.rows import Rows
-from mpipca.preparation.selection import groups_of, row_label, times_of
+from mpipca.preparation.selection import groups_of, row_label, text_labels, times_of
 from mpipca.preparation.step import Asked, Step, Table, by_feature, entry, setting
 from mpipca.sources.base import Source
 
 _PIECE_VALUES = 2**15  # of a float64 temporary that should stay in cache
 _NO_SPREAD = 1e-12  # of the times within groups, against that of all
 _NOISE = 1e-13  # what rounding leaves of a column that is all explained, against its fit
+_OTHER_DATE = re.compile(
+    r"\d{1,4}[-/. ]\w{1,9}[-/. ]\d{2,4}"
+)  # whose day and month could be either way round
 _SAME_SUM = 1e-6  # a copy of a row in float32, or in another order, has the same sum to within this
 
 
@@ -233,7 +238,12 @@ class Regress(Step, name="regression", place=80, needs_whole_rows=False):
         if own and is_new:
             step = replace(step, trend_units=own.units, trend_calendar=times.calendar_of(own))
         elif is_new and source.kind == "table":
-            note(f"{source.name} has no dates such as 2000-01-31, so the trend runs along the rows' numbers.")
+            texts = (as_texts(one.read(0, 1))[0] for one in text_labels(source).values())
+            say = warn if any(map(_OTHER_DATE.match, texts)) else note
+            say(
+                f"{source.name} has no dates written like 2000-01-31, so the trend runs along "
+                "the rows' numbers."
+            )
         if not step.trend_units:
             values = np.arange(source.n_rows, dtype=DOUBLE)
         elif own:

@@ -66,6 +66,10 @@ class Variable:
         else:
             values = np.array(as_texts(values.reshape(-1)), object).reshape(values.shape)
         found = Coordinate(self.name, self.dimensions, values, attributes)
+        if found.is_projection:
+            return replace(
+                found, values=np.zeros((), np.int32)
+            )  # its value means nothing, and is often unwritten
         return _with_shifts(found, self.companion.coordinate()) if self.companion and found.is_time else found
 
     def _unpacked(self, values: Array) -> Array:
@@ -116,7 +120,7 @@ def coordinates_of(
 ) -> list[Variable]:
     """The variables that label a field's axes, and the `further` ones that it names. `find` gives each."""
     further = str(field.attributes.get("coordinates", "")).split() if further is None else further
-    names = dict.fromkeys([*field.dimensions, *further])
+    names = dict.fromkeys([*field.dimensions, *further, str(field.attributes.get("grid_mapping"))])
     are_means = "time: point" not in str(field.attributes.get("cell_methods"))
     found = []
     for name in names:
@@ -153,6 +157,7 @@ def with_coordinates(source: S, axes: tuple[int, ...], field: Variable, variable
         elif (found := _without_rows(variable, rows.names)) and (found.values.ndim == 1 or not found.is_text):
             of_cells.append(found)
     of_cells += [one for one in of_rows if not one.dimensions and one.meaning == "level" and not one.is_text]
+    of_cells += [one for one in of_rows if one.is_projection and len(axes) < 2]
     attributes = {name: value for name, value in field.plain_attributes.items() if name != "dtype"}
     grid = Grid(field.name, attributes, dimensions, tuple(of_cells))
     has_grid = len(dimensions) == len(source.features.shape)
@@ -231,6 +236,7 @@ def _row_labels(coordinates: list[Coordinate], axes: SampleAxes) -> RowLabels:
         else:
             columns[one.name] = Held(along_rows(one).values) if one.is_text else along_rows(one)
     varying = tuple(one.name for one in coordinates if one.dimensions or not axes.names)
+    varying += tuple(one.name for one in coordinates if one.is_projection and len(axes.names) > 1)
     numeric = [label for name in varying if isinstance(label := columns[name], Coordinate)]
     numeric = [one for one in numeric if one.is_time] + (numeric if is_single else [])
     words = columns.get(dimension) if is_single else None

@@ -38,6 +38,7 @@ class Columns:
         self._path, self._names, self._edges, self._batch_rows = path, names, edges, batch_rows
         self._cursor = Cursor(self._batches, edges)
         self.arrow_type: Any = None
+        self.period_type: str | None = None  # of pandas, if its numbers count such periods
 
     def batches(self, start: int, stop: int) -> list[Any]:
         with library_errors(self._path):
@@ -53,6 +54,11 @@ class Columns:
 
         column = pyarrow.chunked_array([batch[0] for batch in self.batches(start, stop)])
         kind, types = column.type, pyarrow.types
+        if self.period_type:
+            import pandas as pd
+
+            numbers = column.cast(pyarrow.int64()).fill_null(pd.NaT.value).to_numpy()
+            return pandas_values(pd.Series(pd.arrays.PeriodArray(numbers, self.period_type)))
         if types.is_timestamp(kind) and kind.tz:
             return pandas_values(column.to_pandas())
         is_whole = (types.is_integer(kind) or types.is_boolean(kind)) and not column.null_count
@@ -138,15 +144,21 @@ def open_parquet(request: Request) -> Source:
     index = [name for name in (schema.pandas_metadata or {}).get("index_columns", ()) if name in schema.names]
     lists = [field.name for field in schema if _is_list_of_numbers(_stored_type(field.type))]
     if request.dataset is not None and request.dataset.strip("/") not in lists:
-        cure = f"Give --dataset one of: {listing(lists)}." if lists else "Leave out --dataset."
+        cure = f"Give --dataset one of: {listing(lists)}." if lists else "It has none at all."
         raise NoSuchArray(
-            f"{request.path} has no column {request.dataset!r} of lists of numbers. "
-            f"{cure} Plain columns are chosen with --columns."
+            f"{request.path} has no column {request.dataset!r} of lists of numbers. {cure} "
+            "Plain columns are chosen with --columns instead, and nested lists must be flattened first."
         )
     batch_rows = {name: _PROBE_ROWS if name in lists else _LABEL_ROWS for name in schema.names}
     columns = {name: Columns(path, [name], edges, rows) for name, rows in batch_rows.items()}
+    of_pandas = {
+        one["field_name"]: one["numpy_type"] for one in (schema.pandas_metadata or {}).get("columns", ())
+    }
     for field in schema:
-        columns[field.name].arrow_type = field.type
+        if str(of_pandas.get(field.name)).startswith("period["):
+            columns[field.name].period_type = of_pandas[field.name]
+        else:
+            columns[field.name].arrow_type = field.type
     fields = [field for field in schema if field.name not in index]
     source: Source
     if lists and (request.dataset or not _names_columns(request, schema.names)):
@@ -162,9 +174,13 @@ def open_parquet(request: Request) -> Source:
                 f"Reading the lists in the column {name!r}. To read other columns, name them with --columns."
             )
     else:
-        others = [place for place, field in enumerate(fields) if not _is_number(field.type)]
+        numeric = [
+            field for field in fields if _is_number(field.type) and not columns[field.name].period_type
+        ]
+        others = np.flatnonzero(
+            ~np.isin([field.name for field in fields], [one.name for one in numeric])
+        ).tolist()
         features = Features((len(fields),), [field.name for field in fields], text_columns=others)
-        numeric = [field for field in fields if _is_number(field.type)]
         source = ParquetSource(request.path, path, edges, [field.name for field in numeric], features)
         types = [field.type for field in numeric]
     source.dtype = SINGLE if all(str(kind) in ("float", "halffloat") for kind in types) else DOUBLE
