@@ -135,6 +135,20 @@ def test_dates_and_groups_stay_within_the_budget(suffix):
     assert labelled - plain <= 64 * 2**20
 
 
+@pytest.mark.parametrize("method", ["dispersion", "variance"])
+def test_the_cells_recipe_stays_within_the_budget(method):
+    counts = scattered(60_000, 8000, 0.05)
+    counts.data = np.ceil(counts.data * (1 + counts.indices % 40), dtype=np.float32)
+    for name in "ab":
+        write_sparse(f"{name}.h5", counts)
+    steps = "--max-genes 420 --max-share :99=0.02 --normalize-total median --log1p --variable-genes 300"
+    job = (
+        f"pca a.h5 b.h5 {steps} --variable-genes-by file --variable-genes-method {method} -k 2 --max-passes 3"
+    )
+    done = from_shell(f"{job} --threads 2 --memory {BUDGET}M -o m.h5 --json -", status=0)
+    assert json.loads(done.stdout)["peak_rss_bytes"] <= (BUDGET + LIBRARIES) * 2**20
+
+
 def test_more_memory_than_the_system_allows_is_lowered():
     write("x.h5", decaying(20, 20_000))
     job = "pca x.h5 -k 2 --threads 1 --memory 900G -o m.h5"

@@ -117,6 +117,11 @@ def test_centres_are_scores_by_their_names():
     clusters = fit_kmeans(mpipca.transform(model, FRAME)[["PC3", "PC1"]], 2)
     wanted = model.mean + clusters.cluster_centers @ model.components[[2, 0]]
     np.testing.assert_allclose(mpipca.inverse(model, clusters), wanted)
+    scores = mpipca.transform(model, stations())
+    np.testing.assert_allclose(mpipca.inverse(model, fit_kmeans(scores[:, [2, 0]], 2)), wanted)
+    np.testing.assert_allclose(
+        mpipca.inverse(model, scores, select="mode=1:2"), model.inverse(scores[:, :2].values)
+    )
 
 
 def test_our_csv_gives_back_the_names_that_it_escaped():

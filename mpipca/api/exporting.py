@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mpipca.api.applying import load_for
+from mpipca.api.uses import load_for
 from mpipca.arrays import Array
 from mpipca.engine.runtime import Runtime
 from mpipca.errors import import_extra, require

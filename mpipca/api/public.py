@@ -125,7 +125,7 @@ def _fit(
 def _apply(
     command: str, model: Any, inputs: Any, output: PathLike | None, comm: Any, keywords: dict[str, Any]
 ) -> Any:
-    from mpipca.api import applying, outputs, returning
+    from mpipca.api import applying, inverting, outputs, returning, uses
 
     with in_keywords(), join(comm) as group:
         with group.together():
@@ -147,8 +147,10 @@ def _apply(
         forms = [not output, not record, not as_paths(model), isinstance(inputs, KMeansModel)]
         _require_same_on_all_ranks(group, keywords | {"keep": target.keep}, forms)
         with running(group, run, [output, record]) as current:
-            use = applying.Use(model, inputs, read, k, split)
-            applied: applying.Applied = getattr(applying, command)(current, use, target)
+            use = uses.Use(model, inputs, read, k, split)
+            applied = (inverting.inverse if command == "inverse" else applying.transform)(
+                current, use, target
+            )
             with group.together():
                 returned = None if output else returning.as_kind_of(inputs, applied)
         _write_record(group, record, applied.record)

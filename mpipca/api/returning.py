@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mpipca.api.annotated import to_anndata
-from mpipca.api.applying import Applied
+from mpipca.api.uses import Applied
 from mpipca.arrays import Array
 from mpipca.errors import import_extra
 from mpipca.models.kmeans import KMeansModel

@@ -11,7 +11,7 @@ from mpipca.declaring import pick
 from mpipca.options import ReadOptions, RunOptions
 
 if TYPE_CHECKING:
-    from mpipca.api.applying import Use
+    from mpipca.api.uses import Use
 
 _using = flags.together(flags.first_components, flags.split, flags.record)
 
@@ -52,9 +52,9 @@ def inverse(scores: str, **given: Any) -> None:
       mpirun -n 4 mpipca inverse model.h5 scores.h5 -o back.h5
     """
     with job(given) as runtime:
-        from mpipca.api import applying, outputs
+        from mpipca.api import inverting, outputs
 
-        record = applying.inverse(runtime, _use([scores], given), outputs.Output.of(given)).record
+        record = inverting.inverse(runtime, _use([scores], given), outputs.Output.of(given)).record
         report_written(runtime, given, record, "the reconstruction")
 
 
@@ -118,6 +118,6 @@ def convert(inputs: tuple[str, ...], **given: Any) -> None:
 
 
 def _use(inputs: Sequence[str], given: dict[str, Any]) -> "Use":
-    from mpipca.api.applying import Use
+    from mpipca.api.uses import Use
 
     return Use(given["model"], list(inputs), pick(ReadOptions, given), given["k"], given["split"])

@@ -48,15 +48,16 @@ def periods_of(dates: Coordinate, period: str, series: Array) -> Periods:
 
 def _starts(dates: Coordinate, period: str) -> Array:
     """When the period of each date starts, in the dates' own units."""
+    import cftime
 
-    def start(date: Any) -> Any:
-        day = date.replace(hour=0, minute=0, second=0, microsecond=0)
-        if period == "day":
-            return day
-        months = {"year": date.month - 1, "season": date.month % 3, "month": 0}[period]
-        return times.months_after(day.replace(day=1), -months)
+    def first_day(date: Any) -> tuple[int, int, int]:
+        months_in = {"year": date.month - 1, "season": date.month % 3}.get(period, 0)
+        year, month = divmod(12 * date.year + date.month - 1 - months_in, 12)
+        return year, month + 1, date.day if period == "day" else 1
 
-    return times.numbers_of([start(date) for date in times.dates_of(dates)], dates)
+    days, places = np.unique(list(map(first_day, times.dates_of(dates))), axis=0, return_inverse=True)
+    starts = [cftime.datetime(*day, calendar=times.calendar_of(dates)) for day in days.tolist()]
+    return times.numbers_of(starts, dates)[places.reshape(-1)]
 
 
 def _ends_and_kinds(starts: Coordinate, period: str) -> tuple[Array, Array]:

@@ -20,6 +20,7 @@ from mpipca.sources.base import Axes, Source, sample_axes, sample_axis
 from mpipca.sources.formats import gridded
 from mpipca.sources.formats.dense import DenseSource
 from mpipca.sources.formats.packing import Packing
+from mpipca.sources.formats.variables import Variable, coordinates_of, fields_among
 from mpipca.sources.memory import NAME, LazyStore, MemorySource
 from mpipca.sources.views.rearranged import Beside
 
@@ -142,7 +143,7 @@ def _in_memory(frame: Any) -> Any:
 def _of_dataset(dataset: Any, axes: Axes, datasets: Sequence[str]) -> Source:
     """Without a choice, all its fields lie side by side."""
     variables = {str(name): _variable(name, one) for name, one in dataset.variables.items()}
-    names = list(datasets) or [name for name in gridded.fields_among(variables) if name in dataset.data_vars]
+    names = list(datasets) or [name for name in fields_among(variables) if name in dataset.data_vars]
     absent = [name for name in names if name not in variables]
     are_found = names and not absent
     require(are_found, f"The Dataset has no field {listing(absent)}. It has: {listing(dataset.data_vars)}.")
@@ -152,11 +153,11 @@ def _of_dataset(dataset: Any, axes: Axes, datasets: Sequence[str]) -> Source:
     return parts[names[0]] if len(parts) == 1 else Beside(parts)
 
 
-def _of_data_array(array: Any, axes: Axes, others: dict[str, gridded.Variable] | None = None) -> Source:
+def _of_data_array(array: Any, axes: Axes, others: dict[str, Variable] | None = None) -> Source:
     """`others` are the variables of its dataset, among which the bounds of its times are."""
     field = _variable(array.name or "values", array.variable)
     own = {str(name): _variable(name, one.variable) for name, one in array.coords.items()}
-    variables = gridded.coordinates_of(field, ((others or {}) | own).get, list(own))
+    variables = coordinates_of(field, ((others or {}) | own).get, list(own))
     given = gridded.usual_axes(axes, NAME, field, variables)
     places = sample_axes(NAME, given, field.shape, field.dimensions)
     packing = field.packing(ignores_valid_range=True)  # xarray leaves that behind, in the packed units
@@ -172,15 +173,15 @@ def _of_data_array(array: Any, axes: Axes, others: dict[str, gridded.Variable] |
     return gridded.with_coordinates(source, places, field, variables)
 
 
-def _variable(name: Any, one: Any) -> gridded.Variable:
+def _variable(name: Any, one: Any) -> Variable:
     dimensions, dtype = tuple(map(str, one.dims)), one.dtype
     attributes = {key: one.encoding[key] for key in ("bounds",) if key in one.encoding} | one.attrs
     if isinstance(dtype, np.dtype):
-        return gridded.Variable(str(name), dimensions, one.shape, dtype, attributes, partial(_values_at, one))
+        return Variable(str(name), dimensions, one.shape, dtype, attributes, partial(_values_at, one))
     import pandas as pd
 
     values = pandas_values(pd.Series(one.data))  # of a type of pandas' own, such as times with a zone
-    return gridded.Variable(str(name), dimensions, one.shape, values.dtype, attributes, values.__getitem__)
+    return Variable(str(name), dimensions, one.shape, values.dtype, attributes, values.__getitem__)
 
 
 def _values_at(variable: Any, index: Any) -> Array:

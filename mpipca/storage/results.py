@@ -89,13 +89,19 @@ def score_titles(k: int) -> list[str]:
     return [f"PC{number + 1}" for number in range(k)]
 
 
-def score_places(owner: str, features: Features) -> Array | None:
-    """Where the components stand in their order, if their titles or their modes tell."""
+def component_numbers(features: Features) -> dict[int, int]:
+    """The number from 1 of each column that is a score, by its place, as far as titles or modes tell."""
     titles = enumerate(features.names or ())
     numbers = {place: int(found[1]) for place, title in titles if (found := re.fullmatch(r"PC(\d+)", title))}
-    if features.grid and (modes := features.grid.find(MODE)) and modes.values.shape == features.shape:
+    modes = features.grid and features.grid.find(MODE)
+    if modes and modes.values.shape == features.shape and modes.values.dtype.kind in "iu":
         numbers = dict(enumerate(modes.values.tolist()))
-    if not numbers or 0 in numbers.values():  # others count from 0
+    return numbers if min(numbers.values(), default=1) > 0 else {}  # other programs count from 0
+
+
+def score_places(owner: str, features: Features) -> Array | None:
+    """Where the components stand in their order, if that is told."""
+    if not (numbers := component_numbers(features)):
         return None
     require(
         sorted(numbers.values()) == list(range(1, len(numbers) + 1)),

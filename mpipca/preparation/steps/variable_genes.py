@@ -15,6 +15,7 @@ import numpy as np
 from mpipca.arrays import DOUBLE, Array, State, add_to
 from mpipca.errors import InputError, import_extra, require, warn
 from mpipca.kernels.blocks import Block, Centering, make_block
+from mpipca.preparation.gene_ranks import dispersion_scores, expected_variances, first_varying, highest
 from mpipca.preparation.rows import BadValue, Rows
 from mpipca.preparation.selection import groups_of
 from mpipca.preparation.statistics import Statistics
@@ -25,11 +26,6 @@ from mpipca.units import count
 
 if TYPE_CHECKING:
     from mpipca.preparation.pipeline import Preparation
-
-_BINS = 20
-_NO_MEAN = 1e-12
-_SPAN, _DEGREE = 0.3, 2  # of the loess, as in Seurat
-_LEAST_GENES = 15  # with fewer, a span holds no more points than the curve has coefficients
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,14 +141,14 @@ class GenesByDispersion(_Choice, Step, name="dispersions", place=50, needs_whole
         )
         batches = list(self._by_batch(moments).values())
         if self.batches is None:
-            return self._choosing(_highest(_dispersions(batches[0].mean, batches[0].variances), wanted))
+            return self._choosing(highest(dispersion_scores(batches[0].mean, batches[0].variances), wanted))
         scores, votes = np.zeros((len(batches), len(batches[0].mean))), np.zeros(len(batches[0].mean))
         for own, batch in zip(scores, batches, strict=True):
             if (is_expressed := batch.mean > 0).any():
-                own[is_expressed] = _dispersions(batch.mean[is_expressed], batch.variances[is_expressed])
-                votes[is_expressed] += _highest(own[is_expressed], wanted)
+                own[is_expressed] = dispersion_scores(batch.mean[is_expressed], batch.variances[is_expressed])
+                votes[is_expressed] += highest(own[is_expressed], wanted)
         mean_scores = np.ma.masked_invalid(scores).mean(axis=0).filled(-np.inf)
-        return self._choosing(_first(np.lexsort((-mean_scores, -votes)), wanted, batches))
+        return self._choosing(first_varying(np.lexsort((-mean_scores, -votes)), wanted, batches))
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,7 +183,7 @@ class GenesByVariance(_Choice, Step, name="variances", place=15, needs_whole_row
         batches = self._by_batch(raw)
         expected, limits = np.ones((2, len(raw["count"]), d))
         for number, batch in batches.items():
-            expected[number] = _expected_variances(batch.mean, batch.variances)
+            expected[number] = expected_variances(batch.mean, batch.variances)
             limits[number] = batch.mean + np.sqrt(expected[number] * (batch.divisor + 1))
         clipped = table.summed(self, self._empty(d), partial(self._add_counts, limits), "clipped")
         sums, squares = (clipped[name].reshape(-1, d) for name in ("sums", "squares"))
@@ -202,7 +198,7 @@ class GenesByVariance(_Choice, Step, name="variances", place=15, needs_whole_row
         votes, medians = (ranks < wanted).sum(axis=0), np.full(d, np.inf)
         medians[votes > 0] = np.nanmedian(np.where(ranks < wanted, ranks, np.nan)[:, votes > 0], axis=0)
         order = np.lexsort((-votes, medians))
-        return self._choosing(_first(order, wanted, list(batches.values())))
+        return self._choosing(first_varying(order, wanted, list(batches.values())))
 
     def _add_counts(self, limits: Array | None, moments: State, block: Block) -> None:
         """Add the moments of the candidates, clipped to `limits` (batches, d) if those are given."""
@@ -230,50 +226,3 @@ class GenesByVariance(_Choice, Step, name="variances", place=15, needs_whole_row
             self._add(None if limits is None else clipped, moments, block)
         except BadValue as bad:
             raise BadValue(bad.row, int(self.candidates[bad.column]), bad.problem) from None
-
-
-def _dispersions(means: Array, variances: Array) -> Array:
-    """How far each gene's dispersion stands out among genes of a like mean; NaN if it does not vary."""
-    means = np.where(means == 0, _NO_MEAN, means)
-    dispersions = np.log(np.where(variances > 0, variances / means, np.nan))
-    levels = np.log1p(means)
-    bins = np.digitize(levels, np.linspace(levels.min(), levels.max(), _BINS + 1)[1:-1], right=True)
-    scores = np.full(len(means), np.nan)
-    for number in np.unique(bins):
-        own = np.flatnonzero((bins == number) & ~np.isnan(dispersions))
-        if len(own) > 1:
-            scores[own] = (dispersions[own] - dispersions[own].mean()) / dispersions[own].std(ddof=1)
-        else:  # a gene alone in its bin
-            scores[own] = 1
-    return scores
-
-
-def _highest(scores: Array, wanted: int) -> Array:
-    """Flags so many of the highest scores. Ties are all kept."""
-    ranked = np.sort(scores[~np.isnan(scores)])[::-1][:wanted]
-    return np.asarray(scores >= ranked.min(initial=np.inf))
-
-
-def _first(order: Array, wanted: int, batches: list[Statistics]) -> Array:
-    """Flags so many genes in this order, of those that vary in some batch."""
-    varies = np.any([batch.variances > 0 for batch in batches], axis=0)
-    return np.isin(np.arange(len(order)), order[varies[order]][:wanted])
-
-
-def _expected_variances(means: Array, variances: Array) -> Array:
-    """The loess of the variances on the means, in logarithms. A gene that does not vary gets 1."""
-    from skmisc.loess import loess
-
-    varies, expected = variances > 0, np.ones(len(means))
-    try:
-        if len(np.unique(means[varies])) < _LEAST_GENES:
-            raise ValueError("too few genes differ in their means")
-        curve = loess(np.log10(means[varies]), np.log10(variances[varies]), span=_SPAN, degree=_DEGREE)
-        curve.fit()
-    except ValueError as error:
-        raise InputError(
-            f"--variable-genes-method variance finds no curve through the genes ({error}). Drop the rarest "
-            "with --min-cells, leave out small batches, or give --variable-genes-method dispersion."
-        ) from None
-    expected[varies] = 10**curve.outputs.fitted_values
-    return expected

@@ -14,6 +14,7 @@ from mpipca.sources.base import Request, Source, Stamp, check_not_empty, check_n
 from mpipca.sources.formats import gridded
 from mpipca.sources.formats.inflating import Inflater
 from mpipca.sources.formats.stores import Box, Store
+from mpipca.sources.formats.variables import Variable, coordinates_of
 from mpipca.storage import hdf5
 
 _LIBRARY_LOCK = threading.Lock()  # the NetCDF library is not thread-safe
@@ -67,7 +68,7 @@ def open_netcdf(request: Request) -> Source:
         store = NetCDFStore(path, name, stored[name])
         if file.data_model.startswith("NETCDF3"):
             _check_whole(path, name)
-        found = gridded.coordinates_of(variables[name], partial(_visible, stored[name].group()))
+        found = coordinates_of(variables[name], partial(_visible, stored[name].group()))
         try:
             return gridded.open_field(request, f"{path}:{name}", variables[name], found, store)
         finally:
@@ -108,13 +109,13 @@ def _variables(group: Any) -> dict[str, Any]:
     return variables
 
 
-def _visible(group: Any, name: str) -> gridded.Variable | None:
+def _visible(group: Any, name: str) -> Variable | None:
     while group is not None and name not in group.variables:
         group = group.parent
     return None if group is None else _described(group.variables[name])
 
 
-def _described(variable: Any) -> gridded.Variable:
+def _described(variable: Any) -> Variable:
     import netCDF4
 
     name, dimensions, shape, attributes = variable.name, variable.dimensions, variable.shape, vars(variable)
@@ -125,8 +126,8 @@ def _described(variable: Any) -> gridded.Variable:
         def words(index: Any) -> Array:
             return np.asarray(netCDF4.chartostring(variable[...], "bytes"))[index]
 
-        return gridded.Variable(name, dimensions[:-1], shape[:-1], dtype, attributes, words)
+        return Variable(name, dimensions[:-1], shape[:-1], dtype, attributes, words)
     unwritten = netCDF4.default_fillvals.get(dtype.str[1:]) if dtype.itemsize > 1 else None
     if dtype.kind in "iu" and variable.get_fill_value() is None:  # nothing was filled, so all values count
         unwritten = None
-    return gridded.Variable(name, dimensions, shape, dtype, attributes, variable.__getitem__, unwritten)
+    return Variable(name, dimensions, shape, dtype, attributes, variable.__getitem__, unwritten)

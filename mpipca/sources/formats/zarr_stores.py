@@ -18,6 +18,7 @@ from mpipca.sources.formats.containers import Container
 from mpipca.sources.formats.dense import DenseSource
 from mpipca.sources.formats.single_cell import open_anndata
 from mpipca.sources.formats.stores import Box, Store
+from mpipca.sources.formats.variables import Variable, coordinates_of, fields_among
 
 METADATA = ("zarr.json", ".zgroup", ".zarray")
 _STAMPED_FILES = 16  # of an array, which may have millions
@@ -62,7 +63,7 @@ def open_zarr(request: Request) -> Source:
         return open_anndata(root, request, _ZarrContainer(os.path.abspath(path)))
     arrays = {name: item for name, item in sorted(root.members(max_depth=None)) if hasattr(item, "shape")}
     variables = {name: described(name, array) for name, array in arrays.items()}
-    fields = [name for name in gridded.fields_among(variables) if variables[name].dimensions]
+    fields = [name for name in fields_among(variables) if variables[name].dimensions]
     if fields and (request.dataset or "").strip("/") not in arrays.keys() - fields:
         named = {name: one for name, one in variables.items() if one.dimensions or len(one.shape) > 1}
         name = gridded.choose_variable(request, named, root.attrs.get("variable_id"))
@@ -73,7 +74,7 @@ def open_zarr(request: Request) -> Source:
     return _open_array(request, f"{path}:{name}", arrays[name], name)
 
 
-def described(name: str, array: Any) -> gridded.Variable:
+def described(name: str, array: Any) -> Variable:
     """An array with the marks of its gaps as NetCDF states them. Its axes may have no names."""
     attributes, dimensions = dict(array.attrs), _dimensions(array)
     dtype, fill = np.dtype(array.dtype), array.fill_value
@@ -84,7 +85,7 @@ def described(name: str, array: Any) -> gridded.Variable:
     if array.metadata.zarr_format == 2 and is_mark and fill is not None and dtype.kind in "iuf":
         attributes.setdefault("_FillValue", fill)
     own_name = os.path.basename(name)
-    return gridded.Variable(own_name, dimensions, array.shape, dtype, attributes, array.__getitem__)
+    return Variable(own_name, dimensions, array.shape, dtype, attributes, array.__getitem__)
 
 
 def _open_array(request: Request, label: str, array: Any, name: str = "") -> Source:
@@ -92,7 +93,7 @@ def _open_array(request: Request, label: str, array: Any, name: str = "") -> Sou
     folder = Path(os.path.abspath(request.path), name)
     field, store = described(folder.name, array), ZarrStore(request.path, name, array)
 
-    def beside(other: str) -> gridded.Variable | None:
+    def beside(other: str) -> Variable | None:
         is_there = any((folder.parent / other / file).is_file() for file in METADATA)
         found = _open(str(folder.parent / other)) if is_there else None
         one = described(other, found) if hasattr(found, "shape") else None
@@ -100,7 +101,7 @@ def _open_array(request: Request, label: str, array: Any, name: str = "") -> Sou
 
     check_numeric(label, field.dtype)
     if field.dimensions:
-        return gridded.open_field(request, label, field, gridded.coordinates_of(field, beside), store)
+        return gridded.open_field(request, label, field, coordinates_of(field, beside), store)
     return DenseSource(label, store, request.axes, packing=field.packing(request.options.ignore_valid_range))
 
 

@@ -1,0 +1,102 @@
+"""What transform, inverse and evaluate share: their request, and the loading of their model."""
+
+import os
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from mpipca.api.outputs import Output, absolute
+from mpipca.engine.runtime import Runtime
+from mpipca.errors import require
+from mpipca.models.base import Model
+from mpipca.models.kmeans import KMeansModel
+from mpipca.models.loading import ModelParts, load_model
+from mpipca.models.pca import PCAModel
+from mpipca.options import PathLike, ReadOptions, as_paths
+from mpipca.sources.base import Source
+from mpipca.storage import documents
+from mpipca.storage.atomic import check_outputs
+from mpipca.storage.results import Result
+from mpipca.units import format_size
+
+AnyModel = PCAModel | KMeansModel
+
+
+@dataclass(frozen=True)
+class Use:
+    """A model or its file, and the rows to use it on: files, or what this rank holds."""
+
+    model: PathLike | AnyModel
+    inputs: Any
+    read: ReadOptions
+    k: int | None = None  # of the model's components
+    split: str | None = None
+
+    @property
+    def origins(self) -> dict[str, Any]:
+        """For an output's header."""
+        return {"model": next(iter(absolute(self.model)), None), "inputs": absolute(self.inputs) or None}
+
+
+@dataclass(frozen=True)
+class Applied:
+    record: dict[str, Any]
+    result: Result  # with its arrays, if it went to no file
+    model: AnyModel  # bound to the source
+    source: Source
+
+
+def facts_for_record(model: Model, parts: ModelParts | None) -> dict[str, Any]:
+    split = "rows" if parts is None else "columns"
+    return {"mode": model.mode, "n_features": model._preparation.features.count, "split": split}
+
+
+def may_go_by_columns(use: Use, output: Output | None) -> bool:
+    """Whether the job can go by columns: from files to a file, and with the model's own baseline."""
+    are_files = as_paths(use.model) and as_paths(use.inputs) and (output is None or output.path)
+    can_turn = bool(are_files) and use.read.baseline in (None, "model")
+    require(
+        can_turn or use.split != "columns",
+        "--split columns needs model, input and output in files, and --baseline model. Leave it out.",
+    )
+    return can_turn
+
+
+def load_on_all(runtime: Runtime, model: PathLike | AnyModel, *how: Any) -> AnyModel:
+    """Collective: `load_for` on all ranks."""
+    if as_paths(model):
+        return runtime.group.on_root(load_for, runtime, model, *how)
+    with runtime.group.together():
+        return load_for(runtime, model, *how)
+
+
+def open_parts(runtime: Runtime, path: Any, outline: PCAModel) -> ModelParts:
+    with runtime.group.together():
+        return runtime.at_end.enter_context(closing(ModelParts(path, outline)))
+
+
+def load_for(
+    runtime: Runtime,
+    given: PathLike | AnyModel,
+    k: int | None,
+    load: Callable[[PathLike], AnyModel],
+    is_plain: bool = False,
+) -> AnyModel:
+    """On one rank: a job's model, of its first k components. A plain one neither whitens nor rotates."""
+    model = given if isinstance(given, AnyModel) else _read_model(runtime, given, load)
+    if is_plain and isinstance(model, PCAModel):
+        model = replace(model, whiten=False, rotation=None, rotated_variance=None)
+    return model if k is None else model._first(k)
+
+
+def _read_model(runtime: Runtime, path: PathLike, load: Callable[[PathLike], AnyModel]) -> AnyModel:
+    check_outputs(runtime.outputs, [path])
+    if (kind := documents.kind_of(path)) == "kmeans" or (kind == "pca" and load is load_model):
+        least = os.path.getsize(path)  # refused before it is loaded, if it is too large
+        require(
+            least <= runtime.resources.memory,
+            f"The model {path} is larger than a rank's memory. "
+            f"Give --memory {format_size(2 * PCAModel._copies * least)}.",
+        )
+    return load(path)
