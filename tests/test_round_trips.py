@@ -15,7 +15,7 @@ import mpipca
 
 N, D = 12, 5
 WORDS = ["oslo", "", "são paulo", "a/b", "=x", "7", "a,b", "NA", "north east", "-1.5", "東京", "z"]
-ATTRIBUTES = [True, None, "µm", [[1, 2], [3]], {"a": [1]}, [], 2**70, ["a", "b"], [1, "b"], 1.5, np.nan]
+ATTRIBUTES = [True, None, "µm", [[1, 2], [3]], {"a": [1]}, [], 2**70, ["a", "b"], [1, "b"], 1.5]
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 

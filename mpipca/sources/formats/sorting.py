@@ -20,7 +20,7 @@ from mpipca.storage.atomic import write_errors
 from mpipca.storage.workspace import Workspace
 from mpipca.units import format_size
 
-_SORTING_BYTES = 112  # per stored value, while they are sorted by rows
+_SORTING_BYTES = 64  # per stored value, while they are sorted by rows
 _BINS = 4096
 _EDGE = np.dtype(np.int64)
 _LEAST_SHARE = 2**18  # entries that repay a core's messages and files
