@@ -2,9 +2,9 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from mpipca.declaring import Option, Options, Values, taken_by
@@ -30,13 +30,15 @@ _OF_USES = _RECORD | {
     "keep": Option(Values("LABEL"), "Copy these labels of the rows, such as an ID."),
     "split": PCAOptions.declared()["split"],
 }
+_FURTHER_WORDS = {"sample_axis": {"file"}, "format": {"csv"}, "feature_weights": {"coslat"}}
 _FLAG = re.compile(
     r"(?<![\w-])--(no-)?([a-z][a-z0-9-]*[a-z0-9])(?![\w-])(?: ('[^']*'|[\w@=:*/,-]*[\w*:](?:\.\w+)?))?"
 )
 _DATASETS = re.compile(r"--dataset \S+( --dataset \S*[^\s.])+")
 
 
-def keywords_of(command: str) -> dict[str, Option]:
+@cache
+def keywords_of(command: str) -> Mapping[str, Option]:
     """The keywords of a command's function."""
     return taken_by(command, *GROUPS[command]) | (_OF_FITS if command in ("pca", "kmeans") else _OF_USES)
 
@@ -76,18 +78,17 @@ def _choices(option: Option) -> str:
 
 
 def _as_keywords(k: str, message: str) -> str:
-    options = {name: option for command in GROUPS for name, option in keywords_of(command).items()}
-
     def as_keyword(found: re.Match[str]) -> str:
         is_negated, name, word = found[1], found[2].replace("-", "_"), found[3]
-        if name not in options:
+        options = [option for command in GROUPS if (option := keywords_of(command).get(name))]
+        if not options:
             return found[0]
-        parse, rest = options[name].values.parse, f" {word}" if word else ""
+        parse, rest = options[-1].values.parse, f" {word}" if word else ""
         if parse is bool:
             return f"{name}={not is_negated}{rest}"
         if word and parse in (int, float) and re.fullmatch(r"-?[\d.]+", word):
             return f"{name}={word}"
-        is_choice = word in _words_for(name)
+        is_choice = word in _words_for(name, options)
         is_value = is_choice or (word and re.search(r"[\d=:']", word) and not isinstance(parse, tuple))
         return f"{name}={word.strip(chr(39))!r}" if is_value else f"`{name}`{rest}"
 
@@ -97,10 +98,7 @@ def _as_keywords(k: str, message: str) -> str:
     return "".join([_FLAG.sub(as_keyword, ours), *others])
 
 
-def _words_for(name: str) -> set[str]:
+def _words_for(name: str, options: list[Option]) -> set[str]:
     """The plain words that an option takes, in any command."""
-    found = (option.values for command in GROUPS if (option := keywords_of(command).get(name)))
-    words = {word for values in found for word in (values.parse if isinstance(values.parse, tuple) else ())}
-    return words | {"sample_axis": {"file"}, "format": {"csv"}, "feature_weights": {"coslat"}}.get(
-        name, set()
-    )
+    choices = (option.values.parse for option in options if isinstance(option.values.parse, tuple))
+    return {word for words in choices for word in words} | _FURTHER_WORDS.get(name, set())

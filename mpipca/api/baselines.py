@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, State, add_to
+from mpipca.arrays import DOUBLE, State
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.learning import learn_again
 from mpipca.engine.runtime import Runtime
@@ -43,42 +43,37 @@ def with_other(runtime: Runtime, data: Dataset, model: M, of_fit: Regress, is_ow
     asked = Regress(of_fit.center_by, of_fit.detrend) if is_own else Regress()
     step, means = runtime.group.on_root(asked.along, data.source), np.zeros((1, len(mean)))
     if is_own:
-        step = learn_again(data.prepared(preparation), step)
+        step = preparation.taught(learn_again(data.prepared(preparation), step))[Regress]
         assert step.group_means is not None
-        means, trend = (
-            gaps.expanded(step.group_means),
-            None if step.trend is None else gaps.expanded(step.trend),
-        )
-        step = replace(step, trend=trend)
+        means = step.group_means
     return replace(model, _preparation=preparation.replacing(replace(step, group_means=means - mean)))
 
 
 class Means:
-    """The means of the results that a pass's threads give, without the rows that were dropped."""
+    """The mean of the scores, or of the distances, that a pass's threads give, without dropped rows."""
 
     def __init__(self, columns: Mapping[str, Column]) -> None:
-        self._sums = {
-            name: np.zeros(column.shape) for name, column in columns.items() if column.dtype.kind == "f"
-        }
-        self._count, self._lock = np.zeros(1), threading.Lock()
+        (self._name,) = (name for name, column in columns.items() if column.dtype.kind == "f")
+        self._sums = np.zeros(columns[self._name].shape)
+        self._count, self._lock = 0, threading.Lock()
 
     def add(self, results: State) -> State:
         """Count these results, and hand them on."""
-        for name in self._sums:
-            rows, sums = len(results[name]), results[name].sum(axis=0, dtype=DOUBLE)
-            if np.isnan(sums).any():
-                kept = results[name][~np.isnan(results[name].reshape(rows, -1)[:, 0])]
-                rows, sums = len(kept), kept.sum(axis=0, dtype=DOUBLE)
-            with self._lock:
-                add_to(self._sums, {name: sums})
-                self._count += rows / len(self._sums)
+        rows = results[self._name]
+        sums = rows.sum(axis=0, dtype=DOUBLE)
+        if np.isnan(sums).any():
+            rows = rows[~np.isnan(rows.reshape(len(rows), -1)[:, 0])]
+            sums = rows.sum(axis=0, dtype=DOUBLE)
+        with self._lock:
+            self._sums += sums
+            self._count += len(rows)
         return results
 
     def of_all(self, group: Group) -> tuple[State, int]:
         """Collective: the means over all ranks, and the number of their rows."""
-        count = round(group.sum(self._count)[0])
-        means = {name: group.sum(sums.reshape(-1)).reshape(sums.shape) for name, sums in self._sums.items()}
-        return {name: sums / max(1, count) for name, sums in means.items()}, count
+        totals = group.sum(np.append(self._sums, self._count))
+        sums, count = totals[:-1].reshape(self._sums.shape), int(totals[-1])
+        return {self._name: sums / max(1, count)}, count
 
 
 def warn_of_drift(model: Model, means: State, n_rows: int) -> None:

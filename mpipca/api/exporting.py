@@ -9,7 +9,7 @@ from mpipca.arrays import Array
 from mpipca.engine.runtime import Runtime
 from mpipca.errors import import_extra, require
 from mpipca.labels.features import Features
-from mpipca.labels.rows import Held
+from mpipca.labels.rows import Held, Label
 from mpipca.models.base import Model
 from mpipca.models.loading import load_model
 from mpipca.options import PathLike
@@ -54,15 +54,16 @@ def _to_csv(model: Model, vectors: Array, path: Path) -> None:
     index, is_pca = model.feature_index, model.kind == "pca"
     places = range(vectors.shape[1]) if index is None else index
     names = model._preparation.features.titles or [f"x{place}" for place in places]
+    titles = score_titles(len(vectors)) if is_pca else range(len(vectors))
     with csv_writer(path) as writer:
         writer.writerow(["component" if is_pca else "cluster", *map(escaped, names)])
-        for number, vector in enumerate(vectors):
-            writer.writerow([f"PC{number + 1}" if is_pca else number, *vector.astype(str)])
+        for title, vector in zip(titles, vectors, strict=True):
+            writer.writerow([title, *vector.astype(str)])
 
 
 def _by_variant(features: Features, components: Array, path: Path) -> None:
     """A line for each variant, with its loadings."""
     assert features.variants
     about = {"id": np.array(features.names, object)} | features.variants.columns()
-    columns = [*map(Held, about.values()), Held(components.T)]
-    write_table(path, [*about, *score_titles(len(components))], list(columns), features.count)
+    columns: list[Label] = [*map(Held, about.values()), Held(components.T)]
+    write_table(path, [*about, *score_titles(len(components))], columns, features.count)

@@ -1,7 +1,6 @@
 """Planning and running a fit."""
 
 import hashlib
-import os
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -10,7 +9,7 @@ import numpy as np
 
 from mpipca.api import summarizing
 from mpipca.api.inputs import open_dataset, read_small
-from mpipca.api.outputs import warn_of_suffix
+from mpipca.api.outputs import absolute, warn_of_suffix
 from mpipca.arrays import Array
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.identity import open_journal
@@ -71,7 +70,7 @@ def fit(
             else:
                 model, used = _fit_kmeans(runtime, data, read, options)
         _warn_of_genome(model, parts)
-        model.inputs = [os.path.abspath(path) for path in paths or ()]
+        model.inputs = absolute(paths)
     if isinstance(options, PCAOptions) and isinstance(model, PCAModel) and options.rotate:
         from mpipca.pca import varimax
 

@@ -99,12 +99,10 @@ def read_small(runtime: Runtime, given: Any, option: str, most_values: int) -> t
     if isinstance(given, Mapping):  # from names to numbers
         names = Held(np.array(list(map(str, given)), object))
         source: Source = MemorySource(list(given.values())).labelled(RowLabels(names))
+    elif paths is None:
+        source = open_object(given.to_frame() if hasattr(given, "to_frame") else given)
     else:
-        source = (
-            open_object(given.to_frame() if hasattr(given, "to_frame") else given)
-            if paths is None
-            else _open(runtime, paths, request, (), False)
-        )
+        source = _open(runtime, paths, request, (), False)
     try:
         require(
             source.n_rows * source.features.count <= 4 * most_values + 1000,

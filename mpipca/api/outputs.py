@@ -118,13 +118,8 @@ def _writing(
         runtime.group.on_root(lambda: import_extra(*library, f"Writing {output.path}").__name__)
 
     def describe(file: Any) -> None:
-        own_names = (*columns, *result.stored_header.arrays)
-        for name in result.kept:
-            is_taken = any(f"{other}/".startswith(f"{name}/") for other in own_names)
-            require(
-                not is_taken,
-                f"--keep {name}: the output has an array of that name already. Rename the label.",
-            )
+        if result.kept:
+            _require_free_names(result, columns)
         if export is None:
             result.describe(file)
 
@@ -139,6 +134,14 @@ def _writing(
             return export(replace(result, arrays={name: file[name] for name in columns}), copy)
 
     return writing_rows(runtime.group, output.path, n_rows, columns, describe, publish)
+
+
+def _require_free_names(result: Result, columns: Mapping[str, Column]) -> None:
+    own_names = (*columns, *result.stored_header.arrays)
+    for name in result.kept:
+        is_taken = any(f"{other}/".startswith(f"{name}/") for other in own_names)
+        refusal = f"--keep {name}: the output has an array of that name already. Rename the label."
+        require(not is_taken, refusal)
 
 
 def warn_of_suffix(path: PathLike | None, what: str, cure: str) -> None:

@@ -133,11 +133,9 @@ def _apply(
             reject_unknown(keywords, keywords_of(command))
             is_model = isinstance(model, PCAModel | KMeansModel | str | os.PathLike)
             require(is_model, f"The first argument must be a model or its path, not {type(model).__name__}.")
-            read, run, record = (
-                pick(ReadOptions, keywords),
-                pick(RunOptions, keywords),
-                keywords.pop("json", None),
-            )
+            read = pick(ReadOptions, keywords)
+            run = pick(RunOptions, keywords)
+            record = keywords.pop("json", None)
             if command == "inverse":
                 read = replace(read, **returning.reading_of_scores(inputs) | read.given())
             k, keep = keywords.get("n_components"), keywords.get("keep") or ()

@@ -1,12 +1,11 @@
 """Saving the one-pass summary of `regular`, and fitting from any number of those."""
 
 import json
-import os
 from collections.abc import Sequence
 from typing import Any
 
 from mpipca.api.inputs import open_dataset
-from mpipca.api.outputs import warn_of_suffix
+from mpipca.api.outputs import absolute, warn_of_suffix
 from mpipca.declaring import flag
 from mpipca.engine.identity import open_journal, origins
 from mpipca.engine.precision import EXACT
@@ -36,7 +35,7 @@ def summarize(
     summary = parts.summarize(data)
 
     def save() -> None:
-        summary.arrays["inputs"] = [os.path.abspath(path) for path in paths]
+        summary.arrays["inputs"] = absolute(paths)
         summary.arrays["origins"] = json.dumps(origins(data.source))
         summary.save(output, checksums=True)
 

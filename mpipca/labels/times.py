@@ -128,11 +128,10 @@ def part_of(times: Coordinate, part: str) -> Array:
 
 def converted(name: str, times: Coordinate, like: Coordinate, is_quiet: bool = False) -> Coordinate:
     """The same dates, in the units and the calendar of `like`."""
-    import cftime
-
     own, wanted = calendar_of(times), calendar_of(like)
     if (times.units, own) == (like.units, wanted):
         return times
+    import cftime
 
     def moved(dates: Array) -> Array:
         numbers, is_known = np.full(len(dates), np.nan), dates.astype(bool)

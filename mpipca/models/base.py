@@ -190,10 +190,8 @@ class Model(ABC):
             "A model's methods take rows in memory, not paths. For files, call mpipca.transform.",
         )
         read = ReadOptions(**self._reading(rows))
-        source, period = (
-            objects.open_object(rows, read.sample_axis, read.datasets),
-            self._options.get("average"),
-        )
+        source = objects.open_object(rows, read.sample_axis, read.datasets)
+        period = self._options.get("average")
         if period and times_of(source):
             return Averaged(source, *whole_periods(source, period), self._preparation.gaps.missing == "mean")
         return source

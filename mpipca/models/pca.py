@@ -59,10 +59,8 @@ class PCAModel(Model):
                 np.ndim(scores) == 2, f"Scores must have shape (rows, components), not {np.shape(scores)}."
             )
             source = open_object(scores)
-            values, index = (
-                as_dense(source.read(slice(0, source.n_rows))),
-                score_places(source.name, source.features),
-            )
+            values = as_dense(source.read(slice(0, source.n_rows)))
+            index = score_places(source.name, source.features)
             values = np.asarray(values if index is None else values[:, index], DOUBLE)
             model = self._first(values.shape[1])._for_scores(source)
             rows = model._reconstructor(DOUBLE)(values, np.arange(len(values)))

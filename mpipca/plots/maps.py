@@ -16,7 +16,7 @@ from mpipca.labels.times import as_text
 from mpipca.options import PathLike
 from mpipca.plots import style
 from mpipca.plots.colouring import NO_VALUE, PALETTE, Colouring
-from mpipca.plots.planes import Plane, colours_for, planes_of
+from mpipca.plots.planes import Plane, colours_for, has_both_signs, planes_of
 from mpipca.sources.base import Source
 
 _MOST_PIXELS = 1000  # along a side; of more, every so many are drawn
@@ -69,18 +69,15 @@ def draw_values(
 ) -> None:
     """A map of each of these columns, in each scene."""
     values = [_read(source, scene.rows, np.array(list(titles))) for scene in scenes]
+    colours = [colours_for(own, has_both_signs(own), "viridis") for own in np.concatenate(values).T]
     per_line = len(titles) if len(scenes) > 1 else min(_PER_LINE, len(titles))
 
     def compose(figure: Any) -> None:
-        panels = iter(_panels(figure, len(scenes) * len(titles), per_line, heading))
+        panels = iter(style.panels(figure, len(scenes) * len(titles), per_line, heading))
         for scene, own in zip(scenes, values, strict=True):
             for number, title in enumerate(titles.values()):
-                everywhere = np.concatenate([one[:, number] for one in values])
-                is_signed = np.nanmin(everywhere, initial=0) < 0 < np.nanmax(everywhere, initial=0)
                 axes = next(panels)
-                drawn = scene.plane.draw(
-                    axes, own[:, number], colours_for(everywhere, bool(is_signed), "viridis")
-                )
+                drawn = scene.plane.draw(axes, own[:, number], colours[number])
                 axes.set_title(f"{title}\n{style.label(scene.title, 40)}".strip())
                 figure.colorbar(drawn, ax=axes, shrink=0.8, pad=0.02)
 
@@ -96,7 +93,7 @@ def draw_clusters(source: Source, scenes: list[Scene], colouring: Colouring, pat
     per_line = min(2, len(scenes))
 
     def compose(figure: Any) -> None:
-        panels = _panels(figure, len(scenes), per_line, f"Clusters of {source.n_rows:,} rows")
+        panels = style.panels(figure, len(scenes), per_line, f"Clusters of {source.n_rows:,} rows")
         for axes, scene in zip(panels, scenes, strict=True):
             scene.plane.draw(axes, _read(source, scene.rows, np.arange(1))[:, 0], colours, are_codes=True)
             axes.set_title(style.label(scene.title, 40))
@@ -129,14 +126,6 @@ def _level(source: Source, name: str, row: int, place: int) -> str:
     if isinstance(label, Coordinate) and label.is_time:
         return str(as_text(label.changed(lambda values: values[row : row + 1]))[0])
     return f"{name} {as_texts(label.read(row, row + 1))[0] if label else place}"
-
-
-def _panels(figure: Any, count: int, per_line: int, heading: str) -> Any:
-    figure.suptitle(heading)
-    panels = figure.subplots(math.ceil(count / per_line), per_line, squeeze=False).ravel()
-    for axes in panels[count:]:
-        axes.set_visible(False)
-    return panels[:count]
 
 
 def _inches(scene: Scene, count: int, per_line: int) -> tuple[float, float]:

@@ -18,7 +18,7 @@ from mpipca.models.kmeans import KMeansModel
 from mpipca.models.pca import PCAModel
 from mpipca.options import PathLike
 from mpipca.plots import clusters, genome, style, variances
-from mpipca.plots.planes import Plane, axis_title, colours_for, planes_of
+from mpipca.plots.planes import Plane, axis_title, colours_for, has_both_signs, planes_of
 from mpipca.sources.base import Source
 from mpipca.storage.results import MODE
 
@@ -49,7 +49,8 @@ def draw(
 ) -> None:
     """`picked` are the components to draw, from 0, if not the first."""
     features = model._preparation.features
-    form, planes = _form(features), planes_of(features)[0]
+    planes = planes_of(features)[0]
+    form = _form(features, planes)
     usual = _FORMS[form][2]
     if isinstance(model, PCAModel):
         vectors = _components(model, list(picked) or list(range(min(count or usual, model._k))), planes)
@@ -69,12 +70,11 @@ def draw_rows(source: Source, noun: str, count: int | None, path: PathLike) -> N
     heading = "Reconstruction" + (
         f" of the first {n} of {source.n_rows:,} {noun}s" if n < source.n_rows else ""
     )
-    is_signed = np.nanmin(values, initial=0) < 0 < np.nanmax(values, initial=0)
-    _draw(source.features, Shown(values, titles, heading, bool(is_signed)), None, path, None)
+    _draw(source.features, Shown(values, titles, heading, has_both_signs(values)), None, path, None)
 
 
-def _form(features: Features) -> str:
-    if planes := planes_of(features)[0]:
+def _form(features: Features, planes: list[Plane]) -> str:
+    if planes:
         return "map" if planes[0].has_grid or len(planes) > 1 else "image"
     if features.variants:
         return "genome"
@@ -98,7 +98,8 @@ def _draw(
     features: Features, vectors: Shown, top: Callable[[Any], None] | None, path: PathLike, index: Array | None
 ) -> None:
     """`top` draws above the vectors. `index` has the features' places in the input."""
-    form, (planes, left_out) = _form(features), planes_of(features)
+    planes, left_out = planes_of(features)
+    form = _form(features, planes)
     (per_row, height, _), top_height = _FORMS[form], _TOP_HEIGHT if top else 0
     axis = _axis_of(features) or Coordinate(
         "feature", (), np.arange(features.count) if index is None else index, {}
@@ -112,7 +113,8 @@ def _draw(
     if form == "names":
         height = 0.8 + 0.17 * min(_MOST_NAMES, features.count)
     per_row = len(shown) if len(shown) > 1 else min(per_row, max(2, len(vectors.values)))
-    lines = math.ceil(len(vectors.values) * max(1, len(shown)) / per_row)
+    used = len(vectors.values) * max(1, len(shown))
+    lines = math.ceil(used / per_row)
     bottom_height = lines * height + _HEADING_HEIGHT * (1 + (len(shown) > 1))
 
     def compose(figure: Any) -> None:
@@ -120,13 +122,9 @@ def _draw(
         if top:
             upper, lower = figure.subfigures(2, 1, height_ratios=[top_height, bottom_height])
             top(upper)
-        lower.suptitle(vectors.heading)
-        panels = lower.subplots(lines, per_row, squeeze=False, sharex=form == "names").ravel()
-        used = len(vectors.values) * max(1, len(shown))
-        for axes in panels[used:]:
-            axes.set_visible(False)
+        panels = style.panels(lower, used, per_row, vectors.heading, sharex=form == "names")
         if shown:
-            return _pictures(lower, panels[:used].reshape(-1, len(shown)), shown, vectors)
+            return _pictures(lower, panels.reshape(-1, len(shown)), shown, vectors)
         for axes, vector, title in zip(panels, vectors.values, vectors.titles, strict=False):
             axes.set_title(title, fontsize=9)
             if features.variants:

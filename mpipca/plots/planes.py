@@ -55,6 +55,10 @@ def planes_of(features: Features) -> tuple[list[Plane], list[str]]:
     return [plane for own in found.values() for plane in own], left_out
 
 
+def has_both_signs(values: Array) -> bool:
+    return bool(np.nanmin(values, initial=0) < 0 < np.nanmax(values, initial=0))
+
+
 def colours_for(values: Array, is_signed: bool, unsigned: str = "gray_r") -> dict[str, Any]:
     if is_signed:
         reach = np.nanquantile(np.abs(values), _REACH) or 1

@@ -1,5 +1,6 @@
 """The look that all figures share, and their saving."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -38,9 +39,18 @@ def save(path: PathLike, draw: Callable[[Any], None], inches: tuple[float, float
             figure.savefig(temporary, format=Path(path).suffix[1:].lower())
 
 
-def broken_line(axes: Any, places: Array, values: Array, numbers: Array | None = None) -> None:
-    """A curve that crosses no gap in its places, which `numbers` measure if they are dates."""
-    steps = np.abs(np.diff(places if numbers is None else numbers))
+def panels(figure: Any, count: int, per_line: int, heading: str, sharex: bool = False) -> Any:
+    """So many axes under a heading. Those that would fill up the last line are hidden."""
+    figure.suptitle(heading)
+    all_axes = figure.subplots(math.ceil(count / per_line), per_line, squeeze=False, sharex=sharex).ravel()
+    for axes in all_axes[count:]:
+        axes.set_visible(False)
+    return all_axes[:count]
+
+
+def broken_line(axes: Any, places: Array, values: Array, numbers: Array) -> None:
+    """A curve that crosses no gap in its places, as their `numbers` measure those."""
+    steps = np.abs(np.diff(numbers))
     usual = np.quantile(steps[steps > 0], _USUAL_STEP, method="lower") if (steps > 0).any() else np.inf
     gaps = 1 + np.flatnonzero(steps > _GAP * usual)
     places, values = np.insert(places, gaps, places[gaps]), np.insert(values.astype(float), gaps, np.nan)

@@ -155,9 +155,15 @@ class Preparation:
             if not preparation.n_kept:  # a few columns may all be masked
                 break
             if preparation[kind].learns:
-                preparation = preparation._taught(preparation._of_kept(preparation[kind]).learned(table))
+                preparation = preparation.taught(preparation._of_kept(preparation[kind]).learned(table))
             preparation = table.advance(preparation[kind], preparation)
         return preparation
+
+    def taught(self, step: Step) -> "Preparation":
+        """The preparation with a step that has learned from the columns that reach it."""
+        if step.place > Gaps.place:
+            step = _with_each_array(step, lambda _, array: self.gaps.expanded(array))
+        return self.replacing(step)
 
     def statistics(self, moments: State, shift: Array, centre: bool) -> Statistics:
         """The statistics of its rows. They hold the scale if that is still to be learned."""
@@ -170,7 +176,7 @@ class Preparation:
             return self
         step = self[Standardize].taught(statistics)
         step.report(step.findings(), self, None)
-        return self._taught(step)
+        return self.taught(step)
 
     # Applying
 
@@ -320,12 +326,6 @@ class Preparation:
         """The step with the entries of the columns that reach it."""
         is_after_mask = step.place > Gaps.place
         return _with_each_array(step, lambda _, array: self.gaps.kept(array)) if is_after_mask else step
-
-    def _taught(self, step: Step) -> "Preparation":
-        """The preparation with a step that has learned from the columns that reach it."""
-        if step.place > Gaps.place:
-            step = _with_each_array(step, lambda _, array: self.gaps.expanded(array))
-        return self.replacing(step)
 
 
 def _with_each_array(step: S, change: Callable[[Any, Any], Any], even_absent: bool = False) -> S:

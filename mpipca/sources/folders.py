@@ -14,9 +14,9 @@ from mpipca.labels.matching import natural_order
 from mpipca.options import ReadOptions
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data")
-COMPRESSION = r"\.(gz|bz2|xz)$"
+_COMPRESSION = r"\.(gz|bz2|xz)$"
 _OTHER_SUFFIXES = tuple(".h5 .hdf5 .hdf .nc .nc4 .h5ad .loom .mat .npy .npz .parquet .pq .bed".split())
-_ZARR_FILES = ("zarr.json", ".zgroup", ".zarray")
+ZARR_FILES = ("zarr.json", ".zgroup", ".zarray")
 # Tables whose folders keep the files of overwritten versions too: what marks each, and what reads it.
 _VERSIONED = {
     "_delta_log": ("a Delta Lake", "deltalake.DeltaTable(folder).to_pyarrow_dataset()"),
@@ -28,12 +28,12 @@ _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 def files_in(path: str, options: ReadOptions) -> list[str]:
     """The input itself, or a folder's parts in natural order, without hidden files and other tools'."""
-    if not os.path.isdir(path) or _is_zarr(path):
+    if not os.path.isdir(path) or is_zarr(path):
         return [path]
     found = []
     for parent, folders, names in os.walk(path):
         _refuse_versions(parent)
-        stores = [name for name in folders if _is_zarr(os.path.join(parent, name))]
+        stores = [name for name in folders if is_zarr(os.path.join(parent, name))]
         folders[:] = [name for name in folders if name[0] not in "._" and name not in stores]
         found += [os.path.join(parent, name) for name in names + stores if name[0] not in "._"]
     if matrices := [file for file in found if suffix_of(file) == ".mtx"]:
@@ -54,7 +54,12 @@ def files_in(path: str, options: ReadOptions) -> list[str]:
 
 def suffix_of(path: str) -> str:
     """In lower case, and without that of a compression."""
-    return Path(re.sub(COMPRESSION, "", path.lower())).suffix
+    return Path(re.sub(_COMPRESSION, "", path.lower())).suffix
+
+
+def stem_of(path: str) -> Path:
+    """The path without its suffix, and without that of a compression."""
+    return Path(re.sub(_COMPRESSION, "", path)).with_suffix("")
 
 
 def short_names(files: Sequence[str], known: Sequence[str] = ()) -> list[str]:
@@ -63,7 +68,7 @@ def short_names(files: Sequence[str], known: Sequence[str] = ()) -> list[str]:
     A model knows its inputs by such names. A file whose path holds just one of those keeps it.
     """
     paths = [Path(os.path.abspath(file)) for file in files]
-    stems = {path: Path(re.sub(COMPRESSION, "", str(path))).with_suffix("") for path in paths}
+    stems = {path: stem_of(str(path)) for path in paths}
     are_distinct = len(set(stems.values())) == len(stems)
     parts = [(stems[path] if are_distinct else path).parts[1:] for path in paths]
     depth = max(map(len, parts))
@@ -90,8 +95,8 @@ def _partition(value: str) -> int | str:
     return value if value.startswith("0") and len(value) > 2 else number_or_word(value)
 
 
-def _is_zarr(folder: str) -> bool:
-    return any(os.path.isfile(os.path.join(folder, name)) for name in _ZARR_FILES)
+def is_zarr(folder: str | Path) -> bool:
+    return any(os.path.isfile(os.path.join(folder, name)) for name in ZARR_FILES)
 
 
 def _refuse_versions(folder: str) -> None:

@@ -2,10 +2,9 @@
 
 import re
 import shlex
-from pathlib import Path
 
 from mpipca.errors import InputError, require
-from mpipca.sources.folders import COMPRESSION, suffix_of
+from mpipca.sources.folders import stem_of, suffix_of
 
 _PLINK2 = "Convert them: plink2 {} --max-alleles 2 --make-bed --out {{stem}}"
 _GENOTYPES = {
@@ -53,7 +52,7 @@ def refuse_foreign(path: str, head: bytes) -> None:
     """Raise with a conversion, if the file's first bytes or its name show such a format."""
     name = path.removesuffix(".bgz")  # which no reader here unpacks
     starts = (suffix for start, suffix in _BY_START.items() if re.match(start, head, re.DOTALL))
-    suffix, stem = next(starts, suffix_of(name)), str(Path(re.sub(COMPRESSION, "", name)).with_suffix(""))
+    suffix, stem = next(starts, suffix_of(name)), str(stem_of(name))
     require(suffix not in (".bim", ".fam"), f"{path} is only a part of a PLINK fileset. Name {stem}.bed.")
     if suffix in _BY_SUFFIX:
         in_shell = {"path": shlex.quote(path), "stem": shlex.quote(stem)}

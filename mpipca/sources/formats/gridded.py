@@ -63,15 +63,17 @@ def usual_axes(
     given: Axes, label: str, field: Variable, variables: list[Variable], may_be_one_row: bool = True
 ) -> Axes:
     """The first, unless the field is of a single time, or names its own, as mpipca's results do."""
+    if given is not None:
+        return given
     named = str(field.attributes.get(SAMPLE_AXES, "")).split(",")
-    if given is None and set(named) <= set(field.dimensions):
+    if set(named) <= set(field.dimensions):
         return tuple(map(field.dimensions.index, named))
     filled = (one for one in variables if all(one.shape))
     outlines = [replace(one, companion=None).coordinate((0,) * len(one.shape)) for one in filled]
     dated = [one.dimensions for one in outlines if one.is_time]
     first = field.dimensions[0]
-    if given is not None or any(first in own for own in dated):
-        return given
+    if any(first in own for own in dated):
+        return None
     if along := [own[0] for own in dated if own and field.shape[field.dimensions.index(own[0])] > 1]:
         warn(
             f"The rows of {label} are along {first!r}. "

@@ -13,6 +13,7 @@ import numpy as np
 from mpipca.arrays import Array
 from mpipca.errors import import_extra, library_errors
 from mpipca.sources.base import Request, Source, Stamp, check_numeric, choose
+from mpipca.sources.folders import ZARR_FILES, is_zarr
 from mpipca.sources.formats import gridded
 from mpipca.sources.formats.containers import Container
 from mpipca.sources.formats.dense import DenseSource
@@ -20,7 +21,6 @@ from mpipca.sources.formats.single_cell import open_anndata
 from mpipca.sources.formats.stores import Box, Store
 from mpipca.sources.formats.variables import Variable, coordinates_of, fields_among
 
-METADATA = ("zarr.json", ".zgroup", ".zarray")
 _STAMPED_FILES = 16  # of an array, which may have millions
 
 
@@ -94,8 +94,7 @@ def _open_array(request: Request, label: str, array: Any, name: str = "") -> Sou
     field, store = described(folder.name, array), ZarrStore(request.path, name, array)
 
     def beside(other: str) -> Variable | None:
-        is_there = any((folder.parent / other / file).is_file() for file in METADATA)
-        found = _open(str(folder.parent / other)) if is_there else None
+        found = _open(str(folder.parent / other)) if is_zarr(folder.parent / other) else None
         one = described(other, found) if hasattr(found, "shape") else None
         return one if one and len(one.dimensions) == len(one.shape) else None
 
@@ -119,5 +118,5 @@ def _files(folder: Path) -> Iterator[Path]:
     """The metadata first."""
     for parent, folders, files in os.walk(folder):
         folders.sort()
-        metadata_first = sorted(files, key=lambda name: (name not in METADATA, name))
+        metadata_first = sorted(files, key=lambda name: (name not in ZARR_FILES, name))
         yield from (Path(parent, name) for name in metadata_first)

@@ -61,10 +61,8 @@ class Averaged(View):
             np.concatenate([self._members[self._edges[one] : self._edges[one + 1]] for one in wanted])
         )
         width = self.features.count if columns is None else len(np.arange(self.features.count)[columns])
-        sums, weights = (
-            np.zeros((len(wanted), width)),
-            np.zeros((len(wanted), width if self._skips_gaps else 1)),
-        )
+        sums = np.zeros((len(wanted), width))
+        weights = np.zeros((len(wanted), width if self._skips_gaps else 1))
         for piece in np.split(members, 1 + np.flatnonzero(np.diff(members // self._piece_rows))):
             values, given = as_dense(self._inner.read(piece, columns)), self._inner.weights_of(piece)
             owners, places = np.unique(wanted.searchsorted(self._periods[piece]), return_inverse=True)
