@@ -19,7 +19,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # A `patch` that stops the job, as a signal would, after so many saves.
 STOP_AFTER = """
 from mpipca.cli.signals import STOP
-from mpipca.engine.journal import Journal
+from mpipca.engine.checkpoints.journal import Journal
 save, saves = Journal.save, []
 def counting(self, *arguments):
     saves.append(save(self, *arguments))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from mpipca.engine.journal import Journal
+from mpipca.engine.checkpoints.journal import Journal
 
 
 class Killed(BaseException):

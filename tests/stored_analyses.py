@@ -17,7 +17,7 @@ from jobs import cli
 from matrices import blobs, decaying
 
 from mpipca import fit_kmeans, fit_pca
-from mpipca.engine.journal import Journal
+from mpipca.engine.checkpoints.journal import Journal
 
 INPUTS = ("cells.h5ad", "field.nc", "packed.nc", "gaps.npy", "blobs.npy", "steep.npy")
 RECIPE = {"min_genes": 8, "min_cells": 10, "normalize_total": 100, "log1p": True, "variable_genes": 9}

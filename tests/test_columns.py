@@ -10,7 +10,7 @@ from matrices import assert_exact, decaying, prepared, read, residuals, svd, wri
 from scipy import sparse
 
 from mpipca import InputError, fit_pca, load_model
-from mpipca.sources.formats.inflating import Inflater
+from mpipca.sources.stores.inflating import Inflater
 
 VALUES = decaying(40, 6000, offset=50, deviations=np.arange(1, 60) ** -0.9)
 
@@ -126,7 +126,7 @@ def test_each_chunk_is_decoded_about_once(monkeypatch, layout):
 
 
 def test_an_exchange_that_does_not_fit_goes_through_a_file(monkeypatch):
-    monkeypatch.setattr("mpipca.engine.columns._BACKLOG_BYTES", 2**16)
+    monkeypatch.setattr("mpipca.engine.by_columns.access._BACKLOG_BYTES", 2**16)
     values = decaying(300, 6000, deviations=[3, 2, 1])
     model = fit_pca(
         write("x.h5", values, chunks=(1, 6000), compression="lzf"), 2, split="columns", memory="12M"

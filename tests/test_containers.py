@@ -171,6 +171,6 @@ def test_a_name_that_does_not_tell_and_a_mixed_folder():
 
 def test_a_bug_in_a_reader_is_not_called_damage():
     np.save("x.npy", COUNTS)
-    patch = "import mpipca.sources.formats.dense as dense; dense.math = None"
+    patch = "import mpipca.sources.decoding.dense as dense; dense.math = None"
     errors = cli("pca x.npy -k 1 -o m.h5", patch=patch, status=1).stderr
     assert "AttributeError" in errors and "damaged" not in errors

@@ -9,9 +9,9 @@ from scipy import sparse
 
 from mpipca import MpipcaWarning, fit_pca
 from mpipca.kernels.eigen import largest_pairs
-from mpipca.pca import probes
-from mpipca.pca.probes import Probes
-from mpipca.pca.subspace import Subspace
+from mpipca.pca.iterative import probes
+from mpipca.pca.iterative.probes import Probes
+from mpipca.pca.iterative.subspace import Subspace
 
 
 def with_hidden_components(n, d, variances, seed):
@@ -125,7 +125,7 @@ def test_float32_keeps_its_bound_on_few_distinct_values(mode, form, d):
 
 @pytest.mark.usefixtures("_small_jobs_in_single")
 def test_an_iteration_that_rounding_stalls_moves_to_float64(monkeypatch):
-    from mpipca.pca.operator import Covariance
+    from mpipca.pca.iterative.operator import Covariance
 
     times, random = Covariance.times, np.random.default_rng(0)
 

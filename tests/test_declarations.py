@@ -12,7 +12,7 @@ from jobs import ROOT, STOP_AFTER, cli, record, refusal
 from matrices import assert_exact, decaying, read, write
 
 from mpipca import InputError, fit_pca, load_model
-from mpipca.engine.journal import Journal
+from mpipca.engine.checkpoints.journal import Journal
 from mpipca.errors import Stopped
 from mpipca.options import ReadOptions
 from mpipca.preparation import steps

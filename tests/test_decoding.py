@@ -11,8 +11,8 @@ from scipy import sparse
 
 from mpipca import InputError, fit_pca
 from mpipca.kernels import compiled
-from mpipca.sources.formats.hdf5_store import HDF5Store
-from mpipca.sources.formats.inflating import Inflater
+from mpipca.sources.stores.hdf5 import HDF5Store
+from mpipca.sources.stores.inflating import Inflater
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -11,11 +11,11 @@ from matrices import decaying, read, svd, write
 from scipy import sparse
 
 from mpipca import fit_pca, load_model
-from mpipca.engine.journal import Journal
-from mpipca.pca import regular
+from mpipca.engine.checkpoints.journal import Journal
+from mpipca.pca.modes import regular
 
-FRAMED = "import mpipca.pca.krylov_sizes as sizes; sizes._SHORT = 0"
-FILTERED = "import mpipca.pca.regular as regular; regular._is_filtered = lambda _, options: True"
+FRAMED = "import mpipca.pca.iterative.krylov.sizes as sizes; sizes._SHORT = 0"
+FILTERED = "import mpipca.pca.modes.regular as regular; regular._is_filtered = lambda _, options: True"
 
 
 def slowly_falling(n, d, seed=0, dtype=np.float64):
@@ -88,10 +88,10 @@ def test_a_narrow_block_finds_many_components_with_fewer_columns(dtype, memory):
 
 
 def test_the_block_is_wider_when_a_pass_reads_from_disk():
-    from mpipca.engine.ledger import Ledger
+    from mpipca.engine.memory.ledger import Ledger
     from mpipca.engine.plan import Workload
     from mpipca.options import PCAOptions
-    from mpipca.pca.krylov_sizes import Sizes
+    from mpipca.pca.iterative.krylov.sizes import Sizes
 
     def width(page_cache):
         workload = Workload(10**6, 10**4, 4, 1, Ledger(2**32), 8 * 10**4, page_cache=page_cache)
@@ -103,7 +103,7 @@ def test_the_block_is_wider_when_a_pass_reads_from_disk():
 @pytest.mark.parametrize("rank", [70, 45], ids=["more ties than columns", "fewer directions than wanted"])
 @pytest.mark.filterwarnings("ignore:The data's numerical rank")
 def test_a_narrow_block_loses_no_component_that_ties(monkeypatch, rank):
-    monkeypatch.setattr("mpipca.pca.krylov_sizes._SHORT", 0)
+    monkeypatch.setattr("mpipca.pca.iterative.krylov.sizes._SHORT", 0)
     random = np.random.default_rng(0)
     scores = np.linalg.qr(np.c_[np.ones(400), random.normal(size=(400, 200))]).Q[:, 1:]
     deviations = np.r_[[3] * 5, [2] * (rank - 5), np.linspace(1, 0.1, 200 - rank) * (rank > 60)]
@@ -192,7 +192,7 @@ def test_damage_to_a_saved_basis_is_refused_on_all_ranks():
 
 
 def test_a_narrow_search_that_is_killed_after_every_step_ends_the_same(monkeypatch):
-    monkeypatch.setattr("mpipca.pca.krylov_sizes._SHORT", 0)
+    monkeypatch.setattr("mpipca.pca.iterative.krylov.sizes._SHORT", 0)
     options = {"mode": "krylov", "split": "rows", "memory": "12M", "threads": 1}
     expected, record_state = fit_pca(write("x.h5", slowly_falling(500, 1200)), 40, **options), Journal._record
 
@@ -213,7 +213,7 @@ def test_a_narrow_search_that_is_killed_after_every_step_ends_the_same(monkeypat
 
 def test_a_job_that_is_killed_after_its_search_still_has_its_frame(monkeypatch):
     """By columns, one more pass follows."""
-    monkeypatch.setattr("mpipca.pca.krylov_sizes._SHORT", 0)
+    monkeypatch.setattr("mpipca.pca.iterative.krylov.sizes._SHORT", 0)
     values, options = slowly_falling(400, 500), {"mode": "krylov", "split": "columns", "checkpoint": "c.h5"}
 
     def dying(view, *_):
@@ -221,7 +221,7 @@ def test_a_job_that_is_killed_after_its_search_still_has_its_frame(monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patched:
-        patched.setattr("mpipca.pca.loadings.complete", dying)
+        patched.setattr("mpipca.pca.by_columns.loadings.complete", dying)
         with pytest.raises(KeyboardInterrupt):
             fit_pca(write("x.h5", values), 3, **options)
     model = fit_pca("x.h5", 3, **options)

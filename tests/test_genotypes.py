@@ -19,14 +19,14 @@ G = filesets.drawn()
 N, D = G.shape
 # Windows and chunks so small that a rank meets several.
 SMALL = """
-import mpipca.engine.columns as columns, mpipca.sources.formats.plink as plink
+import mpipca.engine.by_columns.access as columns, mpipca.sources.formats.plink as plink
 columns._GENOTYPE_COLUMNS, plink._CHUNK_RUNS, plink._PIECE_BYTES = (37, 37), (5, 5), 999
 """
 
 
 @pytest.fixture(autouse=True)
 def _in_small_pieces(monkeypatch):
-    monkeypatch.setattr("mpipca.engine.columns._GENOTYPE_COLUMNS", (37, 37))
+    monkeypatch.setattr("mpipca.engine.by_columns.access._GENOTYPE_COLUMNS", (37, 37))
     monkeypatch.setattr("mpipca.sources.formats.plink._CHUNK_RUNS", (5, 5))
     monkeypatch.setattr("mpipca.sources.formats.plink._PIECE_BYTES", 999)
 

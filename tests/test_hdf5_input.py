@@ -15,7 +15,7 @@ from jobs import cli, finish, refusal, start
 from matrices import assert_exact, decaying, read, write
 
 from mpipca import InputError, MpipcaWarning, fit_pca
-from mpipca.sources.formats.hdf5_store import HDF5Store
+from mpipca.sources.stores.hdf5 import HDF5Store
 
 VALUES = decaying(900, 48, offset=3)
 

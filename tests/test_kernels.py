@@ -10,13 +10,15 @@ from mpipca import fit_pca
 from mpipca.arrays import DOUBLE, SINGLE
 from mpipca.errors import InputError
 from mpipca.kernels import compiled, products
-from mpipca.kernels.blocks import Block, Centering, DenseBlock, make_block
+from mpipca.kernels.blocks.base import Block
+from mpipca.kernels.blocks.dense import DenseBlock
+from mpipca.kernels.blocks.factory import folded_block, make_block, transposed
 from mpipca.kernels.bounds import Bounds
-from mpipca.kernels.coded import Coded, Coding
-from mpipca.kernels.genotypes import Genotypes
+from mpipca.kernels.centering import Centering
 from mpipca.kernels.nearest import Nearest
 from mpipca.kernels.scratch import Scratch
-from mpipca.kernels.turned import Turned
+from mpipca.kernels.values.coded import Coded, Coding
+from mpipca.kernels.values.genotypes import Genotypes
 
 SIZES = [1, 2, 3, 7, 8, 15, 16, 17, 31, 33, 48, 63, 64, 65, 100, 129, 257]
 FORMS = [
@@ -72,7 +74,9 @@ def drawn_block(random, form, dtype):
         "shorts": lambda: random.integers(2**16, size=(n, d), dtype=np.uint16).view(
             random.choice(["i2", "u2"])
         ),
-        "turned": lambda: Turned(values.T.copy(), Centering(random.normal(size=n), dtype, random.random(n))),
+        "turned": lambda: transposed(
+            values.T.copy(), Centering(random.normal(size=n), dtype, random.random(n))
+        ),
         "sparse": lambda: sparse.csr_array(values),
     }.get(form, lambda: values)()
     rows = (np.asarray(values if form == "sparse" else stored, DOUBLE) - shift) * (
@@ -237,7 +241,7 @@ def test_folding_is_the_product_with_its_matrix(random, form, dtype):
     d = rows.shape[1]
     cells = np.arange(d), random.integers(width, size=d)
     folding = sparse.csr_array((random.choice([-1.0, 1], d), cells), (d, width))
-    folded, expected = block.folded(folding), rows @ folding.toarray()
+    folded, expected = folded_block(block, folding), rows @ folding.toarray()
     tolerance = 200 * np.finfo(dtype).eps * (1 + np.abs(rows).max())
     np.testing.assert_allclose(folded.times(np.eye(width, dtype=dtype)), expected, atol=tolerance)
     assert folded.weights is block.weights
@@ -371,7 +375,10 @@ def test_products_of_genotypes_work_on_their_codes(random, dtype, is_turned):
     rows = (np.where(np.isnan(values), fills, values) - centering.shift) * factor
     block = make_block(genotypes.filled(fills), range(n), centering)
     if is_turned:
-        block, rows = make_block(Turned(block.values, centering), range(d), Centering.none(n, dtype)), rows.T
+        block, rows = (
+            make_block(transposed(block.values, centering), range(d), Centering.none(n, dtype)),
+            rows.T,
+        )
     thin = random.normal(size=(rows.shape[1], random.choice([1, 5, 16, 21]))).astype(dtype)
     total = np.zeros(thin.shape)
     moments = block.add_gram_times_and_moments(products.in_lines(thin, dtype), total)

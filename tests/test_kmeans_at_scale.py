@@ -12,12 +12,12 @@ from sklearn.cluster import KMeans, kmeans_plusplus
 from sklearn.preprocessing import normalize
 
 from mpipca import MpipcaWarning, fit_kmeans
-from mpipca.engine.journal import Journal
+from mpipca.engine.checkpoints.journal import Journal
 from mpipca.kernels import compiled
 from mpipca.kernels.bounds import Bounds
-from mpipca.kmeans import search
 from mpipca.kmeans.folding import FoldedFinder
 from mpipca.kmeans.groups import NearestInGroups
+from mpipca.kmeans.search import breathing
 
 pytestmark = pytest.mark.filterwarnings("ignore:k-means has not converged")
 
@@ -114,9 +114,9 @@ def test_ranks_share_the_moves_and_the_seeding():
     counting = """
 import atexit, os
 from mpipca.engine.divided import Vectors
-from mpipca.kmeans import steps
-moved, measured, pull, dot = [], [], steps.pull, Vectors.dot
-steps.pull = lambda sums, *rest: (moved.append(len(sums)), pull(sums, *rest))[1]
+from mpipca.kmeans import lloyd_steps
+moved, measured, pull, dot = [], [], lloyd_steps.pull, Vectors.dot
+lloyd_steps.pull = lambda sums, *rest: (moved.append(len(sums)), pull(sums, *rest))[1]
 Vectors.dot = lambda self, whole: (measured.append(self.own.shape[1]), dot(self, whole))[1]
 atexit.register(lambda: os.write(2, f"shares {moved[0]} {measured[-1]}\\n".encode()))
 """
@@ -230,7 +230,7 @@ def test_a_released_search_goes_on_from_its_whole_centres(monkeypatch, held):
     monkeypatch.setattr(
         Journal, "recall", lambda self, name: state if name == "kmeans/search" else recall(self, name)
     )
-    restores = calls_of(monkeypatch, search.Search, "restored")
+    restores = calls_of(monkeypatch, breathing.Search, "restored")
     assert fit_kmeans(rows, 12).inertia == pytest.approx(inertia_of_classes(rows.toarray(), classes))
     assert restores
 

@@ -66,7 +66,7 @@ def test_every_worker_thread_limits_blas(monkeypatch):
         limited.add((threading.get_ident(), threads))
         yield
 
-    monkeypatch.setattr("mpipca.engine.sweep.blas_threads", noting)
+    monkeypatch.setattr("mpipca.engine.streaming.sweep.blas_threads", noting)
     monkeypatch.setattr("mpipca.engine.plan._WINDOW_BYTES", 2**12)
     fit_pca(decaying(5000, 8), 2, threads=2, mini_batch_size=100)
     assert len({thread for thread, threads in limited if threads == 1}) > 1

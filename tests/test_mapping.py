@@ -11,14 +11,15 @@ from matrices import decaying, svd
 
 from mpipca import fit_pca
 from mpipca.errors import InputError
-from mpipca.sources.formats import mapping, stores
+from mpipca.sources.stores import base as stores
+from mpipca.sources.stores import mapping
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="leases are Linux's")
 
 # In its first block, the job lets another process empty the file, and gives it time to do so.
 VANDAL = """
 import subprocess, sys, time
-from mpipca.pca.operator import Product
+from mpipca.pca.iterative.operator import Product
 absorb, vandals = Product.absorb, []
 def slowly(self, block):
     if not vandals:

@@ -355,7 +355,7 @@ def test_a_copy_that_a_node_cannot_see_blames_the_outputs_folder():
     FRAME.to_csv("table.csv")
     unseen = """
 import os
-from mpipca.sources.formats.stores import _Descriptor
+from mpipca.sources.stores.base import _Descriptor
 start = _Descriptor.__init__
 def missing(self, stamp):
     os.path.exists(stamp.path) and os.rename(stamp.path, stamp.path + ".elsewhere")

@@ -92,10 +92,10 @@ def test_kmeans_when_most_rows_are_far_from_the_others(mode, far):
 
 
 def test_kmeans_converges_only_by_an_exact_step(monkeypatch):
-    monkeypatch.setattr("mpipca.kmeans.auto._USUAL_PASS", 1)
+    monkeypatch.setattr("mpipca.kmeans.modes.auto._USUAL_PASS", 1)
     values = decaying(3000, 8)
     assert fit_kmeans(values, 20, tol=1e-2).n_iter == 1
-    monkeypatch.setattr("mpipca.kmeans.search.find_centres", lambda attempt: 9 + values[:20])
+    monkeypatch.setattr("mpipca.kmeans.search.breathing.find_centres", lambda attempt: 9 + values[:20])
     model = fit_kmeans(values, 20, tol=1e-2)
     assert model.converged and model.n_iter > 1 and model.cluster_sizes.all()
 

@@ -10,16 +10,18 @@ from matrices import assert_exact, decaying, write
 
 from mpipca import fit_pca, rng
 from mpipca.arrays import SINGLE
-from mpipca.engine import partition, sweep
-from mpipca.engine.ledger import Ledger
+from mpipca.engine.memory.ledger import Ledger
 from mpipca.engine.plan import Workload
+from mpipca.engine.streaming import partition, sweep
 from mpipca.engine.summaries import Moments, Scatter
 from mpipca.kernels import products
-from mpipca.kernels.blocks import Centering, make_block
+from mpipca.kernels.blocks.factory import make_block
+from mpipca.kernels.centering import Centering
 from mpipca.kmeans.summaries import TopRows
 from mpipca.options import PCAOptions
-from mpipca.pca import krylov, planning
-from mpipca.pca.tsqr import Triangle
+from mpipca.pca import planning
+from mpipca.pca.modes import krylov
+from mpipca.pca.modes.tsqr import Triangle
 from mpipca.sources.memory import MemorySource
 from mpipca.sources.views.stack import Stack
 from mpipca.units import format_size, parse_size

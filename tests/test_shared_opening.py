@@ -14,7 +14,7 @@ from scipy import io, sparse
 from mpipca import InputError, fit_pca
 
 SMALL_SHARES = """
-import mpipca.sources.formats.line_ranges as ranges, mpipca.sources.formats.sorting as sorting
+import mpipca.sources.decoding.line_ranges as ranges, mpipca.sources.decoding.sorting as sorting
 ranges._LEAST_BYTES, sorting._LEAST_SHARE = 200, 50
 """
 # Each rank that calls the function leaves a file.
@@ -36,7 +36,7 @@ def marks():
 
 @pytest.fixture
 def _short_ranges(monkeypatch):
-    monkeypatch.setattr("mpipca.sources.formats.line_ranges._LEAST_BYTES", 200)
+    monkeypatch.setattr("mpipca.sources.decoding.line_ranges._LEAST_BYTES", 200)
     monkeypatch.setattr("mpipca.sources.formats.text.pieces._PIECE_CHARACTERS", 700)
     monkeypatch.setattr("mpipca.sources.formats.text.pieces._CHARACTERS_PER_COLUMN", 1)
 
@@ -100,7 +100,7 @@ def test_every_rank_sorts_its_share_of_sparse_entries(form):
         io.mmwrite(name, values, symmetry="symmetric" if "symmetric" in form else "general")
     else:
         sparse.save_npz(name, values.asformat(form))
-    patch = SMALL_SHARES + MARKING.format(module="mpipca.sources.formats.sorting", function="within")
+    patch = SMALL_SHARES + MARKING.format(module="mpipca.sources.decoding.sorting", function="within")
     cli("pca", name, "-k 3 -o m.h5", ranks=3, patch=patch)
     assert marks() == 3
     assert_exact(read("m.h5", "explained_variance"), values.toarray())

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from mpipca import InputError, fit_kmeans, fit_pca
 from mpipca.preparation.pipeline import Preparation
-from mpipca.sources.formats.inflating import Inflater
+from mpipca.sources.stores.inflating import Inflater
 
 pytestmark = pytest.mark.filterwarnings("ignore::mpipca.MpipcaWarning")
 

@@ -11,7 +11,7 @@ from matrices import assert_exact, assert_holds_all_of, read
 from stored_analyses import ANALYSES, fit, reset_times
 
 from mpipca import fit_pca, load_model
-from mpipca.engine.journal import Journal
+from mpipca.engine.checkpoints.journal import Journal
 
 pytestmark = pytest.mark.filterwarnings("ignore::mpipca.MpipcaWarning")
 

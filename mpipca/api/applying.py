@@ -23,14 +23,14 @@ from mpipca.api.uses import (
 )
 from mpipca.arrays import DOUBLE, State
 from mpipca.engine import precision
-from mpipca.engine.columns import Access
+from mpipca.engine.by_columns.access import Access
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import BLOCK_BYTES
 from mpipca.engine.precision import EXACT
 from mpipca.engine.runtime import Runtime
 from mpipca.engine.summaries import Summed
 from mpipca.errors import InputError, require
-from mpipca.kernels.blocks import Block
+from mpipca.kernels.blocks.base import Block
 from mpipca.labels import times
 from mpipca.labels.rows import NAMES
 from mpipca.models.base import RENAMED_OPTIONS

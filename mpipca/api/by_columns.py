@@ -6,14 +6,16 @@ import numpy as np
 
 from mpipca.api.outputs import report_mended
 from mpipca.arrays import DOUBLE, Shape, State, spans
-from mpipca.engine.columns import Access
+from mpipca.engine.by_columns.access import Access
+from mpipca.engine.by_columns.views import stored_columns
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import all_weights
 from mpipca.engine.plan import BLOCK_BYTES, COLUMN_BYTES, Demand, Plan, Workload
 from mpipca.engine.runtime import Runtime
 from mpipca.engine.summaries import Gathered, Summed
-from mpipca.engine.transposed import stored_columns
-from mpipca.kernels.blocks import Block, Centering, make_block
+from mpipca.kernels.blocks.base import Block
+from mpipca.kernels.blocks.factory import make_block
+from mpipca.kernels.centering import Centering
 from mpipca.models.loading import ModelParts
 from mpipca.models.pca import PCAModel
 from mpipca.preparation.rows import Rows

@@ -10,7 +10,7 @@ from mpipca.api.outputs import Output, absolute, result_for, shape_of, write_row
 from mpipca.arrays import SINGLE, State
 from mpipca.engine.learning import learn_columns, learn_features, learn_whole_rows, learning_cost
 from mpipca.engine.runtime import Runtime
-from mpipca.kernels.blocks import Block
+from mpipca.kernels.blocks.base import Block
 from mpipca.options import PathLike, ReadOptions
 from mpipca.preparation.steps.gaps import Gaps
 from mpipca.storage.documents import Document

@@ -29,7 +29,7 @@ from mpipca.sources.memory import Outline
 from mpipca.storage import documents
 
 if TYPE_CHECKING:
-    from mpipca.pca.components import Parts
+    from mpipca.pca.components.divided import Parts
     from mpipca.pca.fit import Fit
 
 FitOptions = PCAOptions | KMeansOptions
@@ -72,7 +72,7 @@ def fit(
         _warn_of_genome(model, parts)
         model.inputs = absolute(paths)
     if isinstance(options, PCAOptions) and isinstance(model, PCAModel) and options.rotate:
-        from mpipca.pca import varimax
+        from mpipca.pca.components import varimax
 
         with np.errstate(all="ignore"):
             if parts:
@@ -83,11 +83,11 @@ def fit(
     if isinstance(model, KMeansModel):
         model._options["n_clusters"] = model._k
     if parts and isinstance(model, PCAModel):
-        from mpipca.api import spread_models
+        from mpipca.api import divided_models
 
-        model = spread_models.gathered(model, parts) if whole else model
+        model = divided_models.gathered(model, parts) if whole else model
         if output is not None:
-            spread_models.save(runtime, model, parts, output)
+            divided_models.save(runtime, model, parts, output)
     elif output is not None:
         with runtime.group.clock.phase("write"):
             runtime.group.on_root(model.save, output)
@@ -133,7 +133,7 @@ def _open(runtime: Runtime, inputs: Any, read: ReadOptions, options: FitOptions,
 
 
 def _fit_pca(data: Dataset, read: ReadOptions, options: PCAOptions, whole: bool) -> "Fit":
-    from mpipca.api import spread_models
+    from mpipca.api import divided_models
     from mpipca.pca import fit as pca
 
     open_journal(data, "pca", [read, options])
@@ -141,7 +141,7 @@ def _fit_pca(data: Dataset, read: ReadOptions, options: PCAOptions, whole: bool)
     data = learn_whole_rows(data, partial(pca.cost, data=data, options=options))
     if whole and (options.n_components or 0) <= data.source.n_rows:
         k, d = options.n_components or 1, data.preparation.features.count
-        spread_models.require_room(k, d, data.workload.memory)
+        divided_models.require_room(k, d, data.workload.memory)
     return pca.fit(data, options)
 
 
@@ -166,7 +166,7 @@ def _warn_of_genome(model: Model, parts: "Parts | None") -> None:
     if variants := model._preparation.features.variants:
         variants.warn_of_sex_chromosomes()
         if parts and isinstance(model, PCAModel):
-            from mpipca.pca.linkage import warn_of_linkage
+            from mpipca.pca.components.linkage import warn_of_linkage
 
             warn_of_linkage(model, variants, parts)
 

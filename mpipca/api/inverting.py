@@ -13,7 +13,7 @@ from mpipca.engine import precision
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.runtime import Runtime
 from mpipca.errors import InputError, require
-from mpipca.kernels.blocks import Block
+from mpipca.kernels.blocks.base import Block
 from mpipca.labels.features import Features
 from mpipca.models.kmeans import KMeansModel
 from mpipca.models.loading import load_model, load_outline

@@ -13,7 +13,7 @@ from mpipca.arrays import State
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.runtime import Runtime
 from mpipca.errors import import_extra, require, warn
-from mpipca.kernels.blocks import Block
+from mpipca.kernels.blocks.base import Block
 from mpipca.labels.features import Features
 from mpipca.labels.rows import FILE, Label
 from mpipca.options import PathLike, as_paths

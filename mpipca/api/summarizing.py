@@ -21,7 +21,7 @@ from mpipca.storage.atomic import check_outputs
 def summarize(
     runtime: Runtime, paths: Sequence[PathLike], read: ReadOptions, block_rows: int | None, output: PathLike
 ) -> dict[str, Any]:
-    from mpipca.pca import parts
+    from mpipca.pca import merging
 
     _require_mergeable(read)
     warn_of_suffix(output, "a summary", "Fit it with mpipca pca, and run mpipca export on the model.")
@@ -32,7 +32,7 @@ def summarize(
         "Run mpipca pca on the filesets, or give --no-scale-alleles.",
     )
     open_journal(data, "summarize", [read])
-    summary = parts.summarize(data)
+    summary = merging.summarize(data)
 
     def save() -> None:
         summary.arrays["inputs"] = absolute(paths)
@@ -60,10 +60,10 @@ def _require_mergeable(read: ReadOptions) -> None:
 def plan_summary(
     runtime: Runtime, paths: Sequence[PathLike], read: ReadOptions, block_rows: int | None
 ) -> dict[str, Any]:
-    from mpipca.pca import parts
+    from mpipca.pca import merging
 
     workload = open_dataset(runtime, paths, read, block_rows=block_rows, shape_only=True).workload
-    return {"command": "summarize", **workload.fitted(parts.cost).summary(workload)}
+    return {"command": "summarize", **workload.fitted(merging.cost).summary(workload)}
 
 
 def are_summaries(paths: Sequence[PathLike] | None) -> bool:
@@ -78,7 +78,7 @@ def are_summaries(paths: Sequence[PathLike] | None) -> bool:
 def fit_summaries(
     runtime: Runtime, paths: Sequence[PathLike], read: ReadOptions, options: PCAOptions
 ) -> tuple[PCAModel, int]:
-    from mpipca.pca import parts
+    from mpipca.pca import merging
 
     for name in read.given():
         raise InputError(f"{flag(name)} belongs to summarize; summaries are already prepared.")
@@ -86,4 +86,4 @@ def fit_summaries(
     group.on_root(check_outputs, runtime.outputs, paths)
     with group.clock.phase("solve"):
         seed = runtime.options.seed
-        return group.on_root(parts.fit_merged, paths, options, resources.threads, resources.memory, seed)
+        return group.on_root(merging.fit_merged, paths, options, resources.threads, resources.memory, seed)

@@ -9,18 +9,19 @@ import numpy as np
 
 from mpipca import rng
 from mpipca.arrays import DOUBLE, Array, Choice, Matrix, Span, State
-from mpipca.engine import partition
-from mpipca.engine.journal import Journal
-from mpipca.engine.ledger import Ledger
-from mpipca.engine.passes import Passes, Writer
+from mpipca.engine.checkpoints.journal import Journal
+from mpipca.engine.memory.ledger import Ledger
 from mpipca.engine.plan import Cost, Plan, Workload
 from mpipca.engine.precision import EXACT, Precision, choose
-from mpipca.engine.reader import Reader
 from mpipca.engine.runtime import Runtime
+from mpipca.engine.streaming import partition
+from mpipca.engine.streaming.passes import Passes, Writer
+from mpipca.engine.streaming.reader import Reader
 from mpipca.engine.summaries import Gathered, Summary
 from mpipca.errors import warn
-from mpipca.kernels.blocks import Block, Centering
-from mpipca.kernels.genotypes import PER_BYTE
+from mpipca.kernels.blocks.base import Block
+from mpipca.kernels.centering import Centering
+from mpipca.kernels.values.genotypes import PER_BYTE
 from mpipca.options import RunOptions
 from mpipca.parallel.resources import blas_threads
 from mpipca.preparation.pipeline import Preparation

@@ -10,10 +10,10 @@ import numpy as np
 from mpipca.arrays import DOUBLE, Array, Choice, Matrix, Span, State
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.divided import Vectors
-from mpipca.engine.reader import Prefetched
 from mpipca.engine.spill import Spill, SpilledRows, spill_room
+from mpipca.engine.streaming.reader import Prefetched
 from mpipca.engine.summaries import Collected, Summed
-from mpipca.kernels.blocks import Block
+from mpipca.kernels.blocks.base import Block
 from mpipca.parallel.group import Group
 from mpipca.preparation.rows import Rows
 from mpipca.sources.memory import MemorySource

@@ -8,13 +8,13 @@ from typing import TypeVar
 import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, State, spans
-from mpipca.engine.cache import Remembered
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import all_weights
+from mpipca.engine.memory.cache import Remembered
 from mpipca.engine.plan import BLOCK_BYTES, COLUMN_BYTES, Cost, Plan, Workload
 from mpipca.engine.precision import EXACT
 from mpipca.engine.summaries import Moments, Summary
-from mpipca.kernels.blocks import Block
+from mpipca.kernels.blocks.base import Block
 from mpipca.preparation.pipeline import Preparation
 from mpipca.preparation.statistics import Statistics
 from mpipca.preparation.step import BY_COLUMN, Step

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mpipca.arrays import DOUBLE, SINGLE, DType
-from mpipca.engine.ledger import Ledger
+from mpipca.engine.memory.ledger import Ledger
 from mpipca.errors import InputError
 from mpipca.units import MIB, MOST_BYTES, format_size, parse_size
 

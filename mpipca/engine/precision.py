@@ -6,7 +6,8 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, SINGLE, Array, DType
 from mpipca.engine.divided import Vectors
-from mpipca.kernels.blocks import Block, make_block
+from mpipca.kernels.blocks.base import Block
+from mpipca.kernels.blocks.factory import make_block
 from mpipca.kernels.products import in_lines
 from mpipca.preparation.pipeline import Preparation
 from mpipca.preparation.steps.counts import Log

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from mpipca.clock import PHASES
-from mpipca.engine.cache import Cache
-from mpipca.engine.journal import Journal
-from mpipca.engine.ledger import Ledger
+from mpipca.engine.checkpoints.journal import Journal
+from mpipca.engine.memory.cache import Cache
+from mpipca.engine.memory.ledger import Ledger
 from mpipca.engine.precision import Precision
 from mpipca.kernels import compiled
 from mpipca.kernels.scratch import Scratch

@@ -10,7 +10,7 @@ from mpipca.engine.plan import Workload
 from mpipca.engine.runtime import Runtime
 from mpipca.labels.features import Features
 from mpipca.sources.base import Layout, RangeSource, Stamp
-from mpipca.sources.formats.stores import RawStore
+from mpipca.sources.stores.base import RawStore
 from mpipca.storage.atomic import write_errors
 from mpipca.storage.rows import write_at
 from mpipca.units import MIB

@@ -11,7 +11,7 @@ import numpy as np
 from mpipca.arrays import DOUBLE, Array, DType, Shape, State, add_to, aligned_zeros
 from mpipca.engine.plan import BLOCK_BYTES, Demand, Plan, Workload
 from mpipca.kernels import products
-from mpipca.kernels.blocks import Block
+from mpipca.kernels.blocks.base import Block
 from mpipca.parallel.group import Group
 from mpipca.units import MIB
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from mpipca.arrays import Array
 from mpipca.errors import listing, require, warn
+from mpipca.kernels.scratch import lazy
 from mpipca.kernels.sets import library_paths
 
 REFERENCE = "numpy"
@@ -48,7 +49,18 @@ def active() -> Kernels | None:
     return _loaded(active_name())
 
 
+class UsesKernels:
+    """The base of a class that is only made while a compiled set is active."""
+
+    @lazy
+    def kernels(self) -> Kernels:
+        kernels = active()
+        assert kernels is not None
+        return kernels
+
+
 def address(array: Array | None) -> int | None:
+    """The address of an array's first value, or None for a null pointer."""
     return None if array is None else array.ctypes.data
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, DType, spans
 from mpipca.kernels import compiled, products
-from mpipca.kernels.blocks import Block
+from mpipca.kernels.blocks.base import Block
 from mpipca.kernels.bounds import Bounds, Moves
 from mpipca.kernels.scratch import lazy
 from mpipca.kernels.screen import Found, Screen, screen_of

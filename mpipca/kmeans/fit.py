@@ -7,19 +7,21 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, State, spans
 from mpipca.engine import precision
+from mpipca.engine.checkpoints.iteration import Arrays
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import all_weights
-from mpipca.engine.iteration import Arrays
 from mpipca.engine.learning import learn_columns, with_learning
 from mpipca.engine.plan import Plan, Workload
 from mpipca.engine.precision import EXACT, Precision
 from mpipca.engine.summaries import Moments, Weighed
 from mpipca.errors import require, warn
-from mpipca.kernels.blocks import Centering
-from mpipca.kmeans import auto, lloyd, minibatch, silhouette
+from mpipca.kernels.centering import Centering
+from mpipca.kmeans import silhouette
+from mpipca.kmeans.attempt import Attempt, Clustering, Solver
+from mpipca.kmeans.lloyd_steps import gains_at_most
+from mpipca.kmeans.modes import auto, lloyd, minibatch
 from mpipca.kmeans.sample import Sample
 from mpipca.kmeans.sphere import Sphere
-from mpipca.kmeans.steps import Attempt, Clustering, Solver, gains_at_most
 from mpipca.kmeans.summaries import Tally
 from mpipca.models.kmeans import KMeansModel
 from mpipca.options import KMeansOptions

@@ -13,7 +13,8 @@ from mpipca.arrays import Array, Matrix, State
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import Workload
 from mpipca.engine.summaries import Moments
-from mpipca.kernels.blocks import Block
+from mpipca.kernels.blocks.base import Block
+from mpipca.kernels.blocks.factory import folded_block
 from mpipca.kmeans.summaries import Finder
 
 WIDTH = 4096  # half of it adds 0.2% to the loss on real text; twice as much saves 0.06%, in more time
@@ -56,7 +57,7 @@ class FoldedFinder:
     folding: Matrix
 
     def locate(self, block: Block, precise: bool, sums: Array | None) -> tuple[Array, Array]:
-        labels, distances = self.among_folded.locate(block.folded(self.folding), precise, None)
+        labels, distances = self.among_folded.locate(folded_block(block, self.folding), precise, None)
         if sums is not None:
             block.add_by_label(sums, labels)
         return labels, distances

@@ -9,7 +9,9 @@ import numpy as np
 from mpipca.arrays import Array, DType
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import shared_out
-from mpipca.kernels.blocks import Block, Centering, make_block
+from mpipca.kernels.blocks.base import Block
+from mpipca.kernels.blocks.factory import make_block
+from mpipca.kernels.centering import Centering
 from mpipca.kernels.nearest import Nearest
 from mpipca.units import MIB
 

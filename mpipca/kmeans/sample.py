@@ -16,7 +16,7 @@ from mpipca.engine.derived import computing, divided, folded
 from mpipca.engine.plan import Workload
 from mpipca.engine.summaries import Gathered, Summed
 from mpipca.errors import require
-from mpipca.kernels.blocks import Block
+from mpipca.kernels.blocks.base import Block
 from mpipca.kernels.nearest import Nearest
 from mpipca.kmeans import folding, seeding
 from mpipca.kmeans.summaries import TopRows, demand

@@ -11,7 +11,9 @@ from mpipca.engine.dataset import Dataset
 from mpipca.engine.plan import Workload
 from mpipca.engine.precision import EXACT
 from mpipca.engine.summaries import Summary
-from mpipca.kernels.blocks import Block, Centering, make_block
+from mpipca.kernels.blocks.base import Block
+from mpipca.kernels.blocks.factory import make_block
+from mpipca.kernels.centering import Centering
 from mpipca.kernels.nearest import Nearest
 from mpipca.options import KMeansOptions
 from mpipca.rng import stratified

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpipca.arrays import Array, Matrix, spans
-from mpipca.kernels.blocks import Centering
+from mpipca.kernels.centering import Centering
 
 _PIECE_VALUES = 2**16
 _NO_DIRECTION = 1e-12  # the length of a mean of rows that cancel

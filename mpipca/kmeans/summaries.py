@@ -11,7 +11,8 @@ from mpipca.arrays import DOUBLE, Array, State, aligned_zeros
 from mpipca.engine.plan import Demand, Workload
 from mpipca.engine.summaries import Summary, TreeSummary
 from mpipca.kernels import compiled
-from mpipca.kernels.blocks import Block
+from mpipca.kernels.blocks.base import Block
+from mpipca.kernels.blocks.factory import with_row_weights
 from mpipca.kernels.nearest import Nearest
 from mpipca.kmeans import groups
 from mpipca.kmeans.batches import Batches
@@ -79,7 +80,7 @@ class BatchSums(_ByCluster):
         batches, state = self._batches, self.state
         if len(batches.constant_rows):  # they come so many times more often than the others
             is_constant = np.isin(block.rows, batches.constant_rows, assume_unique=True)
-            block = block.weighted(block.row_weights / np.where(is_constant, batches.per_epoch, 1))
+            block = with_row_weights(block, block.row_weights / np.where(is_constant, batches.per_epoch, 1))
         labels, distances = self._finder.locate(block, precise=True, sums=state["sums"])
         errors = distances * block.row_weights
         self._add_weights(block, labels)

@@ -9,7 +9,9 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, DType, State, spans
 from mpipca.errors import require
-from mpipca.kernels.blocks import Block, Centering, make_block
+from mpipca.kernels.blocks.base import Block
+from mpipca.kernels.blocks.factory import make_block
+from mpipca.kernels.centering import Centering
 from mpipca.kernels.scratch import Scratch
 from mpipca.keywords import in_keywords
 from mpipca.options import KMeansOptions, PathLike, PCAOptions, ReadOptions, RunOptions, as_paths

@@ -8,7 +8,8 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, DType, State
 from mpipca.errors import InputError
-from mpipca.kernels.blocks import Block, Centering
+from mpipca.kernels.blocks.base import Block
+from mpipca.kernels.centering import Centering
 from mpipca.kernels.nearest import Nearest
 from mpipca.models.base import Model
 from mpipca.models.datasets import as_dataset

@@ -8,7 +8,8 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, DType, State, as_dense
 from mpipca.errors import require
-from mpipca.kernels.blocks import Block, Centering
+from mpipca.kernels.blocks.base import Block
+from mpipca.kernels.centering import Centering
 from mpipca.kernels.products import in_lines
 from mpipca.keywords import in_keywords
 from mpipca.models.base import Model

@@ -5,15 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from mpipca.engine.columns import Access
+from mpipca.engine.by_columns.access import Access
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import divided
 from mpipca.engine.learning import learn_columns
 from mpipca.engine.plan import Plan, Workload
 from mpipca.models.pca import PCAModel
 from mpipca.options import PCAOptions
-from mpipca.pca import planning, snapshots, solving
-from mpipca.pca.components import Components, Parts
+from mpipca.pca import planning, solving
+from mpipca.pca.by_columns import snapshots
+from mpipca.pca.components.divided import Components, Parts
 from mpipca.pca.spectrum import Spectrum, to_model
 
 

@@ -3,23 +3,15 @@
 import math
 from dataclasses import replace
 
-from mpipca.engine.columns import Access
+from mpipca.engine.by_columns.access import Access
 from mpipca.engine.learning import with_learning
 from mpipca.engine.plan import Plan, Workload
 from mpipca.engine.spill import spill_room
 from mpipca.errors import require
 from mpipca.options import PCAOptions
-from mpipca.pca import krylov, power, randomized, regular, tsqr
-from mpipca.pca.spectrum import Solver
+from mpipca.pca.modes import SOLVERS
 from mpipca.units import count, format_size
 
-SOLVERS: dict[str, Solver] = {
-    "regular": regular,
-    "randomized": randomized,
-    "power": power,
-    "krylov": krylov,
-    "tsqr": tsqr,
-}
 SMALL_SECONDS = 0.5  # on two cores, a job this short is solved exactly, since no user would notice a gain
 _LEAST_SMALL = 0.3  # of that, on any number of cores
 # The modes that `auto` considers, by preference. Few rows can afford never to be squared.

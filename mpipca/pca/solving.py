@@ -12,8 +12,8 @@ from mpipca.engine.plan import Cost
 from mpipca.engine.precision import EXACT, Precision
 from mpipca.errors import note
 from mpipca.options import PCAOptions
-from mpipca.pca import auto, rounding
-from mpipca.pca.planning import SOLVERS
+from mpipca.pca import rounding
+from mpipca.pca.modes import SOLVERS, auto
 from mpipca.pca.rounding import SolveAgain
 from mpipca.pca.spectrum import Spectrum
 

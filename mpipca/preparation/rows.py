@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, Matrix, is_sparse, join_rows, pick_columns, with_values
-from mpipca.kernels.genotypes import Genotypes
-from mpipca.kernels.residuals import Residuals
+from mpipca.kernels.values.genotypes import Genotypes
+from mpipca.kernels.values.residuals import Residuals
 
 GAP = (
     "is missing (NaN). Use --missing drop-rows to leave such rows out, "

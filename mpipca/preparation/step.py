@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self
 
 from mpipca.arrays import Array, State
 from mpipca.declaring import is_given
-from mpipca.kernels.blocks import Block
+from mpipca.kernels.blocks.base import Block
 from mpipca.labels.features import Features
 from mpipca.options import ReadOptions
 from mpipca.preparation.rows import Rows

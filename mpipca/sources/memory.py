@@ -20,7 +20,7 @@ from mpipca.sources.base import (
     sample_axes,
     sample_axis,
 )
-from mpipca.sources.formats.stores import Box, Store
+from mpipca.sources.stores.base import Box, Store
 
 NAME = "the array"
 

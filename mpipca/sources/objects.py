@@ -17,10 +17,10 @@ from mpipca.labels import times
 from mpipca.labels.frames import PandasLabel, pandas_values
 from mpipca.labels.rows import EXACT_INTEGERS, Label, RowLabels
 from mpipca.sources.base import Axes, Source, sample_axes, sample_axis
-from mpipca.sources.formats import gridded
-from mpipca.sources.formats.dense import DenseSource
-from mpipca.sources.formats.packing import Packing
-from mpipca.sources.formats.variables import Variable, coordinates_of, fields_among
+from mpipca.sources.decoding import gridded
+from mpipca.sources.decoding.dense import DenseSource
+from mpipca.sources.decoding.packing import Packing
+from mpipca.sources.decoding.variables import Variable, coordinates_of, fields_among
 from mpipca.sources.memory import NAME, LazyStore, MemorySource
 from mpipca.sources.views.rearranged import Beside
 
@@ -56,7 +56,7 @@ def is_frame(rows: Any) -> bool:
 def _of_array(array: Any, axes: Axes) -> Source:
     """Arrays of h5py and Zarr mean what they do as files, with their packing and their marks of gaps."""
     if hasattr(array, "group") and hasattr(array, "format"):  # AnnData's sparse matrix on disk
-        from mpipca.sources.formats.compressed_rows import Compressed, SparseSource
+        from mpipca.sources.decoding.compressed_rows import Compressed, SparseSource
 
         parts = Compressed(*(LazyStore(array.group[name], None) for name in ("data", "indices", "indptr")))
         return SparseSource(NAME, parts, array.shape, array.format == "csr", sample_axis(NAME, axes))

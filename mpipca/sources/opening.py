@@ -19,7 +19,7 @@ from mpipca.options import PathLike
 from mpipca.sources.base import NoRows, NoSuchArray, Request, Source
 from mpipca.sources.folders import TEXT_SUFFIXES, files_in, partitions_of, short_names, suffix_of
 from mpipca.sources.foreign import refuse_foreign
-from mpipca.sources.formats.containers import Container
+from mpipca.sources.stores.containers import Container
 from mpipca.sources.views.one_row import OneRow
 from mpipca.sources.views.rearranged import Beside, SomeRows
 from mpipca.sources.views.stack import Stack, stacked

@@ -8,7 +8,7 @@ import numpy as np
 
 from mpipca.arrays import Array, State, add_to
 from mpipca.errors import note, require
-from mpipca.kernels.blocks import Block
+from mpipca.kernels.blocks.base import Block
 from mpipca.preparation.rows import Rows
 from mpipca.preparation.step import Asked, Step, Table, by_feature, entry, setting
 from mpipca.sources.base import Source

@@ -7,7 +7,7 @@ import numpy as np
 
 from mpipca.arrays import Array, Matrix, is_sparse, with_values
 from mpipca.errors import require
-from mpipca.kernels.residuals import Residuals
+from mpipca.kernels.values.residuals import Residuals
 from mpipca.preparation.rows import Rows
 from mpipca.preparation.step import Asked, Step, Table, by_feature, setting
 

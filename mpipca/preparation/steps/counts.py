@@ -7,7 +7,7 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, State
 from mpipca.errors import note, require, warn
-from mpipca.kernels.blocks import Block
+from mpipca.kernels.blocks.base import Block
 from mpipca.labels.features import Features
 from mpipca.preparation import columns
 from mpipca.preparation.rows import Rows

@@ -8,8 +8,8 @@ import numpy as np
 
 from mpipca.arrays import Array, State, add_to, as_dense, spread
 from mpipca.errors import note, require
-from mpipca.kernels.blocks import Block
-from mpipca.kernels.coded import Coded
+from mpipca.kernels.blocks.base import Block
+from mpipca.kernels.values.coded import Coded
 from mpipca.preparation.rows import GAP, BadValue, Rows
 from mpipca.preparation.step import FindColumns, Step, Table, by_feature, entry, setting
 from mpipca.sources.base import Source

@@ -9,8 +9,8 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, State, aligned_zeros, as_dense, is_sparse, spans
 from mpipca.errors import InputError, listing, note, require, warn
-from mpipca.kernels.blocks import Block
-from mpipca.kernels.residuals import Residuals
+from mpipca.kernels.blocks.base import Block
+from mpipca.kernels.values.residuals import Residuals
 from mpipca.labels import times
 from mpipca.labels.grid import Coordinate
 from mpipca.labels.rows import as_texts

@@ -8,8 +8,9 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, Array
 from mpipca.errors import listing, note
-from mpipca.kernels.blocks import Centering, make_block
-from mpipca.kernels.residuals import Residuals
+from mpipca.kernels.blocks.factory import make_block
+from mpipca.kernels.centering import Centering
+from mpipca.kernels.values.residuals import Residuals
 from mpipca.preparation.rows import Rows
 from mpipca.preparation.statistics import Statistics
 from mpipca.preparation.step import Step, Table, by_feature, entry, setting

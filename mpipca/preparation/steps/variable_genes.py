@@ -14,7 +14,9 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, State, add_to
 from mpipca.errors import InputError, import_extra, require, warn
-from mpipca.kernels.blocks import Block, Centering, make_block
+from mpipca.kernels.blocks.base import Block
+from mpipca.kernels.blocks.factory import make_block, with_other_values
+from mpipca.kernels.centering import Centering
 from mpipca.preparation.gene_ranks import dispersion_scores, expected_variances, first_varying, highest
 from mpipca.preparation.rows import BadValue, Rows
 from mpipca.preparation.selection import groups_of
@@ -85,14 +87,14 @@ class _Choice:
         rows = Rows(block.values, block.rows)
         if change:
             rows = rows.with_stored(change(rows))
-            block = block.holding(rows.values)
+            block = with_other_values(block, rows.values)
         if self.batches is None:
             return add_to(moments, block.moments())
         batches, size = self.batches[block.rows].astype(np.int64), len(moments["count"])
         moments["count"] += np.bincount(batches, block.row_weights > 0, size)
         moments["weight"] += np.bincount(batches, block.row_weights, size)
         block.add_by_label(moments["sums"].reshape(size, -1), batches)
-        squares = block.holding(rows.with_stored(np.square(rows.stored, dtype=DOUBLE)).values)
+        squares = with_other_values(block, rows.with_stored(np.square(rows.stored, dtype=DOUBLE)).values)
         return squares.add_by_label(moments["squares"].reshape(size, -1), batches)
 
     def _by_batch(self, moments: State) -> dict[int, Statistics]:

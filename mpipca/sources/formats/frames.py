@@ -16,9 +16,9 @@ from mpipca.errors import InputError, require
 from mpipca.labels.features import Features
 from mpipca.labels.rows import Label, RowLabels
 from mpipca.sources.base import Layout, RangeSource, Request, Source, check_not_empty, choose, require_table
-from mpipca.sources.formats.containers import StoredLabel
-from mpipca.sources.formats.hdf5_store import HDF5Store, open_store
-from mpipca.sources.formats.stores import Store
+from mpipca.sources.stores.base import Store
+from mpipca.sources.stores.containers import StoredLabel
+from mpipca.sources.stores.hdf5 import HDF5Store, open_store
 from mpipca.storage.hdf5 import is_flagged, register_filters, text, texts
 
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}

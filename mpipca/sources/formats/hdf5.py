@@ -11,10 +11,10 @@ from mpipca.labels import features
 from mpipca.labels.grid import SAMPLE_AXES, Coordinate
 from mpipca.labels.rows import Label, RowLabels, SampleAxes
 from mpipca.sources.base import Request, Source, check_not_empty, check_numeric, choose
-from mpipca.sources.formats.containers import StoredLabel
-from mpipca.sources.formats.dense import DenseSource
-from mpipca.sources.formats.hdf5_store import open_store
-from mpipca.sources.formats.packing import Packing
+from mpipca.sources.decoding.dense import DenseSource
+from mpipca.sources.decoding.packing import Packing
+from mpipca.sources.stores.containers import StoredLabel
+from mpipca.sources.stores.hdf5 import open_store
 from mpipca.storage import documents, hdf5
 
 _MATRIX_OF_KIND = {"scores": "scores", "reconstruction": "X", "data": "X"}

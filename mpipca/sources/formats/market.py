@@ -23,12 +23,12 @@ from mpipca.sources.base import (
     open_compressed,
     sample_axis,
 )
-from mpipca.sources.formats.compressed_rows import EntrySource
-from mpipca.sources.formats.dense import DenseSource
-from mpipca.sources.formats.line_ranges import line_ranges, open_range
+from mpipca.sources.decoding.compressed_rows import EntrySource
+from mpipca.sources.decoding.dense import DenseSource
+from mpipca.sources.decoding.line_ranges import line_ranges, open_range
+from mpipca.sources.decoding.sorting import Entries
 from mpipca.sources.formats.single_cell import gene_frame, labelled_by
-from mpipca.sources.formats.sorting import Entries
-from mpipca.sources.formats.stores import spilled
+from mpipca.sources.stores.base import spilled
 from mpipca.units import MIB, format_size
 
 MATRIX = "matrix.mtx"

@@ -13,11 +13,11 @@ import numpy as np
 
 from mpipca.errors import require
 from mpipca.sources.base import Request, Source, Stamp, check_numeric, choose, sample_axis
+from mpipca.sources.decoding.compressed_rows import Compressed, SparseSource
+from mpipca.sources.decoding.dense import DenseSource
 from mpipca.sources.formats import matlab_legacy
-from mpipca.sources.formats.compressed_rows import Compressed, SparseSource
-from mpipca.sources.formats.dense import DenseSource
-from mpipca.sources.formats.hdf5_store import open_store
 from mpipca.sources.formats.npy import open_npy, open_npz
+from mpipca.sources.stores.hdf5 import open_store
 from mpipca.storage.hdf5 import text
 from mpipca.units import format_size
 

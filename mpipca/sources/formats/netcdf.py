@@ -11,10 +11,10 @@ import numpy as np
 from mpipca.arrays import Array
 from mpipca.errors import import_extra
 from mpipca.sources.base import Request, Source, Stamp, check_not_empty, check_numeric
-from mpipca.sources.formats import gridded
-from mpipca.sources.formats.inflating import Inflater
-from mpipca.sources.formats.stores import Box, Store
-from mpipca.sources.formats.variables import Variable, coordinates_of
+from mpipca.sources.decoding import gridded
+from mpipca.sources.decoding.variables import Variable, coordinates_of
+from mpipca.sources.stores.base import Box, Store
+from mpipca.sources.stores.inflating import Inflater
 from mpipca.storage import hdf5
 
 _LIBRARY_LOCK = threading.Lock()  # the NetCDF library is not thread-safe

@@ -10,9 +10,9 @@ import numpy as np
 from mpipca.arrays import Array
 from mpipca.errors import InputError, require
 from mpipca.sources.base import Request, Source, Stamp, choose, sample_axis
-from mpipca.sources.formats.dense import DenseSource
-from mpipca.sources.formats.sorting import StoredPieces
-from mpipca.sources.formats.stores import RawStore
+from mpipca.sources.decoding.dense import DenseSource
+from mpipca.sources.decoding.sorting import StoredPieces
+from mpipca.sources.stores.base import RawStore
 from mpipca.storage.atomic import write_errors
 
 
@@ -68,7 +68,7 @@ def _numeric_shape(archive: zipfile.ZipFile, name: str) -> tuple[int, ...]:
 
 
 def _sparse(request: Request, stores: dict[str, RawStore]) -> Source:
-    from mpipca.sources.formats.compressed_rows import Compressed, EntrySource, SparseSource
+    from mpipca.sources.decoding.compressed_rows import Compressed, EntrySource, SparseSource
 
     path, axis = request.path, sample_axis(request.path, request.axes)
     with np.load(path) as archive:

@@ -25,7 +25,7 @@ from mpipca.sources.base import (
     choose,
     require_table,
 )
-from mpipca.sources.formats.cursor import Cursor
+from mpipca.sources.decoding.cursor import Cursor
 
 _BATCH_VALUES = 2**20
 _LABEL_ROWS, _PROBE_ROWS = 2**14, 64

@@ -9,12 +9,12 @@ import numpy as np
 
 from mpipca.arrays import SINGLE, Array, Index, spans
 from mpipca.errors import InputError, require, warn
-from mpipca.kernels.genotypes import PER_BYTE, Genotypes, bytes_for
+from mpipca.kernels.values.genotypes import PER_BYTE, Genotypes, bytes_for
 from mpipca.labels.features import Features
 from mpipca.labels.variants import Variants, Words
 from mpipca.sources.base import Layout, Request, Source, Stamp
 from mpipca.sources.formats.plink_tables import People, read_bim
-from mpipca.sources.formats.stores import RawStore
+from mpipca.sources.stores.base import RawStore
 from mpipca.units import MIB, count
 
 _BY_VARIANT, _BY_PERSON = b"\x6c\x1b\x01", b"\x6c\x1b\x00"

@@ -17,7 +17,7 @@ from mpipca.labels.rows import RowLabels
 from mpipca.labels.variants import Variants, Words
 from mpipca.parallel.team import Team
 from mpipca.sources.base import Stamp
-from mpipca.sources.formats.line_ranges import line_ranges, open_range
+from mpipca.sources.decoding.line_ranges import line_ranges, open_range
 from mpipca.units import count
 
 # A position is read as a float, since R writes 100000 as 1e+05.

@@ -13,10 +13,10 @@ from mpipca.arrays import Array
 from mpipca.errors import require
 from mpipca.labels.rows import Held, Label, RowLabels, as_texts
 from mpipca.sources.base import Request, Source, choose, sample_axis
-from mpipca.sources.formats.compressed_rows import Compressed, SparseSource
-from mpipca.sources.formats.containers import Container, StoredLabel, decoded, is_array
-from mpipca.sources.formats.dense import DenseSource
-from mpipca.sources.formats.hdf5_store import open_store
+from mpipca.sources.decoding.compressed_rows import Compressed, SparseSource
+from mpipca.sources.decoding.dense import DenseSource
+from mpipca.sources.stores.containers import Container, StoredLabel, decoded, is_array
+from mpipca.sources.stores.hdf5 import open_store
 from mpipca.storage import hdf5
 
 _LOOM_CELLS, _LOOM_GENES = ("CellID", "obs_names"), ("Gene", "var_names", "Accession")

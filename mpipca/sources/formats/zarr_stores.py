@@ -13,13 +13,13 @@ import numpy as np
 from mpipca.arrays import Array
 from mpipca.errors import import_extra, library_errors
 from mpipca.sources.base import Request, Source, Stamp, check_numeric, choose
+from mpipca.sources.decoding import gridded
+from mpipca.sources.decoding.dense import DenseSource
+from mpipca.sources.decoding.variables import Variable, coordinates_of, fields_among
 from mpipca.sources.folders import ZARR_FILES, is_zarr
-from mpipca.sources.formats import gridded
-from mpipca.sources.formats.containers import Container
-from mpipca.sources.formats.dense import DenseSource
 from mpipca.sources.formats.single_cell import open_anndata
-from mpipca.sources.formats.stores import Box, Store
-from mpipca.sources.formats.variables import Variable, coordinates_of, fields_among
+from mpipca.sources.stores.base import Box, Store
+from mpipca.sources.stores.containers import Container
 
 _STAMPED_FILES = 16  # of an array, which may have millions
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mpipca.arrays import SINGLE, Index, Matrix, as_dense
-from mpipca.kernels.genotypes import Genotypes
+from mpipca.kernels.values.genotypes import Genotypes
 from mpipca.labels.allele_matching import ABSENT, Match
 from mpipca.labels.features import Features
 from mpipca.sources.base import Cell, Source

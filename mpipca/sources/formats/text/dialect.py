@@ -14,7 +14,7 @@ from mpipca.arrays import Span
 from mpipca.errors import InputError, library_errors, require
 from mpipca.options import ReadOptions
 from mpipca.sources.base import is_compressed, open_compressed
-from mpipca.sources.formats.line_ranges import line_ranges, open_range
+from mpipca.sources.decoding.line_ranges import line_ranges, open_range
 
 SPACES = " "  # as a delimiter, any run of spaces and tabs
 _DELIMITERS = list(",;\t| ")

@@ -13,14 +13,14 @@ from mpipca.arrays import DOUBLE, Array
 from mpipca.errors import InputError, warn
 from mpipca.labels.rows import Held, RowLabels, as_texts, whole
 from mpipca.sources.base import NoRows, Request, Source, Stamp, sample_axis
-from mpipca.sources.formats.cursor import Cursor
-from mpipca.sources.formats.dense import DenseSource
-from mpipca.sources.formats.stores import Store, joined_files
+from mpipca.sources.decoding.cursor import Cursor
+from mpipca.sources.decoding.dense import DenseSource
 from mpipca.sources.formats.text import cells
 from mpipca.sources.formats.text.dialect import Dialect
 from mpipca.sources.formats.text.header import Layout, find_layout
 from mpipca.sources.formats.text.pieces import Body, OpenQuote
 from mpipca.sources.formats.text.scan import Scan, copy_body
+from mpipca.sources.stores.base import Store, joined_files
 from mpipca.sources.views.rearranged import SomeRows
 from mpipca.storage.spreadsheets import unescaped
 from mpipca.storage.workspace import Workspace

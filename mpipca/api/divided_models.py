@@ -1,0 +1,44 @@
+"""A PCA model whose arrays over the features are spread over the ranks: saving it, or gathering it."""
+
+import numpy as np
+
+from mpipca.arrays import DOUBLE
+from mpipca.engine.runtime import Runtime
+from mpipca.errors import require
+from mpipca.models.pca import PCAModel
+from mpipca.options import PathLike
+from mpipca.pca.components.divided import Parts
+from mpipca.storage.rows import Column, writing_rows
+from mpipca.units import format_size
+
+_OTHER_ARRAYS = 4  # over the features, besides the components
+
+
+def save(runtime: Runtime, outline: PCAModel, parts: Parts, path: PathLike) -> None:
+    """Collective: each rank writes its own features' parts of an ordinary model file."""
+    document, d = outline._document(), outline._preparation.features.count
+    columns = {}
+    for name, shape in parts.shapes.items():
+        dtype = np.dtype(bool) if name == "feature_mask" else DOUBLE
+        columns[name] = Column(shape, dtype, transposed=(*shape, d) if shape else None)
+    document.arrays = {name: array for name, array in document.arrays.items() if name not in columns}
+    with (
+        runtime.group.clock.phase("write"),
+        writing_rows(runtime.group, path, d, columns, document.write_into) as writer,
+    ):
+        parts.write(writer)
+
+
+def require_room(k: int, d: int, memory: int) -> None:
+    size = DOUBLE.itemsize * (k + _OTHER_ARRAYS) * d
+    require(
+        size <= memory,
+        f"Every rank would get the whole model, which takes {format_size(size)}. Give --memory "
+        f"{format_size(size)} or more, or fit with the command line, which saves the model in parts.",
+    )
+
+
+def gathered(outline: PCAModel, parts: Parts) -> PCAModel:
+    """Collective."""
+    require_room(outline._k, outline._preparation.features.count, parts.data.workload.memory)
+    return parts.completed(outline)

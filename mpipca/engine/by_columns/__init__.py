@@ -1,0 +1,1 @@
+"""The split by columns: a dataset whose rows are the columns of another."""

@@ -1,0 +1,174 @@
+"""How a rank gets all rows of its own columns: straight from the input, or by one exchange of pieces."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mpipca.arrays import DOUBLE, Array, DType, Matrix, Span, State
+from mpipca.engine.dataset import Dataset
+from mpipca.engine.plan import NETWORK_BYTES_PER_SECOND, SLOW_BYTES_PER_SECOND, Plan, Workload
+from mpipca.engine.precision import EXACT
+from mpipca.engine.runtime import Runtime
+from mpipca.engine.spill import Spill
+from mpipca.kernels.blocks.base import Block
+from mpipca.kernels.values.genotypes import PER_BYTE, bytes_for
+from mpipca.preparation.steps.selecting import Select
+from mpipca.sources.views.stack import OPEN_FILES
+from mpipca.units import MIB
+
+READS = 4  # gathering and centring the columns costs a pass as much as reading them so often
+_CODED_READS = 16  # if they must also be unpacked
+_RUN_BYTES = 2**13 - 64  # of a row, for each system call. At a power of two, rows would evict each other
+_WINDOW_BYTES = 16 * MIB
+_WINDOW_COPIES = 3  # as read, mended and centred, in float64 at the worst
+_BACKLOG_BYTES = 4 * MIB
+_BACKLOG_COPIES = 5  # queued, joined, cut, sent and received
+_GENOTYPE_BYTES = 8 * MIB  # of a window, whose second product finds it in the shared cache
+_GENOTYPE_COLUMNS = 512, 8192  # of a window: enough to repay a sweep over the people's sums
+_CODE = np.dtype(np.uint16)
+
+
+@dataclass(frozen=True)
+class Access:
+    """The plan for reading a matrix by columns."""
+
+    window: int  # columns that are read together
+    is_direct: bool
+    needs_decoding: bool
+    held: int  # bytes of exchanged values that stay in memory
+    value_bytes: int
+
+    @classmethod
+    def to(cls, data: Dataset, rows: Workload) -> "Access":
+        """`rows` is the data's workload, perhaps with other resources than the job has."""
+        layout, value_bytes = data.source.layout, _exchanged_type(data).itemsize
+        own_columns, room = rows.per_rank(rows.n_features), rows.ledger.share("column windows")
+        share = rows.n_rows * own_columns * value_bytes
+        held = share if share <= rows.ledger.share("exchanged columns") else 0
+        column_bytes = _column_bytes(rows)
+        window = min(_RUN_BYTES // value_bytes, min(_WINDOW_BYTES, room // rows.threads) // column_bytes)
+        if rows.genotype_rows:
+            window = int(np.clip(_GENOTYPE_BYTES // bytes_for(rows.n_rows), *_GENOTYPE_COLUMNS))
+            return cls(window, True, False, 0, value_bytes)
+        if layout.genotype_rows and not data.preparation.of_whole_rows.decodes:
+            return cls(max(1, window), True, False, 0, value_bytes)
+        if (chunk := layout.chunk_columns) and not data.preparation.of_whole_rows.changes_rows:
+            is_small = chunk * rows.n_rows * DOUBLE.itemsize <= room
+            is_decoded_once = chunk == 1 or (is_small and 2 * chunk <= own_columns)
+            # Each window visits every file, so many files are better read once.
+            if is_decoded_once and (layout.files <= OPEN_FILES or (layout.is_cheap and not held)):
+                return cls(max(1, window // chunk) * chunk, True, not layout.is_cheap, 0, value_bytes)
+        return cls(max(1, window), False, False, held, value_bytes)
+
+    def workload(self, rows: Workload) -> Workload:
+        """The workload with rows and features exchanged."""
+        turned = replace(rows, n_rows=rows.n_features, n_features=rows.n_rows, density=None, feature_bytes=0)
+        turned = replace(turned, needs_decoding=self.needs_decoding).holding("exchanged columns", self.held)
+        window = min(self.window, rows.n_features)
+        if rows.genotype_rows:
+            return replace(turned, row_bytes=rows.n_rows / PER_BYTE, chunk_rows=1, genotype_rows=window)
+        window_bytes = rows.threads * _WINDOW_COPIES * _column_bytes(rows) * self.window
+        return replace(
+            turned.holding("column windows", window_bytes),
+            row_bytes=rows.n_rows * rows.dtype.itemsize,
+            chunk_rows=window,
+            reads=_CODED_READS if self.value_bytes == _CODE.itemsize else READS,
+        )
+
+    def exchange(self, rows: Workload) -> Plan:
+        """The plan of the pass that comes first. Direct access needs none."""
+        if self.is_direct:
+            return Plan("exchange", 0, 0, 0, 0, 0, 0, 0, 0)
+        backlog = _BACKLOG_BYTES + rows.threads * rows.n_features * DOUBLE.itemsize
+        reserved = self.held + _BACKLOG_COPIES * backlog
+        plan = replace(rows, feature_bytes=0).scan(reserved=reserved, column_bytes=0)
+        rate = NETWORK_BYTES_PER_SECOND if self.held else SLOW_BYTES_PER_SECOND
+        return plan.later(rows.slab_rows * rows.n_features * self.value_bytes / rate)
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The selected columns, after the steps that need whole rows."""
+
+    read: Callable[[slice], Matrix]
+    kept: Array  # the numbers of the rows that those steps leave
+    own: Span | None = None  # if a rank can read no others
+
+
+def open_columns(data: Dataset, access: Access) -> Columns:
+    """Collective."""
+    source, runtime, everything = data.source, data._runtime, slice(0, data.source.n_rows)
+    if access.is_direct:
+        index = data.preparation[Select].index
+
+        def read_directly(columns: slice) -> Matrix:
+            return source.read(everything, columns if index is None else index[columns])
+
+        return Columns(read_directly, np.arange(source.n_rows))
+    rows = data.in_precision(EXACT).prepared(data.preparation.of_whole_rows).planned(access.exchange)
+    coded = source.read(slice(0, 1)) if _keeps_codes(data) else None
+    exchange = _Exchange(runtime, rows.workload, _exchanged_type(data), access.held)
+
+    def values(block: Block) -> State:
+        return {"values": block.uncentred() if coded is None else block.values.codes.view(_CODE)}
+
+    def read(columns: slice) -> Matrix:
+        first = exchange.own[0]
+        found = exchange.spill.read(everything, slice(columns.start - first, columns.stop - first))
+        return found if coded is None else coded.with_codes(found.view(coded.codes.dtype))
+
+    rows.map(values, exchange, max(1, _BACKLOG_BYTES // (rows.workload.n_features * DOUBLE.itemsize)))
+    runtime.cache.clear("decoded rows")
+    return Columns(read, np.flatnonzero(runtime.group.max(exchange.is_kept)), exchange.own)
+
+
+class _Exchange:
+    """Takes rows as an output would, and deals their pieces to the ranks that own those columns."""
+
+    def __init__(self, runtime: Runtime, rows: Workload, dtype: DType, room: int) -> None:
+        self._group = group = runtime.group
+        self._edges = [rows.n_features * rank // group.size for rank in range(group.size + 1)]
+        self.own = self._edges[group.rank], self._edges[group.rank + 1]
+        self.is_kept = np.zeros(rows.n_rows, np.uint8)
+        self._backlog: list[tuple[Span, Array]] = []
+        with group.together():
+            self.spill = Spill(runtime, (rows.n_rows, self.own[1] - self.own[0]), dtype, room)
+
+    @property
+    def is_full(self) -> bool:
+        return sum(values.nbytes for _, values in self._backlog) >= _BACKLOG_BYTES
+
+    def write(self, span: Span, numbers: range | Array, results: State) -> None:
+        self.is_kept[numbers] = 1
+        if len(numbers) < span[1] - span[0]:  # dropped rows keep their places
+            kept, results = results, {"values": np.zeros((span[1] - span[0], self._edges[-1]))}
+            results["values"][np.subtract(numbers, span[0])] = kept.get("values", 0)
+        self._backlog.append((span, np.asarray(results["values"], self.spill.dtype)))
+
+    def drain(self) -> None:
+        group, nothing = self._group, np.empty((0, self._edges[-1]), self.spill.dtype)
+        spans = np.array([span for span, _ in self._backlog], np.int64)
+        rows, self._backlog = np.concatenate([nothing, *(values for _, values in self._backlog)]), []
+        all_spans = group.exchange([spans] * group.size)
+        pieces = group.exchange(np.split(rows, self._edges[1:-1], axis=1))
+        with group.together(), group.clock.phase("read"):
+            for spans, piece in zip(all_spans, pieces, strict=True):
+                for start, stop in spans.reshape(-1, 2).tolist():
+                    own, piece = np.split(piece, [(stop - start) * self.spill.shape[1]])
+                    self.spill.put(start, own.reshape(stop - start, self.spill.shape[1]))
+
+
+def _column_bytes(rows: Workload) -> int:
+    return rows.n_rows * DOUBLE.itemsize // 2 + rows.feature_bytes
+
+
+def _keeps_codes(data: Dataset) -> bool:
+    layout, steps = data.source.layout, data.preparation.of_whole_rows
+    return layout.is_packed and layout.files == 1 and steps.dtype(_CODE) == _CODE
+
+
+def _exchanged_type(data: Dataset) -> DType:
+    if _keeps_codes(data):
+        return _CODE
+    return data.preparation.of_whole_rows.dtype(data.source.dtype).newbyteorder("=")

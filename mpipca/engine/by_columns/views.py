@@ -1,0 +1,256 @@
+"""A matrix seen by columns: each is one row of a source, on which any solver can run.
+
+A column is whole on one rank, so the steps that treat each by itself learn from it as it is read.
+"""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from mpipca.arrays import DOUBLE, Array, DType, Matrix, State, is_sparse, pick_columns, spread
+from mpipca.engine.by_columns.access import READS, Access, Columns, open_columns
+from mpipca.engine.dataset import Dataset
+from mpipca.engine.derived import all_weights
+from mpipca.engine.summaries import Summed
+from mpipca.errors import require
+from mpipca.kernels.blocks.base import Block
+from mpipca.kernels.blocks.factory import make_block, transposed
+from mpipca.kernels.centering import Centering
+from mpipca.kernels.scratch import lazy
+from mpipca.labels.features import Features
+from mpipca.preparation.pipeline import Preparation
+from mpipca.preparation.rows import Rows
+from mpipca.preparation.statistics import Statistics
+from mpipca.preparation.step import Step
+from mpipca.preparation.steps.gaps import Gaps
+from mpipca.sources.base import Layout, RangeSource, Source
+
+_STATISTICS_BYTES = 56  # for each column
+
+
+@dataclass(frozen=True)
+class Window:
+    """What was learned from some columns."""
+
+    preparation: Preparation  # of those that no step has dropped
+    statistics: Statistics  # of those among them that are not masked
+    is_left: Array  # flags the former
+
+    @lazy
+    def is_used(self) -> Array:
+        """Flags the columns that the statistics cover."""
+        is_used = self.is_left.copy()
+        is_used[self.is_left] = self.preparation.gaps.expanded(np.ones(self.preparation.n_kept, bool), False)
+        return is_used
+
+
+class StoredColumns(RangeSource):
+    """The columns after the steps that need whole rows, gaps included."""
+
+    row_noun = "columns"
+
+    def __init__(self, data: Dataset, columns: Columns, access: Access) -> None:
+        self._columns, self.kept, self.original = columns, columns.kept, data.source
+        self.name, self.stamps = data.source.name, data.source.stamps
+        self.n_rows, self.features = data.preparation.features.count, Features((len(self.kept),))
+        self.dtype = data.preparation.of_whole_rows.dtype(data.source.dtype)
+        window, is_cheap = min(self.n_rows, access.window), not access.needs_decoding
+        if data.workload.genotype_rows:
+            self.layout = Layout("by columns", is_cheap=True, genotype_rows=window)
+        else:
+            self.layout = Layout("by columns", window, is_cheap=is_cheap, own_rows=columns.own, reads=READS)
+
+    def _stored(self, start: int, stop: int) -> Rows:
+        values = self._columns.read(slice(start, stop))
+        return Rows(values if len(self.kept) == self.original.n_rows else values[self.kept], self.kept)
+
+    def _range(self, start: int, stop: int) -> Matrix:
+        values = self._stored(start, stop).values
+        if self.layout.genotype_rows:
+            return transposed(values, Centering.none(stop - start, values.dtype))
+        return np.asarray(values).T
+
+
+class PreparedColumns(StoredColumns):
+    """The columns prepared, centred and scaled, and times the roots of the rows' weights."""
+
+    def __init__(self, data: Dataset, columns: Columns, access: Access, centre: bool) -> None:
+        super().__init__(data, columns, access)
+        self.dtype, self._centre, self._cache = data.precision.products, centre, data._runtime.cache
+        weights = all_weights(data)
+        self._weights = None if weights is None else weights[self.kept]
+        # One made-up column shows what the steps learn: their arrays' shapes, and all else.
+        made_up = 1.0 + self.kept[:, None] % 2
+        self.blank, table = self._learned(data.preparation.of_columns(0, 1), made_up, may_drop=False)
+        self.totals = Statistics.of(table.moments, table.shift, centre)  # for the rows' number and weight
+        self.outline = data.preparation.replacing(*self.blank.between(Gaps.place))
+        self.outline = self.outline.with_arrays(dict.fromkeys(self.blank.arrays) | data.preparation.arrays)
+
+    def in_precision(self, dtype: DType) -> Self:
+        other = self if dtype == self.dtype else copy.copy(self)
+        other.dtype = dtype
+        return other
+
+    def window(self, block: Block) -> Window:
+        """What was learned from the columns that are this block's rows."""
+        return self._cache.get("learned columns", block.span) or self._learn(*block.span)[0]
+
+    def _range(self, start: int, stop: int) -> Matrix:
+        window = self._cache.get("learned columns", (start, stop))
+        window, rows = self._learn(start, stop) if window is None else (window, None)
+        if not window.preparation.n_kept:
+            return np.zeros((stop - start, len(self.kept)), self.dtype)
+        if rows is None:
+            rows = self._stored(start, stop)
+            rows = rows if window.is_left.all() else rows.columns(np.flatnonzero(window.is_left))
+            rows = window.preparation.apply(rows, self.original)
+        found, is_used = window.statistics, window.is_used
+        centering = Centering(found.mean, self.dtype, found.factor if (found.factor != 1).any() else None)
+        if is_used.all() and self._weights is None and not is_sparse(rows.values):
+            return transposed(rows.values, centering)
+        if self.layout.genotype_rows:  # a variant stands in for those that are left out, with a factor of 0
+            places = np.maximum(0, is_used.cumsum() - 1)
+            centering = Centering(found.mean[places], self.dtype, found.factor[places] * is_used)
+            return transposed(rows.values[:, places], centering)
+        placed = spread(make_block(rows.values, self.kept, centering).dense(), is_used, blank=0)
+        return (placed if self._weights is None else placed * np.sqrt(self._weights)[:, None]).T
+
+    def _learn(self, start: int, stop: int) -> tuple[Window, Rows]:
+        own = self.outline.of_columns(start, stop)
+        preparation, table = self._learned(own, self._stored(start, stop).values)
+        statistics = Statistics.of(table.moments, table.shift, self._centre, preparation.factor)
+        window = Window(preparation, statistics, table.is_left)
+        window.statistics.require_finite()
+        size = _STATISTICS_BYTES * (stop - start) + 2 * sum(one.nbytes for one in preparation.arrays.values())
+        self._cache.put("learned columns", (start, stop), window, size)
+        return window, table.rows
+
+    def _learned(
+        self, preparation: Preparation, values: Matrix, may_drop: bool = True
+    ) -> tuple[Preparation, "_Held"]:
+        table = _Held(
+            Rows(values, self.kept), self._weights, self.original, preparation, self._centre, may_drop
+        )
+        return preparation.learned(table, preparation.column_steps), table
+
+
+class _Held:
+    """The `Table` of some whole columns in memory."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        weights: Array | None,
+        source: Source,
+        preparation: Preparation,
+        centre: bool,
+        may_drop: bool,
+    ) -> None:
+        self.rows, self.weights, self.n_rows = rows, weights, len(rows)
+        self.is_left = np.ones(preparation.features.count, bool)
+        self._source, self._preparation, self._centre, self._may_drop = source, preparation, centre, may_drop
+        self._noise: Array | float = 0
+
+    @lazy
+    def _point(self) -> Array:
+        """A value of each column that has one, so that a constant column becomes exactly zero."""
+        values = self.rows.values
+        if self.rows.are_genotypes and self.weights is None:
+            return np.asarray(values.commonest)
+        point = np.array(values[0 if self.weights is None else int(self.weights.argmax())], DOUBLE)
+        if (gaps := np.flatnonzero(np.isnan(point))).size:
+            point[gaps] = np.fmin.reduce(np.asarray(pick_columns(values, gaps)), axis=0)
+        return point
+
+    @property
+    def shift(self) -> Array:
+        return np.nan_to_num(self._point, posinf=0, neginf=0)
+
+    @property
+    def unseen(self) -> Array:
+        return np.isnan(self._point)
+
+    @lazy
+    def _block(self) -> Block:
+        return self._about(self.shift)
+
+    def _about(self, shift: Array) -> Block:
+        return make_block(self.rows.values, self.rows.numbers, Centering(shift), None, self.weights)
+
+    @lazy
+    def moments(self) -> State:
+        nothing = dict.fromkeys(("sums", "squares"), self.shift)
+        return self._block.moments() if len(self.shift) else self._block.totals | nothing
+
+    def width(self, step: Step) -> int:
+        return int(self.rows.values.shape[1])
+
+    def summed(self, step: Step, empty: State, add: Callable[[State, Block], None], stage: str = "") -> State:
+        block = self._block if step.place >= Gaps.place else self._about(np.zeros(self.width(step)))
+        with self._preparation.before(step.place).locating(self._source):
+            add(empty, block)
+        return empty
+
+    def statistics(self, step: Step) -> Statistics:
+        return Statistics.of(self.moments, self.shift, self._centre, standardize=True, noise=self._noise)
+
+    def advance(self, step: Step, preparation: Preparation) -> Preparation:
+        if step.place < Gaps.place and self._may_drop:
+            wide, (preparation, _) = preparation, step.narrowed(preparation, self._source)
+            if preparation.features.count < wide.features.count:
+                flags = np.isin(wide.input_index, preparation.input_index, kind="table")
+                self.is_left[self.is_left] = flags
+                self._hold(self.rows.columns(np.flatnonzero(flags)))
+        self._preparation, done = preparation, preparation.before(step.place + 1)
+        if step.changes_rows:
+            self._hold(done.apply(self.rows, self._source, [type(step)]))
+            self._noise = done.noise
+        if step.place >= Gaps.place and not np.isfinite(self.moments["sums"]).all():
+            done.require_finite(self.rows, self._source)
+        return preparation
+
+    def _hold(self, rows: Rows) -> None:
+        self.rows = rows
+        for outdated in ("_point", "_block", "moments"):
+            vars(self).pop(outdated, None)
+
+
+def stored_columns(data: Dataset) -> tuple[Dataset, Array]:
+    """Collective: the view whose rows are the stored columns, and the numbers of the rows that they hold."""
+    access, columns = _opened(data)
+    return _view(data, StoredColumns(data, columns, access), access), columns.kept
+
+
+def prepared_columns(data: Dataset, centre: bool) -> tuple[Dataset, PreparedColumns]:
+    """Collective: the view whose rows are the prepared columns, and its source."""
+    (access, columns), gaps = _opened(data), data.preparation.gaps
+    if gaps.drops_rows:  # only all columns together tell which
+        stored = _view(data, StoredColumns(data, columns, access), access)
+        census = Summed(stored.workload, _gaps_by_row, gaps=len(columns.kept))
+        by_row = data.journal.remember("gaps by row", lambda: stored.reduce(census).state)["gaps"]
+        findings = {"gaps": int(by_row.sum()), "dropped": int(np.count_nonzero(by_row))}
+        gaps.report(findings, data.preparation, data.source)
+        columns = replace(columns, kept=columns.kept[by_row == 0])
+    source = PreparedColumns(data, columns, access, centre)
+    return _view(data, source, access), source
+
+
+def _opened(data: Dataset) -> tuple[Access, Columns]:
+    can_turn = data.preparation.can_go_by_columns
+    require(can_turn, "The steps that were asked for need whole rows. Leave out --split columns.")
+    access = Access.to(data, data.workload)
+    return access, open_columns(data, access)
+
+
+def _view(data: Dataset, source: Source, access: Access) -> Dataset:
+    view = Dataset.of(data._runtime, source, None, data.workload.block_rows)
+    view = replace(view, _ledger=access.workload(data.workload).ledger)
+    return view.in_precision(replace(data.precision, rounds_values=False))
+
+
+def _gaps_by_row(block: Block) -> State:
+    is_gap = np.isnan(block.values)
+    return {"gaps": is_gap[~is_gap.all(axis=1)].sum(axis=0)}

@@ -1,0 +1,1 @@
+"""Saving a job as it goes, and resuming it."""

@@ -1,0 +1,82 @@
+"""What passes keep for later ones, in the memory that the plan leaves over."""
+
+import threading
+from bisect import bisect_right, insort
+from collections.abc import Hashable
+from typing import Any, Literal
+
+import numpy as np
+
+from mpipca.arrays import Index, Matrix, is_sparse, join_rows, pick_columns
+from mpipca.engine.memory.compact import CompactRows
+from mpipca.sources.base import Source
+from mpipca.sources.views.rearranged import View
+
+Shelf = Literal["decoded rows", "prepared rows", "learned columns"]
+
+_LEAST_VALUES = 2**16  # smaller reads are those of a sample, and would only break up the windows
+
+
+class Cache:
+    """Passes are cyclic, so keeping the first entries beats evicting the oldest."""
+
+    def __init__(self) -> None:
+        self._entries: dict[tuple[Shelf, Hashable], tuple[Any, int]] = {}
+        self._room = 0
+        self._lock = threading.Lock()
+
+    def get(self, shelf: Shelf, key: Hashable) -> Any:
+        return self._entries.get((shelf, key), (None,))[0]
+
+    def put(self, shelf: Shelf, key: Hashable, value: object, size: int) -> bool:
+        """Keep a value if there is room, and tell whether there was."""
+        with self._lock:
+            if size > self._room or (shelf, key) in self._entries:
+                return False
+            self._entries[shelf, key], self._room = (value, size), self._room - size
+            return True
+
+    def clear(self, shelf: Shelf) -> None:
+        for key in [key for key in self._entries if key[0] == shelf]:
+            self._room += self._entries.pop(key)[1]
+
+    def resize(self, capacity: int) -> None:
+        """The newest entries go if they no longer fit."""
+        self._room = capacity - sum(size for _, size in self._entries.values())
+        while self._room < 0 and self._entries:
+            self._room += self._entries.popitem()[1][1]
+
+
+class Remembered(View):
+    """A source whose decoded rows are cached, for passes that each prepare them differently."""
+
+    def __init__(self, inner: Source, cache: Cache, most_bytes: int) -> None:
+        super().__init__(inner)
+        self._cache, self._room = cache, most_bytes
+        self._starts: list[int] = []
+
+    def read(self, rows: Index, columns: Index | None = None) -> Matrix:
+        if columns is not None and self.layout.density is None:  # skipping chunks saves more
+            return self._inner.read(rows, columns)
+        if not isinstance(rows, slice):
+            return self._in_runs(rows, columns)
+        pieces, start, starts = [], rows.start, self._starts.copy()
+        while start < rows.stop:
+            place = bisect_right(starts, start)
+            first = starts[place - 1] if place else -1
+            end, held = self._cache.get("decoded rows", (self, first)) or (0, np.empty(0))
+            if end > start:
+                pieces.append(held[start - first : min(rows.stop, end) - first])
+            else:
+                pieces.append(self._decoded(start, min([*starts[place : place + 1], rows.stop])))
+            start += pieces[-1].shape[0]
+        return pick_columns(join_rows(pieces), columns)
+
+    def _decoded(self, start: int, stop: int) -> Matrix:
+        rows = self._inner.read(slice(start, stop))
+        if self._room > 0 and (rows.nnz if is_sparse(rows) else np.prod(rows.shape)) >= _LEAST_VALUES:
+            held = CompactRows(rows) if is_sparse(rows) else rows
+            self._room -= held.nbytes
+            if self._room >= 0 and self._cache.put("decoded rows", (self, start), (stop, held), held.nbytes):
+                insort(self._starts, start)
+        return rows

@@ -1,0 +1,56 @@
+"""What every mode of k-means is given, and what it returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from mpipca.arrays import Array, State
+from mpipca.engine.dataset import Dataset
+from mpipca.engine.plan import Plan, Workload
+from mpipca.kmeans.sample import Sample
+from mpipca.kmeans.sphere import Sphere
+from mpipca.options import KMeansOptions
+
+_RESTART_STRIDE = 0x9E3779B97F4A7C15  # keeps one seed's restarts apart from the next seeds
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What every solver is given. It may move the centres of `start` in place."""
+
+    data: Dataset
+    options: KMeansOptions
+    sphere: Sphere
+    sample: Sample
+    number: int = 0  # among the restarts
+    start: Array | None = None
+
+    @property
+    def seed(self) -> int:
+        return (self.data.options.seed + self.number * _RESTART_STRIDE) % 2**63
+
+    def seeds(self, count: int) -> Array:
+        return self.sample.seeds(count, self.options.init_method or "kmeans++", self.seed, self.data)
+
+
+@dataclass(frozen=True)
+class Clustering:
+    """What every solver returns: centres among the rows as blocks show them."""
+
+    centres: Array
+    n_iter: int
+    converged: bool = False
+    # With a tol, the pass that measures the centres tests them: a step may gain that share of the inertia.
+    tol: float | None = None
+    # If they fail, this goes on from that pass, which it gets as a state of `Lloyd`.
+    go_on: Callable[[State], "Clustering"] | None = None
+
+
+class Solver(Protocol):
+    """Each mode is a module with these names."""
+
+    STEP_LIMIT: str  # the flag to raise if it has not converged
+
+    def solve(self, attempt: Attempt) -> Clustering: ...
+
+    def cost(self, workload: Workload, options: KMeansOptions) -> Plan: ...

@@ -1,0 +1,183 @@
+"""What the modes share: their task and result, and Lloyd's step."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from mpipca.arrays import DOUBLE, Array, State, spans
+from mpipca.engine.checkpoints.iteration import Iteration
+from mpipca.engine.derived import own_rows, shared_out
+from mpipca.kernels.blocks.base import Block
+from mpipca.kernels.blocks.factory import make_block
+from mpipca.kernels.bounds import Bounds
+from mpipca.kernels.centering import Centering
+from mpipca.kernels.nearest import Nearest
+from mpipca.kmeans.attempt import Attempt, Clustering
+from mpipca.kmeans.sphere import Sphere
+from mpipca.kmeans.summaries import ClusterSums, TopRows
+
+STEPS_NAME = "kmeans/lloyd"  # in a checkpoint
+_TOTALS = ("sums", "weights", "counts")
+_OVERSHOOT = 1.9  # any stride below 2 still descends
+_SAME_DIRECTION = 0.2  # the least cosine between two moves
+_ROUNDING = 64 * float(np.finfo(DOUBLE).eps)
+_PIECE_VALUES = 2**16
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What one step did."""
+
+    shift: float  # the centres' squared movements, added up
+    gain: float  # by how much their move lowered the inertia
+    inertia: float  # roughly, before the move
+
+
+class Lloyd(Iteration):
+    """The centres move in place, since many of them leave no memory for copies."""
+
+    stores_its_end = True
+
+    def __init__(self, attempt: Attempt, state: State) -> None:
+        self.data, self._sphere, self.centres = attempt.data, attempt.sphere, state["centres"]
+        self.n_iter = int(state.get("n_iter", 0))
+        self.converged = bool(state.get("converged"))
+        self._last_move = state.get("last_move", np.zeros(self.centres.shape))
+        self._kept_bounds: Bounds | None = None  # no checkpoint holds them: one step finds them again
+        # Of an assignment whose move is still to come.
+        self._totals = {name: state[name] for name in (*_TOTALS, "inertia")} if "inertia" in state else {}
+
+    def stored(self) -> State:
+        state = {"centres": self.centres, "last_move": self._last_move, **self._totals}
+        return state | {"n_iter": np.array(self.n_iter), "converged": np.array(self.converged)}
+
+    def advanced(self, max_iter: int, is_close: Callable[[Progress], bool], overshoot: bool) -> Self:
+        """A step; or half of one where an empty cluster calls for a second pass, so that each is saved."""
+        if not self._totals:
+            workload, k = self.data.workload, len(self.centres)
+            nearest = Nearest(self.centres, workload.dtype, self._bounds())
+            self._totals = self.data.reduce(ClusterSums(workload, k, nearest)).state
+            del nearest  # its copy of the centres makes room for the moves
+            self._totals["inertia"] = self._totals.pop("rough_inertia")
+            if not self._totals["counts"].all():
+                return self
+        reseeded = not self._totals["counts"].all() and self._fill_empty_clusters()
+        totals, self._totals = self._totals, {}
+        moves = pull(totals["sums"], totals["weights"], self.centres, totals["weights"])
+        self._bend_to_sphere(moves)
+        squares = np.vecdot(moves, moves)
+        progress = Progress(squares.sum(), squares @ totals["weights"], totals["inertia"][0])
+        self.n_iter += 1
+        self.converged = self.data.agreed(is_close(progress) and not reseeded)
+        self.is_done = self.converged or self.n_iter >= max_iter
+        strides = self._strides(moves, squares) if overshoot and not self.is_done else np.ones(len(moves))
+        for part in _parts(moves):
+            self.centres[part] += strides[part, None] * moves[part]
+        self._sphere.project(self.centres)
+        self._last_move = moves
+        return self
+
+    def _bounds(self) -> Bounds | None:
+        """From the second step on: the first moves too far for them, and may be the only one."""
+        if self._kept_bounds is None and self.n_iter and self.data.plan.has_bounds:
+            self._kept_bounds = Bounds(own_rows(self.data), self.centres)
+        return self._kept_bounds
+
+    def _bend_to_sphere(self, moves: Array) -> None:
+        if self._sphere.middle is not None:
+            for part in _parts(moves):
+                moves[part] = self._sphere.project(self.centres[part] + moves[part]) - self.centres[part]
+            moves[np.vecdot(moves, moves) <= _ROUNDING**2] = 0
+
+    def _strides(self, moves: Array, squares: Array) -> Array:
+        """A centre that keeps its direction goes further than its mean."""
+        sizes = np.sqrt(squares * np.vecdot(self._last_move, self._last_move))
+        return np.where(np.vecdot(moves, self._last_move) > _SAME_DIRECTION * sizes, _OVERSHOOT, 1)
+
+    def _farthest_rows(self, count: int) -> State:
+        """The rows farthest from their centres: their numbers, squared distances and weights."""
+        nearest = Nearest(self.centres, self.data.workload.dtype)
+
+        def distances(block: Block) -> tuple[Array, Array]:
+            weights = block.row_weights
+            return nearest.measure(block)[1] * (weights > 0), weights
+
+        return self.data.reduce(TopRows(self.data.workload, count, distances)).best()
+
+    def _fill_empty_clusters(self) -> bool:
+        """Give each one of the rows farthest from their centres, and tell whether there were any."""
+        data, totals = self.data, self._totals
+        empty = np.flatnonzero(totals["counts"] == 0)
+        far = self._farthest_rows(len(empty))
+        if not len(rising := np.sort(far["rows"])):
+            return False
+        rows = data.take(rising)[np.searchsorted(rising, far["rows"])]
+        block = make_block(rows, rising, Centering.none(rows.shape[1]))
+        donors, reseeded = Nearest(self.centres, DOUBLE).labels(block), False
+        gifts = zip(empty, donors, rows, far["keys"], far["notes"], strict=False)
+        for cluster, donor, row, distance, weight in gifts:
+            if distance > _ROUNDING**2 * (row @ row) and totals["counts"][donor] > 1:
+                for name, part in zip(_TOTALS, (weight * row, weight, 1), strict=True):
+                    totals[name][donor] -= part
+                    totals[name][cluster] = part
+                reseeded = True
+        return reseeded
+
+
+def pull(sums: Array, weights: Array, centres: Array, masses: Array) -> Array:
+    """The moves of centres of these masses that have just got rows of these weights. Made in `sums`."""
+    for part in _parts(sums):
+        moves, is_pulled = sums[part], weights[part] > 0
+        moves /= np.where(is_pulled, weights[part], 1)[:, None]
+        moves -= centres[part]
+        moves[np.abs(moves) <= _ROUNDING * np.abs(centres[part])] = 0  # so equal rows keep their exact centre
+        moves *= (weights[part] / np.where(is_pulled, masses[part], 1))[:, None]
+    return sums
+
+
+def follow(attempt: Attempt, centres: Array, batch: State, masses: Array) -> None:
+    """Pull the centres towards a batch whose sums are divided, and use those up. Each rank moves its part."""
+    own_sums = batch.pop("sums")
+
+    def moved(own: slice) -> Array:
+        moves = pull(own_sums, batch["weights"][own], centres[own], masses[own])
+        return attempt.sphere.project(np.add(moves, centres[own], out=moves))
+
+    shared_out(attempt.data, centres, moved)
+
+
+def gains_at_most(tol: float, step: State, sphere: Sphere) -> bool:
+    """Whether moving the centres to their rows' means would gain at most this share of the inertia."""
+    centres, weights, inertia, gain = step["centres"], step["weights"], step["inertia"][0], 0.0
+    for part in _parts(centres):
+        means = centres[part] + pull(step["sums"][part].copy(), weights[part], centres[part], weights[part])
+        moves = sphere.project(means) - centres[part]
+        gain += np.vecdot(moves, moves) @ weights[part]
+    return bool(not inertia or (weights.all() and gain <= tol * inertia))  # an empty one would gain a row
+
+
+def _parts(centres: Array) -> list[slice]:
+    return spans(0, len(centres), _PIECE_VALUES // centres.shape[1])
+
+
+def run(
+    attempt: Attempt,
+    first: State,
+    max_iter: int,
+    is_close: Callable[[Progress], bool],
+    overshoot: bool = False,
+) -> Clustering:
+    """Step until `is_close`, at most until `max_iter` steps are made in all. It uses up the `first` state."""
+
+    def start(saved: State | None) -> Lloyd:
+        lloyd = Lloyd(attempt, saved or first)
+        first.clear()  # so that its sums are freed after their step
+        lloyd.is_done = lloyd.converged or lloyd.n_iter >= max_iter
+        return lloyd
+
+    step = partial(Lloyd.advanced, max_iter=max_iter, is_close=is_close, overshoot=overshoot)
+    last = attempt.data.journal.iterate(STEPS_NAME, start, step)
+    return Clustering(last.centres, last.n_iter, last.converged)

@@ -1,0 +1,1 @@
+"""The three modes of k-means, a module each with a `solve` and a `cost`."""

@@ -1,0 +1,1 @@
+"""The search of mode `auto`, which finds good centres on mini-batches."""

@@ -1,0 +1,1 @@
+"""PCA with the columns divided among the ranks, for few long rows."""

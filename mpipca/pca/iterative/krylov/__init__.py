@@ -1,0 +1,1 @@
+"""The parts of block Krylov. `pca/modes/krylov.py` puts them together."""

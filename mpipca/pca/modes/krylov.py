@@ -1,0 +1,127 @@
+"""Block Krylov on the covariance: a step reads the data once, and sends d x ℓ numbers each way."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from mpipca.arrays import DOUBLE, SINGLE, State
+from mpipca.engine import precision
+from mpipca.engine.dataset import Dataset
+from mpipca.engine.derived import divided, free_buffers
+from mpipca.engine.plan import COLUMN_BYTES, Plan, Workload
+from mpipca.options import PCAOptions
+from mpipca.pca.iterative import operator
+from mpipca.pca.iterative.krylov.frame import Features, Frame
+from mpipca.pca.iterative.krylov.search import STORED_VECTORS, Search
+from mpipca.pca.iterative.krylov.sizes import (
+    DEFAULT_PASSES,
+    SMALL_BYTES,
+    Sizes,
+    expected_passes,
+    iterating_seconds,
+)
+from mpipca.pca.iterative.krylov.start import can_guide, sample_bytes, sample_directions, sample_size
+from mpipca.pca.iterative.subspace import orthonormalized
+from mpipca.pca.modes import regular
+from mpipca.pca.rounding import require_single_suffices
+from mpipca.pca.spectrum import Spectrum
+
+_SEARCH, _FRAME = "pca/krylov", "pca/krylov/frame"  # in a checkpoint
+_WELL_SAMPLED = 192  # rows for each feature, with which a guided search takes two passes and not three
+_VARIANCE_PASSES = 3  # times as many, while the block grows to reach a share of the variance
+_WORKING_BLOCKS = 6  # temporaries of a rank's part of a block, in float64
+_RESULT_COPIES = 3  # of its part of the components: themselves, their residuals, and a temporary
+
+Watcher = Callable[[int, float], None]
+
+
+def solve(data: Dataset, options: PCAOptions, watcher: Watcher | None = None) -> Spectrum:
+    """`watcher` hears the passes made and those still expected, and may raise to end the attempt."""
+    found = _search(data, options, watcher)  # whose frame is then freed, unless a checkpoint needs it
+    if found.vectors.own.dtype == DOUBLE:
+        return found
+    return replace(found, vectors=orthonormalized(data, found.vectors.astype(DOUBLE)))
+
+
+def _search(data: Dataset, options: PCAOptions, watcher: Watcher | None) -> Spectrum:
+    covariance, sizes = operator.Covariance(data, options), _sizes(data.workload, options)
+    was_in_frame = data.journal.recall_divided(_FRAME) is not None
+    frame = Features(data)
+    if sizes.needs_frame or was_in_frame:
+        frame = Frame(data, 2 * sizes.frame_size, data.journal.recall_divided(_FRAME))
+
+    def start(saved: State | None) -> Search:
+        if saved is None:
+            sample = sample_directions(data, options, sizes.width, covariance.factor, frame)
+            free_buffers(data)
+            return supplied(data.once(Search.begun, data.workload, sizes, options, data.options.seed, sample))
+        for name in () if was_in_frame else sorted(STORED_VECTORS & set(saved)):
+            saved[name] = frame.coordinates(divided(data, saved[name]))
+        return supplied(data.once(Search, sizes, options, saved))
+
+    def step(search: Search) -> Search:
+        if watcher is not None:
+            watcher(search.passes, search.passes_to_go)
+        images = frame.coordinates(covariance.times(frame.vectors(search.block)))
+        search = data.once(search.advanced, images, covariance.statistics)
+        if search.passes > 1:
+            require_single_suffices(data, precision.can_iterate(search.values, search.rounding, options.tol))
+        return supplied(search)
+
+    def supplied(search: Search) -> Search:
+        """The search, once its frame has done what it asked for."""
+        if search.frame_to_keep is not None:
+            frame.keep(search.frame_to_keep)
+        if search.random_vectors_needed:
+            search = data.once(search.filled, frame.random(search.random_vectors_needed, search.passes))
+        frame.record(_FRAME)
+        return search
+
+    search = data.journal.iterate(_SEARCH, start, step)
+    assert search.found is not None
+    values, vectors = search.found.values, frame.vectors(search.found.vectors)
+    residuals = frame.vectors(search.found.residuals / values[0]).scaled_to(DOUBLE, values[0])
+    return Spectrum(
+        "krylov", covariance.statistics, values, vectors, residuals, search.passes, doubt=search.doubt
+    )
+
+
+def cost(workload: Workload, options: PCAOptions) -> Plan:
+    d, sizes = workload.n_features, _sizes(workload, options)
+    k, width, widest = options.n_components or sizes.width, sizes.width, sizes.width
+    passes, seconds = expected_passes(k, width), 0.0
+    if can_guide(workload):
+        sampled = sample_size(workload, width)
+        passes = 2 if sampled >= _WELL_SAMPLED * d else 3
+        seconds = regular.scatter_seconds(replace(workload, dtype=SINGLE)) * sampled / workload.n_rows
+        seconds += regular.eigen_seconds(workload)
+    if options.n_components is None:
+        passes, width = passes * _VARIANCE_PASSES, max(width, min(d // 8, 256))
+        k = widest = sizes.capacity // 2
+    passes = min(passes + options.standardize, options.max_passes or DEFAULT_PASSES)
+    kept = min(sizes.capacity, passes * width)
+    seconds += iterating_seconds(workload, width, passes) + 2 * regular.eigen_seconds_of(kept, workload)
+    passing, finishing = _held_bytes(workload, sizes, k, widest)
+    plan = workload.plan(
+        "krylov",
+        operator.demand(workload, widest),
+        passes=passes,
+        seconds=seconds,
+        message=workload.dtype.itemsize * d * sizes.width,
+        reserved=passing,
+    )
+    outside_passes = max(finishing, sample_bytes(workload, sizes.width))
+    return replace(plan, iterates=True).needing(outside_passes + workload.ledger.taken + COLUMN_BYTES * d)
+
+
+def _held_bytes(workload: Workload, sizes: Sizes, k: int, widest: int) -> tuple[int, int]:
+    """What the search holds during a pass, and while it forms the components."""
+    if not sizes.needs_frame:
+        held = 8 * sizes.n_features * (2 * sizes.capacity + _WORKING_BLOCKS * max(k, widest))
+        return held, held
+    own = workload.per_rank(sizes.n_features)
+    held = workload.dtype.itemsize * sizes.frame_size * own + SMALL_BYTES * sizes.capacity**2
+    return held + _WORKING_BLOCKS * 8 * widest * own, held + _RESULT_COPIES * 8 * k * own
+
+
+def _sizes(workload: Workload, options: PCAOptions) -> Sizes:
+    return Sizes.of(workload, options, can_guide(workload))
