@@ -16,7 +16,7 @@ Index: TypeAlias = slice | Array  # a range with both of its ends, or places
 Shape: TypeAlias = int | tuple[int, ...]
 State: TypeAlias = dict[str, Array]
 Span: TypeAlias = tuple[int, int]  # a half-open range of rows
-Choice: TypeAlias = Callable[[int, int], Array]  # the rising numbers of the chosen rows within a range
+RowPicker: TypeAlias = Callable[[int, int], Array]  # the rising numbers of the chosen rows within a range
 
 SINGLE: DType = np.dtype(np.float32)
 DOUBLE: DType = np.dtype(np.float64)
@@ -142,7 +142,7 @@ def padded(rows: Array, length: int) -> Array:
     return rows if rows.shape[1] == length else np.pad(rows, [(0, 0), (0, length - rows.shape[1])])
 
 
-def spread(values: Array, flags: Array, blank: float = np.nan) -> Array:
+def expand_columns(values: Array, flags: Array, blank: float = np.nan) -> Array:
     """An array (..., d) with the values in the flagged columns, and `blank` in the others."""
     full = np.full((*values.shape[:-1], len(flags)), blank, values.dtype)
     full[..., flags] = values
@@ -154,11 +154,11 @@ def add_to(sums: State, terms: Mapping[str, Any]) -> None:
         sums[name] += term
 
 
-def under(prefix: str, entries: Mapping[str, Any]) -> dict[str, Any]:
+def add_prefix(prefix: str, entries: Mapping[str, Any]) -> dict[str, Any]:
     return {f"{prefix}/{name}": value for name, value in entries.items()}
 
 
-def within(prefix: str, entries: Mapping[str, Any]) -> dict[str, Any]:
+def strip_prefix(prefix: str, entries: Mapping[str, Any]) -> dict[str, Any]:
     start = f"{prefix}/"
     return {name.removeprefix(start): value for name, value in entries.items() if name.startswith(start)}
 

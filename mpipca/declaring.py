@@ -74,7 +74,7 @@ def is_given(value: Any) -> bool:
     return value is not None and value is not False
 
 
-def whole(least: int, most: int = MOST_STORED, or_auto: bool = False) -> Values:
+def whole_number(least: int, most: int = MOST_STORED, or_auto: bool = False) -> Values:
     def checked(flag: str, value: Any) -> Any:
         if not (or_auto and value == "auto"):
             is_valid = isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
@@ -97,7 +97,7 @@ def positive(metavar: str = "X", or_zero: bool = False) -> Values:
     return Values(metavar, float, checked)
 
 
-def share(most: float) -> Values:
+def fraction(most: float) -> Values:
     def checked(flag: str, value: Any) -> float:
         number: float = positive(or_zero=True).checked(flag, value)
         require(number <= most, f"{flag} is a share, at most {most}, not {value!r}.")

@@ -11,13 +11,13 @@ from mpipca.declaring import (
     SWITCH,
     Options,
     Values,
+    fraction,
     number_or_word,
     one_of,
     option,
     plain,
     positive,
-    share,
-    whole,
+    whole_number,
 )
 from mpipca.errors import InputError, require
 from mpipca.units import parse_size
@@ -68,7 +68,7 @@ def _datasets(flag: str, value: Any) -> Any:
 
 def _axes(flag: str, value: Any) -> Any:
     value = ",".join(map(str, value)) if isinstance(value, list | tuple) else value
-    return number_or_word(value) if isinstance(value, str) else whole(-_MOST_AXES).checked(flag, value)
+    return number_or_word(value) if isinstance(value, str) else whole_number(-_MOST_AXES).checked(flag, value)
 
 
 def _label(flag: str, value: Any) -> Any:
@@ -122,7 +122,7 @@ def _cluster_counts(flag: str, value: Any) -> int | tuple[int, ...]:
     require(numbers, "Give -k, the number of clusters.")
     for item in numbers:
         require(isinstance(item, int | float), f"-k takes whole numbers with commas between, not {item!r}.")
-    ks = tuple(dict.fromkeys(whole(1).checked(flag, item) for item in numbers))
+    ks = tuple(dict.fromkeys(whole_number(1).checked(flag, item) for item in numbers))
     return ks if len(ks) > 1 else ks[0]
 
 
@@ -165,7 +165,7 @@ class ReadOptions(Options):
     header: bool | None = _of_file(SWITCH, "Text: whether the first row names the columns.")
     delimiter: str | None = _of_file(_CHARACTER, "Text: what separates cells.")
     decimal: str | None = _of_file(_CHARACTER, "Text: the decimal mark.")
-    skip_lines: int | None = _of_file(whole(0), "Text: lines above the table.")
+    skip_lines: int | None = _of_file(whole_number(0), "Text: lines above the table.")
     comment: str | None = _of_file(_CHARACTER, "Text: what starts a comment.")
     encoding: str | None = _of_file(Values("NAME", checked=_encoding), "Text: such as cp1252, if not utf-8.")
     select: str | Sequence[str] | Mapping[str, Any] | None = _selecting(
@@ -188,14 +188,14 @@ class ReadOptions(Options):
         merges=False,
         inherited="always",
     )
-    min_genes: int | None = _step(whole(0), "Drop rows with fewer positive values.", merges=True)
-    max_genes: int | None = _step(whole(0), "Drop rows with more positive values.", merges=True)
+    min_genes: int | None = _step(whole_number(0), "Drop rows with fewer positive values.", merges=True)
+    max_genes: int | None = _step(whole_number(0), "Drop rows with more positive values.", merges=True)
     max_share: str | Sequence[str] | Mapping[str, float] | None = _step(
         Values("PATTERN=X", checked=_shares, repeats=True),
         "Drop rows with a larger share of their sum in such columns: 'MT-*=0.2'.",
         merges=True,
     )
-    min_cells: int | None = _step(whole(0), "Then drop columns with fewer positive values.")
+    min_cells: int | None = _step(whole_number(0), "Then drop columns with fewer positive values.")
     normalize_total: float | str | None = _step(
         Values("T|median", checked=_total),
         "Scale each row of counts to the sum T, or to their median sum.",
@@ -203,15 +203,15 @@ class ReadOptions(Options):
     )
     normalize_rows: bool = _step(SWITCH, "Scale each row to length 1.", False, merges=True)
     log1p: bool = _step(SWITCH, "Take log(1 + x).", False, merges=True)
-    variable_genes: int | None = _step(whole(1), "Keep the N most variable columns.")
+    variable_genes: int | None = _step(whole_number(1), "Keep the N most variable columns.")
     variable_genes_method: str | None = _step(
         one_of("dispersion", "variance"), "scanpy's flavours seurat and seurat_v3.", usual="dispersion"
     )
     variable_genes_by: str | None = _step(
         Values("LABEL", checked=_label), "Rank the genes within each batch.", reads_labels=True
     )
-    min_maf: float | None = _step(share(0.5), "Genotypes: drop variants whose minor allele is rarer.")
-    max_missing: float | None = _step(share(1), "Genotypes: drop variants with a larger share of gaps.")
+    min_maf: float | None = _step(fraction(0.5), "Genotypes: drop variants whose minor allele is rarer.")
+    max_missing: float | None = _step(fraction(1), "Genotypes: drop variants with a larger share of gaps.")
     scale_alleles: bool | None = _step(
         SWITCH,
         "Genotypes: take (g - 2p) / sqrt(2p(1 - p)), and 0 for a gap. [default: yes for .bed]",
@@ -294,7 +294,8 @@ class ReadOptions(Options):
 @dataclass(frozen=True)
 class RunOptions(Options):
     threads: int | None = _running(
-        whole(1, _MOST_THREADS), "Threads per rank. [default: OMP_NUM_THREADS, else its share of the cores]"
+        whole_number(1, _MOST_THREADS),
+        "Threads per rank. [default: OMP_NUM_THREADS, else its share of the cores]",
     )
     memory: str | int | None = _running(
         Values("SIZE", checked=lambda flag, value: parse_size(value)),
@@ -303,7 +304,7 @@ class RunOptions(Options):
     precision: str = _running(
         one_of("auto", "double"), "auto multiplies in float32 where that is safe.", "auto", identifies=True
     )
-    seed: int = _running(whole(0), "Fixes every random choice.", 0, identifies=True)
+    seed: int = _running(whole_number(0), "Fixes every random choice.", 0, identifies=True)
     progress: str | None = _running(
         one_of("auto", "bar", "log", "none"), "On standard error. [default: auto]"
     )
@@ -324,7 +325,9 @@ class RunOptions(Options):
 class PCAOptions(Options):
     """A resumed job may change how long it goes on, and what is done with the result."""
 
-    n_components: int | None = option(whole(1), "How many components.", aliases=("-k", "--num-components"))
+    n_components: int | None = option(
+        whole_number(1), "How many components.", aliases=("-k", "--num-components")
+    )
     variance: float | None = option(positive("F"), "Instead of -k: the fewest that explain this share.")
     whiten: bool = option(SWITCH, "Make transform give scores of variance 1.", False, identifies=False)
     rotate: str | None = option(one_of("varimax"), "Rotate towards few large loadings.", identifies=False)
@@ -335,14 +338,18 @@ class PCAOptions(Options):
         "auto",
         aliases=("--algorithm-mode",),
     )
-    extra_components: int = _solver(whole(-1), "Added width of the sketch or block; -1 chooses by k.", -1)
+    extra_components: int = _solver(
+        whole_number(-1), "Added width of the sketch or block; -1 chooses by k.", -1
+    )
     sketch: str = _solver(one_of("sign", "fjlt"), "The random matrix of randomized.", "sign")
     tol: float = _solver(positive(), "The largest eigen-residual allowed.", 1e-4)
-    max_passes: int | None = _solver(whole(1), "Limit on passes. [default: 100 for krylov]", identifies=False)
-    max_iter: int = _solver(whole(1), "Limit on power's iterations per component.", 1000)
+    max_passes: int | None = _solver(
+        whole_number(1), "Limit on passes. [default: 100 for krylov]", identifies=False
+    )
+    max_iter: int = _solver(whole_number(1), "Limit on power's iterations per component.", 1000)
     subtract_mean: bool = _solver(SWITCH, "Centre the columns. [default: yes]", True)
     split: str = _solver(one_of("auto", "rows", "columns"), "How ranks share the matrix.", "auto")
-    mini_batch_size: int | None = _solver(whole(1), "Rows per block. [default: fits the cache]")
+    mini_batch_size: int | None = _solver(whole_number(1), "Rows per block. [default: fits the cache]")
 
     def __post_init__(self) -> None:
         require(
@@ -383,19 +390,23 @@ class KMeansOptions(Options):
     init: Any = _solver(
         Values("FILE"), "Starting centres: a model, or any input of k rows.", identifies=False
     )
-    max_iter: int = _solver(whole(1), "Limit on Lloyd's steps.", 300)
+    max_iter: int = _solver(whole_number(1), "Limit on Lloyd's steps.", 300)
     tol: float = _solver(positive(or_zero=True), "Larger is faster, and smaller gives a lower loss.", 1e-4)
-    restarts: int = _solver(whole(1), "Keep the best of N runs.", 1)
-    mini_batch_size: int | None = _minibatch(whole(1), "Rows per batch. [default: 5000]")
+    restarts: int = _solver(whole_number(1), "Keep the best of N runs.", 1)
+    mini_batch_size: int | None = _minibatch(whole_number(1), "Rows per batch. [default: 5000]")
     extra_center_factor: int | str = _minibatch(
-        whole(1, or_auto=True), "Follow N·k centres; auto: 10.", "auto"
+        whole_number(1, or_auto=True), "Follow N·k centres; auto: 10.", "auto"
     )
-    epochs: int = _minibatch(whole(1), "Passes over the data.", 1)
-    half_life_time_size: int = _minibatch(whole(0), "Halve a row's weight after N more; 0 is never.", 0)
+    epochs: int = _minibatch(whole_number(1), "Passes over the data.", 1)
+    half_life_time_size: int = _minibatch(
+        whole_number(0), "Halve a row's weight after N more; 0 is never.", 0
+    )
     local_lloyd_init_method: str = _minibatch(_SEEDING, "For reducing to k.", "kmeans++")
-    local_lloyd_max_iter: int = _minibatch(whole(1), "For reducing to k.", 300)
+    local_lloyd_max_iter: int = _minibatch(whole_number(1), "For reducing to k.", 300)
     local_lloyd_tol: float = _minibatch(positive(or_zero=True), "For reducing to k.", 1e-4)
-    local_lloyd_num_trials: int | str = _minibatch(whole(1, or_auto=True), "For reducing; auto: 10.", "auto")
+    local_lloyd_num_trials: int | str = _minibatch(
+        whole_number(1, or_auto=True), "For reducing; auto: 10.", "auto"
+    )
 
     def __post_init__(self) -> None:
         require(self.n_clusters is not None, "Give -k, the number of clusters.")

@@ -125,16 +125,16 @@ def test_float32_keeps_its_bound_on_few_distinct_values(mode, form, d):
 
 @pytest.mark.usefixtures("_small_jobs_in_single")
 def test_an_iteration_that_rounding_stalls_moves_to_float64(monkeypatch):
-    from mpipca.pca.iterative.operator import Covariance
+    from mpipca.pca.iterative.operator import CovarianceOperator
 
-    times, random = Covariance.times, np.random.default_rng(0)
+    times, random = CovarianceOperator.times, np.random.default_rng(0)
 
     def noisy(self, vectors):
         images = times(self, vectors)
         is_single = self._data.centering.dtype == np.float32
-        return images - images.holding(1e-4 * is_single * random.standard_normal(images.own.shape))
+        return images - images.with_local(1e-4 * is_single * random.standard_normal(images.local.shape))
 
-    monkeypatch.setattr(Covariance, "times", noisy)
+    monkeypatch.setattr(CovarianceOperator, "times", noisy)
     values = decaying(600, 300, dtype=np.float32)
     model = fit_pca(values, 4, mode="krylov")
     assert model.converged and model.record["precision"] == "float64" and model.record["passes"] < 15

@@ -50,13 +50,13 @@ for d in 3, 10, 101:
     a, b, weights = random.normal(size=(4, d)), random.normal(size=(2, d)), random.random(d)
     x, y = Vectors.of(a, group), Vectors.of(b, group)
     close(x.inner(y), a @ b.T)
-    close((x.inner(y) @ y - x * weights).whole(), a @ b.T @ b - a * weights)
+    close((x.inner(y) @ y - x * weights).gathered(), a @ b.T @ b - a * weights)
     close((x * 1e-200).norms(), 1e-200 * np.linalg.norm(a, axis=1))
     close(x.dot(weights), a @ weights)
     close(x.weighed_squares(weights), a**2 @ weights)
     close(x.every(2), a[:, ::2])
     close(signs(x.greatest, d), np.sign(a[range(4), abs(a).argmax(axis=1)]))
-    close(x.gaussian(2, 0, "test", 0).whole(), Vectors.of(a).gaussian(2, 0, "test", 0).whole(), 1e-14)
+    close(x.gaussian(2, 0, "test", 0).gathered(), Vectors.of(a).gaussian(2, 0, "test", 0).gathered(), 1e-14)
     for dtype in map(np.dtype, ("f4", "f8")):
         total = group.sum_part(a.T.copy() * (group.rank + 1), dtype)
         close(total, x.own.T * group.size * (group.size + 1) / 2, 1e-6)
@@ -91,11 +91,11 @@ def test_the_block_is_wider_when_a_pass_reads_from_disk():
     from mpipca.engine.memory.ledger import Ledger
     from mpipca.engine.plan import Workload
     from mpipca.options import PCAOptions
-    from mpipca.pca.iterative.krylov.sizes import Sizes
+    from mpipca.pca.iterative.krylov.sizes import KrylovSizes
 
     def width(page_cache):
         workload = Workload(10**6, 10**4, 4, 1, Ledger(2**32), 8 * 10**4, page_cache=page_cache)
-        return Sizes.of(workload, PCAOptions(n_components=100), is_guided=False).width
+        return KrylovSizes.of(workload, PCAOptions(n_components=100), is_guided=False).width
 
     assert width(page_cache=np.inf) == 32 and width(page_cache=0) >= 64
 

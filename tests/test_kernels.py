@@ -367,21 +367,21 @@ def drawn_genotypes(random, n, d):
 
 @pytest.mark.parametrize("dtype", [SINGLE, DOUBLE])
 @pytest.mark.parametrize("is_turned", [False, True])
-def test_products_of_genotypes_work_on_their_codes(random, dtype, is_turned):
+def test_products_of_genotypes_work_on_their_codes(random, dtype, is_transposed):
     n, d = [(random.choice(SIZES), random.choice(SIZES)), (5203, 9), (37, 1031)][random.integers(3)]
     genotypes, values = drawn_genotypes(random, n, d)
     fills, factor = random.uniform(0, 2, d), random.uniform(0, 3, d) * (random.random(d) < 0.9)
     centering = Centering(random.uniform(0, 2, d), dtype, factor)
     rows = (np.where(np.isnan(values), fills, values) - centering.shift) * factor
     block = make_block(genotypes.filled(fills), range(n), centering)
-    if is_turned:
+    if is_transposed:
         block, rows = (
             make_block(transposed(block.values, centering), range(d), Centering.none(n, dtype)),
             rows.T,
         )
     thin = random.normal(size=(rows.shape[1], random.choice([1, 5, 16, 21]))).astype(dtype)
     total = np.zeros(thin.shape)
-    moments = block.add_gram_times_and_moments(products.in_lines(thin, dtype), total)
+    moments = block.add_gram_times_and_moments(products.cache_aligned(thin, dtype), total)
     found = block.dense(), block.times(thin), total, moments["sums"], moments["squares"]
     wanted = rows, rows @ thin, rows.T @ (rows @ thin), rows.sum(axis=0), (rows**2).sum(axis=0)
     for one, other in zip(found, wanted, strict=True):
@@ -397,8 +397,8 @@ def test_genotypes_are_picked_and_counted_like_an_array(random):
         picked, wanted = genotypes[people, variants], values[people][:, variants]
         np.testing.assert_array_equal(np.asarray(picked), wanted)
         block = make_block(picked, range(len(wanted)), Centering.none(7))
-        np.testing.assert_array_equal(block.census()["sums"], np.nansum(wanted, axis=0))
-        np.testing.assert_array_equal(block.census()["gaps"], np.isnan(wanted).sum(axis=0))
+        np.testing.assert_array_equal(block.gap_census()["sums"], np.nansum(wanted, axis=0))
+        np.testing.assert_array_equal(block.gap_census()["gaps"], np.isnan(wanted).sum(axis=0))
         np.testing.assert_array_equal(block.gaps_by_row(), np.isnan(wanted).sum(axis=1))
     pieces = [genotypes[part] for part in np.split(np.arange(n), np.sort(random.integers(n, size=5)))]
     np.testing.assert_array_equal(np.asarray(genotypes.joined(pieces)), values)

@@ -15,7 +15,7 @@ from mpipca import InputError, fit_pca
 
 SMALL_SHARES = """
 import mpipca.sources.decoding.line_ranges as ranges, mpipca.sources.decoding.sorting as sorting
-ranges._LEAST_BYTES, sorting._LEAST_SHARE = 200, 50
+ranges._LEAST_BYTES, sorting._LEAST_ENTRIES = 200, 50
 """
 # Each rank that calls the function leaves a file.
 MARKING = """
@@ -100,7 +100,9 @@ def test_every_rank_sorts_its_share_of_sparse_entries(form):
         io.mmwrite(name, values, symmetry="symmetric" if "symmetric" in form else "general")
     else:
         sparse.save_npz(name, values.asformat(form))
-    patch = SMALL_SHARES + MARKING.format(module="mpipca.sources.decoding.sorting", function="within")
+    patch = SMALL_SHARES + MARKING.format(
+        module="mpipca.sources.decoding.sorting", function="checked_indices"
+    )
     cli("pca", name, "-k 3 -o m.h5", ranks=3, patch=patch)
     assert marks() == 3
     assert_exact(read("m.h5", "explained_variance"), values.toarray())

@@ -9,7 +9,7 @@ import numpy as np
 from mpipca.arrays import Array, spans
 from mpipca.labels.features import Features
 from mpipca.labels.frames import as_column, pandas_values
-from mpipca.labels.rows import NAMES, Held, as_texts, whole, with_gaps
+from mpipca.labels.rows import NAMES, ArrayLabel, as_texts, read_all, with_gaps
 from mpipca.models.kmeans import KMeansModel
 from mpipca.models.pca import PCAModel
 from mpipca.storage.results import SCORES, Result, as_storable_texts
@@ -78,12 +78,14 @@ def _obs(result: Result) -> Any:
     labels, n = result.table_labels, result.n_rows
     names = labels.pop(NAMES, None)
     columns = {name.removeprefix("obs/").replace("/", "_"): as_column(one, n) for name, one in labels.items()}
-    return _frame(columns, as_texts(whole(names, n) if names else np.arange(n)))
+    return _frame(columns, as_texts(read_all(names, n) if names else np.arange(n)))
 
 
 def _var(features: Features) -> Any:
     by_gene = {name: own for name, own in features.labels.items() if not isinstance(own, str)}
-    own = {name.rpartition("var/")[2]: Held(values) for name, values in by_gene.items() if "var/" in name}
+    own = {
+        name.rpartition("var/")[2]: ArrayLabel(values) for name, values in by_gene.items() if "var/" in name
+    }
     columns = {name: as_column(label, features.count) for name, label in own.items()}
     var = _frame(columns, features.names or as_texts(np.arange(features.count)))
     return var.astype(dict.fromkeys(var.select_dtypes(object), "category"))

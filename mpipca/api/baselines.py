@@ -15,7 +15,7 @@ from mpipca.errors import require, warn
 from mpipca.models.base import Model
 from mpipca.parallel.group import Group
 from mpipca.preparation.steps.regression import Regress
-from mpipca.storage.rows import Column
+from mpipca.storage.rows import OutputArray
 
 M = TypeVar("M", bound=Model)
 
@@ -36,14 +36,18 @@ def with_other(runtime: Runtime, data: Dataset, model: M, of_fit: Regress, is_ow
     )
     assert mean is not None
     if gaps.missing == "mean":
-        fills = learn_again(data.prepared(preparation), gaps).fill_values if is_own else np.zeros_like(mean)
+        fills = (
+            learn_again(data.with_preparation(preparation), gaps).fill_values
+            if is_own
+            else np.zeros_like(mean)
+        )
         preparation = preparation.replacing(replace(gaps, fill_values=fills))
     if not is_own and of_fit.is_on:
         return replace(model, _preparation=preparation)
     asked = Regress(of_fit.center_by, of_fit.detrend) if is_own else Regress()
     step, means = runtime.group.on_root(asked.along, data.source), np.zeros((1, len(mean)))
     if is_own:
-        step = preparation.taught(learn_again(data.prepared(preparation), step))[Regress]
+        step = preparation.taught(learn_again(data.with_preparation(preparation), step))[Regress]
         assert step.group_means is not None
         means = step.group_means
     return replace(model, _preparation=preparation.replacing(replace(step, group_means=means - mean)))
@@ -52,7 +56,7 @@ def with_other(runtime: Runtime, data: Dataset, model: M, of_fit: Regress, is_ow
 class Means:
     """The mean of the scores, or of the distances, that a pass's threads give, without dropped rows."""
 
-    def __init__(self, columns: Mapping[str, Column]) -> None:
+    def __init__(self, columns: Mapping[str, OutputArray]) -> None:
         (self._name,) = (name for name, column in columns.items() if column.dtype.kind == "f")
         self._sums = np.zeros(columns[self._name].shape)
         self._count, self._lock = 0, threading.Lock()

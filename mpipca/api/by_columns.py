@@ -6,7 +6,7 @@ import numpy as np
 
 from mpipca.api.outputs import report_mended
 from mpipca.arrays import DOUBLE, Shape, State, spans
-from mpipca.engine.by_columns.access import Access
+from mpipca.engine.by_columns.access import ColumnAccess
 from mpipca.engine.by_columns.views import stored_columns
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import all_weights
@@ -16,7 +16,7 @@ from mpipca.engine.summaries import Gathered, Summed
 from mpipca.kernels.blocks.base import Block
 from mpipca.kernels.blocks.factory import make_block
 from mpipca.kernels.centering import Centering
-from mpipca.models.loading import ModelParts
+from mpipca.models.loading import ModelReader
 from mpipca.models.pca import PCAModel
 from mpipca.preparation.rows import Rows
 from mpipca.sources.memory import MemorySource
@@ -33,19 +33,19 @@ def is_better(split: str | None, data: Dataset, k: int, model_bytes: int, is_dir
     if split not in (None, "auto"):
         return split == "columns"
     if rows.genotype_rows:  # they are stored by columns
-        return rows.fits(_cost(rows, Access.to(data, rows), k))
+        return rows.fits(_cost(rows, ColumnAccess.to(data, rows), k))
     if _score_bytes(rows, k) > model_bytes:
         return False
-    fits = rows.fits(rows.scan(reserved=model_bytes + rows.ledger.share("passes beside a model")))
+    fits = rows.fits(rows.scan(reserved=model_bytes + rows.ledger.allowance("passes beside a model")))
     return not fits or (is_direct and model_bytes > _LARGE_MODEL)
 
 
 class Projection:
     """The scores of all rows, as sums over the ranks' columns. Those of a dropped row are NaN."""
 
-    def __init__(self, data: Dataset, parts: ModelParts, k: int) -> None:
-        self._data, self._parts, n = data, parts, data.source.n_rows
-        data.workload.fitted(lambda rows: _cost(rows, Access.to(data, rows), k))
+    def __init__(self, data: Dataset, reader: ModelReader, k: int) -> None:
+        self._data, self._reader, n = data, reader, data.source.n_rows
+        data.workload.checked_plan(lambda rows: _cost(rows, ColumnAccess.to(data, rows), k))
         view, self._numbers = stored_columns(data)
         self._view = view.planned(lambda own: _cost_on_view(own, k))
 
@@ -73,8 +73,8 @@ class Projection:
             centering = Centering(kept(model.mean), DOUBLE, model._preparation.factor)
             values, components, total = rows.among(self._kept).values, kept(model.components), np.zeros(1)
             for part in spans(0, len(scores), BLOCK_BYTES // DOUBLE.itemsize // max(1, values.shape[1])):
-                placed = centering.apply(values[part]) - scores[part] @ components
-                total += weights[part] @ np.vecdot(placed, placed)
+                centred = centering.apply(values[part]) - scores[part] @ components
+                total += weights[part] @ np.vecdot(centred, centred)
             return {"total": total}
 
         totals = {"count": np.array([np.count_nonzero(weights)]), "weight": weights.sum(keepdims=True)}
@@ -84,7 +84,7 @@ class Projection:
         """Sum a function of the model of some features, and of their prepared rows."""
 
         def of_block(block: Block) -> State:
-            model, source = self._parts.of(*block.span), self._data.source
+            model, source = self._reader.of(*block.span), self._data.source
             rows = model._preparation.apply(Rows(block.values.T, self._numbers), source)
             model._preparation.require_finite(rows, source)
             return function(model, rows)
@@ -95,7 +95,7 @@ class Projection:
 
 
 def reconstruction(
-    runtime: Runtime, data: Dataset, parts: ModelParts, k: int, d: int
+    runtime: Runtime, data: Dataset, reader: ModelReader, k: int, d: int
 ) -> tuple[Dataset, Callable[[Block], State]]:
     """A view with a row for each feature, and the function that gives its column of the output."""
     rows, dtype = data.workload, data.precision.products
@@ -106,23 +106,23 @@ def reconstruction(
     scores = np.where(state["is_present"][:, None], state["scores"], np.nan)
 
     def columns(block: Block) -> State:
-        return {"X": parts.of(*block.span)._reconstructor(dtype)(scores, numbers).T}
+        return {"X": reader.of(*block.span)._reconstructor(dtype)(scores, numbers).T}
 
     features = Dataset.of(runtime, MemorySource(np.broadcast_to(np.uint8(0), (d, 1))))
-    return features.holding("scores", _score_bytes(rows, k)), columns
+    return features.reserving("scores", _score_bytes(rows, k)), columns
 
 
 def _score_bytes(rows: Workload, k: int) -> int:
     return _SCORE_COPIES * rows.threads * DOUBLE.itemsize * rows.n_rows * (k + 1)
 
 
-def _cost(rows: Workload, access: Access, k: int) -> Plan:
+def _cost(rows: Workload, access: ColumnAccess, k: int) -> Plan:
     return max(_cost_on_view(access.workload(rows), k), access.exchange(rows), key=lambda plan: plan.memory)
 
 
 def _cost_on_view(view: Workload, k: int) -> Plan:
-    parts = _PART_COPIES * view.rows_read_together + _SCORE_COPIES * view.n_features
-    reserved = view.threads * DOUBLE.itemsize * (k + 1) * parts
+    reader = _PART_COPIES * view.rows_read_together + _SCORE_COPIES * view.n_features
+    reserved = view.threads * DOUBLE.itemsize * (k + 1) * reader
     if view.genotype_rows:
         demand = Demand(view.genotype_rows, COLUMN_BYTES * view.n_features, is_thin=True)
         return view.plan("scan", demand, seconds=0, message=0, reserved=reserved)

@@ -14,7 +14,7 @@ from mpipca.kernels.blocks.base import Block
 from mpipca.options import PathLike, ReadOptions
 from mpipca.preparation.steps.gaps import Gaps
 from mpipca.storage.documents import Document
-from mpipca.storage.rows import Column
+from mpipca.storage.rows import OutputArray
 
 
 def convert(runtime: Runtime, paths: list[PathLike], read: ReadOptions, output: Output) -> dict[str, Any]:
@@ -29,12 +29,14 @@ def convert(runtime: Runtime, paths: list[PathLike], read: ReadOptions, output: 
     if data.source.n_rows < whole.source.n_rows:  # filtered rows keep their places
         preparation = runtime.group.on_root(preparation.for_rows, whole.source)
     dtype = preparation.dtype(whole.source.dtype).newbyteorder("=")
-    columns = {"X": Column(preparation.features.shape, np.result_type(dtype, SINGLE) if may_drop else dtype)}
+    columns = {
+        "X": OutputArray(preparation.features.shape, np.result_type(dtype, SINGLE) if may_drop else dtype)
+    }
 
     def rows(block: Block) -> State:
         return {"X": preparation.gaps.expanded(block.uncentred())}
 
-    header, data = Document("data").add({"inputs": absolute(paths)}), whole.prepared(preparation)
+    header, data = Document("data").add({"inputs": absolute(paths)}), whole.with_preparation(preparation)
     result = result_for(runtime, data.source, output, header, preparation.features)
     write_rows(runtime, data, output, result, columns, rows)
     return runtime.record("convert", whole.precision, **shape_of(data))

@@ -7,26 +7,26 @@ from mpipca.engine.runtime import Runtime
 from mpipca.errors import require
 from mpipca.models.pca import PCAModel
 from mpipca.options import PathLike
-from mpipca.pca.components.divided import Parts
-from mpipca.storage.rows import Column, writing_rows
+from mpipca.pca.components.divided import DividedComponents
+from mpipca.storage.rows import OutputArray, writing_rows
 from mpipca.units import format_size
 
 _OTHER_ARRAYS = 4  # over the features, besides the components
 
 
-def save(runtime: Runtime, outline: PCAModel, parts: Parts, path: PathLike) -> None:
+def save(runtime: Runtime, outline: PCAModel, components: DividedComponents, path: PathLike) -> None:
     """Collective: each rank writes its own features' parts of an ordinary model file."""
     document, d = outline._document(), outline._preparation.features.count
     columns = {}
-    for name, shape in parts.shapes.items():
+    for name, shape in components.shapes.items():
         dtype = np.dtype(bool) if name == "feature_mask" else DOUBLE
-        columns[name] = Column(shape, dtype, transposed=(*shape, d) if shape else None)
+        columns[name] = OutputArray(shape, dtype, transposed=(*shape, d) if shape else None)
     document.arrays = {name: array for name, array in document.arrays.items() if name not in columns}
     with (
         runtime.group.clock.phase("write"),
         writing_rows(runtime.group, path, d, columns, document.write_into) as writer,
     ):
-        parts.write(writer)
+        components.write(writer)
 
 
 def require_room(k: int, d: int, memory: int) -> None:
@@ -38,7 +38,7 @@ def require_room(k: int, d: int, memory: int) -> None:
     )
 
 
-def gathered(outline: PCAModel, parts: Parts) -> PCAModel:
+def gathered(outline: PCAModel, components: DividedComponents) -> PCAModel:
     """Collective."""
-    require_room(outline._k, outline._preparation.features.count, parts.data.workload.memory)
-    return parts.completed(outline)
+    require_room(outline._k, outline._preparation.features.count, components.data.workload.memory)
+    return components.completed(outline)

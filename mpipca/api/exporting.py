@@ -9,7 +9,7 @@ from mpipca.arrays import Array
 from mpipca.engine.runtime import Runtime
 from mpipca.errors import import_extra, require
 from mpipca.labels.features import Features
-from mpipca.labels.rows import Held, Label
+from mpipca.labels.rows import ArrayLabel, Label
 from mpipca.models.base import Model
 from mpipca.models.loading import load_model
 from mpipca.options import PathLike
@@ -65,5 +65,5 @@ def _by_variant(features: Features, components: Array, path: Path) -> None:
     """A line for each variant, with its loadings."""
     assert features.variants
     about = {"id": np.array(features.names, object)} | features.variants.columns()
-    columns: list[Label] = [*map(Held, about.values()), Held(components.T)]
+    columns: list[Label] = [*map(ArrayLabel, about.values()), ArrayLabel(components.T)]
     write_table(path, [*about, *score_titles(len(components))], columns, features.count)

@@ -13,7 +13,7 @@ from mpipca.api.outputs import absolute, warn_of_suffix
 from mpipca.arrays import Array
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.identity import open_journal
-from mpipca.engine.learning import foreseen, learn_features, learn_whole_rows
+from mpipca.engine.learning import expected_workload, learn_features, learn_whole_rows
 from mpipca.engine.precision import EXACT, Precision
 from mpipca.engine.runtime import Runtime
 from mpipca.errors import require
@@ -25,11 +25,11 @@ from mpipca.models.pca import PCAModel
 from mpipca.options import KMeansOptions, PathLike, PCAOptions, ReadOptions, as_paths
 from mpipca.preparation.steps.alleles import VariantFilter
 from mpipca.preparation.steps.selecting import Select
-from mpipca.sources.memory import Outline
+from mpipca.sources.memory import ShapeOnly
 from mpipca.storage import documents
 
 if TYPE_CHECKING:
-    from mpipca.pca.components.divided import Parts
+    from mpipca.pca.components.divided import DividedComponents
     from mpipca.pca.fit import Fit
 
 FitOptions = PCAOptions | KMeansOptions
@@ -50,7 +50,7 @@ def fit(
 
     Unless it is wanted `whole`, a PCA model comes back without its components.
     """
-    paths, parts, results, used = as_paths(inputs), None, dict[str, Any](), EXACT
+    paths, components, results, used = as_paths(inputs), None, dict[str, Any](), EXACT
     warn_of_suffix(output, "a model", "To get that format, run mpipca export on the model.")
     model: Model
     if isinstance(options, PCAOptions) and runtime.group.on_root(summarizing.are_summaries, paths):
@@ -64,30 +64,30 @@ def fit(
         with np.errstate(all="ignore"):  # a result that overflowed is refused in words
             if isinstance(options, PCAOptions):
                 found = _fit_pca(data, read, options, whole)
-                model, parts, spectrum = found.model, found.parts, found.spectrum
+                model, components, spectrum = found.model, found.components, found.spectrum
                 used = spectrum.precision
                 results = {"n_iter": spectrum.n_iter, "reason": spectrum.reason, "split": found.split}
             else:
                 model, used = _fit_kmeans(runtime, data, read, options)
-        _warn_of_genome(model, parts)
+        _warn_of_genome(model, components)
         model.inputs = absolute(paths)
     if isinstance(options, PCAOptions) and isinstance(model, PCAModel) and options.rotate:
         from mpipca.pca.components import varimax
 
         with np.errstate(all="ignore"):
-            if parts:
-                model = varimax.of_parts(model, parts)
+            if components:
+                model = varimax.of_divided(model, components)
             else:
                 model = runtime.group.on_root(varimax.of_whole, model)
     model._options = _stored_options(options, read, runtime)
     if isinstance(model, KMeansModel):
         model._options["n_clusters"] = model._k
-    if parts and isinstance(model, PCAModel):
+    if components and isinstance(model, PCAModel):
         from mpipca.api import divided_models
 
-        model = divided_models.gathered(model, parts) if whole else model
+        model = divided_models.gathered(model, components) if whole else model
         if output is not None:
-            divided_models.save(runtime, model, parts, output)
+            divided_models.save(runtime, model, components, output)
     elif output is not None:
         with runtime.group.clock.phase("write"):
             runtime.group.on_root(model.save, output)
@@ -108,7 +108,7 @@ def plan_fit(
     if shape is None:
         data = _open(runtime, inputs, read, options, shape_only=True)
     else:
-        source = Outline("the matrix", shape[0], Features(shape[1:]))
+        source = ShapeOnly("the matrix", shape[0], Features(shape[1:]))
         data = Dataset.of(runtime, source, block_rows=options.block_rows)
     if isinstance(options, KMeansOptions):
         from mpipca.kmeans import fit as kmeans
@@ -120,11 +120,11 @@ def plan_fit(
 
         command, data = "pca", data.in_first_precision(is_checked=True)
         cost = partial(pca.cost, data=data, options=options)
-    workload = replace(foreseen(data), ranks=ranks or runtime.group.size)
+    workload = replace(expected_workload(data), ranks=ranks or runtime.group.size)
     if shape is not None:  # it may be meant for another machine
         threads = runtime.options.threads or (1 if ranks else workload.threads)
         workload = replace(workload, threads=threads, page_cache=np.inf)
-    return {"command": command, **workload.fitted(cost).summary(workload)}
+    return {"command": command, **workload.checked_plan(cost).described(workload)}
 
 
 def _open(runtime: Runtime, inputs: Any, read: ReadOptions, options: FitOptions, **how: Any) -> Dataset:
@@ -162,16 +162,16 @@ def _fit_kmeans(
     return kmeans.fit(data, options, None if table is None else runtime.group.on_root(_aligned, data, *table))
 
 
-def _warn_of_genome(model: Model, parts: "Parts | None") -> None:
+def _warn_of_genome(model: Model, components: "DividedComponents | None") -> None:
     if variants := model._preparation.features.variants:
         variants.warn_of_sex_chromosomes()
-        if parts and isinstance(model, PCAModel):
+        if components and isinstance(model, PCAModel):
             from mpipca.pca.components.linkage import warn_of_linkage
 
-            warn_of_linkage(model, variants, parts)
+            warn_of_linkage(model, variants, components)
 
 
-def _starting_centres(runtime: Runtime, data: Dataset, options: KMeansOptions) -> tuple[Outline, Array]:
+def _starting_centres(runtime: Runtime, data: Dataset, options: KMeansOptions) -> tuple[ShapeOnly, Array]:
     preparation, paths = data.preparation, as_paths(options.init)
     given = load_model(paths[0]) if paths and documents.kind_of(paths[0]) == "kmeans" else options.init
     if isinstance(given, KMeansModel):
@@ -181,10 +181,10 @@ def _starting_centres(runtime: Runtime, data: Dataset, options: KMeansOptions) -
         source, centres = read_small(runtime, given, "--init", options.k * preparation.input_features)
     do_agree = len(centres) == options.k
     require(do_agree, f"--init has {len(centres)} rows, and -k is {options.k}. Make them agree.")
-    return Outline(source.name, source.n_rows, source.features), centres
+    return ShapeOnly(source.name, source.n_rows, source.features), centres
 
 
-def _aligned(data: Dataset, source: Outline, centres: Array) -> Array:
+def _aligned(data: Dataset, source: ShapeOnly, centres: Array) -> Array:
     own = data.preparation
     index = replace(own, steps=(own[Select],)).bound_to(source)[Select].index
     return centres if index is None else centres[:, index]

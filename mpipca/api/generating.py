@@ -16,7 +16,7 @@ from mpipca.options import PathLike
 from mpipca.parallel.resources import blas_threads
 from mpipca.sources.generated import Generated
 from mpipca.storage.documents import Document
-from mpipca.storage.rows import Column
+from mpipca.storage.rows import OutputArray
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def generate(runtime: Runtime, recipe: Recipe, output: PathLike) -> dict[str, An
     attributes = {name: value for name, value in vars(recipe).items() if name != "kind"}
     attributes |= {"generator": recipe.kind, "noise": noise, "seed": seed}
     header = Document("data", attributes, {f"truth/{name}": array for name, array in truth.items()})
-    columns = {"X": Column((d,), dtype)}
+    columns = {"X": OutputArray((d,), dtype)}
     result = result_for(runtime, source, Output(output), header, source.features)
     write_rows(runtime, data, Output(output), result, columns, lambda block: {"X": block.values})
     return runtime.record("generate", Precision(dtype), **shape_of(data))

@@ -14,7 +14,7 @@ from mpipca.engine.runtime import Runtime
 from mpipca.errors import require, warn
 from mpipca.labels import allele_matching, matching
 from mpipca.labels.alignment import align
-from mpipca.labels.rows import FILE, Held, RowLabels, whole
+from mpipca.labels.rows import FILE, ArrayLabel, RowLabels, read_all
 from mpipca.options import PathLike, ReadOptions, as_paths
 from mpipca.preparation import requested, selection
 from mpipca.preparation.averaging import whole_periods
@@ -28,7 +28,7 @@ from mpipca.sources.opening import open_files
 from mpipca.sources.views.averaged import Averaged
 from mpipca.sources.views.matched import Matched
 from mpipca.sources.views.own_rows import OwnRows
-from mpipca.sources.views.rearranged import SomeRows, Weighted
+from mpipca.sources.views.rearranged import RowSubset, Weighted
 from mpipca.storage.atomic import check_outputs
 
 
@@ -76,7 +76,7 @@ def open_dataset(
         weights = None if given is None else group.on_root(_row_weights, runtime, source, given, index)
     times = source.row_labels.coordinate
     source = source if weights is None else Weighted(source, weights)
-    source = source if index is None else SomeRows(source, index)
+    source = source if index is None else RowSubset(source, index)
     held = 0
     if read.average:
         skips_gaps = (fitted.gaps.missing if fitted else read.missing) == "mean"
@@ -90,14 +90,14 @@ def open_dataset(
         preparation = group.on_root(fitted.bound_to, source)
     by_row = held + sum(one.nbytes for one in (index, weights, preparation) if one is not None)
     by_row += 0 if times is None else times.values.nbytes * (1 + (index is not None))
-    return Dataset.of(runtime, source, preparation, block_rows).holding("labels of the rows", by_row)
+    return Dataset.of(runtime, source, preparation, block_rows).reserving("labels of the rows", by_row)
 
 
 def read_small(runtime: Runtime, given: Any, option: str, most_values: int) -> tuple[Source, Array]:
     """On one rank: a side input, such as weights or starting centres, whole and dense."""
     paths, request = as_paths(given), Request(ReadOptions(), runtime.workspace)
     if isinstance(given, Mapping):  # from names to numbers
-        names = Held(np.array(list(map(str, given)), object))
+        names = ArrayLabel(np.array(list(map(str, given)), object))
         source: Source = MemorySource(list(given.values())).labelled(RowLabels(names))
     elif paths is None:
         source = open_object(given.to_frame() if hasattr(given, "to_frame") else given)
@@ -200,5 +200,5 @@ def _with_columns_as_labels(source: Source, words: Sequence[Any]) -> Source:
     """No rank can read another's columns, so those that the words name join the labels."""
     names = (word for word in words if isinstance(word, str) and word in (source.features.names or ()))
     found = {name: label for name in names if source.n_rows and (label := selection.row_label(source, name))}
-    held = {name: Held(whole(label, source.n_rows)) for name, label in found.items()}
+    held = {name: ArrayLabel(read_all(label, source.n_rows)) for name, label in found.items()}
     return source.labelled(source.row_labels.adding(held))

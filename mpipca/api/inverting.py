@@ -7,7 +7,7 @@ import numpy as np
 from mpipca.api import by_columns
 from mpipca.api.inputs import open_dataset
 from mpipca.api.outputs import Output, result_for, write_rows
-from mpipca.api.uses import Applied, Use, facts_for_record, load_on_all, may_go_by_columns, open_parts
+from mpipca.api.uses import JobResult, ModelJob, facts_for_record, load_on_all, may_go_by_columns, open_reader
 from mpipca.arrays import SINGLE, Array, State
 from mpipca.engine import precision
 from mpipca.engine.dataset import Dataset
@@ -24,45 +24,45 @@ from mpipca.preparation.steps.selecting import Select
 from mpipca.storage import documents
 from mpipca.storage.documents import Document
 from mpipca.storage.results import component_numbers, score_places
-from mpipca.storage.rows import Column
+from mpipca.storage.rows import OutputArray
 
 
-def inverse(runtime: Runtime, use: Use, output: Output) -> Applied:
+def inverse(runtime: Runtime, job: ModelJob, output: Output) -> JobResult:
     """Collective: the rows that some scores stand for."""
-    group, k = runtime.group, use.k
-    model = load_on_all(runtime, use.model, None, load_outline)
+    group, k = runtime.group, job.k
+    model = load_on_all(runtime, job.model, None, load_outline)
     if not isinstance(model, PCAModel):
         raise InputError("inverse needs a PCA model, and this one is of k-means.")
-    require(use.read.baseline != "own", "Scores hold no means of their own. Give --baseline model or none.")
-    data, are_centres = _open_scores(runtime, use, model)
+    require(job.read.baseline != "own", "Scores hold no means of their own. Give --baseline model or none.")
+    data, are_centres = _open_scores(runtime, job, model)
     source, width, d = data.source, data.workload.n_features, model._preparation.features.count
-    name = (as_paths(use.inputs) or [source.name])[0]
+    name = (as_paths(job.inputs) or [source.name])[0]
     require((k or 0) <= width, f"{name} holds {width} components, so {k} cannot be used. Give a smaller -k.")
     require(
         k or width <= model._k,
         f"{name} has {width} columns, but the model only {model._k} components. Is it this model's scores?",
     )
-    gives_anomalies = use.read.baseline == "none"
+    gives_anomalies = job.read.baseline == "none"
     labelled = None if are_centres or gives_anomalies else source
     preparation = group.on_root(model._preparation.for_rows, labelled, True)
     model = replace(model, _preparation=preparation)._first(k or width)
     are_single = source.dtype == SINGLE
     used = precision.choose(data.options.precision, source, data.preparation, is_any_size=are_single)
     data, header = data.in_precision(used), Document("reconstruction", {"n_components": model._k})
-    header.add(use.origins | {"n_clusters": source.n_rows if are_centres else None})
+    header.add(job.origins | {"n_clusters": source.n_rows if are_centres else None})
     result = result_for(runtime, source, output, header, model._preparation.features)
     if axes := result.rows.axes:
         as_in_the_fit = replace(axes, places=preparation.sample_places)
         result = replace(result, rows=replace(result.rows, axes=as_in_the_fit))
-    parts, may_turn = None, may_go_by_columns(use, output)
-    if may_turn and by_columns.is_better(use.split, data, model._k, model._nbytes, is_direct=True):
-        parts = open_parts(runtime, use.model, model)
-        view, function = by_columns.reconstruction(runtime, data, parts, model._k, d)
+    reader, may_turn = None, may_go_by_columns(job, output)
+    if may_turn and by_columns.is_better(job.split, data, model._k, model._nbytes, is_direct=True):
+        reader = open_reader(runtime, job.model, model)
+        view, function = by_columns.reconstruction(runtime, data, reader, model._k, d)
         stored_shape = source.n_rows, *model.feature_shape
-        columns = {"X": Column((source.n_rows,), used.products, transposed=stored_shape)}
+        columns = {"X": OutputArray((source.n_rows,), used.products, transposed=stored_shape)}
         write_rows(runtime, view, output, result, columns, function)
     else:
-        whole = load_on_all(runtime, use.model, model._k, load_model)._bound_as(model._preparation)
+        whole = load_on_all(runtime, job.model, model._k, load_model)._bound_as(model._preparation)
         assert isinstance(whole, PCAModel)
         if gives_anomalies and Regress not in whole._preparation:
             whole = replace(whole, mean=0 * whole.mean)
@@ -71,28 +71,30 @@ def inverse(runtime: Runtime, use: Use, output: Output) -> Applied:
         def rows(block: Block) -> State:
             return {"X": reconstruct(block.dense()[:, : model._k], block.rows)}
 
-        columns = {"X": Column(model.feature_shape, used.products)}
+        columns = {"X": OutputArray(model.feature_shape, used.products)}
         result = write_rows(runtime, data, output, result, columns, rows, model._nbytes)
-    record = runtime.record("inverse", used, n_samples=source.n_rows, **facts_for_record(model, parts))
-    return Applied(record, result, model, source)
+    record = runtime.record("inverse", used, n_samples=source.n_rows, **facts_for_record(model, reader))
+    return JobResult(record, result, model, source)
 
 
-def _open_scores(runtime: Runtime, use: Use, model: PCAModel) -> tuple[Dataset, bool]:
+def _open_scores(runtime: Runtime, job: ModelJob, model: PCAModel) -> tuple[Dataset, bool]:
     """Collective: the scores in their order, and whether they are a k-means model's centres."""
-    group, given, paths = runtime.group, use.inputs, as_paths(use.inputs)
+    group, given, paths = runtime.group, job.inputs, as_paths(job.inputs)
     centres = None
     if paths or isinstance(given, KMeansModel):
         centres = group.on_root(_checked_centres, paths[0] if paths else given, model)
     if centres is not None:
         given = centres[: None if group.is_root or not paths else 0]
-    read = replace(use.read, missing="drop-rows", baseline=None)
+    read = replace(job.read, missing="drop-rows", baseline=None)
     labels = model._preparation[Regress].row_labels
     data = open_dataset(runtime, given, read, usual_dataset="obsm/X_pca", labels=labels)
     preparation = data.preparation
     places = score_places(data.source.name, preparation.features)
     if places is not None and not np.array_equal(places, np.arange(preparation.features.count)):
         select = Select(preparation.input_index[places])
-        data = data.prepared(replace(preparation, features=Features((len(places),))).replacing(select))
+        data = data.with_preparation(
+            replace(preparation, features=Features((len(places),))).replacing(select)
+        )
     return data, centres is not None
 
 

@@ -22,7 +22,7 @@ from mpipca.sources.base import Source
 from mpipca.storage import atomic, fields, hdf5, tables
 from mpipca.storage.documents import Document
 from mpipca.storage.results import Result
-from mpipca.storage.rows import BACKLOG_BYTES, Collected, Column, RowWriter, writing_rows
+from mpipca.storage.rows import BACKLOG_BYTES, InMemoryWriter, OutputArray, RowWriter, writing_rows
 from mpipca.units import MIB
 
 _BLOCK_BYTES = 4 * MIB  # of results
@@ -66,7 +66,7 @@ def write_rows(
     data: Dataset,
     output: Output,
     result: Result,
-    columns: Mapping[str, Column],
+    columns: Mapping[str, OutputArray],
     function: Callable[[Block], State],
     held: int = 0,
 ) -> Result:
@@ -78,7 +78,7 @@ def write_rows(
     block_rows = max(1, min(data.workload.rows_in(MIB), _BLOCK_BYTES // row_bytes))
     buffers = 2 * BACKLOG_BYTES + _BLOCK_COPIES * block_rows * row_bytes * data.workload.threads
     data = data.planned(
-        lambda own: own.scan(per_row=16, reserved=held + min(buffers, own.ledger.share("output buffers")))
+        lambda own: own.scan(per_row=16, reserved=held + min(buffers, own.ledger.allowance("output buffers")))
     )
     if output.path is not None:
         with _writing(runtime, output, result, columns, data.source.n_rows) as writer:
@@ -87,7 +87,7 @@ def write_rows(
         return result
     own_rows = data.source.layout.own_rows
     with runtime.group.together():
-        collected = Collected(columns, own_rows or (0, result.n_rows))
+        collected = InMemoryWriter(columns, own_rows or (0, result.n_rows))
     data.map(function, collected, block_rows)
     report_mended(data, *count_mended(runtime))
     if own_rows is None:
@@ -103,7 +103,7 @@ def shape_of(data: Dataset) -> dict[str, int]:
 
 
 def _writing(
-    runtime: Runtime, output: Output, result: Result, columns: Mapping[str, Column], n_rows: int
+    runtime: Runtime, output: Output, result: Result, columns: Mapping[str, OutputArray], n_rows: int
 ) -> AbstractContextManager[RowWriter]:
     assert output.path is not None
     export = output.export or _EXPORTS.get(output.suffix)
@@ -136,7 +136,7 @@ def _writing(
     return writing_rows(runtime.group, output.path, n_rows, columns, describe, publish)
 
 
-def _require_free_names(result: Result, columns: Mapping[str, Column]) -> None:
+def _require_free_names(result: Result, columns: Mapping[str, OutputArray]) -> None:
     own_names = (*columns, *result.stored_header.arrays)
     for name in result.kept:
         is_taken = any(f"{other}/".startswith(f"{name}/") for other in own_names)
@@ -159,7 +159,7 @@ def report_mended(data: Dataset, gaps: int, dropped: int) -> None:
 
 def count_mended(runtime: Runtime) -> list[int]:
     """Collective: the gaps and the dropped rows of the last pass."""
-    return runtime.group.sum(np.array([runtime.tally.gaps, runtime.tally.dropped_rows])).tolist()
+    return runtime.group.sum(np.array([runtime.work_done.gaps, runtime.work_done.dropped_rows])).tolist()
 
 
 def absolute(paths: Any) -> list[str]:

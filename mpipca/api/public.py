@@ -8,7 +8,7 @@ from typing import Any, Unpack, cast
 from mpipca.api import fitting
 from mpipca.api.typed_keywords import InverseKeywords, KMeansKeywords, PCAKeywords, TransformKeywords
 from mpipca.arrays import to_json
-from mpipca.declaring import pick, plain, reject_unknown, whole
+from mpipca.declaring import pick, plain, reject_unknown, whole_number
 from mpipca.engine.runtime import running
 from mpipca.errors import require
 from mpipca.keywords import documented, in_keywords, keywords_of
@@ -139,15 +139,15 @@ def _apply(
             if command == "inverse":
                 read = replace(read, **returning.reading_of_scores(inputs) | read.given())
             k, keep = keywords.get("n_components"), keywords.get("keep") or ()
-            k = None if k is None else whole(1).checked("n_components", k)
+            k = None if k is None else whole_number(1).checked("n_components", k)
             split = PCAOptions.declared()["split"].values.checked("split", keywords.get("split") or "auto")
             target = outputs.Output(output, (keep,) if isinstance(keep, str) else tuple(keep))
         forms = [not output, not record, not as_paths(model), isinstance(inputs, KMeansModel)]
         _require_same_on_all_ranks(group, keywords | {"keep": target.keep}, forms)
         with running(group, run, [output, record]) as current:
-            use = uses.Use(model, inputs, read, k, split)
+            job = uses.ModelJob(model, inputs, read, k, split)
             applied = (inverting.inverse if command == "inverse" else applying.transform)(
-                current, use, target
+                current, job, target
             )
             with group.together():
                 returned = None if output else returning.as_kind_of(inputs, applied)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mpipca.api.annotated import to_anndata
-from mpipca.api.uses import Applied
+from mpipca.api.uses import JobResult
 from mpipca.arrays import Array
 from mpipca.errors import import_extra
 from mpipca.models.kmeans import KMeansModel
@@ -15,7 +15,7 @@ from mpipca.storage import fields, tables
 from mpipca.storage.results import COMPONENT, MODE, Result
 
 
-def as_kind_of(given: Any, applied: Applied) -> Any:
+def as_kind_of(given: Any, applied: JobResult) -> Any:
     """`given` is what the caller gave: paths, or this rank's own rows."""
     result, model, source = applied.result, applied.model, applied.source
     kind = source.kind

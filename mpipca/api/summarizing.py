@@ -63,7 +63,7 @@ def plan_summary(
     from mpipca.pca import merging
 
     workload = open_dataset(runtime, paths, read, block_rows=block_rows, shape_only=True).workload
-    return {"command": "summarize", **workload.fitted(merging.cost).summary(workload)}
+    return {"command": "summarize", **workload.checked_plan(merging.cost).described(workload)}
 
 
 def are_summaries(paths: Sequence[PathLike] | None) -> bool:

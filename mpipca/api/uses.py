@@ -11,7 +11,7 @@ from mpipca.engine.runtime import Runtime
 from mpipca.errors import require
 from mpipca.models.base import Model
 from mpipca.models.kmeans import KMeansModel
-from mpipca.models.loading import ModelParts, load_model
+from mpipca.models.loading import ModelReader, load_model
 from mpipca.models.pca import PCAModel
 from mpipca.options import PathLike, ReadOptions, as_paths
 from mpipca.sources.base import Source
@@ -24,7 +24,7 @@ AnyModel = PCAModel | KMeansModel
 
 
 @dataclass(frozen=True)
-class Use:
+class ModelJob:
     """A model or its file, and the rows to use it on: files, or what this rank holds."""
 
     model: PathLike | AnyModel
@@ -40,24 +40,24 @@ class Use:
 
 
 @dataclass(frozen=True)
-class Applied:
+class JobResult:
     record: dict[str, Any]
     result: Result  # with its arrays, if it went to no file
     model: AnyModel  # bound to the source
     source: Source
 
 
-def facts_for_record(model: Model, parts: ModelParts | None) -> dict[str, Any]:
-    split = "rows" if parts is None else "columns"
+def facts_for_record(model: Model, reader: ModelReader | None) -> dict[str, Any]:
+    split = "rows" if reader is None else "columns"
     return {"mode": model.mode, "n_features": model._preparation.features.count, "split": split}
 
 
-def may_go_by_columns(use: Use, output: Output | None) -> bool:
+def may_go_by_columns(job: ModelJob, output: Output | None) -> bool:
     """Whether the job can go by columns: from files to a file, and with the model's own baseline."""
-    are_files = as_paths(use.model) and as_paths(use.inputs) and (output is None or output.path)
-    can_turn = bool(are_files) and use.read.baseline in (None, "model")
+    are_files = as_paths(job.model) and as_paths(job.inputs) and (output is None or output.path)
+    can_turn = bool(are_files) and job.read.baseline in (None, "model")
     require(
-        can_turn or use.split != "columns",
+        can_turn or job.split != "columns",
         "--split columns needs model, input and output in files, and --baseline model. Leave it out.",
     )
     return can_turn
@@ -71,9 +71,9 @@ def load_on_all(runtime: Runtime, model: PathLike | AnyModel, *how: Any) -> AnyM
         return load_for(runtime, model, *how)
 
 
-def open_parts(runtime: Runtime, path: Any, outline: PCAModel) -> ModelParts:
+def open_reader(runtime: Runtime, path: Any, outline: PCAModel) -> ModelReader:
     with runtime.group.together():
-        return runtime.at_end.enter_context(closing(ModelParts(path, outline)))
+        return runtime.at_end.enter_context(closing(ModelReader(path, outline)))
 
 
 def load_for(

@@ -11,7 +11,7 @@ from mpipca.declaring import pick
 from mpipca.options import ReadOptions, RunOptions
 
 if TYPE_CHECKING:
-    from mpipca.api.uses import Use
+    from mpipca.api.uses import ModelJob
 
 _using = flags.together(flags.first_components, flags.split, flags.record)
 
@@ -117,7 +117,7 @@ def convert(inputs: tuple[str, ...], **given: Any) -> None:
         report_written(runtime, given, record, "a matrix")
 
 
-def _use(inputs: Sequence[str], given: dict[str, Any]) -> "Use":
-    from mpipca.api.uses import Use
+def _use(inputs: Sequence[str], given: dict[str, Any]) -> "ModelJob":
+    from mpipca.api.uses import ModelJob
 
-    return Use(given["model"], list(inputs), pick(ReadOptions, given), given["k"], given["split"])
+    return ModelJob(given["model"], list(inputs), pick(ReadOptions, given), given["k"], given["split"])

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mpipca import rng
-from mpipca.arrays import DOUBLE, Array, Choice, Matrix, Span, State
+from mpipca.arrays import DOUBLE, Array, Matrix, RowPicker, Span, State
 from mpipca.engine.checkpoints.journal import Journal
 from mpipca.engine.memory.ledger import Ledger
 from mpipca.engine.plan import Cost, Plan, Workload
@@ -112,7 +112,7 @@ class Dataset:
 
     # Other views
 
-    def prepared(self, preparation: Preparation, source: Source | None = None) -> "Dataset":
+    def with_preparation(self, preparation: Preparation, source: Source | None = None) -> "Dataset":
         """The uncentred rows after another preparation, perhaps of another view of the same features."""
         reader = Reader(source or self.source, preparation, self.precision.rounds_values)
         centering = Centering.none(preparation.n_kept, self.precision.products)
@@ -135,13 +135,13 @@ class Dataset:
         first = choose(self.options.precision, self.source, self.preparation, is_checked=is_checked)
         return self.in_precision(first)
 
-    def holding(self, purpose: str, size: int) -> "Dataset":
+    def reserving(self, purpose: str, size: int) -> "Dataset":
         """The view whose plans leave so many bytes for something else."""
-        return replace(self, _ledger=self._ledger.holding(purpose, size))
+        return replace(self, _ledger=self._ledger.reserving(purpose, size))
 
     def planned(self, cost: Cost, later: Callable[[int], int] | None = None) -> "Dataset":
-        """The view whose passes follow a plan. One that does not fit is refused as in `Workload.fitted`."""
-        plan, source, cache = self.workload.fitted(cost, later), self.source, self._runtime.cache
+        """The view whose passes follow a plan. One that does not fit is refused as in `Workload.checked_plan`."""
+        plan, source, cache = self.workload.checked_plan(cost, later), self.source, self._runtime.cache
         if plan.caveat:
             warn(plan.caveat)
         if plan.window_rows < source.layout.chunk_rows and not source.layout.is_cheap:
@@ -155,15 +155,15 @@ class Dataset:
 
     # Passes
 
-    def reduce(self, summary: S, rows: Array | Choice | None = None) -> S:
+    def reduce(self, summary: S, rows: Array | RowPicker | None = None) -> S:
         """One pass over all rows, or over some: their rising numbers, or a function that gives those."""
         if rows is None:
             self._passes.reduce(summary)
         elif callable(rows):
-            self._passes.reduce_chosen(summary, rows)
+            self._passes.reduce_picked(summary, rows)
         else:
             rarity = max(1, round(self.source.n_rows / max(1, len(rows))))
-            self._passes.reduce_chosen(summary, lambda *ends: rows[slice(*rows.searchsorted(ends))], rarity)
+            self._passes.reduce_picked(summary, lambda *ends: rows[slice(*rows.searchsorted(ends))], rarity)
         return summary
 
     def map(self, function: Callable[[Block], State], writer: Writer, block_rows: int) -> None:

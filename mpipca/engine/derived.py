@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array, Choice, Matrix, Span, State
+from mpipca.arrays import DOUBLE, Array, Matrix, RowPicker, Span, State
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.divided import Vectors
 from mpipca.engine.spill import Spill, SpilledRows, spill_room
@@ -18,10 +18,10 @@ from mpipca.parallel.group import Group
 from mpipca.preparation.rows import Rows
 from mpipca.sources.memory import MemorySource
 from mpipca.sources.views.own_rows import OwnRows
-from mpipca.sources.views.rearranged import SomeRows, Weighted
+from mpipca.sources.views.rearranged import RowSubset, Weighted
 
 
-def prefetched(data: Dataset, rows: Choice) -> Dataset:
+def prefetched(data: Dataset, rows: RowPicker) -> Dataset:
     """A view of these rows alone, for many small reductions."""
     collected = Collected(data.workload, lambda block: Rows(block.values, block.rows))
     parts = folded(data, None).reduce(collected, rows).parts
@@ -57,10 +57,10 @@ def spilled(
 
 def of_rows(data: Dataset, numbers: Array) -> Dataset:
     """The view of only these rising rows, numbered anew."""
-    return data.prepared(data.preparation, SomeRows(data.source, numbers))
+    return data.with_preparation(data.preparation, RowSubset(data.source, numbers))
 
 
-def private(data: Dataset, values: Array, weights: Array) -> Dataset:
+def local_dataset(data: Dataset, values: Array, weights: Array) -> Dataset:
     """A small float64 dataset on this rank alone, for use inside `once`."""
     group = Group()
     return Dataset.of(
@@ -108,7 +108,7 @@ def all_weights(data: Dataset) -> Array | None:
     return data._runtime.group.sum(weights)
 
 
-def shared_out(data: Dataset, table: Array, function: Callable[[slice], Array]) -> Array:
+def fill_in_parts(data: Dataset, table: Array, function: Callable[[slice], Array]) -> Array:
     """Fill a contiguous table, of whose rows each rank computes a part: that of `Summary.divided`."""
     group = data._runtime.group
     with group.together(), group.clock.phase("compute"), np.errstate(all="ignore"):

@@ -10,7 +10,7 @@ import numpy as np
 from mpipca.arrays import DOUBLE, Array, State, spans
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import all_weights
-from mpipca.engine.memory.cache import Remembered
+from mpipca.engine.memory.cache import CachedSource
 from mpipca.engine.plan import BLOCK_BYTES, COLUMN_BYTES, Cost, Plan, Workload
 from mpipca.engine.precision import EXACT
 from mpipca.engine.summaries import Moments, Summary
@@ -19,7 +19,7 @@ from mpipca.preparation.pipeline import Preparation
 from mpipca.preparation.statistics import Statistics
 from mpipca.preparation.step import BY_COLUMN, Step
 from mpipca.preparation.steps.gaps import Gaps
-from mpipca.sources.views.rearranged import SomeRows
+from mpipca.sources.views.rearranged import RowSubset
 
 # A released checkpoint holds sums about the shift, but not the shift. These three must keep giving it.
 _SAMPLE_VALUES = 2**19
@@ -36,8 +36,8 @@ def learn_whole_rows(data: Dataset, cost: Cost) -> Dataset:
     learners = (step for step in preparation.steps if step.learns and type(step) is not Gaps)
     has_passes = any(not step.can_wait for step in learners)
     if has_passes and not (data.source.layout.is_cheap or data.source.layout.genotype_rows):
-        room = data.workload.ledger.share("decoded rows")
-        data = data.prepared(preparation, Remembered(data.source, data._runtime.cache, room))
+        room = data.workload.ledger.allowance("decoded rows")
+        data = data.with_preparation(preparation, CachedSource(data.source, data._runtime.cache, room))
     return _learn(data, cost, preparation.of_whole_rows.steps)
 
 
@@ -47,9 +47,9 @@ def learn_features(data: Dataset, cost: Cost) -> Dataset:
 
 
 def _learn(data: Dataset, cost: Cost, steps: Iterable[Step]) -> Dataset:
-    table = _Streamed(data, cost, centre=True)
-    preparation = data.preparation.learned(table, [step for step in steps if step.learns])
-    return data.prepared(preparation, table.data.source)
+    training = _StreamedRows(data, cost, centre=True)
+    preparation = data.preparation.learned(training, [step for step in steps if step.learns])
+    return data.with_preparation(preparation, training.data.source)
 
 
 def learn_columns(data: Dataset, cost: Cost, centre: bool = True) -> tuple[Dataset, Array]:
@@ -63,20 +63,22 @@ def learn_columns(data: Dataset, cost: Cost, centre: bool = True) -> tuple[Datas
     steps = data.preparation.between(Gaps.place)
     if all(step.can_wait for step in steps[1:] if step.learns):
         steps = [step for step in steps if not step.can_wait]
-    table = _Streamed(data, cost, centre)
-    table.survey(Gaps.place)
-    data = data.prepared(data.preparation.learned(table, steps)).centred(table.shift)
+    training = _StreamedRows(data, cost, centre)
+    training.survey(Gaps.place)
+    data = data.with_preparation(data.preparation.learned(training, steps)).centred(training.shift)
     if any(step.changes_rows for step in steps[1:]):
         return data, _sample_of(data)
-    table.sample -= table.shift
-    return data, np.nan_to_num(table.sample, copy=False, posinf=0, neginf=0)
+    training.sample -= training.shift
+    return data, np.nan_to_num(training.sample, copy=False, posinf=0, neginf=0)
 
 
 def learn_again(data: Dataset, step: S) -> S:
     """Collective: what a step learns from rows that a model's earlier steps have prepared."""
-    table = _Streamed(data.prepared(data.preparation.replacing(step)), learning_cost, centre=True)
-    table.survey(step.place)
-    return step.learned(table)
+    training = _StreamedRows(
+        data.with_preparation(data.preparation.replacing(step)), learning_cost, centre=True
+    )
+    training.survey(step.place)
+    return step.learned(training)
 
 
 def learning_cost(workload: Workload, sum_bytes: int = 0) -> Plan:
@@ -88,17 +90,17 @@ def learning_cost(workload: Workload, sum_bytes: int = 0) -> Plan:
 
 def with_learning(plan: Plan, workload: Workload) -> Plan:
     """A solver's plan, with the memory of the passes before it if they need more."""
-    return plan.needing(learning_cost(workload).memory)
+    return plan.with_peak_memory(learning_cost(workload).memory)
 
 
-def foreseen(data: Dataset, slack: float = 1) -> Workload:
+def expected_workload(data: Dataset, slack: float = 1) -> Workload:
     """The workload that the steps will leave, as far as that is known before they have learned."""
     most = int(slack * data.preparation.most_features)
     return replace(data.workload, n_features=min(data.workload.n_features, most))
 
 
-class _Streamed:
-    """The `Table` of a dataset's rows. Each sum is a pass, which a checkpoint remembers."""
+class _StreamedRows:
+    """The `TrainingRows` of a dataset's rows. Each sum is a pass, which a checkpoint remembers."""
 
     def __init__(self, data: Dataset, cost: Cost, centre: bool) -> None:
         self.data, self._cost, self._centre = data, cost, centre
@@ -146,9 +148,9 @@ class _Streamed:
             step = self.data.agreed(step)
             preparation, kept = step.narrowed(preparation.replacing(step), source)
             if kept is not None:
-                source = SomeRows(source, kept)
+                source = RowSubset(source, kept)
                 preparation = preparation.replacing(*(own.of_rows(kept) for own in preparation.steps))
-        self.data = self.data.prepared(preparation, source)
+        self.data = self.data.with_preparation(preparation, source)
         if isinstance(step, Gaps):
             self._mask(step)
         elif step.place > Gaps.place and step.changes_rows:
@@ -161,7 +163,7 @@ class _Streamed:
             self.shift = np.where(self.unseen, np.nan_to_num(gaps.means, posinf=0, neginf=0), self.shift)
         self.shift, self.sample = self.data.precision.as_shift(gaps.kept(self.shift)), gaps.kept(self.sample)
         _ = self.data.preparation.factor  # weights that are missing are refused now
-        self.data.workload.fitted(self._cost)
+        self.data.workload.checked_plan(self._cost)
 
     def _follow(self, step: Step) -> None:
         self._moments = None
@@ -171,10 +173,10 @@ class _Streamed:
             self.survey(step.place + 1)
 
     def _before(self, place: int) -> Dataset:
-        return self.data.in_precision(EXACT).prepared(self.data.preparation.before(place))
+        return self.data.in_precision(EXACT).with_preparation(self.data.preparation.before(place))
 
     def _later_memory(self, memory: int) -> int:
-        return foreseen(self.data, _TIES).needs(self._cost, memory)
+        return expected_workload(self.data, _TIES).memory_needed(self._cost, memory)
 
     def _reduce(self, step: Step, make: Callable[[Workload], Summary], stage: str = "") -> State:
         view = self._before(step.place)

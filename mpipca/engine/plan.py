@@ -63,14 +63,14 @@ class Plan:
     read_ahead: int = 0  # bytes for rows that a solver fetches before it needs them
     has_bounds: bool = False  # its memory includes what spares k-means most of each row's search
 
-    def later(self, seconds: float) -> "Plan":
+    def plus_seconds(self, seconds: float) -> "Plan":
         return replace(self, seconds=self.seconds + seconds)
 
-    def needing(self, memory: int) -> "Plan":
+    def with_peak_memory(self, memory: int) -> "Plan":
         """The plan of a job that needs so much at another time."""
         return replace(self, memory=max(self.memory, memory))
 
-    def summary(self, workload: "Workload") -> dict[str, Any]:
+    def described(self, workload: "Workload") -> dict[str, Any]:
         return {
             "n_samples": workload.n_rows,
             "n_features": workload.n_features,
@@ -111,8 +111,8 @@ class Workload:
     def memory(self) -> int:
         return self.ledger.total
 
-    def holding(self, purpose: str, size: int) -> "Workload":
-        return replace(self, ledger=self.ledger.holding(purpose, size))
+    def reserving(self, purpose: str, size: int) -> "Workload":
+        return replace(self, ledger=self.ledger.reserving(purpose, size))
 
     def folded(self, width: int) -> "Workload":
         """The workload of sparse rows whose values are put into so many columns."""
@@ -195,12 +195,12 @@ class Workload:
     def fits(self, plan: Plan) -> bool:
         return plan.memory <= self.memory + 1
 
-    def needs(self, cost: Cost, memory: int) -> int:
+    def memory_needed(self, cost: Cost, memory: int) -> int:
         """The memory that the plan would take if the job had so much, and might fall back on float64."""
         given = replace(self, ledger=replace(self.ledger, total=memory))
         return max(cost(replace(given, dtype=dtype)).memory for dtype in {self.dtype, DOUBLE})
 
-    def fitted(self, cost: Cost, later: Callable[[int], int] | None = None) -> Plan:
+    def checked_plan(self, cost: Cost, later: Callable[[int], int] | None = None) -> Plan:
         """The plan, or a refusal that names enough memory, also for what the job `needs` later."""
         plan = cost(self)
         if self.fits(plan):
@@ -208,7 +208,7 @@ class Workload:
         enough, least = 0, plan.memory
         while enough + 1 < least <= MOST_BYTES:  # a plan spends a share of any further memory
             enough = parse_size(format_size(least))
-            least = max(self.needs(cost, enough), later(enough) if later else 0)
+            least = max(self.memory_needed(cost, enough), later(enough) if later else 0)
         needed = format_size(max(enough, least - 1))
         raise InputError(
             f"This job needs {needed} of memory per rank, and has {format_size(self.memory)}. "

@@ -8,7 +8,7 @@ from mpipca.arrays import DOUBLE, SINGLE, Array, DType
 from mpipca.engine.divided import Vectors
 from mpipca.kernels.blocks.base import Block
 from mpipca.kernels.blocks.factory import make_block
-from mpipca.kernels.products import in_lines
+from mpipca.kernels.products import cache_aligned
 from mpipca.preparation.pipeline import Preparation
 from mpipca.preparation.steps.counts import Log
 from mpipca.preparation.steps.gaps import Gaps
@@ -54,13 +54,13 @@ def choose(
     is_checked: bool = False,
     is_any_size: bool = False,
     sizes: Array | None = None,
-    spread: float = 1,
+    variance_ratio: float = 1,
 ) -> Precision:
     """The precision of a job's products. Whatever is known besides the input can only rule float32 out.
 
     A job that `is_checked` estimates its rounding and repeats itself in float64 if need be, so it may
     round packed values, genotypes and logarithms of counts too. `sizes` are those of the numbers that it will
-    multiply, and `spread` is its largest variance over its smallest.
+    multiply, and `variance_ratio` is its largest variance over its smallest.
     """
     is_sparse = source.layout.density is not None
     is_centred = any(step.leaves == "centred" for step in preparation.steps)
@@ -71,7 +71,7 @@ def choose(
     may_round = is_checked and (source.layout.is_packed or source.layout.genotype_rows > 0 or are_log_counts)
     is_large = is_any_size or source.n_rows * source.values_per_row >= _LARGE_VALUES
     is_safe = sizes is None or ((sizes == 0) | ((_SAFE_SIZES[0] < sizes) & (sizes < _SAFE_SIZES[1]))).all()
-    is_narrow = spread < (_WIDEST_FIT if is_checked else _WIDEST_TRANSFORM)
+    is_narrow = variance_ratio < (_WIDEST_FIT if is_checked else _WIDEST_TRANSFORM)
     may_cancel = is_sparse and is_centred  # their means are taken out of the products, not of the rows
     if wish != "auto" or may_cancel or not ((is_exact or may_round) and is_large and is_safe and is_narrow):
         return EXACT
@@ -86,7 +86,7 @@ def sizes_of(sample: Array, shift: Array, factor: Array | None) -> Array:
     return np.concatenate([largest, np.abs(shift), [] if factor is None else factor])
 
 
-def spread_of(sample: Array, k: int, centre: bool, standardize: bool) -> float:
+def variance_ratio_of(sample: Array, k: int, centre: bool, standardize: bool) -> float:
     """A guess of the first variance over the k-th. It saves a float32 pass that would be repeated."""
     rows = sample[:: max(1, len(sample) // _GUESSING_ROWS)]
     rows = rows - rows.mean(axis=0) if centre else rows.copy()
@@ -96,7 +96,7 @@ def spread_of(sample: Array, k: int, centre: bool, standardize: bool) -> float:
     return float(values[0] / abs(values[min(k, len(rows) // 2) - 1])) if values[0] > 0 else 1
 
 
-def kept_moments(variances: Array, offsets: Array) -> bool:
+def squares_fit_single(variances: Array, offsets: Array) -> bool:
     """Whether float32 held the columns' squares."""
     sizes = np.where(variances > 0, variances, offsets**2)
     return bool(np.isfinite(variances).all() and sizes.any() and sizes[sizes > 0].min() >= _LEAST_VARIANCE)
@@ -125,7 +125,9 @@ def drifts(block: Block, thin: Array) -> bool:
     """Whether float32 biases the first rows' scores. A long sum does that if its terms repeat."""
     values, numbers = block.values[:_DRIFT_ROWS], block.rows[:_DRIFT_ROWS]
     single = make_block(values, numbers, block.centering).times(thin)
-    exact = make_block(values, numbers, replace(block.centering, dtype=DOUBLE)).times(in_lines(thin, DOUBLE))
+    exact = make_block(values, numbers, replace(block.centering, dtype=DOUBLE)).times(
+        cache_aligned(thin, DOUBLE)
+    )
     biases, squares = ((single - exact) * exact).sum(axis=0), (exact**2).sum(axis=0)
     return bool((np.abs(biases) > _MOST_DRIFT * np.maximum(squares, squares.max() / _WIDEST_FIT)).any())
 
@@ -151,5 +153,5 @@ def measured_errors(sample: Array, vectors: Vectors, factor: Array) -> Array:
     return 1.5 * np.array([of_values, of_residuals])  # one block is a small sample
 
 
-def kept_promise(errors: Array, values: Array, tol: float) -> bool:
+def meets_single_bound(errors: Array, values: Array, tol: float) -> bool:
     return bool((errors[0] <= PROMISE * values).all() and (errors[1] <= tol / 2 * values).all())

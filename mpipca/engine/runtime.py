@@ -34,7 +34,7 @@ def _disk_bytes() -> int:
 
 
 @dataclass
-class Tally:
+class WorkDone:
     flops: float = 0  # of all ranks
     bytes_per_pass: int = 0
     gaps: int = 0  # that this rank mended in the last pass
@@ -56,7 +56,7 @@ class Runtime:
     kernels: str  # this rank's; other nodes may run other sets
     scratch: dict[int, Scratch] = field(default_factory=lambda: defaultdict(Scratch))  # by thread
     cache: Cache = field(default_factory=Cache)
-    tally: Tally = field(default_factory=Tally)
+    work_done: WorkDone = field(default_factory=WorkDone)
 
     @property
     def ledger(self) -> Ledger:
@@ -65,15 +65,17 @@ class Runtime:
 
     def aside(self, group: Group) -> "Runtime":
         """For work on a solver's own small data, which is neither saved, shown nor counted."""
-        return replace(self, group=group, journal=Journal(group), progress=Progress("none"), tally=Tally())
+        return replace(
+            self, group=group, journal=Journal(group), progress=Progress("none"), work_done=WorkDone()
+        )
 
     def record(self, command: str, precision: Precision, **results: Any) -> dict[str, Any]:
         """Collective: the run record. Its phases are means over the ranks, and add up to its total."""
-        group, resources, tally, clock = self.group, self.resources, self.tally, self.group.clock
+        group, resources, work_done, clock = self.group, self.resources, self.work_done, self.group.clock
         work, repeated = clock.seconds["read"] + clock.seconds["compute"], clock.unclaimed
         sums = [
             work,
-            _disk_bytes() - tally.earlier_disk_bytes,
+            _disk_bytes() - work_done.earlier_disk_bytes,
             clock.alone,
             repeated,
             *clock.seconds.values(),
@@ -97,8 +99,8 @@ class Runtime:
             "n_iter": 0,
             "converged": True,
             "resumed_rows": self.journal.resumed_rows,
-            "bytes_per_pass": tally.bytes_per_pass,
-            "flops": tally.flops,
+            "bytes_per_pass": work_done.bytes_per_pass,
+            "flops": work_done.flops,
             "disk_bytes": int(disk_bytes),
             "peak_rss_bytes": int(peak),
             "sent_bytes": int(sent),

@@ -20,7 +20,7 @@ _MOST_BYTES = 16 * MIB
 
 def spill_room(workload: Workload) -> int:
     """The bytes of a pass's results that stay in memory. More go to a temporary file."""
-    return min(_MOST_BYTES, workload.ledger.share("spilled results"))
+    return min(_MOST_BYTES, workload.ledger.allowance("spilled results"))
 
 
 class Spill:

@@ -28,7 +28,9 @@ class Summary(ABC):
     # The arrays over the features, of whose sum a rank needs only its own rows; and their type on the way.
     divided: Mapping[str, DType] = {}
     is_resumable = True  # its state is all that it has done, so a checkpoint may hold a part of the pass
-    bears_gaps = False  # NaN does no harm in it, so a block is checked afterwards, by sums that it has found
+    tolerates_nan = (
+        False  # NaN does no harm in it, so a block is checked afterwards, by sums that it has found
+    )
     kind = ""  # in a checkpoint, if not the class's name
 
     @abstractmethod

@@ -31,13 +31,13 @@ class Centering:
 
     def apply(self, rows: Array) -> Array:
         """Dense rows as a block would show them, in float64."""
-        placed = aligned_empty(rows.shape, DOUBLE)  # so that a screen can use centres without a copy
-        placed[...] = rows
+        centred = aligned_empty(rows.shape, DOUBLE)  # so that a screen can use centres without a copy
+        centred[...] = rows
         if not self.is_plain:
-            placed -= self.shift
+            centred -= self.shift
         if self.factor is not None:
-            placed *= self.factor
-        return placed
+            centred *= self.factor
+        return centred
 
     @lazy
     def is_plain(self) -> bool:

@@ -41,7 +41,7 @@ def available() -> list[str]:
 
 
 def active_name() -> str:
-    return _chosen(os.environ.get("MPIPCA_KERNELS", ""))
+    return _checked_name(os.environ.get("MPIPCA_KERNELS", ""))
 
 
 def active() -> Kernels | None:
@@ -83,7 +83,7 @@ def unshuffle(planes: Array, out: Array) -> None:
 
 
 @cache
-def _chosen(wish: str) -> str:
+def _checked_name(wish: str) -> str:
     require(
         not wish or wish in available(),
         f"MPIPCA_KERNELS is {wish!r}, but this installation and processor have only: "

@@ -7,7 +7,7 @@ from mpipca.kernels import compiled, products
 from mpipca.kernels.blocks.base import Block
 from mpipca.kernels.bounds import Bounds, Moves
 from mpipca.kernels.scratch import lazy
-from mpipca.kernels.screen import Found, Screen, screen_of
+from mpipca.kernels.screen import Screen, ScreenResults, screen_of
 
 _TILE_CELLS = 2**17  # scores held at once: they must stay in cache, and never grow to n x k
 _LEAST_SCREENED = 2**13  # multiplications; fewer take less time than preparing the screen
@@ -71,10 +71,10 @@ class Nearest:
         labels, distances = np.empty(len(block), np.int64), np.empty(len(block))
         if self._bounds:
             labels, clearances = self._bounds.recall(block.rows)
-            block.screen(self._screen, Found(labels, distances, clearances, sums))
+            block.screen(self._screen, ScreenResults(labels, distances, clearances, sums))
             self._bounds.keep(block.rows, labels, clearances)
         else:
-            block.screen(self._screen, Found(labels, distances, None, sums))
+            block.screen(self._screen, ScreenResults(labels, distances, None, sums))
         if (doubtful := np.flatnonzero(labels < 0)).size:
             labels[doubtful], distances[doubtful] = self._settled(block, doubtful)
             if sums is not None:
@@ -164,7 +164,7 @@ class Nearest:
 
     @lazy
     def _columns(self) -> Array:
-        return products.in_lines(self.centres.T, self._dtype)
+        return products.cache_aligned(self.centres.T, self._dtype)
 
     @lazy
     def _screen(self) -> Screen | None:

@@ -18,16 +18,16 @@ _MIRROR_TILE = 128
 _PIECE_VALUES = 2**17
 
 
-def in_lines(thin: Array, dtype: DType) -> Array:
+def cache_aligned(thin: Array, dtype: DType) -> Array:
     """The matrix with each row on cache lines of its own, as kernels take it. Copied only if need be."""
     step, column_step = thin.strides
-    is_lined = step > 0 and not step % LINE_BYTES and not thin.ctypes.data % LINE_BYTES
-    if is_lined and thin.dtype == dtype and column_step == dtype.itemsize:
+    is_aligned = step > 0 and not step % LINE_BYTES and not thin.ctypes.data % LINE_BYTES
+    if is_aligned and thin.dtype == dtype and column_step == dtype.itemsize:
         return thin
     (height, width), per_line = thin.shape, LINE_BYTES // dtype.itemsize
-    lined = aligned_zeros((height, -(-width // per_line) * per_line), dtype)[:, :width]
-    lined[...] = thin
-    return lined
+    aligned = aligned_zeros((height, -(-width // per_line) * per_line), dtype)[:, :width]
+    aligned[...] = thin
+    return aligned
 
 
 def add_gram(rows: Array, total: Array, scratch: Scratch) -> None:

@@ -16,7 +16,7 @@ _PLACE_ERROR = 2**-11  # of a squared length: twice the header's constant of tha
 _NEVER = 1e38  # the floor of the centres that pad the last vector
 
 
-class Found(ctypes.Structure):
+class ScreenResults(ctypes.Structure):
     """Where the kernel puts each row's results. See c/nearest.h."""
 
     _fields_ = addresses("labels", "distances", "clearances", "sums")
@@ -34,7 +34,7 @@ class Screen(ctypes.Structure):
     def __init__(self, centres: Array, squares: Array, moves: Moves, kernels: Kernels) -> None:
         (k, d), lanes, unit = centres.shape, kernels.float_lanes, np.sqrt(squares.max())
         count, width = -(-k // lanes) * lanes, -(-d // _PADDING) * _PADDING
-        exact = _in_lines(centres, width)
+        exact = _padded_centres(centres, width)
         codes = aligned_zeros((count, width), np.dtype(np.int8))
         offsets = aligned_zeros((-(-width // kernels.run_columns), count), np.dtype(np.int32))
         floors, steps, sizes = aligned_zeros((3, count), SINGLE)
@@ -56,7 +56,7 @@ def screen_of(centres: Array, squares: Array, moves: Moves, kernels: Kernels) ->
     return Screen(centres, squares, moves, kernels) if is_safe and not is_slow else None
 
 
-def _in_lines(centres: Array, width: int) -> Array:
+def _padded_centres(centres: Array, width: int) -> Array:
     """In float64 and padded. Many centres leave no memory for a needless copy."""
     is_plain = centres.dtype == DOUBLE and centres.flags.c_contiguous and centres.shape[1] == width
     if is_plain and not centres.ctypes.data % LINE_BYTES:

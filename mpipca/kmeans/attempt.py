@@ -46,7 +46,7 @@ class Clustering:
     go_on: Callable[[State], "Clustering"] | None = None
 
 
-class Solver(Protocol):
+class KMeansSolver(Protocol):
     """Each mode is a module with these names."""
 
     STEP_LIMIT: str  # the flag to raise if it has not converged

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from mpipca import rng
-from mpipca.arrays import Array, Choice
+from mpipca.arrays import Array, RowPicker
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import prefetched, show_progress
 from mpipca.engine.plan import Plan, Workload
@@ -34,7 +34,7 @@ class Batches:
     def per_epoch(self) -> int:
         return -(-self.data.source.n_rows // self.size)
 
-    def batch(self, number: int) -> tuple[Dataset, Choice]:
+    def batch(self, number: int) -> tuple[Dataset, RowPicker]:
         """A view that holds the batch, and its rows."""
         # Batches that are the whole input are read once, and count as one pass together.
         stretch = self.per_epoch if self.per_epoch > 1 else self.count
@@ -73,7 +73,7 @@ class Batches:
 
 def room_for_batches(workload: Workload, share: str, size: int) -> int:
     """Each read decodes every chunk that it touches, so compressed input is read in few large ones."""
-    room = min(workload.ledger.share(share), 2 * _held_bytes(workload, workload.n_rows))
+    room = min(workload.ledger.allowance(share), 2 * _held_bytes(workload, workload.n_rows))
     room = room if workload.needs_decoding else min(room, _READ_BYTES)
     return room if room >= _held_bytes(workload, size) else 0
 
@@ -83,7 +83,7 @@ def reading_ahead(workload: Workload, room: int, plan_beside: Callable[[int], Pl
     plan = plan_beside(room)
     if not workload.needs_decoding or 2 * plan.cache >= workload.slab_bytes:
         return replace(plan, read_ahead=room)
-    if workload.fits(roomy := plan_beside(most := workload.ledger.share("uncached batches"))):
+    if workload.fits(roomy := plan_beside(most := workload.ledger.allowance("uncached batches"))):
         plan, room = roomy, most
     return replace(plan, read_ahead=room + plan.cache, memory=plan.memory + plan.cache, cache=0)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, State, spans
 from mpipca.engine import precision
-from mpipca.engine.checkpoints.iteration import Arrays
+from mpipca.engine.checkpoints.iteration import PlainState
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import all_weights
 from mpipca.engine.learning import learn_columns, with_learning
@@ -17,7 +17,7 @@ from mpipca.engine.summaries import Moments, Weighed
 from mpipca.errors import require, warn
 from mpipca.kernels.centering import Centering
 from mpipca.kmeans import silhouette
-from mpipca.kmeans.attempt import Attempt, Clustering, Solver
+from mpipca.kmeans.attempt import Attempt, Clustering, KMeansSolver
 from mpipca.kmeans.lloyd_steps import gains_at_most
 from mpipca.kmeans.modes import auto, lloyd, minibatch
 from mpipca.kmeans.sample import Sample
@@ -31,7 +31,7 @@ from mpipca.preparation.statistics import SMALLEST, TOO_LARGE
 from mpipca.preparation.steps.scaling import Direction
 from mpipca.units import count
 
-SOLVERS: dict[str, Solver] = {"auto": auto, "minibatch": minibatch, "lloyd": lloyd}
+SOLVERS: dict[str, KMeansSolver] = {"auto": auto, "minibatch": minibatch, "lloyd": lloyd}
 _ORDERING_DIGITS = 7
 _ORDERING_COLUMNS = 64  # that are looked at together; the first few nearly always decide
 _BLUR = 1e-16  # of the inertia, that the rounding of shifted rows may add
@@ -41,9 +41,9 @@ def cost(workload: Workload, options: KMeansOptions) -> Plan:
     """Of the largest k, with the passes of all."""
     _require_rows(workload.n_rows, options)
     others = (options.restarts > 1) + (len(options.ks) > 1)  # results that wait to be beaten
-    beside = workload.holding("other results", others * 8 * options.k * workload.n_features)
+    beside = workload.reserving("other results", others * 8 * options.k * workload.n_features)
     judging_bytes = silhouette.memory(workload, options.k) if len(options.ks) > 1 else 0
-    beside = beside.holding("silhouette", judging_bytes)
+    beside = beside.reserving("silhouette", judging_bytes)
     plans = [SOLVERS[options.mode].cost(beside, replace(options, n_clusters=k)) for k in sorted(options.ks)]
     return with_learning(replace(plans[-1], passes=sum(plan.passes for plan in plans)), workload)
 
@@ -108,11 +108,11 @@ def _total_weight(data: Dataset, n_clustered: int) -> float | None:
 def _best_k(attempt: Attempt, mean: Array) -> State:
     data, options = attempt.data, attempt.options
 
-    def at(best: State | None) -> Arrays:
+    def at(best: State | None) -> PlainState:
         best = best or {"tried_inertia": np.empty(0), "tried_silhouette": np.empty(0)}
-        return Arrays(best, len(best["tried_inertia"]) == len(options.ks))
+        return PlainState(best, len(best["tried_inertia"]) == len(options.ks))
 
-    def step(tried: Arrays) -> Arrays:
+    def step(tried: PlainState) -> PlainState:
         best, k = tried.state, options.ks[len(tried.state["tried_inertia"])]
         found = _best_restart(replace(attempt, options=replace(options, n_clusters=k)), mean)
         score = silhouette.sampled(data, data.centering.apply(found["centres"]), options)
@@ -128,11 +128,11 @@ def _best_k(attempt: Attempt, mean: Array) -> State:
 def _best_restart(attempt: Attempt, mean: Array) -> State:
     data, options, is_seeded = attempt.data, attempt.options, attempt.start is None
 
-    def at(best: State | None) -> Arrays:
+    def at(best: State | None) -> PlainState:
         best = best or {"restarts": np.array(0)}
-        return Arrays(best, int(best["restarts"]) >= (options.restarts if is_seeded else 1))
+        return PlainState(best, int(best["restarts"]) >= (options.restarts if is_seeded else 1))
 
-    def step(restarts: Arrays) -> Arrays:
+    def step(restarts: PlainState) -> PlainState:
         best, number = restarts.state, int(restarts.state["restarts"])
         found = _measure(attempt, SOLVERS[options.mode].solve(replace(attempt, number=number)), mean)
         data.journal.forget("kmeans/")
@@ -147,7 +147,9 @@ def _best_restart(attempt: Attempt, mean: Array) -> State:
 def _scaled(data: Dataset, options: KMeansOptions) -> tuple[Dataset, Preparation, Array]:
     """The data as it is clustered; the model's preparation; and a point for columns that weigh nothing."""
     own_cost, whole = partial(cost, options=options), data.preparation
-    data, sample = learn_columns(data.prepared(whole.before(Direction.place)).in_first_precision(), own_cost)
+    data, sample = learn_columns(
+        data.with_preparation(whole.before(Direction.place)).in_first_precision(), own_cost
+    )
     _require_rows(data.n_samples, options)
     preparation, shift, mean = data.preparation, data.centering.shift, data.centering.shift
     sizes = precision.sizes_of(sample, shift, preparation.factor)
@@ -176,7 +178,7 @@ def _on_sphere(data: Dataset, preparation: Preparation, sample: Array) -> Datase
     shift = np.zeros_like(data.centering.shift)
     if data.workload.density is None and len(directions):
         shift = directions.mean(axis=0)
-    data = data.prepared(preparation)
+    data = data.with_preparation(preparation)
     if not len(directions):
         has_directions = data.reduce(Weighed(data.workload)).state["count"][0]
         require(has_directions, "Every row is zero, and so has no direction. Leave out --metric cosine.")
@@ -201,14 +203,14 @@ def _measure(attempt: Attempt, clustering: Clustering, mean: Array) -> State:
     if centering.factor is not None:
         centres[:, centering.factor == 0] = mean[centering.factor == 0]
     del clustering  # its memory goes to the next copy
-    placed = centering.apply(centres)
-    tally = data.reduce(Tally(data.workload, placed, with_sums=tol is not None)).state
+    centred = centering.apply(centres)
+    tally = data.reduce(Tally(data.workload, centred, with_sums=tol is not None)).state
     if tol is not None:
-        step = {"centres": placed, "sums": tally.pop("sums"), "weights": tally.pop("weights")}
+        step = {"centres": centred, "sums": tally.pop("sums"), "weights": tally.pop("weights")}
         step |= {"counts": tally["sizes"] * (step["weights"] > 0), "inertia": tally["inertia"]}
         facts["converged"] = np.array(data.agreed(gains_at_most(tol, step, attempt.sphere)))
         if go_on and not facts["converged"]:
-            del centres, placed
+            del centres, centred
             return _measure(attempt, go_on(step), mean)
     return tally | facts | {"centres": centres}
 

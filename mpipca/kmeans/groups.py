@@ -8,7 +8,7 @@ import numpy as np
 
 from mpipca.arrays import Array, DType
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.derived import shared_out
+from mpipca.engine.derived import fill_in_parts
 from mpipca.kernels.blocks.base import Block
 from mpipca.kernels.blocks.factory import make_block
 from mpipca.kernels.centering import Centering
@@ -39,7 +39,7 @@ class Groups:
         means, labels = centres[::_GROUP].copy(), np.empty(len(centres), np.int64)
         points = _as_block(centres)
         for _ in range(_GROUPING_STEPS):
-            shared_out(data, labels, partial(_labels_of, points, means))
+            fill_in_parts(data, labels, partial(_labels_of, points, means))
             sums, sizes = np.zeros(means.shape), np.bincount(labels, minlength=len(means))
             points.add_by_label(sums, labels)
             means = sums[sizes > 0] / sizes[sizes > 0, None]
@@ -55,7 +55,7 @@ class Groups:
         )
         points, means = _as_block(centres), Nearest(self.means, self.means.dtype)
         nearest = np.empty((len(centres), 2), np.int64)
-        shared_out(data, nearest, lambda share: means.several(points.subset(share), 2))
+        fill_in_parts(data, nearest, lambda own_part: means.several(points.subset(own_part), 2))
         return np.column_stack([own, nearest])
 
 

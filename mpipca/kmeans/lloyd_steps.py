@@ -9,7 +9,7 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, State, spans
 from mpipca.engine.checkpoints.iteration import Iteration
-from mpipca.engine.derived import own_rows, shared_out
+from mpipca.engine.derived import fill_in_parts, own_rows
 from mpipca.kernels.blocks.base import Block
 from mpipca.kernels.blocks.factory import make_block
 from mpipca.kernels.bounds import Bounds
@@ -28,7 +28,7 @@ _PIECE_VALUES = 2**16
 
 
 @dataclass(frozen=True)
-class Progress:
+class StepReport:
     """What one step did."""
 
     shift: float  # the centres' squared movements, added up
@@ -54,7 +54,7 @@ class Lloyd(Iteration):
         state = {"centres": self.centres, "last_move": self._last_move, **self._totals}
         return state | {"n_iter": np.array(self.n_iter), "converged": np.array(self.converged)}
 
-    def advanced(self, max_iter: int, is_close: Callable[[Progress], bool], overshoot: bool) -> Self:
+    def advanced(self, max_iter: int, is_close: Callable[[StepReport], bool], overshoot: bool) -> Self:
         """A step; or half of one where an empty cluster calls for a second pass, so that each is saved."""
         if not self._totals:
             workload, k = self.data.workload, len(self.centres)
@@ -69,7 +69,7 @@ class Lloyd(Iteration):
         moves = pull(totals["sums"], totals["weights"], self.centres, totals["weights"])
         self._bend_to_sphere(moves)
         squares = np.vecdot(moves, moves)
-        progress = Progress(squares.sum(), squares @ totals["weights"], totals["inertia"][0])
+        progress = StepReport(squares.sum(), squares @ totals["weights"], totals["inertia"][0])
         self.n_iter += 1
         self.converged = self.data.agreed(is_close(progress) and not reseeded)
         self.is_done = self.converged or self.n_iter >= max_iter
@@ -146,7 +146,7 @@ def follow(attempt: Attempt, centres: Array, batch: State, masses: Array) -> Non
         moves = pull(own_sums, batch["weights"][own], centres[own], masses[own])
         return attempt.sphere.project(np.add(moves, centres[own], out=moves))
 
-    shared_out(attempt.data, centres, moved)
+    fill_in_parts(attempt.data, centres, moved)
 
 
 def gains_at_most(tol: float, step: State, sphere: Sphere) -> bool:
@@ -167,7 +167,7 @@ def run(
     attempt: Attempt,
     first: State,
     max_iter: int,
-    is_close: Callable[[Progress], bool],
+    is_close: Callable[[StepReport], bool],
     overshoot: bool = False,
 ) -> Clustering:
     """Step until `is_close`, at most until `max_iter` steps are made in all. It uses up the `first` state."""

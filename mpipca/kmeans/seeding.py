@@ -35,7 +35,7 @@ def kmeans_plus_plus(
     `columns` are those of `rows`. If they are divided, each rank measures its part of the rows.
     """
     squares, own = np.vecdot(rows, rows), columns.features
-    columns = columns.joined(columns.holding(np.array([np.ones(len(rows))[own], squares[own]])))
+    columns = columns.joined(columns.with_local(np.array([np.ones(len(rows))[own], squares[own]])))
     chosen, closest, odds = np.empty(k, np.intp), np.full(len(rows), np.inf), weights
     for number in range(k):
         totals = np.cumsum(odds)
@@ -43,10 +43,10 @@ def kmeans_plus_plus(
         draws = np.searchsorted(totals, random.random(trials if number else 1) * totals[-1], side="right")
         draws = np.minimum(draws, len(rows) - 1)
         distances = np.column_stack([-2 * rows[draws], squares[draws], np.ones(len(draws))]) @ columns
-        np.minimum(distances.own, closest[own], out=distances.own)
+        np.minimum(distances.local, closest[own], out=distances.local)
         inertias = distances.dot(weights)
         best = np.argmax(inertias <= inertias.min() + _TIE * abs(inertias.min()))
-        chosen[number], closest = draws[best], np.maximum(distances[best : best + 1].whole()[0], 0)
+        chosen[number], closest = draws[best], np.maximum(distances[best : best + 1].gathered()[0], 0)
         closest[draws[best]] = 0
         odds = closest * weights
     return chosen

@@ -227,8 +227,8 @@ def _require_same_cells(wanted: Features, cut: Grid, shape: tuple[int, ...], ord
         if own.dimensions and wanted.grid.along(own.dimensions[0]) is own and len(their.dimensions) == 1:
             continue  # these placed the cells
         theirs, mine = _in_same_units(their, own)
-        theirs = cut.spread(their, theirs, shape).transpose(order).reshape(wanted.shape)
-        if not _agree(theirs, wanted.grid.spread(own, mine, wanted.shape), own).all():
+        theirs = cut.broadcast(their, theirs, shape).transpose(order).reshape(wanted.shape)
+        if not _agree(theirs, wanted.grid.broadcast(own, mine, wanted.shape), own).all():
             are_single = their.values.size == own.values.size == 1
             if are_single and not own.is_text:
                 raise _Mismatch(f"its {their.name} is {their.values.item():g}, not {own.values.item():g}")

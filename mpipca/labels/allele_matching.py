@@ -52,7 +52,7 @@ def _stand_at(places: Array, wanted: Features, found: Features) -> bool:
     """Whether the wanted variants are at these places."""
     if places.max() >= found.count:
         return False
-    there = found.chosen(places)
+    there = found.subset(places)
     assert wanted.variants and there.variants
     return there.names == wanted.names and there.variants.lie_as(wanted.variants)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mpipca.arrays import Array, as_box, under, within
+from mpipca.arrays import Array, add_prefix, as_box, strip_prefix
 from mpipca.errors import InputError, listing, require
 from mpipca.labels.grid import Coordinate, Grid
 from mpipca.labels.variants import Variants, Words
@@ -73,7 +73,7 @@ class Features:
             yield name, part, slice(start, start + part.count)
             start += part.count
 
-    def chosen(self, index: Array | None) -> "Features":
+    def subset(self, index: Array | None) -> "Features":
         if index is None:
             return Features(self.shape, self.names, self.grid, parts=self.parts, variants=self.variants)
         titles = self.titles
@@ -91,7 +91,7 @@ class Features:
             axes = zip(self.grid.dimensions, places, self.shape, strict=True)
             cuts = {name: own for name, own, size in axes if len(own) < size}
             return Features(tuple(map(len, places)), grid=self.grid.cut(cuts))
-        return self.chosen(index)
+        return self.subset(index)
 
     def reordered(self, index: Array, like: "Features") -> "Features":
         """Those at these places, which are `like`'s, with all that the input says about them."""
@@ -119,13 +119,13 @@ class Features:
         entries |= self.grid.stored() if self.grid else {}
         entries |= self.variants.stored() if self.variants else {}
         for number, (name, part) in enumerate(self.parts.items()):
-            entries |= under(f"parts/{number}", {"name": name, **part.stored()})
+            entries |= add_prefix(f"parts/{number}", {"name": name, **part.stored()})
         return entries
 
     @classmethod
     def restore(cls, stored: dict[str, Any]) -> "Features":
         parts: dict[str, Features] = {}
-        while own := within(f"parts/{len(parts)}", stored):
+        while own := strip_prefix(f"parts/{len(parts)}", stored):
             parts[own["name"]] = cls.restore(own)
         shape = tuple(int(size) for size in np.ravel(stored["feature_shape"]))
         names, variants = stored.get("feature_names"), Variants.restore(stored)

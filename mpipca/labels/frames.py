@@ -8,7 +8,7 @@ import numpy as np
 from mpipca.arrays import Array
 from mpipca.labels import times
 from mpipca.labels.grid import Coordinate
-from mpipca.labels.rows import Label, whole, with_gaps
+from mpipca.labels.rows import Label, read_all, with_gaps
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ def as_column(label: Label, n_rows: int) -> Any:
     if isinstance(label, Coordinate) and label.is_time:
         dates = times.as_datetimes(label)
         return times.readable(label) if dates is None else dates
-    values, categories = whole(label, n_rows), getattr(label, "categories", None)
+    values, categories = read_all(label, n_rows), getattr(label, "categories", None)
     if categories is not None:
         return pd.Categorical(values, list(dict.fromkeys(categories)))
     if values.dtype.kind != "O":

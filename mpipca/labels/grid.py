@@ -166,7 +166,7 @@ class Grid:
         named = (one for one in own if one.name == dimension)
         return next(named, numbers[0] if len(numbers) == 1 else next(names, None))
 
-    def spread(self, coordinate: Coordinate, values: Array, shape: tuple[int, ...]) -> Array:
+    def broadcast(self, coordinate: Coordinate, values: Array, shape: tuple[int, ...]) -> Array:
         """Values that lie as a coordinate's do, for every cell."""
         own = [self.dimensions.index(name) for name in coordinate.dimensions]
         sizes = [size if number in own else 1 for number, size in enumerate(shape)]
@@ -175,7 +175,7 @@ class Grid:
     def per_cell(self, meaning: str, shape: tuple[int, ...]) -> Array | None:
         """The "latitude" or "longitude" of every cell in degrees, if the grid has it."""
         found = next((one for one in self.coordinates if one.is_angle and one.meaning == meaning), None)
-        return None if found is None else self.spread(found, found.in_degrees, shape)
+        return None if found is None else self.broadcast(found, found.in_degrees, shape)
 
     def cut(self, places: dict[str, Array]) -> "Grid":
         """With only these places of some axes. An axis without a coordinate gets one that tells them."""

@@ -22,10 +22,10 @@ def row_label(labels: RowLabels, word: str) -> Label | None:
         labels.columns
     )
     described = ((name, getattr(label, "attributes", None)) for name, label in candidates.items())
-    outlines = tuple(
+    without_values = tuple(
         Coordinate(name, (), np.empty(0), about) for name, about in described if about is not None
     )
-    if found := Grid("", {}, (), outlines).find(word):
+    if found := Grid("", {}, (), without_values).find(word):
         return candidates[found.name]
     return labels.names if word in (NAMES, "obs_names") else None
 

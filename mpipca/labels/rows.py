@@ -93,7 +93,7 @@ class RowLabels:
 
 
 @dataclass(frozen=True, eq=False)
-class Held:
+class ArrayLabel:
     values: Array
     categories: Any = None
 
@@ -102,7 +102,7 @@ class Held:
 
 
 @dataclass(frozen=True, eq=False)
-class Spread:
+class AxisLabel:
     """A coordinate along some of several sample axes. Its value for each row is made only when it is read."""
 
     coordinate: Coordinate
@@ -114,12 +114,12 @@ class Spread:
 
     def read(self, start: int, stop: int) -> Array:
         names, shape = self.axes.names, self.axes.shape
-        everywhere = Grid("", {}, names, ()).spread(self.coordinate, self.coordinate.values, shape)
+        everywhere = Grid("", {}, names, ()).broadcast(self.coordinate, self.coordinate.values, shape)
         return everywhere.flat[start:stop]
 
 
 @dataclass(frozen=True, eq=False)
-class Constant:
+class ConstantLabel:
     """One value in all rows."""
 
     value: Any
@@ -159,7 +159,7 @@ def pieces_of(label: Label, n_rows: int) -> Iterator[Array]:
         yield from (values[own] for own in spans(0, len(values), OBJECT_ROWS))
 
 
-def whole(label: Label, n_rows: int) -> Array:
+def read_all(label: Label, n_rows: int) -> Array:
     """All of a label's values at once."""
     return joined(list(pieces_of(label, n_rows))) if n_rows else label.read(0, 0)
 
@@ -169,7 +169,7 @@ def as_coordinate(name: str, label: Label, n_rows: int) -> Label:
     attributes = getattr(label, "attributes", None)
     if attributes is None or isinstance(label, Coordinate):
         return label
-    return Coordinate(name, ("row",), whole(label, n_rows), attributes)
+    return Coordinate(name, ("row",), read_all(label, n_rows), attributes)
 
 
 def joined(pieces: list[Array]) -> Array:

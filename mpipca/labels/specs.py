@@ -16,7 +16,7 @@ from mpipca.errors import library_errors, listing, require, warn
 from mpipca.labels import times
 from mpipca.labels.grid import Coordinate
 from mpipca.labels.matching import condensed, natural_order
-from mpipca.labels.rows import Label, Spread, as_coordinate, as_texts, pieces_of
+from mpipca.labels.rows import AxisLabel, Label, as_coordinate, as_texts, pieces_of
 
 _FLAGS = {"true": "1", "false": "0"}
 _DATE = re.compile(r"(-?\d{1,9})(?:-(\d\d?)(?:-(\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d))?)?)?)?)?")
@@ -31,9 +31,9 @@ _LISTED = 20  # values that a message shows
 
 def matching_rows(word: str, spec: str, label: Label, n_rows: int) -> Array:
     """Flags the rows whose label `spec` names. Dates and numbers seldom repeat, so they go piece by piece."""
-    if isinstance(label, Spread):  # each place of its own axes is matched once
+    if isinstance(label, AxisLabel):  # each place of its own axes is matched once
         flags = matching_places(word, spec, label.coordinate)
-        return Spread(replace(label.coordinate, values=flags), label.axes).read(0, n_rows)
+        return AxisLabel(replace(label.coordinate, values=flags), label.axes).read(0, n_rows)
     if isinstance(label := as_coordinate(word, label, n_rows), Coordinate):
         return matching_places(word, spec, label)
     if times.holds_dates(label, n_rows):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mpipca.arrays import Array, under, within
+from mpipca.arrays import Array, add_prefix, strip_prefix
 from mpipca.errors import listing, warn
 from mpipca.units import count
 
@@ -105,11 +105,11 @@ class Variants:
         }
 
     def stored(self) -> dict[str, Any]:
-        return under("variants", vars(self))
+        return add_prefix("variants", vars(self))
 
     @classmethod
     def restore(cls, stored: dict[str, Any]) -> "Variants | None":
-        entries = within("variants", stored)
+        entries = strip_prefix("variants", stored)
         return cls(**entries) if entries else None
 
     def is_sound(self, d: int) -> bool:

@@ -26,7 +26,7 @@ from mpipca.sources import objects
 from mpipca.sources.base import Source
 from mpipca.sources.views.averaged import Averaged
 from mpipca.storage.documents import Document
-from mpipca.storage.rows import Column
+from mpipca.storage.rows import OutputArray
 from mpipca.storage.workspace import Workspace
 
 _BLOCK_VALUES = 2**18
@@ -115,7 +115,7 @@ class Model(ABC):
         """How blocks must show their rows for `_applier` and `_squared_errors`."""
 
     @abstractmethod
-    def _output(self, dtype: DType) -> tuple[Document, dict[str, Column]]:
+    def _output(self, dtype: DType) -> tuple[Document, dict[str, OutputArray]]:
         """The header of the file that `transform` writes, and its datasets."""
 
     @abstractmethod

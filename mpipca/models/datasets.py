@@ -9,16 +9,16 @@ from mpipca.errors import import_extra
 from mpipca.labels.features import Features
 from mpipca.labels.grid import projection_among
 
-Entry = tuple[Array, str]  # values, and their long name
+Described = tuple[Array, str]  # values, and their long name
 _KEPT_ATTRIBUTES = ("units",)
 
 
 def as_dataset(
     features: Features,
     axis: tuple[str, Array],
-    vectors: dict[str, Entry],
+    vectors: dict[str, Described],
     in_units: set[str],
-    numbers: dict[str, Entry],
+    numbers: dict[str, Described],
     attributes: dict[str, Any],
 ) -> Any:
     """`vectors` lie along `axis` and the features, and `numbers` along `axis` alone."""

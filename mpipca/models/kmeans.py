@@ -15,7 +15,7 @@ from mpipca.models.base import Model
 from mpipca.models.datasets import as_dataset
 from mpipca.preparation.steps.scaling import Direction
 from mpipca.storage.documents import Document
-from mpipca.storage.rows import Column
+from mpipca.storage.rows import OutputArray
 
 _TRIED = ("tried_k", "tried_inertia", "tried_silhouette")
 
@@ -90,9 +90,9 @@ class KMeansModel(Model):
     def _column_means(self) -> Array | None:
         return np.average(self.cluster_centers, 0, self.cluster_sizes)
 
-    def _output(self, dtype: DType) -> tuple[Document, dict[str, Column]]:
-        labels = Column((), np.dtype(np.int32), -1)
-        columns = {"closest_cluster": labels, "distance_to_cluster": Column((), DOUBLE)}
+    def _output(self, dtype: DType) -> tuple[Document, dict[str, OutputArray]]:
+        labels = OutputArray((), np.dtype(np.int32), -1)
+        columns = {"closest_cluster": labels, "distance_to_cluster": OutputArray((), DOUBLE)}
         return Document("assignments", {"n_clusters": self._k}), columns
 
     def _applier(self, centering: Centering) -> Callable[[Block], State]:

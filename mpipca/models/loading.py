@@ -29,7 +29,7 @@ def load_outline(path: PathLike, components: int = 0) -> PCAModel | KMeansModel:
     return _load(path, {"group_means": slice(0), "components": slice(None if is_rotated else components)})
 
 
-class ModelParts:
+class ModelReader:
     """A PCA model's file, from which the model of any range of its features is read."""
 
     def __init__(self, path: PathLike, outline: PCAModel) -> None:

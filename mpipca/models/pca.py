@@ -10,7 +10,7 @@ from mpipca.arrays import DOUBLE, Array, DType, State, as_dense
 from mpipca.errors import require
 from mpipca.kernels.blocks.base import Block
 from mpipca.kernels.centering import Centering
-from mpipca.kernels.products import in_lines
+from mpipca.kernels.products import cache_aligned
 from mpipca.keywords import in_keywords
 from mpipca.models.base import Model
 from mpipca.models.datasets import as_dataset
@@ -18,7 +18,7 @@ from mpipca.sources.base import Source
 from mpipca.sources.objects import open_object
 from mpipca.storage.documents import Document
 from mpipca.storage.results import SHARES, score_places
-from mpipca.storage.rows import Column
+from mpipca.storage.rows import OutputArray
 
 _MOST_SHARES = 4000  # an attribute holds 64 KB
 PER_COMPONENT = (
@@ -162,10 +162,10 @@ class PCAModel(Model):
     def _column_means(self) -> Array | None:
         return self.mean if self._options.get("subtract_mean", True) else None
 
-    def _output(self, dtype: DType) -> tuple[Document, dict[str, Column]]:
+    def _output(self, dtype: DType) -> tuple[Document, dict[str, OutputArray]]:
         header = Document("scores", {"n_components": self._k, "whiten": self.whiten})
         header.attributes[SHARES] = None if self._is_estimate else self._shares[:_MOST_SHARES]
-        return header, {"scores": Column((self._k,), dtype)}
+        return header, {"scores": OutputArray((self._k,), dtype)}
 
     def _applier(self, centering: Centering) -> Callable[[Block], State]:
         project = self._projector(centering)
@@ -201,7 +201,7 @@ class PCAModel(Model):
         if self.rotation is not None:
             basis = basis @ (self.rotation * (1 if self.whiten else np.sqrt(self._shown_variances)))
         rest = self._preparation.gaps.kept(self.mean) - centering.shift
-        correction, basis = (rest @ basis).astype(dtype), in_lines(basis, dtype)
+        correction, basis = (rest @ basis).astype(dtype), cache_aligned(basis, dtype)
         return lambda block: block.times(basis) - correction
 
     def _squared_errors(self, centering: Centering) -> Callable[[Block], Array]:

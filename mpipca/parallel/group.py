@@ -79,7 +79,7 @@ class Group:
     def any(self, flag: bool) -> bool:
         return bool(self.max(np.array([int(flag)]))[0])
 
-    def roots(self, flag: bool) -> bool:
+    def flag_of_root(self, flag: bool) -> bool:
         """Rank 0's flag, in one small collective."""
         return self.any(flag and self.is_root)
 
@@ -206,8 +206,8 @@ class Group:
         parts: list[Array] = []
         if sending:
             buffers: list[pickle.PickleBuffer] = []
-            outline = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
-            views = [memoryview(outline), *(buffer.raw() for buffer in buffers)]
+            pickled = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+            views = [memoryview(pickled), *(buffer.raw() for buffer in buffers)]
             parts = [np.frombuffer(view, np.uint8) for view in views]
         number = np.array([len(parts)])
         move(number)

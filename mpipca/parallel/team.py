@@ -48,7 +48,7 @@ class Team:
 
         while not group.is_root and (order := group.broadcast(None)):
             with suppress(Exception):  # rank 0 has heard of it, or will meet it too
-                import_module(order) if isinstance(order, str) else self._share(*order)
+                import_module(order) if isinstance(order, str) else self._work_on_own_part(*order)
         return group.on_root(led)
 
     def announce(self, module: str) -> None:
@@ -66,7 +66,7 @@ class Team:
         try:
             if self._group.size == 1:
                 return self._apply(function, items, is_threaded)
-            results, messages = self._share(*self._group.broadcast((function, items, is_threaded)))
+            results, messages = self._work_on_own_part(*self._group.broadcast((function, items, is_threaded)))
         finally:
             self._is_leading = True
             self._group.clock.alone -= perf_counter() - started
@@ -78,7 +78,7 @@ class Team:
         self._is_leading = False
         self._group.broadcast(None)
 
-    def _share(
+    def _work_on_own_part(
         self, function: Callable[[Any, T], R], items: Sequence[T], is_threaded: bool
     ) -> tuple[list[R], list[tuple[Callable[[str], None], str]]]:
         """Collective. Only rank 0 gets all results, and the warnings and notes that came with them."""

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from mpipca.engine.by_columns.access import Access
+from mpipca.engine.by_columns.access import ColumnAccess
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import divided
 from mpipca.engine.learning import learn_columns
@@ -14,7 +14,7 @@ from mpipca.models.pca import PCAModel
 from mpipca.options import PCAOptions
 from mpipca.pca import planning, solving
 from mpipca.pca.by_columns import snapshots
-from mpipca.pca.components.divided import Components, Parts
+from mpipca.pca.components.divided import ComponentsByRows, DividedComponents
 from mpipca.pca.spectrum import Spectrum, to_model
 
 
@@ -22,13 +22,13 @@ from mpipca.pca.spectrum import Spectrum, to_model
 class Fit:
     model: PCAModel  # without its parts
     spectrum: Spectrum
-    parts: Parts
+    components: DividedComponents
     split: str = "rows"
 
 
 def cost(workload: Workload, data: Dataset, options: PCAOptions) -> Plan:
     """The plan for the data, if it had this workload."""
-    access = Access.to(data, workload) if data.preparation.can_go_by_columns else None
+    access = ColumnAccess.to(data, workload) if data.preparation.can_go_by_columns else None
     return planning.best_plan(workload, options, access)
 
 
@@ -48,4 +48,4 @@ def fit(data: Dataset, options: PCAOptions) -> Fit:
     spectrum, data = solving.solve(data, options, sample, by_rows)
     stored = data.preparation.dtype(data.source.dtype)
     model, vectors = to_model(spectrum, options, data.preparation, stored, data.n_samples)
-    return Fit(model, spectrum, Components(data, vectors.divided_like(divided(data))))
+    return Fit(model, spectrum, ComponentsByRows(data, vectors.divided_like(divided(data))))

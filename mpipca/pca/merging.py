@@ -70,7 +70,9 @@ def fit_merged(
     n, d = sum(part.attributes["n_samples"] for part in parts), preparation.n_kept
     require_size(n, d, options)
     reserved = 2 * 8 * d * d + eigen.working_bytes(d, options.n_components)
-    Workload(n, d, 1, threads, Ledger(memory), 0).fitted(lambda workload: workload.scan(reserved=reserved))
+    Workload(n, d, 1, threads, Ledger(memory), 0).checked_plan(
+        lambda workload: workload.scan(reserved=reserved)
+    )
 
     mean, scatter = _merge(paths)
     if not options.subtract_mean:
@@ -86,7 +88,7 @@ def fit_merged(
     types = [np.dtype(part.attributes["stored_type"]) for part in parts]
     coarsest = min(types, key=lambda dtype: (dtype.kind != "f", dtype.itemsize))
     model, vectors = to_model(replace(found, rounding=errors), options, preparation, coarsest, n)
-    model.components = preparation.gaps.expanded(vectors.whole())
+    model.components = preparation.gaps.expanded(vectors.gathered())
     model.inputs = [path for part in parts for path in part.arrays["inputs"]]
     return model, found.n_iter
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from mpipca.engine.by_columns.access import Access
+from mpipca.engine.by_columns.access import ColumnAccess
 from mpipca.engine.learning import with_learning
 from mpipca.engine.plan import Plan, Workload
 from mpipca.engine.spill import spill_room
@@ -18,14 +18,14 @@ _LEAST_SMALL = 0.3  # of that, on any number of cores
 _AUTO_MODES = {"rows": ("regular", "krylov"), "columns": ("tsqr", "regular", "krylov")}
 # How many times as fast a plan must promise to be. An iteration's speed depends on the spectrum.
 _MARGINS = {"krylov": 1.15, "tsqr": 2}
-_TURNING_MARGIN = 1.1  # against the same mode by rows, whose cost is better known
+_COLUMNS_MARGIN = 1.1  # against the same mode by rows, whose cost is better known
 _EXCHANGED_COST = 1.5  # times the model's seconds: measured against the split by rows, on 2 to 32 ranks
 _SPARE_PASSES = 2  # times those planned, that --max-passes must allow for an iteration to be chosen
 _LIKELY_COMPONENTS = 32  # for --variance
 _RESULT_COPIES = 6  # of a window's loadings and of the vectors that give them
 
 
-def best_plan(rows: Workload, options: PCAOptions, access: Access | None = None) -> Plan:
+def best_plan(rows: Workload, options: PCAOptions, access: ColumnAccess | None = None) -> Plan:
     """The plan for a workload. Without access to its columns, it is split by rows."""
     require_size(rows.n_rows, rows.n_features, options)
     plans = []
@@ -35,10 +35,10 @@ def best_plan(rows: Workload, options: PCAOptions, access: Access | None = None)
     suits_columns = may_gain and options.split == "auto" and options.mode != "randomized"
     if access is not None and (options.split == "columns" or suits_columns):
         view = access.workload(rows)
-        view = view.holding("loadings", loading_bytes(view, options))
-        to_beat = {plan.mode: plan.seconds / _TURNING_MARGIN for plan in plans if rows.fits(plan)}
-        turned = _by_columns(view, options, access.exchange(rows))
-        plans += [plan for plan in turned if plan.seconds < to_beat.get(plan.mode, math.inf)]
+        view = view.reserving("loadings", loading_bytes(view, options))
+        to_beat = {plan.mode: plan.seconds / _COLUMNS_MARGIN for plan in plans if rows.fits(plan)}
+        by_columns = _by_columns(view, options, access.exchange(rows))
+        plans += [plan for plan in by_columns if plan.seconds < to_beat.get(plan.mode, math.inf)]
     return _choose(plans, rows, options)
 
 

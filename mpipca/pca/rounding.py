@@ -26,19 +26,21 @@ def require_single_suffices(data: Dataset, suffices: bool) -> None:
 def checked_statistics(data: Dataset, moments: State, options: PCAOptions) -> Statistics:
     """The statistics of these moments, if the shift and the precision were good enough for them."""
     shift = data.centering.shift
-    found = data.once(data.preparation.statistics, moments, shift, options.subtract_mean)
-    require_single_suffices(data, precision.kept_moments(found.variances, found.offset))
+    statistics = data.once(data.preparation.statistics, moments, shift, options.subtract_mean)
+    require_single_suffices(data, precision.squares_fit_single(statistics.variances, statistics.offset))
     is_rounded = data.precision.rounds_values
-    may_hide_variation = is_rounded and options.standardize and found.mean[found.variances == 0].any()
+    may_hide_variation = (
+        is_rounded and options.standardize and statistics.mean[statistics.variances == 0].any()
+    )
     require_single_suffices(data, not may_hide_variation)
-    require_variation(found)
+    require_variation(statistics)
     # A sample from one part of a sorted file can put the shift far from the mean.
     # Where the variance has underflowed, every shift would look far, for ever.
-    is_far = np.abs(found.offset) > np.maximum(_FAR_SHIFT * np.sqrt(found.variances), SMALLEST)
-    better = np.where(is_far, data.precision.as_shift(found.mean), shift)
+    is_far = np.abs(statistics.offset) > np.maximum(_FAR_SHIFT * np.sqrt(statistics.variances), SMALLEST)
+    better = np.where(is_far, data.precision.as_shift(statistics.mean), shift)
     if (better != shift).any():
         raise SolveAgain(better, data.precision)
-    return found
+    return statistics
 
 
 def estimate(spectrum: Spectrum, used: Precision, sample: Array, tol: float) -> tuple[Array, bool]:
@@ -49,5 +51,5 @@ def estimate(spectrum: Spectrum, used: Precision, sample: Array, tol: float) -> 
         errors = np.maximum(errors, precision.measured_errors(sample, vectors, statistics.factor))
     if used.rounds_values:
         errors += precision.storing_errors(values, vectors, statistics.mean * statistics.factor)
-    suffices = used == EXACT or precision.kept_promise(errors, values, tol)
+    suffices = used == EXACT or precision.meets_single_bound(errors, values, tol)
     return errors[1], suffices

@@ -49,9 +49,11 @@ def _precision_for(data: Dataset, options: PCAOptions, sample: Array) -> Precisi
     needs_all_digits = options.variance == 1 or options.tol < precision.PROMISE or data.source.is_weighted
     wishes = options.n_components or 1, options.subtract_mean, options.standardize
     sizes = precision.sizes_of(sample, data.centering.shift, data.preparation.factor)
-    spread = np.inf if needs_all_digits else precision.spread_of(sample, *wishes)
+    variance_ratio = np.inf if needs_all_digits else precision.variance_ratio_of(sample, *wishes)
     wish, source = data.options.precision, data.source
-    return precision.choose(wish, source, data.preparation, is_checked=True, sizes=sizes, spread=spread)
+    return precision.choose(
+        wish, source, data.preparation, is_checked=True, sizes=sizes, variance_ratio=variance_ratio
+    )
 
 
 def _attempt(data: Dataset, options: PCAOptions, trial: Array) -> tuple[Spectrum, Dataset]:

@@ -47,7 +47,7 @@ class Spectrum:
         return first if self.rounding is None else replace(first, rounding=self.rounding[:k])
 
 
-class Solver(Protocol):
+class PCASolver(Protocol):
     """Each mode is a module with these two functions."""
 
     def solve(self, data: Dataset, options: PCAOptions) -> Spectrum: ...
@@ -86,13 +86,15 @@ def to_model(
     spectrum: Spectrum, options: PCAOptions, preparation: Preparation, stored: DType, n_samples: int
 ) -> tuple[PCAModel, Vectors]:
     """Collective: the model without its components, and those."""
-    known = spectrum.statistics
-    noise = spectrum.vectors.weighed_squares(storing_noise(stored, known.variances, known.mean, known.factor))
-    model = judged(spectrum, options, preparation, noise, n_samples)
+    statistics = spectrum.statistics
+    noise = spectrum.vectors.weighed_squares(
+        storing_noise(stored, statistics.variances, statistics.mean, statistics.factor)
+    )
+    model = model_without_components(spectrum, options, preparation, noise, n_samples)
     return model, _signed(spectrum.vectors[: len(model.explained_variance)])
 
 
-def real_values(spectrum: Spectrum, most: int) -> Array:
+def nonzero_values(spectrum: Spectrum, most: int) -> Array:
     """With 0 for those that are the computation's rounding, and after the `most` that the rows can have."""
     values = np.where(spectrum.values > spectrum.floor * spectrum.values[0], spectrum.values, 0)
     values[most:] = 0
@@ -105,7 +107,7 @@ def storing_noise(stored: DType, variances: Array, mean: Array, factor: Array) -
     return ((step * factor) ** 2 * variances + (step * factor * mean) ** 2) / 4
 
 
-def judged(
+def model_without_components(
     spectrum: Spectrum, options: PCAOptions, preparation: Preparation, noise: Array, n_samples: int
 ) -> PCAModel:
     """The model without its components.
@@ -113,7 +115,7 @@ def judged(
     A variance is also rounding if it is negligible and within its component's storing `noise`.
     """
     statistics, largest = spectrum.statistics, spectrum.values[0]
-    values = real_values(spectrum, statistics.n - options.subtract_mean)
+    values = nonzero_values(spectrum, statistics.n - options.subtract_mean)
     rank = int(np.flatnonzero(values > np.minimum(noise, _NEGLIGIBLE * largest))[-1]) + 1
     if options.variance is not None:
         spectrum, values = spectrum.first(rank), values[:rank]
@@ -129,7 +131,7 @@ def judged(
         _preparation=preparation.scaled_by(statistics),
         n_samples=n_samples,
         mode=spectrum.mode,
-        converged=_judge(spectrum, residuals[:rank], options.tol),
+        converged=_has_converged(spectrum, residuals[:rank], options.tol),
         components=np.empty((len(values), 0)),
         explained_variance=values,
         explained_variance_ratio=values / statistics.total_variance,
@@ -169,7 +171,7 @@ def out_of_steps(mode: str, is_settled: bool, limit: str) -> str:
     return f"Mode {mode} has not converged: {what}. Raise {limit}, or use --mode regular."
 
 
-def _judge(spectrum: Spectrum, residuals: Array, tol: float) -> bool:
+def _has_converged(spectrum: Spectrum, residuals: Array, tol: float) -> bool:
     doubt = spectrum.doubt
     if not (doubt or spectrum.is_direct or residuals.max() <= tol):
         doubt = (

@@ -9,12 +9,12 @@ import numpy as np
 
 from mpipca.errors import InputError, require
 from mpipca.labels import matching
-from mpipca.labels.rows import Held, Label, RowLabels
+from mpipca.labels.rows import ArrayLabel, Label, RowLabels
 from mpipca.options import PathLike, ReadOptions
 from mpipca.plots import maps, models, scores
 from mpipca.plots.colouring import Colouring
 from mpipca.plots.planes import axis_title
-from mpipca.preparation.selection import Column, row_label, times_of
+from mpipca.preparation.selection import ColumnLabel, row_label, times_of
 from mpipca.sources.base import Request, SeveralArrays, Source
 from mpipca.sources.formats.hdf5 import stored_row_labels
 from mpipca.sources.memory import MemorySource
@@ -53,7 +53,7 @@ def draw_scores(
         clusters = _clusters(assignments, workspace)
         are_as_many = clusters.n_rows == source.n_rows
         require(are_as_many, f"{assignments} and {path} differ in their rows. Make both from one input.")
-        colouring = Colouring("cluster", Column(clusters, 0), is_code=True)
+        colouring = Colouring("cluster", ColumnLabel(clusters, 0), is_code=True)
     elif color_by:
         colouring = Colouring(color_by, _label(source, path, color_by, request))
     if colouring is None and (scenes := maps.scenes_of(source)):
@@ -75,10 +75,10 @@ def draw_clusters(path: str, workspace: Workspace, output: PathLike) -> None:
     source = _clusters(path, workspace)
     if scenes := maps.scenes_of(source):
         return maps.draw_clusters(
-            source, scenes, Colouring("cluster", Column(source, 0), is_code=True), output
+            source, scenes, Colouring("cluster", ColumnLabel(source, 0), is_code=True), output
         )
     if along := times_of(source):
-        return scores.draw_regimes(Column(source, 0).read(0, source.n_rows).astype(int), along, output)
+        return scores.draw_regimes(ColumnLabel(source, 0).read(0, source.n_rows).astype(int), along, output)
     raise InputError(
         f"The clusters in {path} form no map and have no times. "
         f"Draw them on scores: mpipca plot SCORES --assignments {path}"
@@ -129,7 +129,7 @@ def _eigenvec(path: str) -> Source:
         values, columns = eigenvec.read(path)
     except (ValueError, IndexError) as error:
         raise InputError(f"Cannot read {path}: {error}") from None
-    labels: dict[str, Label] = {name: Held(columns[name]) for name in ("fid", "iid") if name in columns}
+    labels: dict[str, Label] = {name: ArrayLabel(columns[name]) for name in ("fid", "iid") if name in columns}
     return MemorySource(values).labelled(RowLabels(labels["iid"], columns=labels, families=labels.get("fid")))
 
 

@@ -77,11 +77,11 @@ def _titles(features: Features) -> list[str]:
         return features.titles or []
     words = (one for one in features.grid.coordinates if one.is_text)
     found = next(words, None)
-    return features.grid.spread(found, found.values, features.shape).reshape(-1).tolist() if found else []
+    return features.grid.broadcast(found, found.values, features.shape).reshape(-1).tolist() if found else []
 
 
 def named(flags: Array | None, features: Features) -> tuple[Array | None, list[str] | None]:
     """Flags of some columns, and their names, by which they are found again in other input."""
     if flags is None or flags.all():
         return None, features.names
-    return flags, features.chosen(np.flatnonzero(flags)).names
+    return flags, features.subset(np.flatnonzero(flags)).names

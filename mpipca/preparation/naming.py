@@ -5,7 +5,7 @@ import numpy as np
 from mpipca.arrays import Array
 from mpipca.errors import listing, require, warn
 from mpipca.labels import times
-from mpipca.labels.rows import as_texts, whole
+from mpipca.labels.rows import as_texts, read_all
 from mpipca.sources.base import Source
 
 
@@ -44,6 +44,6 @@ def _keys(source: Source) -> list[str] | None:
         return None
     if times.holds_dates(label, n):
         return as_texts(times.as_text(times.from_label("The rows' names", label, n)))
-    values = whole(label, n)
+    values = read_all(label, n)
     only_counts = not labels.names and np.array_equal(values, np.arange(n))
     return None if only_counts else as_texts(values)

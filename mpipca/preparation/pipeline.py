@@ -14,7 +14,7 @@ from mpipca.labels.alignment import align, are_labelled
 from mpipca.labels.features import Features
 from mpipca.preparation.rows import GAP, BadValue, Rows
 from mpipca.preparation.statistics import Statistics
-from mpipca.preparation.step import BY_COLUMN, Step, Table
+from mpipca.preparation.step import BY_COLUMN, Step, TrainingRows
 from mpipca.preparation.steps import KINDS
 from mpipca.preparation.steps.gaps import Gaps
 from mpipca.preparation.steps.scaling import Standardize
@@ -136,7 +136,7 @@ class Preparation:
         if flags.all():
             return self
         steps = (_with_each_array(step, lambda _, array: array[..., flags]) for step in self.steps)
-        narrow = replace(self, features=self.features.chosen(np.flatnonzero(flags)))
+        narrow = replace(self, features=self.features.subset(np.flatnonzero(flags)))
         return narrow.replacing(*steps, Select(self.input_index[flags]))
 
     def of_columns(self, start: int, stop: int) -> "Preparation":
@@ -148,15 +148,15 @@ class Preparation:
 
     # Learning
 
-    def learned(self, table: Table, steps: Iterable[Step]) -> "Preparation":
+    def learned(self, training: TrainingRows, steps: Iterable[Step]) -> "Preparation":
         """The preparation after these of its steps have learned from the table, one after the other."""
         preparation = self
         for kind in map(type, steps):
             if not preparation.n_kept:  # a few columns may all be masked
                 break
             if preparation[kind].learns:
-                preparation = preparation.taught(preparation._of_kept(preparation[kind]).learned(table))
-            preparation = table.advance(preparation[kind], preparation)
+                preparation = preparation.taught(preparation._of_kept(preparation[kind]).learned(training))
+            preparation = training.advance(preparation[kind], preparation)
         return preparation
 
     def taught(self, step: Step) -> "Preparation":

@@ -10,7 +10,7 @@ from mpipca.errors import note
 from mpipca.options import ReadOptions
 from mpipca.preparation import columns, selection
 from mpipca.preparation.pipeline import Preparation
-from mpipca.preparation.step import Asked
+from mpipca.preparation.step import StepRequest
 from mpipca.preparation.steps import KINDS
 from mpipca.sources.base import Source
 
@@ -32,11 +32,11 @@ def for_fit(
         features.grid and any(one.is_text for one in features.grid.coordinates)
     )
     keeps_grid = (is_selected is not None and read.columns is None) or (has_named_axis and is_rising)
-    chosen = features.cut(index) if keeps_grid else features.chosen(index)
+    chosen = features.cut(index) if keeps_grid else features.subset(index)
     outside = None if is_selected is None else ~is_selected[slice(None) if index is None else index]
     outside = outside if outside is not None and outside.any() else None
     options = {**vars(read), **solver_options}
-    asked = Asked(source, read, options, is_feature, index, chosen, outside, read_small, can_read)
+    asked = StepRequest(source, read, options, is_feature, index, chosen, outside, read_small, can_read)
     steps = (kind.requested(asked) for kind in KINDS)
     axes = source.row_labels.axes
     places = axes.places if axes and len(axes.places) > 1 else ()

@@ -10,13 +10,13 @@ from mpipca.errors import InputError, listing, require, warn
 from mpipca.labels import matching, specs, times
 from mpipca.labels.features import Features, flat_index
 from mpipca.labels.grid import Coordinate
-from mpipca.labels.rows import FILE, NAMES, Held, Label, RowLabels, as_texts, settled
+from mpipca.labels.rows import FILE, NAMES, ArrayLabel, Label, RowLabels, as_texts, settled
 from mpipca.options import ReadOptions
 from mpipca.sources.base import Source
 
 
 @dataclass(frozen=True)
-class Column:
+class ColumnLabel:
     """A column of a source's matrix, as a label."""
 
     source: Source
@@ -35,7 +35,7 @@ def row_label(source: Source, word: str, by_stamps: bool = False) -> Label | Non
         return found
     names = source.features.names or []
     if word in names and names.index(word) not in source.features.text_columns:
-        return Column(source, names.index(word))
+        return ColumnLabel(source, names.index(word))
     if word == "time":
         return times_of(source)
     owner, _, part = word.rpartition(".")
@@ -43,7 +43,7 @@ def row_label(source: Source, word: str, by_stamps: bool = False) -> Label | Non
         return None
     dates = dates if by_stamps else source.row_labels.columns.get(owner + times.IN_CALENDAR, dates)
     found = times.from_label(owner, dates, source.n_rows)
-    return Held(times.part_of(replace(found, shifts=None) if by_stamps else found, part))
+    return ArrayLabel(times.part_of(replace(found, shifts=None) if by_stamps else found, part))
 
 
 def required_row_label(option: str, source: Source, word: str, by_stamps: bool = False) -> Label:
@@ -158,7 +158,7 @@ def _matches(features: Features, word: str, spec: str) -> Iterator[tuple[slice, 
         return
     for _, part, place in features.pieces():
         if part.grid and (found := part.grid.find(word)) and found.dimensions:
-            yield place, part.grid.spread(found, specs.matching_places(word, spec, found), part.shape)
+            yield place, part.grid.broadcast(found, specs.matching_places(word, spec, found), part.shape)
 
 
 def _label_name(features: Features, word: str) -> str | None:

@@ -55,10 +55,10 @@ class Statistics:
                 scale = np.where(variances > 0, np.sqrt(variances), 1)
                 factor = factor / scale
             total = float(variances @ factor**2)
-            found = cls(n, weight, divisor, offset, mean, variances, scale, factor, total)
+            statistics = cls(n, weight, divisor, offset, mean, variances, scale, factor, total)
         if standardize:
-            _require_normal_squares(found._sizes)
-        return found
+            _require_normal_squares(statistics._sizes)
+        return statistics
 
     @property
     def _sizes(self) -> Array:

@@ -53,7 +53,7 @@ def by_feature(stored_as: str, is_required: bool = True, **traits: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Asked:
+class StepRequest:
     """What a new fit's steps are made from."""
 
     source: Source
@@ -67,7 +67,7 @@ class Asked:
     can_read: bool  # false in a dry run
 
 
-class Table(Protocol):
+class TrainingRows(Protocol):
     """The rows as they reach a step that learns: all columns by passes, or a few that are held whole."""
 
     @property
@@ -120,7 +120,7 @@ class Step:
         return {item.name: item.metadata["entry"] for item in fields(cls)}
 
     @classmethod
-    def requested(cls, asked: Asked) -> Self:
+    def requested(cls, asked: StepRequest) -> Self:
         """The step that a fit's options ask for, before it has learned."""
         given = {name: asked.options.get(one.option) for name, one in cls.entries().items() if one.option}
         return cls(**{name: value for name, value in given.items() if is_given(value)})
@@ -136,7 +136,7 @@ class Step:
     def learns(self) -> bool:
         return type(self).learned is not Step.learned
 
-    def learned(self, table: Table) -> Self:
+    def learned(self, training: TrainingRows) -> Self:
         return self
 
     def narrowed(self, preparation: "Preparation", source: Source) -> tuple["Preparation", Array | None]:

@@ -229,7 +229,7 @@ class RangeSource(Source):
         return pick_columns(self._range(rows.start, rows.stop), columns)
 
 
-def choose(request: Request, shapes: Mapping[str, tuple[int, ...]], usual: Sequence[str] = ()) -> str:
+def choose_array(request: Request, shapes: Mapping[str, tuple[int, ...]], usual: Sequence[str] = ()) -> str:
     """The array to read: the one asked for, one that a convention names, or the only plausible one."""
     path, wanted, usual = request.path, request.dataset, [(request.usual_dataset or "").strip("/"), *usual]
     candidates = listing((f"{name} {shape}" for name, shape in shapes.items()), 30)

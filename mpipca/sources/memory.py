@@ -88,7 +88,7 @@ class LazyStore(Store):
         return _as_array(values) if np.ma.isMaskedArray(values) else as_dense(values)
 
 
-class Outline(Source):
+class ShapeOnly(Source):
     """A matrix without its values, such as another rank's rows."""
 
     def __init__(self, name: str, n_rows: int, features: Features, labels: RowLabels | None = None) -> None:

@@ -22,7 +22,7 @@ from mpipca.sources.decoding.dense import DenseSource
 from mpipca.sources.decoding.packing import Packing
 from mpipca.sources.decoding.variables import Variable, coordinates_of, fields_among
 from mpipca.sources.memory import NAME, LazyStore, MemorySource
-from mpipca.sources.views.rearranged import Beside
+from mpipca.sources.views.rearranged import SideBySide
 
 
 def open_object(rows: Any, axes: Axes = None, datasets: Sequence[str] = ()) -> Source:
@@ -56,9 +56,11 @@ def is_frame(rows: Any) -> bool:
 def _of_array(array: Any, axes: Axes) -> Source:
     """Arrays of h5py and Zarr mean what they do as files, with their packing and their marks of gaps."""
     if hasattr(array, "group") and hasattr(array, "format"):  # AnnData's sparse matrix on disk
-        from mpipca.sources.decoding.compressed_rows import Compressed, SparseSource
+        from mpipca.sources.decoding.compressed_rows import CompressedArrays, SparseSource
 
-        parts = Compressed(*(LazyStore(array.group[name], None) for name in ("data", "indices", "indptr")))
+        parts = CompressedArrays(
+            *(LazyStore(array.group[name], None) for name in ("data", "indices", "indptr"))
+        )
         return SparseSource(NAME, parts, array.shape, array.format == "csr", sample_axis(NAME, axes))
     is_lazy = all(hasattr(type(array), name) for name in ("chunks", "shape", "dtype"))
     if not is_lazy or 0 in array.shape:
@@ -80,8 +82,10 @@ def _of_frame(frame: Any, axes: Axes) -> Source:
         rows = np.full(frame.shape, np.nan)
         rows[:, numeric] = frame.iloc[:, numeric].to_numpy(DOUBLE, na_value=np.nan)
     if sample_axis("the data frame", axes):
-        turned = MemorySource(rows[:, numeric], 1)
-        return turned.labelled(_of_index(frame.columns[numeric]), "table", names=list(map(str, frame.index)))
+        transposed = MemorySource(rows[:, numeric], 1)
+        return transposed.labelled(
+            _of_index(frame.columns[numeric]), "table", names=list(map(str, frame.index))
+        )
     names, others = list(map(str, frame.columns)), np.flatnonzero(~numeric).tolist()
     whole = (place for place, dtype in enumerate(frame.dtypes) if dtype.kind in "iu")
     rounded = [place for place in whole if (np.abs(rows[:, place]) >= EXACT_INTEGERS).any()]
@@ -150,7 +154,7 @@ def _of_dataset(dataset: Any, axes: Axes, datasets: Sequence[str]) -> Source:
     parts = {name: _of_data_array(dataset[name], axes, variables) for name in names}
     rows = {part.row_labels.axes and part.row_labels.axes.names for part in parts.values()}
     require(len(rows) == 1, f"The fields {listing(names)} differ in their rows. Choose with dataset.")
-    return parts[names[0]] if len(parts) == 1 else Beside(parts)
+    return parts[names[0]] if len(parts) == 1 else SideBySide(parts)
 
 
 def _of_data_array(array: Any, axes: Axes, others: dict[str, Variable] | None = None) -> Source:

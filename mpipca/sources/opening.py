@@ -14,14 +14,14 @@ import numpy as np
 
 from mpipca.arrays import Span
 from mpipca.errors import InputError, import_extra, listing, require, warn
-from mpipca.labels.rows import FILE, Constant
+from mpipca.labels.rows import FILE, ConstantLabel
 from mpipca.options import PathLike
 from mpipca.sources.base import NoRows, NoSuchArray, Request, Source
 from mpipca.sources.folders import TEXT_SUFFIXES, files_in, partitions_of, short_names, suffix_of
 from mpipca.sources.foreign import refuse_foreign
 from mpipca.sources.stores.containers import Container
 from mpipca.sources.views.one_row import OneRow
-from mpipca.sources.views.rearranged import Beside, SomeRows
+from mpipca.sources.views.rearranged import RowSubset, SideBySide
 from mpipca.sources.views.stack import Stack, stacked
 from mpipca.storage import hdf5
 from mpipca.storage.workspace import Workspace
@@ -75,7 +75,7 @@ def open_files(paths: Sequence[PathLike], request: Request, datasets: Sequence[s
         for file in files:
             is_used = any(part.name.startswith(file) for parts in arrays.values() for part in parts)
             require(is_used, f"{file} holds none of {listing(datasets)}. Leave it out, or add its --dataset.")
-        parts = [Beside({name: _one(stacked(parts, options.join)) for name, parts in arrays.items()})]
+        parts = [SideBySide({name: _one(stacked(parts, options.join)) for name, parts in arrays.items()})]
     if options.row_range is None:
         return _one(parts)
     return Stack(parts, *parse_row_range(options.row_range, sum(part.n_rows for part in parts)))
@@ -97,7 +97,7 @@ def _genotypes(parts: list[Source], row_range: str | Span | None) -> Source:
 
     whole = parts[0] if len(parts) == 1 else Filesets.beside(parts)
     return (
-        whole if row_range is None else SomeRows(whole, np.arange(*parse_row_range(row_range, whole.n_rows)))
+        whole if row_range is None else RowSubset(whole, np.arange(*parse_row_range(row_range, whole.n_rows)))
     )
 
 
@@ -128,7 +128,7 @@ def _open_all(files: list[str], request: Request, may_lack: bool = False) -> lis
         of_path = (partitions_of(files[number]) if part.kind == "table" else {}) | {FILE: name}
         unclaimed = (key for key in of_path if key not in (part.features.names or ()))
         part.row_labels = part.row_labels.adding(
-            {key: Constant(of_path[key], part.n_rows) for key in unclaimed}
+            {key: ConstantLabel(of_path[key], part.n_rows) for key in unclaimed}
         )
     return list(opened.values())
 

@@ -13,7 +13,7 @@ from mpipca.arrays import Array, boxes, spans, to_json
 from mpipca.labels import times
 from mpipca.labels.features import Features
 from mpipca.labels.grid import SAMPLE_AXES, Coordinate, projection_among
-from mpipca.labels.rows import NAMES, SampleAxes, Spread, whole
+from mpipca.labels.rows import NAMES, AxisLabel, SampleAxes, read_all
 from mpipca.storage.results import COMPONENT, MODE, SCORES, Plain, Result
 
 _PIECE_VALUES = 2**20
@@ -127,11 +127,11 @@ def _row_coordinates(result: Result, axes: SampleAxes) -> Iterator[Coordinate]:
         labels[NAMES] = rows.names
     for name, label in (labels | dict(result.kept)).items():
         title = re.sub(r"[/\s]", "_", name)
-        if isinstance(label, Spread):
+        if isinstance(label, AxisLabel):
             yield replace(label.coordinate, name=title)
             continue
         plain = Plain.of(name, label, result.n_rows)
-        versions = {title: plain.converted(whole(plain.label, result.n_rows))}
+        versions = {title: plain.converted(read_all(plain.label, result.n_rows))}
         if isinstance(plain.label, Coordinate) and plain.label.shifts is not None:
             versions[title + times.IN_CALENDAR] = plain.label.in_calendar
         for own_name, values in versions.items():

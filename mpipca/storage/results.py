@@ -13,7 +13,7 @@ from mpipca.errors import listing, require
 from mpipca.labels import times
 from mpipca.labels.features import Features
 from mpipca.labels.grid import SAMPLE_AXES, Coordinate
-from mpipca.labels.rows import NAMES, Held, Label, RowLabels, Spread, as_texts, pieces_of, settled
+from mpipca.labels.rows import NAMES, ArrayLabel, AxisLabel, Label, RowLabels, as_texts, pieces_of, settled
 from mpipca.storage.documents import Document
 
 SCORES = "scores"
@@ -144,7 +144,7 @@ def as_storable_texts(values: Array) -> Array:
 
 def _write_label(file: Any, name: str, plain: Plain) -> None:
     label, row = plain.label, 0
-    label = Held(label.in_calendar) if isinstance(label, Coordinate) else label
+    label = ArrayLabel(label.in_calendar) if isinstance(label, Coordinate) else label
     dataset = file.create_dataset(name, (plain.n_rows,), plain.number_type or h5py.string_dtype())
     for values in pieces_of(label, plain.n_rows):
         dataset[row : row + len(values)] = plain.converted(values)
@@ -159,7 +159,7 @@ def _number_type(label: Label, n_rows: int) -> DType | None:
     """None for text."""
     if isinstance(label, Coordinate):
         return label.in_calendar.dtype
-    if isinstance(label, Spread):
+    if isinstance(label, AxisLabel):
         return None if label.coordinate.is_text else label.coordinate.values.dtype
     types = set()
     for values in pieces_of(label, n_rows):

@@ -24,7 +24,7 @@ BACKLOG_BYTES = 8 * 2**20
 
 
 @dataclass(frozen=True)
-class Column:
+class OutputArray:
     """One dataset of the file: the shape and type of a row, and what a dropped row holds."""
 
     shape: tuple[int, ...]
@@ -48,12 +48,12 @@ class Column:
         return values
 
 
-class Collected:
+class InMemoryWriter:
     """Keeps the rows of a range in memory. Those not written stay 0, so that ranks can add theirs."""
 
     is_full = False
 
-    def __init__(self, columns: Mapping[str, Column], span: Span) -> None:
+    def __init__(self, columns: Mapping[str, OutputArray], span: Span) -> None:
         self._columns, (self._first, stop) = columns, span
         self.arrays = {
             name: np.zeros((stop - self._first, *one.shape), one.dtype) for name, one in columns.items()
@@ -72,7 +72,7 @@ class RowWriter:
     """Writes rows at their byte offsets; a rank without a descriptor queues them for rank 0."""
 
     def __init__(
-        self, group: Group, path: PathLike, columns: Mapping[str, Column], offsets: Mapping[str, int]
+        self, group: Group, path: PathLike, columns: Mapping[str, OutputArray], offsets: Mapping[str, int]
     ) -> None:
         self.columns, self._offsets = columns, offsets
         self._group, self._path = group, path
@@ -140,7 +140,7 @@ def writing_rows(
     group: Group,
     path: PathLike,
     n_rows: int,
-    columns: Mapping[str, Column],
+    columns: Mapping[str, OutputArray],
     describe: Callable[[Any], None],
     publish: Callable[[Path, PathLike], None] = atomic.publish,
 ) -> Iterator[RowWriter]:
@@ -173,7 +173,7 @@ def writing_rows(
                     publish(draft, path)
 
 
-def _allocate(file: Any, name: str, n_rows: int, column: Column) -> int:
+def _allocate(file: Any, name: str, n_rows: int, column: OutputArray) -> int:
     properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
     shape = column.transposed or (n_rows, *column.shape)

@@ -16,7 +16,7 @@ from mpipca.arrays import Array, spans, to_json
 from mpipca.labels import times
 from mpipca.labels.frames import as_column
 from mpipca.labels.grid import Coordinate
-from mpipca.labels.rows import NAMES, Held, Label, as_texts
+from mpipca.labels.rows import NAMES, ArrayLabel, Label, as_texts
 from mpipca.storage.results import SHARES, Plain, Result
 from mpipca.storage.spreadsheets import escaped
 
@@ -36,7 +36,7 @@ def csv_writer(path: Path) -> Iterator[Any]:
 def to_csv(result: Result, target: Path) -> None:
     labels = {name: _dates_as_text(name, one, result.n_rows) for name, one in result.table_labels.items()}
     header = [*labels, *(title for name in result.arrays for title in result.titles(name))]
-    write_table(target, header, [*labels.values(), *map(Held, result.arrays.values())], result.n_rows)
+    write_table(target, header, [*labels.values(), *map(ArrayLabel, result.arrays.values())], result.n_rows)
 
 
 def write_table(target: Path, header: list[str], columns: list[Label], n_rows: int) -> None:
@@ -102,7 +102,7 @@ def _cells(values: Array) -> Array:
 def _dates_as_text(name: str, label: Label, n_rows: int) -> Label:
     if label.read(0, 1).dtype.kind == "M":
         label = times.from_label(name, label, n_rows)
-    return Held(times.readable(label)) if isinstance(label, Coordinate) and label.is_time else label
+    return ArrayLabel(times.readable(label)) if isinstance(label, Coordinate) and label.is_time else label
 
 
 def _arrow_reader(name: str, label: Label, n_rows: int) -> Callable[[slice], Any]:
@@ -111,7 +111,7 @@ def _arrow_reader(name: str, label: Label, n_rows: int) -> Callable[[slice], Any
 
     if isinstance(label, Coordinate) and label.is_time:
         dates = None if label.is_zoned else times.as_datetimes(label)
-        label = _dates_as_text(name, label, n_rows) if dates is None else Held(dates)
+        label = _dates_as_text(name, label, n_rows) if dates is None else ArrayLabel(dates)
     kind, is_dated = getattr(label, "arrow_type", None), label.read(0, 1).dtype.kind == "M"
     if name == NAMES and not (kind and pyarrow.types.is_temporal(kind)):
         kind = None

@@ -26,7 +26,7 @@ PLANNING = """
 import sys
 from mpipca.cli.main import main
 from mpipca.engine.plan import Plan
-Plan.summary = lambda plan, _: sys.exit(print(plan.seconds))
+Plan.described = lambda plan, _: sys.exit(print(plan.seconds))
 main()
 """
 

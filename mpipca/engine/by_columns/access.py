@@ -30,7 +30,7 @@ _CODE = np.dtype(np.uint16)
 
 
 @dataclass(frozen=True)
-class Access:
+class ColumnAccess:
     """The plan for reading a matrix by columns."""
 
     window: int  # columns that are read together
@@ -40,12 +40,12 @@ class Access:
     value_bytes: int
 
     @classmethod
-    def to(cls, data: Dataset, rows: Workload) -> "Access":
+    def to(cls, data: Dataset, rows: Workload) -> "ColumnAccess":
         """`rows` is the data's workload, perhaps with other resources than the job has."""
         layout, value_bytes = data.source.layout, _exchanged_type(data).itemsize
-        own_columns, room = rows.per_rank(rows.n_features), rows.ledger.share("column windows")
+        own_columns, room = rows.per_rank(rows.n_features), rows.ledger.allowance("column windows")
         share = rows.n_rows * own_columns * value_bytes
-        held = share if share <= rows.ledger.share("exchanged columns") else 0
+        held = share if share <= rows.ledger.allowance("exchanged columns") else 0
         column_bytes = _column_bytes(rows)
         window = min(_RUN_BYTES // value_bytes, min(_WINDOW_BYTES, room // rows.threads) // column_bytes)
         if rows.genotype_rows:
@@ -63,14 +63,18 @@ class Access:
 
     def workload(self, rows: Workload) -> Workload:
         """The workload with rows and features exchanged."""
-        turned = replace(rows, n_rows=rows.n_features, n_features=rows.n_rows, density=None, feature_bytes=0)
-        turned = replace(turned, needs_decoding=self.needs_decoding).holding("exchanged columns", self.held)
+        transposed = replace(
+            rows, n_rows=rows.n_features, n_features=rows.n_rows, density=None, feature_bytes=0
+        )
+        transposed = replace(transposed, needs_decoding=self.needs_decoding).reserving(
+            "exchanged columns", self.held
+        )
         window = min(self.window, rows.n_features)
         if rows.genotype_rows:
-            return replace(turned, row_bytes=rows.n_rows / PER_BYTE, chunk_rows=1, genotype_rows=window)
+            return replace(transposed, row_bytes=rows.n_rows / PER_BYTE, chunk_rows=1, genotype_rows=window)
         window_bytes = rows.threads * _WINDOW_COPIES * _column_bytes(rows) * self.window
         return replace(
-            turned.holding("column windows", window_bytes),
+            transposed.reserving("column windows", window_bytes),
             row_bytes=rows.n_rows * rows.dtype.itemsize,
             chunk_rows=window,
             reads=_CODED_READS if self.value_bytes == _CODE.itemsize else READS,
@@ -84,11 +88,11 @@ class Access:
         reserved = self.held + _BACKLOG_COPIES * backlog
         plan = replace(rows, feature_bytes=0).scan(reserved=reserved, column_bytes=0)
         rate = NETWORK_BYTES_PER_SECOND if self.held else SLOW_BYTES_PER_SECOND
-        return plan.later(rows.slab_rows * rows.n_features * self.value_bytes / rate)
+        return plan.plus_seconds(rows.slab_rows * rows.n_features * self.value_bytes / rate)
 
 
 @dataclass(frozen=True)
-class Columns:
+class ColumnReader:
     """The selected columns, after the steps that need whole rows."""
 
     read: Callable[[slice], Matrix]
@@ -96,7 +100,7 @@ class Columns:
     own: Span | None = None  # if a rank can read no others
 
 
-def open_columns(data: Dataset, access: Access) -> Columns:
+def open_columns(data: Dataset, access: ColumnAccess) -> ColumnReader:
     """Collective."""
     source, runtime, everything = data.source, data._runtime, slice(0, data.source.n_rows)
     if access.is_direct:
@@ -105,8 +109,8 @@ def open_columns(data: Dataset, access: Access) -> Columns:
         def read_directly(columns: slice) -> Matrix:
             return source.read(everything, columns if index is None else index[columns])
 
-        return Columns(read_directly, np.arange(source.n_rows))
-    rows = data.in_precision(EXACT).prepared(data.preparation.of_whole_rows).planned(access.exchange)
+        return ColumnReader(read_directly, np.arange(source.n_rows))
+    rows = data.in_precision(EXACT).with_preparation(data.preparation.of_whole_rows).planned(access.exchange)
     coded = source.read(slice(0, 1)) if _keeps_codes(data) else None
     exchange = _Exchange(runtime, rows.workload, _exchanged_type(data), access.held)
 
@@ -120,7 +124,7 @@ def open_columns(data: Dataset, access: Access) -> Columns:
 
     rows.map(values, exchange, max(1, _BACKLOG_BYTES // (rows.workload.n_features * DOUBLE.itemsize)))
     runtime.cache.clear("decoded rows")
-    return Columns(read, np.flatnonzero(runtime.group.max(exchange.is_kept)), exchange.own)
+    return ColumnReader(read, np.flatnonzero(runtime.group.max(exchange.is_kept)), exchange.own)
 
 
 class _Exchange:

@@ -10,8 +10,8 @@ from typing import Self
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array, DType, Matrix, State, is_sparse, pick_columns, spread
-from mpipca.engine.by_columns.access import READS, Access, Columns, open_columns
+from mpipca.arrays import DOUBLE, Array, DType, Matrix, State, expand_columns, is_sparse, pick_columns
+from mpipca.engine.by_columns.access import READS, ColumnAccess, ColumnReader, open_columns
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import all_weights
 from mpipca.engine.summaries import Summed
@@ -32,7 +32,7 @@ _STATISTICS_BYTES = 56  # for each column
 
 
 @dataclass(frozen=True)
-class Window:
+class LearnedColumns:
     """What was learned from some columns."""
 
     preparation: Preparation  # of those that no step has dropped
@@ -52,7 +52,7 @@ class StoredColumns(RangeSource):
 
     row_noun = "columns"
 
-    def __init__(self, data: Dataset, columns: Columns, access: Access) -> None:
+    def __init__(self, data: Dataset, columns: ColumnReader, access: ColumnAccess) -> None:
         self._columns, self.kept, self.original = columns, columns.kept, data.source
         self.name, self.stamps = data.source.name, data.source.stamps
         self.n_rows, self.features = data.preparation.features.count, Features((len(self.kept),))
@@ -77,15 +77,17 @@ class StoredColumns(RangeSource):
 class PreparedColumns(StoredColumns):
     """The columns prepared, centred and scaled, and times the roots of the rows' weights."""
 
-    def __init__(self, data: Dataset, columns: Columns, access: Access, centre: bool) -> None:
+    def __init__(self, data: Dataset, columns: ColumnReader, access: ColumnAccess, centre: bool) -> None:
         super().__init__(data, columns, access)
         self.dtype, self._centre, self._cache = data.precision.products, centre, data._runtime.cache
         weights = all_weights(data)
         self._weights = None if weights is None else weights[self.kept]
         # One made-up column shows what the steps learn: their arrays' shapes, and all else.
         made_up = 1.0 + self.kept[:, None] % 2
-        self.blank, table = self._learned(data.preparation.of_columns(0, 1), made_up, may_drop=False)
-        self.totals = Statistics.of(table.moments, table.shift, centre)  # for the rows' number and weight
+        self.blank, training = self._learned(data.preparation.of_columns(0, 1), made_up, may_drop=False)
+        self.totals = Statistics.of(
+            training.moments, training.shift, centre
+        )  # for the rows' number and weight
         self.outline = data.preparation.replacing(*self.blank.between(Gaps.place))
         self.outline = self.outline.with_arrays(dict.fromkeys(self.blank.arrays) | data.preparation.arrays)
 
@@ -94,7 +96,7 @@ class PreparedColumns(StoredColumns):
         other.dtype = dtype
         return other
 
-    def window(self, block: Block) -> Window:
+    def window(self, block: Block) -> LearnedColumns:
         """What was learned from the columns that are this block's rows."""
         return self._cache.get("learned columns", block.span) or self._learn(*block.span)[0]
 
@@ -115,30 +117,30 @@ class PreparedColumns(StoredColumns):
             places = np.maximum(0, is_used.cumsum() - 1)
             centering = Centering(found.mean[places], self.dtype, found.factor[places] * is_used)
             return transposed(rows.values[:, places], centering)
-        placed = spread(make_block(rows.values, self.kept, centering).dense(), is_used, blank=0)
+        placed = expand_columns(make_block(rows.values, self.kept, centering).dense(), is_used, blank=0)
         return (placed if self._weights is None else placed * np.sqrt(self._weights)[:, None]).T
 
-    def _learn(self, start: int, stop: int) -> tuple[Window, Rows]:
+    def _learn(self, start: int, stop: int) -> tuple[LearnedColumns, Rows]:
         own = self.outline.of_columns(start, stop)
-        preparation, table = self._learned(own, self._stored(start, stop).values)
-        statistics = Statistics.of(table.moments, table.shift, self._centre, preparation.factor)
-        window = Window(preparation, statistics, table.is_left)
+        preparation, training = self._learned(own, self._stored(start, stop).values)
+        statistics = Statistics.of(training.moments, training.shift, self._centre, preparation.factor)
+        window = LearnedColumns(preparation, statistics, training.is_left)
         window.statistics.require_finite()
         size = _STATISTICS_BYTES * (stop - start) + 2 * sum(one.nbytes for one in preparation.arrays.values())
         self._cache.put("learned columns", (start, stop), window, size)
-        return window, table.rows
+        return window, training.rows
 
     def _learned(
         self, preparation: Preparation, values: Matrix, may_drop: bool = True
-    ) -> tuple[Preparation, "_Held"]:
-        table = _Held(
+    ) -> tuple[Preparation, "_ColumnsInMemory"]:
+        training = _ColumnsInMemory(
             Rows(values, self.kept), self._weights, self.original, preparation, self._centre, may_drop
         )
-        return preparation.learned(table, preparation.column_steps), table
+        return preparation.learned(training, preparation.column_steps), training
 
 
-class _Held:
-    """The `Table` of some whole columns in memory."""
+class _ColumnsInMemory:
+    """The `TrainingRows` of some whole columns in memory."""
 
     def __init__(
         self,
@@ -238,14 +240,14 @@ def prepared_columns(data: Dataset, centre: bool) -> tuple[Dataset, PreparedColu
     return _view(data, source, access), source
 
 
-def _opened(data: Dataset) -> tuple[Access, Columns]:
+def _opened(data: Dataset) -> tuple[ColumnAccess, ColumnReader]:
     can_turn = data.preparation.can_go_by_columns
     require(can_turn, "The steps that were asked for need whole rows. Leave out --split columns.")
-    access = Access.to(data, data.workload)
+    access = ColumnAccess.to(data, data.workload)
     return access, open_columns(data, access)
 
 
-def _view(data: Dataset, source: Source, access: Access) -> Dataset:
+def _view(data: Dataset, source: Source, access: ColumnAccess) -> Dataset:
     view = Dataset.of(data._runtime, source, None, data.workload.block_rows)
     view = replace(view, _ledger=access.workload(data.workload).ledger)
     return view.in_precision(replace(data.precision, rounds_values=False))

@@ -26,13 +26,13 @@ def save(group: Group, path: PathLike, document: Document, divided: Mapping[str,
                 document.write_into(file, checksums=True)
                 file.attrs["divided"] = " ".join(divided)
                 for name, vectors in divided.items():
-                    shape, dtype = (len(vectors), vectors.length), vectors.own.dtype
+                    shape, dtype = (len(vectors), vectors.length), vectors.local.dtype
                     file.create_dataset(
                         f"divided/{name}", shape, dtype, chunks=(1, shape[1]), fletcher32=True
                     )
         for name, vectors in divided.items():
             for piece in _pieces(len(vectors), vectors.length):
-                whole = vectors[piece].whole()
+                whole = vectors[piece].gathered()
                 with group.together(), atomic.write_errors(path):
                     if group.is_root:
                         file[f"divided/{name}"][piece] = whole

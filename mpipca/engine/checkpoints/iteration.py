@@ -25,7 +25,7 @@ class Iteration(ABC):
 
 
 @dataclass
-class Arrays(Iteration):
+class PlainState(Iteration):
     """A state that is stored as it is."""
 
     state: State

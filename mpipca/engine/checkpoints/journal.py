@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mpipca.arrays import Span, State, to_json, under, within
+from mpipca.arrays import Span, State, add_prefix, strip_prefix, to_json
 from mpipca.engine.checkpoints import checkpoint_file
 from mpipca.engine.checkpoints.iteration import Iteration
 from mpipca.engine.divided import Vectors
@@ -71,7 +71,7 @@ class Journal:
         current, is_new = start(saved), saved is None
         del saved
         while True:
-            is_done = self._group.roots(current.is_done)
+            is_done = self._group.flag_of_root(current.is_done)
             if is_new and (current.stores_its_end or not is_done):
                 self._record(name, current.stored)
             if is_done:
@@ -139,7 +139,7 @@ class Journal:
         has_rows = partial is not None and len(partial.arrays["finished_rows"])
         if partial and has_rows and label.endswith(partial.attributes["pass"]):
             done = [tuple(span) for span in partial.arrays["finished_rows"].tolist()]
-            state = within("summary", partial.arrays)
+            state = strip_prefix("summary", partial.arrays)
         return label, self._group.broadcast(done), state
 
     def save(
@@ -165,10 +165,10 @@ class Journal:
         assert self.path is not None
         arrays: dict[str, Any] = {"job": to_json(self._identity), "state_names": list(self._states)}
         arrays["finished_rows"] = np.reshape(np.array(done, np.int64), (-1, 2))
-        arrays |= under("summary", summary)
+        arrays |= add_prefix("summary", summary)
         attributes = {"pass": label, "passes": self.passes}
         for name, state in self._states.items():
-            arrays |= under(f"states/{name}", state)
+            arrays |= add_prefix(f"states/{name}", state)
         checkpoint_file.save(
             self._group, self.path, Document("checkpoint", attributes, arrays), self._divided
         )
@@ -183,7 +183,7 @@ class Journal:
             change = "other data" if name.endswith("data") else values
             require(now == value, f"The checkpoint {path} was made with {change}. {cure}")
         names = saved.arrays["state_names"]
-        self._states = {name: within(f"states/{name}", saved.arrays) for name in names}
+        self._states = {name: strip_prefix(f"states/{name}", saved.arrays) for name in names}
         of_pass = ("summary/", "finished")
         partial = {name: array for name, array in saved.arrays.items() if name.startswith(of_pass)}
         self._partial = Document("checkpoint", saved.attributes, partial)

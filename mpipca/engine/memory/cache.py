@@ -47,7 +47,7 @@ class Cache:
             self._room += self._entries.popitem()[1][1]
 
 
-class Remembered(View):
+class CachedSource(View):
     """A source whose decoded rows are cached, for passes that each prepare them differently."""
 
     def __init__(self, inner: Source, cache: Cache, most_bytes: int) -> None:

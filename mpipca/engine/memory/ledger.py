@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 # The most that each part may take of the memory. What a plan leaves over goes to the cache.
-_SHARES = {
+_ALLOWANCES = {
     "exchanged columns": 1 / 2,
     "output buffers": 1 / 2,
     "uncached batches": 1 / 2,
@@ -31,9 +31,9 @@ class Ledger:
     def taken(self) -> int:
         return sum(self.held.values())
 
-    def holding(self, purpose: str, size: int) -> "Ledger":
+    def reserving(self, purpose: str, size: int) -> "Ledger":
         """The ledger with so many bytes held for this purpose, in place of any before."""
         return replace(self, held={**self.held, purpose: size})
 
-    def share(self, part: str) -> int:
-        return int(_SHARES[part] * self.total)
+    def allowance(self, part: str) -> int:
+        return int(_ALLOWANCES[part] * self.total)

@@ -22,10 +22,10 @@ def deal(source: Source, pending: list[Span], rank: int, ranks: int) -> list[Spa
             offset -= stop - start
         return source.n_rows
 
-    return within(pending, edge(rank), edge(rank + 1))
+    return clipped(pending, edge(rank), edge(rank + 1))
 
 
-def within(ranges: list[Span], low: int, high: int) -> list[Span]:
+def clipped(ranges: list[Span], low: int, high: int) -> list[Span]:
     parts = ((max(start, low), min(stop, high)) for start, stop in ranges)
     return [(start, stop) for start, stop in parts if start < stop]
 

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from mpipca.arrays import Array, Choice, Matrix, Span, State, spans
+from mpipca.arrays import Array, Matrix, RowPicker, Span, State, spans
 from mpipca.engine.plan import Plan, Workload
 from mpipca.engine.runtime import Runtime
 from mpipca.engine.streaming import partition, sweep
@@ -53,7 +53,7 @@ class Passes:
         if done:
             pending = partition.complement(done, source.n_rows)
             if source.layout.own_rows:
-                slab = partition.within(pending, *source.layout.own_rows)
+                slab = partition.clipped(pending, *source.layout.own_rows)
             else:
                 slab = partition.deal(source, pending, group.rank, group.size)
         read = partial(self.reader.blocks, block_rows=self._block_rows(summary.block_rows))
@@ -75,7 +75,7 @@ class Passes:
         join_threads()
         summary.finish(group)
 
-    def reduce_chosen(self, summary: Summary, choice: Choice, rarity: int = 1) -> None:
+    def reduce_picked(self, summary: Summary, picker: RowPicker, rarity: int = 1) -> None:
         """A pass over about one row in `rarity`. A sample is short, so it is not saved halfway."""
         block_rows = self._block_rows(summary.block_rows)
         # Longer windows let rare rows fill a block. Sparse ones stay, since their rows differ in size.
@@ -84,10 +84,10 @@ class Passes:
         window_rows = stretch * self.plan.window_rows
 
         def read(window: Span) -> Blocks:
-            wanted = choice(*window)
+            wanted = picker(*window)
             at_once = min(block_rows, self.plan.window_rows) if stretch > 1 else len(wanted)
             for part in spans(0, len(wanted), at_once):
-                yield from self.reader.chosen(window, wanted[part], block_rows)
+                yield from self.reader.picked_blocks(window, wanted[part], block_rows)
 
         has_room = summary.nbytes <= self.plan.worker_bytes
         threads = self.plan.workers if has_room else 1
@@ -125,7 +125,7 @@ class Passes:
         summaries = [summary, *(summary.sibling() for _ in parts[1:])]
 
         def absorb(own: Summary, _: Span, rows: Rows, worker: sweep.Worker) -> None:
-            if len(rows) and own.bears_gaps:
+            if len(rows) and own.tolerates_nan:
                 block = self._block(rows, worker)
                 own.absorb(block)
                 self._checked(block)
@@ -171,11 +171,11 @@ class Passes:
             runtime.progress.finish()
         self.reader.must_check = False
         runtime.journal.passes += 1
-        tally = runtime.tally
-        tally.flops += 2 * n * self.workload.values_per_row * columns
-        tally.bytes_per_pass = int(n * row_bytes)
-        tally.gaps = sum(worker.gaps for worker in workers)
-        tally.dropped_rows = sum(worker.dropped_rows for worker in workers)
+        work_done = runtime.work_done
+        work_done.flops += 2 * n * self.workload.values_per_row * columns
+        work_done.bytes_per_pass = int(n * row_bytes)
+        work_done.gaps = sum(worker.gaps for worker in workers)
+        work_done.dropped_rows = sum(worker.dropped_rows for worker in workers)
 
     def _require_unchanged(self) -> None:
         group = self.runtime.group

@@ -45,7 +45,7 @@ class Reader:
             else:  # the first block counts the window's gaps
                 yield span, replace(whole.between(*span), gaps=whole.gaps if span[0] == window[0] else 0)
 
-    def chosen(self, window: Span, wanted: Array, block_rows: int) -> Blocks:
+    def picked_blocks(self, window: Span, wanted: Array, block_rows: int) -> Blocks:
         """The wanted rows rise, and lie in the window."""
         rows = self._pick(window, wanted)
         for part in spans(0, len(rows), block_rows):

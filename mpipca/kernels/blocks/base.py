@@ -17,7 +17,7 @@ from mpipca.arrays import (
 from mpipca.kernels import products
 from mpipca.kernels.centering import Centering
 from mpipca.kernels.scratch import Scratch, lazy
-from mpipca.kernels.screen import Found, Screen
+from mpipca.kernels.screen import Screen, ScreenResults
 
 _PIECE_VALUES = 2**15  # of a float64 temporary that should stay in cache
 
@@ -122,7 +122,7 @@ class Block(ABC):
     def _gaps(self) -> tuple[Array, Array, Array]:
         return self.gaps()
 
-    def census(self) -> State:
+    def gap_census(self) -> State:
         """Each column's number of gaps, and the weight and the sum of its values."""
         (rows, columns, sums), weights = self._gaps, self.row_weights
         present = weights.sum() - np.bincount(columns, weights[rows], len(sums))
@@ -174,7 +174,7 @@ class Block(ABC):
             cells = (labels[part] * width)[:, None] + np.arange(width)
             np.add.at(sums.reshape(-1), cells.reshape(-1), rows.reshape(-1))
 
-    def screen(self, screen: Screen, found: Found) -> None:
+    def screen(self, screen: Screen, found: ScreenResults) -> None:
         """Find each row's nearest centre, or -1 in doubt, and its squared distance. Only if `has_screen`."""
         raise NotImplementedError
 

@@ -10,7 +10,7 @@ from mpipca.kernels.blocks.dense import DenseBlock
 from mpipca.kernels.centering import Centering
 from mpipca.kernels.compiled import UsesKernels, address, addresses, integers
 from mpipca.kernels.scratch import Scratch, lazy
-from mpipca.kernels.screen import Found, Screen
+from mpipca.kernels.screen import Screen, ScreenResults
 from mpipca.kernels.values.coded import Coded, Coding
 from mpipca.kernels.values.transposed import Transposed
 
@@ -21,7 +21,7 @@ _SEARCH_STEP = 12  # rows
 _SEARCH_VALUES = 2**15  # of the rows that are searched together
 
 
-class Rows(ctypes.Structure):
+class DenseRows(ctypes.Structure):
     _fields_ = addresses("values") + integers("type", "value_bytes", "count", "width", "row_step")
     _fields_ += addresses("table", "shift", "factor", "high", "low", "scale", "weights")
 
@@ -48,27 +48,27 @@ class Box(ctypes.Structure):
     _fields_ = integers("top", "height", "left", "width")
 
 
-class Thin(ctypes.Structure):
+class ThinMatrix(ctypes.Structure):
     _fields_ = addresses("values") + integers("rows", "columns", "step")
 
-    def __init__(self, lined: Array) -> None:
-        self._array = lined
-        super().__init__(address(lined), *lined.shape, lined.strides[0] // lined.itemsize)
+    def __init__(self, aligned: Array) -> None:
+        self._array = aligned
+        super().__init__(address(aligned), *aligned.shape, aligned.strides[0] // aligned.itemsize)
 
 
 class CompiledDenseBlock(DenseBlock, UsesKernels):
     has_screen = True
 
     @lazy
-    def _placed(self) -> Array:
+    def _centred(self) -> Array:
         if self._transposed is not None:
             return self._transposed.computed(self.scratch.inner)
-        if self._is_placed:
+        if self._needs_no_centring:
             return np.asarray(self.values)
         count, width = self.values.shape
-        placed = self.scratch.get("placed", (count, width), self.centering.dtype)
-        self._typed("place", self._by_rows, Box(0, count, 0, width), placed, width)
-        return placed
+        centred = self.scratch.get("placed", (count, width), self.centering.dtype)
+        self._typed("place", self._by_rows, Box(0, count, 0, width), centred, width)
+        return centred
 
     @lazy
     def _moments(self) -> Array:
@@ -77,7 +77,7 @@ class CompiledDenseBlock(DenseBlock, UsesKernels):
             self.kernels.call("add_moments", self._by_rows, *moments)
             return moments
         for part in spans(0, len(self), products.SINGLE_SUM_ROWS):  # turning them would take far longer
-            columns = self._placed[part].T
+            columns = self._centred[part].T
             moments += columns @ np.ones(columns.shape[1], columns.dtype), np.vecdot(columns, columns)
         return moments
 
@@ -116,7 +116,7 @@ class CompiledDenseBlock(DenseBlock, UsesKernels):
     def add_by_label(self, sums: Array, labels: Array) -> None:
         self.kernels.call("add_by_label", self._by_rows, np.ascontiguousarray(labels, np.int64), sums)
 
-    def screen(self, screen: Screen, found: Found) -> None:
+    def screen(self, screen: Screen, found: ScreenResults) -> None:
         fitting = _SEARCH_VALUES // screen.width // _SEARCH_STEP * _SEARCH_STEP
         height = min(self.kernels.search_rows, max(_SEARCH_STEP, fitting))
         buffers = (
@@ -130,8 +130,8 @@ class CompiledDenseBlock(DenseBlock, UsesKernels):
     def _multiply(self, thin: Array, total: Array | None = None, moments: Array | None = None) -> Array:
         """Returns X·thin. With a total, that is weighted, and the total gains Xᵀ times it."""
         dtype, transposed = self.centering.dtype, self._transposed
-        lined = Thin(products.in_lines(thin, dtype))
-        scores = self.scratch.get("times", (len(self), lined.step), dtype)
+        aligned = ThinMatrix(products.cache_aligned(thin, dtype))
+        scores = self.scratch.get("times", (len(self), aligned.step), dtype)
         scores[...] = 0
         stored, centering = (
             (transposed.stored, transposed.centering) if transposed else (self.values, self.centering)
@@ -139,12 +139,12 @@ class CompiledDenseBlock(DenseBlock, UsesKernels):
         if isinstance(stored, Coded) and dtype == SINGLE and stored.coding.scale:
             centering = _of_codes(centering, stored.coding)
             stored = stored.codes
-        rows = Rows(stored, centering, self.weights, self.scratch)
-        self._typed("multiply_rows", rows, transposed is not None, lined, scores, total, moments)
+        rows = DenseRows(stored, centering, self.weights, self.scratch)
+        self._typed("multiply_rows", rows, transposed is not None, aligned, scores, total, moments)
         return scores[:, : thin.shape[1]]
 
     @property
-    def _is_placed(self) -> bool:
+    def _needs_no_centring(self) -> bool:
         """Whether the values need neither centring nor another type."""
         is_typed = self.values.dtype == self.centering.dtype and isinstance(
             self.values, np.ndarray | Transposed
@@ -155,7 +155,7 @@ class CompiledDenseBlock(DenseBlock, UsesKernels):
     def _transposed(self) -> Transposed | None:
         """The values, if they lie by columns and can be multiplied so."""
         values = self.values
-        if not self._is_placed:
+        if not self._needs_no_centring:
             return None
         if isinstance(values, Transposed):
             return values
@@ -165,8 +165,8 @@ class CompiledDenseBlock(DenseBlock, UsesKernels):
         return Transposed(values.T, Centering.none(len(self), self.centering.dtype), CompiledDenseBlock)
 
     @lazy
-    def _by_rows(self) -> Rows:
-        return Rows(self.values, self.centering, self.weights, self.scratch)
+    def _by_rows(self) -> DenseRows:
+        return DenseRows(self.values, self.centering, self.weights, self.scratch)
 
     def _typed(self, function: str, *arguments: object) -> None:
         self.kernels.call(f"{function}_float{8 * self.centering.dtype.itemsize}", *arguments)

@@ -12,7 +12,7 @@ from mpipca.arrays import DOUBLE, SINGLE, Array, Matrix, spans
 from mpipca.errors import require
 from mpipca.kernels import products
 from mpipca.kernels.blocks.base import Block
-from mpipca.kernels.blocks.compiled_dense import CompiledDenseBlock, Thin
+from mpipca.kernels.blocks.compiled_dense import CompiledDenseBlock, ThinMatrix
 from mpipca.kernels.blocks.sparse import SparseBlock
 from mpipca.kernels.compiled import UsesKernels, active, address, addresses, integers
 from mpipca.kernels.scratch import lazy
@@ -63,10 +63,12 @@ class CompiledSparseBlock(SparseBlock, UsesKernels):
 
     def times(self, thin: Array, which: slice = slice(None)) -> Array:
         rows, dense = self._product_parts
-        rows, lined = rows.part(which), Thin(products.in_lines(thin, self.centering.dtype))
-        padded = self.scratch.get("sparse times", (rows.count, lined.step), self.centering.dtype)
+        rows, aligned = rows.part(which), ThinMatrix(products.cache_aligned(thin, self.centering.dtype))
+        padded = self.scratch.get("sparse times", (rows.count, aligned.step), self.centering.dtype)
         padded[...] = 0
-        self._typed("add_sparse_times", rows, rows.panel(min(_STRIP_BYTES, padded.strides[0])), lined, padded)
+        self._typed(
+            "add_sparse_times", rows, rows.panel(min(_STRIP_BYTES, padded.strides[0])), aligned, padded
+        )
         scores, shifted = padded[:, : thin.shape[1]], self.centering.shifted
         if dense is not None:
             scores += dense.dense()[which] @ thin[shifted]
@@ -78,12 +80,12 @@ class CompiledSparseBlock(SparseBlock, UsesKernels):
         (rows, dense), scores, shifted = self._product_parts, self.times(thin), self.centering.shifted
         if self.weights is not None:
             scores *= self.weights[:, None]
-        lined, dtype = Thin(products.in_lines(scores, scores.dtype)), scores.dtype
-        strip = min(lined.step, _STRIP_BYTES // dtype.itemsize)
+        aligned, dtype = ThinMatrix(products.cache_aligned(scores, scores.dtype)), scores.dtype
+        strip = min(aligned.step, _STRIP_BYTES // dtype.itemsize)
         panel = rows.panel(strip * dtype.itemsize)
         sums = self.scratch.get("zeros", (panel, strip), dtype)
         terms = self.scratch.get("no terms", (panel,), np.dtype(np.uint8))
-        self._typed("add_sparse_transposed", rows, panel, lined, sums, terms, total, total.dtype == dtype)
+        self._typed("add_sparse_transposed", rows, panel, aligned, sums, terms, total, total.dtype == dtype)
         if dense is not None:
             parts = spans(0, len(self), self._rows_per_sum)
             products_of_parts = (dense.transposed_times(scores[part], part) for part in parts)
@@ -137,7 +139,7 @@ class CompiledSparseBlock(SparseBlock, UsesKernels):
         return (self._described(self.values), None) if is_deferred else self._parts
 
     def _add_sparse_gram(self, total: Array) -> None:
-        rows = self._described(self.placed)
+        rows = self._described(self.centred)
         self._typed("add_sparse_gram", rows, rows.panel(total.strides[0], least_run=1), total)
 
     @lazy

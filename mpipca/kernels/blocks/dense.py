@@ -20,20 +20,20 @@ class DenseBlock(Block):
     suits_transforms = True
 
     def dense(self) -> Array:
-        return self._placed
+        return self._centred
 
     @lazy
-    def _placed(self) -> Array:
+    def _centred(self) -> Array:
         values, centering = np.asarray(self.values), self.centering
         if values.dtype == centering.dtype and centering.is_plain:
             return values
-        placed = self.scratch.get("placed", values.shape, centering.dtype)
+        centred = self.scratch.get("placed", values.shape, centering.dtype)
         is_single = centering.dtype == SINGLE and len(centering.in_single) == 1
         shift = centering.in_single[0] if is_single else centering.shift
-        np.subtract(values, shift, out=placed, casting="same_kind")
+        np.subtract(values, shift, out=centred, casting="same_kind")
         if centering.factor is not None:
-            placed *= centering.factor
-        return placed
+            centred *= centering.factor
+        return centred
 
     @property
     def column_sums(self) -> Array:
@@ -42,17 +42,17 @@ class DenseBlock(Block):
     @lazy
     def _column_sums(self) -> Array:
         if self.weights is not None:
-            return self.weights @ self._placed
+            return self.weights @ self._centred
         return self._by_column(lambda rows: np.ones(len(rows), rows.dtype) @ rows)
 
     def column_squares(self) -> Array:
         if self.weights is not None:
-            return self.weights @ np.square(self._placed)
+            return self.weights @ np.square(self._centred)
         return self._by_column(lambda rows: np.einsum("ij,ij->j", rows, rows))
 
     def _by_column(self, add_rows: Callable[[Array], Array]) -> Array:
         """A long float32 sum of equal values drifts, so float64 takes over after a few rows."""
-        rows, width = self._placed, self._placed.shape[1]
+        rows, width = self._centred, self._centred.shape[1]
         whole = len(rows) - len(rows) % _SHORT_SUM
         total = np.zeros(width)
         for part in (rows[:whole].reshape(_SHORT_SUM, -1), rows[whole:]):
@@ -63,19 +63,19 @@ class DenseBlock(Block):
 
     @property
     def squared_norms(self) -> Array:
-        return np.vecdot(self._placed, self._placed)
+        return np.vecdot(self._centred, self._centred)
 
     def gaps(self) -> tuple[Array, Array, Array]:
-        rows, columns = np.nonzero(np.isnan(self._placed))
-        return rows, columns, self.row_weights @ np.where(np.isnan(self._placed), 0, self._placed)
+        rows, columns = np.nonzero(np.isnan(self._centred))
+        return rows, columns, self.row_weights @ np.where(np.isnan(self._centred), 0, self._centred)
 
     def add_gram(self, total: Array) -> None:
-        rows = self._placed if self.weights is None else self._placed * self.root_weights[:, None]
+        rows = self._centred if self.weights is None else self._centred * self.root_weights[:, None]
         products.add_gram(rows, total, self.scratch)
 
     def times(self, thin: Array, which: slice = slice(None)) -> Array:
-        rows = self._placed[which]
+        rows = self._centred[which]
         return np.matmul(rows, thin, out=self.scratch.get("times", (len(rows), thin.shape[1]), rows.dtype))
 
     def transposed_times(self, thin: Array, which: slice = slice(None)) -> Array:
-        return self._placed[which].T @ thin
+        return self._centred[which].T @ thin

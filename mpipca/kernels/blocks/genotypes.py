@@ -12,10 +12,10 @@ import numpy as np
 from mpipca.arrays import DOUBLE, Array, DType, Matrix, State, spans
 from mpipca.kernels import compiled
 from mpipca.kernels.blocks.base import Block
-from mpipca.kernels.blocks.compiled_dense import Thin
+from mpipca.kernels.blocks.compiled_dense import ThinMatrix
 from mpipca.kernels.blocks.dense import DenseBlock
 from mpipca.kernels.centering import Centering
-from mpipca.kernels.products import SINGLE_SUM_ROWS, in_lines
+from mpipca.kernels.products import SINGLE_SUM_ROWS, cache_aligned
 from mpipca.kernels.scratch import Scratch, lazy
 from mpipca.kernels.values.genotypes import GAP, Genotypes
 
@@ -23,7 +23,7 @@ _TILE_PEOPLE = 4 * SINGLE_SUM_ROWS  # of what NumPy decodes at once
 
 
 @dataclass(frozen=True)
-class Scaled:
+class ScaledGenotypes:
     """Z, the genotypes with a value for each variant and code, and its products. Their totals are float64."""
 
     genotypes: Genotypes
@@ -32,7 +32,9 @@ class Scaled:
     scratch: Scratch
 
     @classmethod
-    def of(cls, genotypes: Genotypes, centering: Centering, dtype: DType, scratch: Scratch) -> "Scaled":
+    def of(
+        cls, genotypes: Genotypes, centering: Centering, dtype: DType, scratch: Scratch
+    ) -> "ScaledGenotypes":
         values = genotypes.values
         values -= centering.shift[:, None]
         if centering.factor is not None:
@@ -87,9 +89,9 @@ class Scaled:
         if (kernels := compiled.active()) is None:
             return False
         _, genotypes, values = self._used
-        lined = None if thin is None else Thin(in_lines(thin, self.dtype))
+        aligned = None if thin is None else ThinMatrix(cache_aligned(thin, self.dtype))
         work = self.scratch.get("genotypes", (kernels.call("genotype_work_bytes"),), np.dtype(np.uint8))
-        arguments = genotypes.structure, values, lined, work, total, total.strides[0] // total.itemsize
+        arguments = genotypes.structure, values, aligned, work, total, total.strides[0] // total.itemsize
         kernels.call(f"{function}_float{8 * self.dtype.itemsize}", *arguments)
         return True
 
@@ -102,7 +104,7 @@ class Scaled:
 
 
 class _GenotypeBlock(DenseBlock):
-    _scaled: Scaled
+    _scaled: ScaledGenotypes
 
     def add_gram_times_and_moments(self, thin: Array, total: Array) -> State:
         return Block.add_gram_times_and_moments(self, thin, total)
@@ -112,13 +114,13 @@ class _PeopleBlock(_GenotypeBlock):
     """Its values are `Genotypes`."""
 
     @lazy
-    def _scaled(self) -> Scaled:
-        return Scaled.of(self.values, self.centering, self.centering.dtype, self.scratch)
+    def _scaled(self) -> ScaledGenotypes:
+        return ScaledGenotypes.of(self.values, self.centering, self.centering.dtype, self.scratch)
 
     @lazy
-    def _placed(self) -> Array:
-        placed = self.scratch.get("placed", self.values.shape, self.centering.dtype)
-        return self._scaled.genotypes.decode(self._scaled.values, placed)
+    def _centred(self) -> Array:
+        centred = self.scratch.get("placed", self.values.shape, self.centering.dtype)
+        return self._scaled.genotypes.decode(self._scaled.values, centred)
 
     @property
     def column_sums(self) -> Array:
@@ -127,14 +129,16 @@ class _PeopleBlock(_GenotypeBlock):
     def column_squares(self) -> Array:
         return self._scaled.sums_of_variants(self._scaled.values**2)
 
-    def census(self) -> State:
+    def gap_census(self) -> State:
         gaps, sums = self.values.gaps, self._scaled.sums_of_variants(np.nan_to_num(self._scaled.values))
         return {"gaps": gaps, "present": len(self) - gaps, "sums": sums}
 
     def gaps_by_row(self) -> Array:
         is_gap = np.zeros_like(self._scaled.values)
         is_gap[:, GAP] = self.values.gaps > 0
-        return Scaled(self.values, is_gap, DOUBLE, self.scratch).moments_of_people()[0].astype(np.int64)
+        return (
+            ScaledGenotypes(self.values, is_gap, DOUBLE, self.scratch).moments_of_people()[0].astype(np.int64)
+        )
 
     def times(self, thin: Array, which: slice = slice(None)) -> Array:
         if which != slice(None):
@@ -149,13 +153,15 @@ class _VariantBlock(_GenotypeBlock):
     """Its values are `Transposed` genotypes, which need no further centring."""
 
     @lazy
-    def _scaled(self) -> Scaled:
-        return Scaled.of(self.values.stored, self.values.centering, self.centering.dtype, self.scratch)
+    def _scaled(self) -> ScaledGenotypes:
+        return ScaledGenotypes.of(
+            self.values.stored, self.values.centering, self.centering.dtype, self.scratch
+        )
 
     @lazy
-    def _placed(self) -> Array:
-        placed = self.scratch.get("placed", self.values.shape, self.centering.dtype)
-        return self._scaled.genotypes.decode(self._scaled.values, placed.T).T
+    def _centred(self) -> Array:
+        centred = self.scratch.get("placed", self.values.shape, self.centering.dtype)
+        return self._scaled.genotypes.decode(self._scaled.values, centred.T).T
 
     @lazy
     def _moments(self) -> Array:

@@ -36,15 +36,15 @@ class ResidualBlock(Block):
     @lazy
     def squared_norms(self) -> Array:
         """|a|² - 2a·f + |f|² for each row's fit f, but from dense rows where that cancels."""
-        placed, vectors = self._sparse.placed, self._coefficients
-        shown = Residuals(placed, self._own.design, vectors)
+        centred, vectors = self._sparse.centred, self._coefficients
+        shown = Residuals(centred, self._own.design, vectors)
         (ones, groups), *trend = shown.terms
         sizes = self._sparse.squared_norms + ones**2 * np.vecdot(vectors, vectors)[groups]
         for times, _ in trend:
             with_trend = (vectors @ vectors[-1])[groups]
             sizes += times * (2 * ones * with_trend + times * (vectors[-1] @ vectors[-1]))
-        owners = np.arange(len(self)).repeat(np.diff(placed.indptr))
-        norms = sizes - 2 * np.bincount(owners, placed.data * shown.fitted_at_stored(), len(self))
+        owners = np.arange(len(self)).repeat(np.diff(centred.indptr))
+        norms = sizes - 2 * np.bincount(owners, centred.data * shown.fitted_at_stored(), len(self))
         cancelled = np.flatnonzero(norms < CANCELLED * np.abs(sizes))
         origin, labels = np.zeros((1, vectors.shape[1])), np.zeros(len(cancelled), int)
         norms[cancelled] = self.subset(cancelled).distances_to(origin, labels, np.zeros(1))
@@ -108,4 +108,4 @@ class ResidualBlock(Block):
         """H = DᵀW(A - DB/2), with which XᵀWX = AᵀWA - BᵀH - HᵀB."""
         weighted = self._own.design.multiply(self.row_weights[:, None]).T.tocsr()
         fitted = (weighted @ self._own.design) @ self._coefficients
-        return (weighted @ self._sparse.placed).toarray() - fitted / 2
+        return (weighted @ self._sparse.centred).toarray() - fitted / 2

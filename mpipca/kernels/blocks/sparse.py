@@ -20,10 +20,10 @@ class SparseBlock(Block):
     dense_gram_density = 0.03  # above this share of stored values, BLAS on dense rows beats SciPy
 
     @lazy
-    def placed(self) -> Matrix:
-        return self._place(self.centering.dtype)
+    def centred(self) -> Matrix:
+        return self._centre(self.centering.dtype)
 
-    def _place(self, dtype: DType) -> Matrix:
+    def _centre(self, dtype: DType) -> Matrix:
         centering, rows = self.centering, self.values.astype(dtype, copy=False)
         if centering.shift.any():
             rows = rows - sparse.csr_array(centering.shift[None].astype(dtype))[np.zeros(len(self), int)]
@@ -33,7 +33,7 @@ class SparseBlock(Block):
         return rows
 
     def times_sparse(self, folding: Matrix) -> Matrix:
-        product = self.placed @ folding.astype(self.centering.dtype, copy=False)
+        product = self.centred @ folding.astype(self.centering.dtype, copy=False)
         product.sort_indices()  # as the kernels need them
         return product
 
@@ -42,29 +42,29 @@ class SparseBlock(Block):
         return int(np.diff(self.values.indptr).max(initial=0)) + len(self.centering.shifted)
 
     def dense(self) -> Array:
-        return self.placed.toarray()
+        return self.centred.toarray()
 
     def uncentred(self) -> Array:
         return self.values.toarray()
 
     @property
     def column_sums(self) -> Array:
-        return self._by_column(self.placed.data)
+        return self._by_column(self.centred.data)
 
     def column_squares(self) -> Array:
-        return self._by_column(np.square(self.placed.data, dtype=DOUBLE))
+        return self._by_column(np.square(self.centred.data, dtype=DOUBLE))
 
     @property
     def squared_norms(self) -> Array:
-        return with_values(self.placed, np.square(self.placed.data)).sum(axis=1)
+        return with_values(self.centred, np.square(self.centred.data)).sum(axis=1)
 
     def gaps(self) -> tuple[Array, Array, Array]:
-        cells = self.placed.tocoo()
+        cells = self.centred.tocoo()
         missing = np.isnan(cells.data)
         return cells.row[missing], cells.col[missing], self._by_column(np.where(missing, 0, cells.data))
 
     def add_gram(self, total: Array) -> None:
-        rows, width = self.placed, len(total)
+        rows, width = self.centred, len(total)
         if rows.nnz <= self.dense_gram_density * len(self) * width:
             return self._add_sparse_gram(total)
         for part in spans(0, len(self), int(np.clip(_PIECE_VALUES // width, *_GRAM_ROWS))):
@@ -75,7 +75,7 @@ class SparseBlock(Block):
         return None
 
     def _add_sparse_gram(self, total: Array) -> None:
-        rows = self.placed.astype(DOUBLE, copy=False)  # no slower here, and these sums are long
+        rows = self.centred.astype(DOUBLE, copy=False)  # no slower here, and these sums are long
         columns = with_values(rows, rows.data * self.row_weights.repeat(np.diff(rows.indptr))).T.tocsr()
         for part in spans(0, len(total), _PIECE_VALUES // len(total)):
             total[part] += (columns[part] @ rows).toarray()
@@ -87,19 +87,19 @@ class SparseBlock(Block):
         return self._part(which).T @ thin
 
     def add_gram_times(self, thin: Array, total: Array) -> None:
-        rows = self.placed.astype(DOUBLE, copy=False)  # these sums are too long for float32
+        rows = self.centred.astype(DOUBLE, copy=False)  # these sums are too long for float32
         total += rows.T @ (self.times(thin) * self.row_weights[:, None])
 
     def reconstruction_errors(self, offset: Array, basis: Array) -> Array:
         sizes = self.squared_norms + offset @ offset
         scores = self.times(basis) - offset @ basis
-        errors = sizes - 2 * (self.placed @ offset) - np.vecdot(scores, scores)
+        errors = sizes - 2 * (self.centred @ offset) - np.vecdot(scores, scores)
         cancelled = np.flatnonzero(errors < CANCELLED * sizes)
         errors[cancelled] = Block.reconstruction_errors(self.subset(cancelled), offset, basis)
         return errors
 
     def add_by_label(self, sums: Array, labels: Array) -> None:
-        rows = self._place(DOUBLE).tocoo()
+        rows = self._centre(DOUBLE).tocoo()
         data = rows.data if self.weights is None else rows.data * self.weights[rows.row]
         np.add.at(sums.reshape(-1), labels[rows.row] * sums.shape[1] + rows.col, data)
 
@@ -111,13 +111,13 @@ class SparseBlock(Block):
 
     def _scores_at(self, centres: Array, labels: Array) -> Array:
         """|x|² - 2x·c for each row x and its centre c."""
-        rows = self._place(DOUBLE).tocoo()
+        rows = self._centre(DOUBLE).tocoo()
         met = centres[labels[rows.row], rows.col]
         return np.bincount(rows.row, rows.data * (rows.data - 2 * met), len(self))
 
     def _part(self, which: slice) -> Matrix:
-        return self.placed if which.indices(len(self))[:2] == (0, len(self)) else self.placed[which]
+        return self.centred if which.indices(len(self))[:2] == (0, len(self)) else self.centred[which]
 
     def _by_column(self, data: Array) -> Array:
-        data = data if self.weights is None else data * self.weights.repeat(np.diff(self.placed.indptr))
-        return np.bincount(self.placed.indices, data, self.placed.shape[1])
+        data = data if self.weights is None else data * self.weights.repeat(np.diff(self.centred.indptr))
+        return np.bincount(self.centred.indices, data, self.centred.shape[1])

@@ -7,9 +7,9 @@ import numpy as np
 
 from mpipca import rng
 from mpipca.arrays import DOUBLE, Array, State
-from mpipca.engine.checkpoints.iteration import Arrays
+from mpipca.engine.checkpoints.iteration import PlainState
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.derived import private
+from mpipca.engine.derived import local_dataset
 from mpipca.engine.plan import Plan, Workload
 from mpipca.kernels.nearest import Nearest
 from mpipca.kmeans import lloyd_steps, seeding
@@ -32,13 +32,13 @@ def solve(attempt: Attempt) -> Clustering:
     count = options.epochs * -(-data.source.n_rows // size)
     batches = Batches(data, size, count, attempt.seed)
 
-    def at(state: State | None) -> Arrays:
+    def at(state: State | None) -> PlainState:
         if state is None:
             centres = _first_centres(data, options, attempt.seed) if attempt.start is None else attempt.start
             state = {"centres": centres, "weights": np.zeros(len(centres)), "done": np.array(0)}
-        return Arrays(state, int(state["done"]) >= count)
+        return PlainState(state, int(state["done"]) >= count)
 
-    def step(following: Arrays) -> Arrays:
+    def step(following: PlainState) -> PlainState:
         view, rows = batches.batch(int(following.state["done"]))
         centres, weights, done = (following.state[name] for name in ("centres", "weights", "done"))
         summary = ClusterSums(data.workload, len(centres), Nearest(centres, data.workload.dtype))
@@ -86,9 +86,9 @@ def _first_centres(data: Dataset, options: KMeansOptions, seed: int) -> Array:
 
 def _reduce(attempt: Attempt, centres: Array, weights: Array) -> tuple[Array, bool]:
     centres, weights, options = centres[weights > 0], weights[weights > 0], attempt.options
-    points = private(attempt.data, centres, weights)
+    points = local_dataset(attempt.data, centres, weights)
 
-    def is_close(step: lloyd_steps.Progress) -> bool:
+    def is_close(step: lloyd_steps.StepReport) -> bool:
         return step.gain <= options.local_lloyd_tol * step.inertia
 
     def reduced(trial: int) -> Clustering:

@@ -42,7 +42,7 @@ class Stage:
 
 
 @dataclass
-class Search(Iteration):
+class BreathingSearch(Iteration):
     clusters: Clusters
     done: int = 0  # stages
 
@@ -50,7 +50,7 @@ class Search(Iteration):
         return vars(self.clusters) | {"done": np.array(self.done)}
 
     @classmethod
-    def restored(cls, state: State, stages: list[Stage]) -> "Search":
+    def restored(cls, state: State, stages: list[Stage]) -> "BreathingSearch":
         clusters = Clusters(*(state[name] for name in ("centres", "weights", "errors", "batches")))
         if "least_inertia" not in state:
             return cls(clusters, int(state["done"]))
@@ -66,13 +66,13 @@ def find_centres(attempt: Attempt) -> Array:
     if batches.per_epoch > 1:
         batches = replace(batches, constant_rows=attempt.sample.far_rows(size // 8))
 
-    def start(saved: State | None) -> Search:
+    def start(saved: State | None) -> BreathingSearch:
         if saved is None:
             seeds = attempt.seeds(min(k, SEEDS))
-            return Search(Clusters(seeds, *np.zeros((3, len(seeds)))))
+            return BreathingSearch(Clusters(seeds, *np.zeros((3, len(seeds)))))
         if saved["centres"].shape[1] != data.workload.n_features:  # a release did not fold its rows
             saved["centres"] = np.ascontiguousarray(saved["centres"] @ attempt.sample.folding)
-        return Search.restored(saved, stages)
+        return BreathingSearch.restored(saved, stages)
 
     found = data.journal.iterate("kmeans/search", start, partial(_step, attempt, batches, stages)).clusters
     data.journal.forget("kmeans/search")
@@ -80,17 +80,19 @@ def find_centres(attempt: Attempt) -> Array:
     return found.centres if len(found) == k else found.centres[np.arange(k) % len(found)]
 
 
-def _step(attempt: Attempt, batches: Batches, stages: list[Stage], search: Search) -> Search:
+def _step(
+    attempt: Attempt, batches: Batches, stages: list[Stage], search: BreathingSearch
+) -> BreathingSearch:
     """Follow the next batch, and then split or merge centres as its stage asks."""
     data, stage, groups = attempt.data, stages[search.done], None
     if are_needed(len(search.clusters)):
         groups, order = Groups.found(data, search.clusters.centres)
-        search.clusters = search.clusters.chosen(order)
+        search.clusters = search.clusters.subset(order)
     view, rows = batches.batch(search.done)
     nearest = finder(search.clusters.centres, groups, data.workload.dtype)
     sums = view.reduce(BatchSums(batches, len(search.clusters), nearest, search.done), rows).state
     del nearest  # its copies of the centres make room for a swap
-    search.clusters.remember(sums, _kept_share(batches, attempt.options.k, stage.heat))
+    search.clusters.accumulate(sums, _kept_share(batches, attempt.options.k, stage.heat))
     follow(attempt, search.clusters.centres, sums, search.clusters.weights)
     search.done += 1
     search.is_done = search.done == len(stages)

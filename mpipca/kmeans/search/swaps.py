@@ -12,7 +12,7 @@ import numpy as np
 from mpipca import rng
 from mpipca.arrays import Array, State, aligned_empty, spans
 from mpipca.engine.dataset import Dataset
-from mpipca.engine.derived import shared_out
+from mpipca.engine.derived import fill_in_parts
 from mpipca.kmeans.groups import Groups
 
 _LUCK = 0.3  # chance keeps a failed split from being repeated
@@ -35,13 +35,13 @@ class Clusters:
     def __len__(self) -> int:
         return len(self.centres)
 
-    def remember(self, batch: State, kept: float) -> None:
+    def accumulate(self, batch: State, kept: float) -> None:
         """Add a batch's sums to this share of the earlier ones."""
         self.weights = kept * self.weights + batch["weights"]
         self.errors = kept * self.errors + batch["errors"]
         self.batches = kept * self.batches + 1
 
-    def chosen(self, index: Array) -> "Clusters":
+    def subset(self, index: Array) -> "Clusters":
         centres = aligned_empty((len(index), self.centres.shape[1]), self.centres.dtype)
         np.take(self.centres, index, axis=0, out=centres, mode="clip")  # any other mode makes a copy
         return Clusters(centres, self.weights[index], self.errors[index], self.batches[index])
@@ -58,7 +58,7 @@ def split(data: Dataset, clusters: Clusters, drawn_rows: Array, count: int, seed
     # An outlier gets the new centre to itself. Any other row only aims a cut through the middle.
     is_outlier = np.vecdot(away, away) > _OUTLYING * usual
     away[~is_outlier] *= _NUDGE
-    grown = clusters.chosen(np.concatenate([np.arange(len(clusters)), worst]))
+    grown = clusters.subset(np.concatenate([np.arange(len(clusters)), worst]))
     new = np.arange(len(clusters), len(grown))
     grown.centres[len(clusters) :] += away
     for halves in (worst, new):
@@ -79,7 +79,7 @@ def merged(data: Dataset, clusters: Clusters, k: int, groups: Groups | None) -> 
     while excess := int(is_left.sum()) - k:
         sizes = clusters.weights / clusters.batches
         ward = _Ward(clusters.centres, squares, np.maximum(sizes, 1e-12 * sizes.max() + 1e-300), is_left)
-        offers = shared_out(data, np.empty((len(asked), 2)), partial(ward.cheapest, asked, ranges, around))
+        offers = fill_in_parts(data, np.empty((len(asked), 2)), partial(ward.cheapest, asked, ranges, around))
         partners, floors[asked] = offers.T
         goes, stays = _disjoint_pairs(asked, partners.astype(int), floors[asked], excess)
         share = ward.sizes[goes] / (ward.sizes[goes] + ward.sizes[stays])
@@ -93,7 +93,7 @@ def merged(data: Dataset, clusters: Clusters, k: int, groups: Groups | None) -> 
         # Merges only raise the prices of others, so the next ones are among the cheapest so far.
         asked = np.argsort(floors, kind="stable")[: min(is_left.sum(), _CANDIDATES * (excess - len(goes)))]
         asked = asked[is_left[asked]]
-    return clusters.chosen(np.flatnonzero(is_left))
+    return clusters.subset(np.flatnonzero(is_left))
 
 
 def _disjoint_pairs(ones: Array, partners: Array, prices: Array, most: int) -> Array:

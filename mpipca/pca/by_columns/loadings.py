@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mpipca import rng
-from mpipca.arrays import DOUBLE, SINGLE, Array, DType, Shape, State, spread
+from mpipca.arrays import DOUBLE, SINGLE, Array, DType, Shape, State, expand_columns
 from mpipca.engine.by_columns.views import PreparedColumns
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import of_rows, spilled
@@ -16,13 +16,13 @@ from mpipca.engine.divided import OfFeatures, Vectors
 from mpipca.engine.summaries import Gathered, Greatest, Summed
 from mpipca.kernels.blocks.base import Block
 from mpipca.kernels.eigen import inverse_factor
-from mpipca.kernels.products import in_lines
+from mpipca.kernels.products import cache_aligned
 from mpipca.models.loading import with_features
 from mpipca.models.pca import PCAModel
 from mpipca.options import PCAOptions
 from mpipca.pca.components.divided import OfEntries
 from mpipca.pca.planning import require_size
-from mpipca.pca.spectrum import Spectrum, judged, real_values, signs, storing_noise
+from mpipca.pca.spectrum import Spectrum, model_without_components, nonzero_values, signs, storing_noise
 from mpipca.preparation.pipeline import Preparation
 from mpipca.storage.rows import RowWriter
 from mpipca.units import MIB
@@ -32,14 +32,14 @@ _ORTHONORMAL = 1e-3  # a Gram matrix this near the identity needs only one round
 
 
 @dataclass(frozen=True)
-class Loadings:
-    """The `Parts` of a fit by columns.
+class ComponentsByColumns:
+    """The `DividedComponents` of a fit by columns.
 
-    `data` has a row for each feature: its rough loadings, which `mixes` finish, and its other entries.
+    `data` has a row for each feature: its rough loadings, which `coefficients` finish, and its other entries.
     """
 
     data: Dataset
-    mixes: Array
+    coefficients: Array
     places: dict[str, slice]  # of those entries in a row
     shapes: dict[str, tuple[int, ...]]  # of a feature's entry in each of the model's arrays
     n_kept: int
@@ -58,7 +58,7 @@ class Loadings:
         return with_features(outline, arrays)
 
     def _vectors(self, block: Block) -> Array:
-        return block.values[:, : len(self.mixes)] @ self.mixes
+        return block.values[:, : len(self.coefficients)] @ self.coefficients
 
     def _entries(self, block: Block) -> State:
         """The model's entries for some features, one row each."""
@@ -70,7 +70,7 @@ class Loadings:
 
 def complete(
     view: Dataset, source: PreparedColumns, found: Spectrum, options: PCAOptions, data: Dataset
-) -> tuple[PCAModel, Loadings]:
+) -> tuple[PCAModel, ComponentsByColumns]:
     """The model and its loadings, by one pass over the view and some over its small result.
 
     `data` is the view by rows.
@@ -80,7 +80,7 @@ def complete(
     shapes |= {name: one.shape[:-1] for name, one in source.blank.arrays.items()}
     edges = list(accumulate(map(math.prod, shapes.values()), initial=k))
     places = dict(zip(shapes, starmap(slice, pairwise(edges)), strict=True))
-    is_real = real_values(found, totals.n - options.subtract_mean) > 0
+    is_real = nonzero_values(found, totals.n - options.subtract_mean) > 0
     rough, sums = _project(view, source, found, is_real, shapes, data.preparation.dtype(data.source.dtype))
     report(sums, source, data)
     outline = source.outline
@@ -89,12 +89,12 @@ def complete(
     n_kept = outline.features.count - int(sums["masked"].item())
     require_size(n, n_kept, options)
 
-    mixes = _orthonormal(rough, k)
-    mixes = mixes * _signs(rough, mixes)
+    coefficients = _orthonormal(rough, k)
+    coefficients = coefficients * _signs(rough, coefficients)
 
     def noise(block: Block) -> State:
         of_features = np.nan_to_num(block.values[:, places["noise"]])
-        return {"noise": of_features.T @ (block.values[:, :k] @ mixes) ** 2}
+        return {"noise": of_features.T @ (block.values[:, :k] @ coefficients) ** 2}
 
     ratio = found.statistics.divisor / totals.divisor
     values = found.values * ratio
@@ -106,11 +106,11 @@ def complete(
         rounding=None if found.rounding is None else found.rounding * ratio,
     )
     noises = rough.reduce(Summed(rough.workload, noise, noise=(1, k))).state["noise"][0]
-    model = judged(spectrum, options, outline, noises, n)
-    mixes = mixes[:, : len(model.components)]
+    model = model_without_components(spectrum, options, outline, noises, n)
+    coefficients = coefficients[:, : len(model.components)]
     del shapes["noise"], shapes["is_left"]
-    shapes |= {"components": mixes.shape[1:]} | ({"feature_mask": ()} if sums["masked"] else {})
-    return model, Loadings(rough, mixes, places, shapes, n_kept)
+    shapes |= {"components": coefficients.shape[1:]} | ({"feature_mask": ()} if sums["masked"] else {})
+    return model, ComponentsByColumns(rough, coefficients, places, shapes, n_kept)
 
 
 def findings_of(preparation: Preparation) -> dict[str, Any]:
@@ -145,10 +145,10 @@ def _project(
     per_singular = 1 / np.sqrt(values * found.statistics.divisor)[:, None]
     outside = (
         found.residuals - found.residuals.inner(found.vectors) @ found.vectors
-    )  # `mixes` remove the rest
+    )  # `coefficients` remove the rest
     scaled = found.vectors * per_singular, outside * (1 / values[:, None]) * per_singular
     thin = np.hstack([vectors.columns(view.centering.dtype) for vectors in scaled])
-    thin = in_lines(thin, view.centering.dtype)
+    thin = cache_aligned(thin, view.centering.dtype)
 
     def project(block: Block) -> tuple[Array, State]:
         window = source.window(block)
@@ -159,9 +159,11 @@ def _project(
             loadings[:, null] = np.where(is_used, draws, 0)
         entries = {name: np.full((*shape, len(block)), np.nan) for name, shape in shapes.items()}
         arrays = window.preparation.arrays
-        entries |= {name: spread(array, is_left) for name, array in arrays.items() if name in shapes}
-        entries |= {"mean": spread(known.mean, is_used), "is_left": is_left}
-        entries["noise"] = spread(storing_noise(stored, known.variances, known.mean, known.factor), is_used)
+        entries |= {name: expand_columns(array, is_left) for name, array in arrays.items() if name in shapes}
+        entries |= {"mean": expand_columns(known.mean, is_used), "is_left": is_left}
+        entries["noise"] = expand_columns(
+            storing_noise(stored, known.variances, known.mean, known.factor), is_used
+        )
         sums = findings_of(window.preparation)
         sums |= {"variance": known.total_variance, "left": is_left.sum()}
         rows = np.column_stack([loadings, *(array.reshape(-1, len(block)).T for array in entries.values())])
@@ -175,23 +177,27 @@ def _orthonormal(rough: Dataset, k: int) -> Array:
     """Gram-Schmidt by Cholesky factors. Rounding leaves a little of large components in small ones."""
 
     def gram(block: Block) -> State:
-        vectors = block.values[:, :k] @ mixes
+        vectors = block.values[:, :k] @ coefficients
         return {"gram": vectors.T @ vectors}
 
-    mixes = np.eye(k)
+    coefficients = np.eye(k)
     for _ in range(2):
         products = rough.reduce(Summed(rough.workload, gram, gram=(k, k))).state["gram"]
-        mixes = mixes @ rough.once(inverse_factor, products).T
+        coefficients = coefficients @ rough.once(inverse_factor, products).T
         if rough.agreed(np.abs(products - np.eye(k)).max() < _ORTHONORMAL):
             break
-    return mixes
+    return coefficients
 
 
-def _signs(rough: Dataset, mixes: Array) -> Array:
+def _signs(rough: Dataset, coefficients: Array) -> Array:
     def greatest(function: OfFeatures) -> Array:
         def of_block(block: Block) -> State:
-            return {"values": function((block.values[:, : len(mixes)] @ mixes).T, block.rows).max(axis=1)}
+            return {
+                "values": function((block.values[:, : len(coefficients)] @ coefficients).T, block.rows).max(
+                    axis=1
+                )
+            }
 
-        return rough.reduce(Greatest(rough.workload, of_block, values=len(mixes))).state["values"]
+        return rough.reduce(Greatest(rough.workload, of_block, values=len(coefficients))).state["values"]
 
     return signs(greatest, rough.source.n_rows)

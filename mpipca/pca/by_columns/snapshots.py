@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from mpipca.arrays import State
-from mpipca.engine.by_columns.access import Access
+from mpipca.engine.by_columns.access import ColumnAccess
 from mpipca.engine.by_columns.views import prepared_columns
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import free_buffers
@@ -19,20 +19,20 @@ from mpipca.models.pca import PCAModel
 from mpipca.options import PCAOptions
 from mpipca.pca import planning, solving
 from mpipca.pca.by_columns import loadings
-from mpipca.pca.by_columns.loadings import Loadings
+from mpipca.pca.by_columns.loadings import ComponentsByColumns
 from mpipca.pca.spectrum import NoVariation, Spectrum
 
 _SAMPLE_COLUMNS = 512
 _SAMPLE_GENOTYPES = 2**17  # their sizes are known, so the sample only hints at the spectrum
 
 
-def fit(data: Dataset, options: PCAOptions) -> tuple[PCAModel, Spectrum, Loadings]:
+def fit(data: Dataset, options: PCAOptions) -> tuple[PCAModel, Spectrum, ComponentsByColumns]:
     """Fit by columns. The components stay divided among the ranks, so the model comes back without them."""
     forced = replace(options, split="columns")
-    data.workload.fitted(lambda rows: planning.best_plan(rows, forced, Access.to(data, rows)))
+    data.workload.checked_plan(lambda rows: planning.best_plan(rows, forced, ColumnAccess.to(data, rows)))
     view, source = prepared_columns(data, options.subtract_mean)
     planning.require_size(source.features.count, source.n_rows, options)
-    view = view.holding("loadings", planning.loading_bytes(view.workload, options))
+    view = view.reserving("loadings", planning.loading_bytes(view.workload, options))
     plain = replace(options, subtract_mean=False, standardize=False)  # the view has done both
     sample = view.take(view.sample_rows(_sample_size(view.workload), "survey"))
 

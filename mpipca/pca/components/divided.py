@@ -18,7 +18,7 @@ from mpipca.storage.rows import RowWriter
 OfEntries = Callable[[Array, Array], State]
 
 
-class Parts(Protocol):
+class DividedComponents(Protocol):
     """The arrays over the features that a model still lacks. All methods are collective."""
 
     @property
@@ -42,8 +42,8 @@ class Parts(Protocol):
 
 
 @dataclass(frozen=True)
-class Components:
-    """The `Parts` of a fit by rows. Its vectors cover the features that are not masked."""
+class ComponentsByRows:
+    """The `DividedComponents` of a fit by rows. Its vectors cover the features that are not masked."""
 
     data: Dataset
     vectors: Vectors
@@ -58,8 +58,8 @@ class Components:
 
     def total(self, function: OfEntries, kind: type[Summed], **shapes: Shape) -> State:
         summary = kind(self.data.workload, lambda _: {}, **shapes)
-        if self.vectors.own.size:
-            summary.merge(function(self.vectors.own.T, self._numbers[self.vectors.features]))
+        if self.vectors.local.size:
+            summary.merge(function(self.vectors.local.T, self._numbers[self.vectors.features]))
         summary.combine(self.vectors.group)
         return summary.state
 
@@ -70,11 +70,11 @@ class Components:
         edges = np.concatenate([[0], numbers[:-1] + 1, [count]])
         if own.stop > own.start:
             span = int(edges[own.start]), int(edges[own.stop])
-            writer.write(span, numbers[own], {"components": self.vectors.own.T})
+            writer.write(span, numbers[own], {"components": self.vectors.local.T})
         writer.drain()
 
     def completed(self, outline: PCAModel) -> PCAModel:
-        return replace(outline, components=self.data.preparation.gaps.expanded(self.vectors.whole()))
+        return replace(outline, components=self.data.preparation.gaps.expanded(self.vectors.gathered()))
 
     @cached_property
     def _numbers(self) -> Array:

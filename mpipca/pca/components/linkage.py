@@ -7,7 +7,7 @@ from mpipca.engine.summaries import Summed
 from mpipca.errors import listing, warn
 from mpipca.labels.variants import Variants
 from mpipca.models.pca import PCAModel
-from mpipca.pca.components.divided import Parts
+from mpipca.pca.components.divided import DividedComponents
 
 _BINS = 2000  # of neighbouring variants, whose squared loadings are summed
 _SHORT_SHARE, _SHORT_LEAST = 0.05, 10  # a short stretch has this share of the variants, or so many
@@ -17,7 +17,7 @@ _CORE = 0.8  # of what a stretch holds: the part that is named
 _UNPLACED = "0"  # PLINK's chromosome for variants without a place
 
 
-def warn_of_linkage(model: PCAModel, variants: Variants, parts: Parts) -> None:
+def warn_of_linkage(model: PCAModel, variants: Variants, components: DividedComponents) -> None:
     """Collective."""
     d, order = len(variants.positions), variants.in_order
     bin_size, chromosomes = -(-d // _BINS), variants.chromosomes[order]
@@ -29,7 +29,9 @@ def warn_of_linkage(model: PCAModel, variants: Variants, parts: Parts) -> None:
         columns = np.nan_to_num(vectors.T) ** 2
         return {"squares": np.array([np.bincount(bins[features], own, len(edges) - 1) for own in columns])}
 
-    by_bin = parts.total(squares, Summed, squares=(len(model.explained_variance), len(edges) - 1))["squares"]
+    by_bin = components.total(squares, Summed, squares=(len(model.explained_variance), len(edges) - 1))[
+        "squares"
+    ]
     longest = max(_SHORT_LEAST, _SHORT_SHARE * d)
     stops = edges.searchsorted(edges[:-1] + longest, side="right") - 1
     stops = np.minimum(stops, chromosomes[edges[:-1]].searchsorted(chromosomes[edges[:-1]], side="right"))

@@ -9,7 +9,7 @@ from mpipca.arrays import Array, State
 from mpipca.engine.summaries import Greatest, Summed
 from mpipca.errors import warn
 from mpipca.models.pca import PCAModel
-from mpipca.pca.components.divided import Parts
+from mpipca.pca.components.divided import DividedComponents
 
 _MOST_STEPS = 5000
 _SETTLED = 1e-13  # a step's gain, as a share of the criterion
@@ -24,9 +24,9 @@ def of_whole(model: PCAModel) -> PCAModel:
     return _rotated(model, count, lambda function, *_, **__: function(vectors, None), lambda value: value)
 
 
-def of_parts(outline: PCAModel, parts: Parts) -> PCAModel:
+def of_divided(outline: PCAModel, components: DividedComponents) -> PCAModel:
     """Collective."""
-    return _rotated(outline, parts.n_kept, parts.total, parts.data.agreed)
+    return _rotated(outline, components.n_kept, components.total, components.data.agreed)
 
 
 def _rotated(model: PCAModel, count: int, total: Total, agreed: Callable[[Array], Array]) -> PCAModel:
@@ -36,8 +36,8 @@ def _rotated(model: PCAModel, count: int, total: Total, agreed: Callable[[Array]
     def moments(vectors: Array, _: object) -> State:
         lengths = np.linalg.norm(vectors * deviations, axis=1, keepdims=True)
         unit = vectors * deviations / np.where(lengths > _NEGLIGIBLE * deviations[0], lengths, np.inf)
-        turned = unit @ rotation
-        return {"cubes": unit.T @ (turned * turned * turned), "products": unit.T @ turned}
+        rotated = unit @ rotation
+        return {"cubes": unit.T @ (rotated * rotated * rotated), "products": unit.T @ rotated}
 
     for _ in range(_MOST_STEPS):
         sums = total(moments, Summed, cubes=(k, k), products=(k, k))
@@ -53,8 +53,8 @@ def _rotated(model: PCAModel, count: int, total: Total, agreed: Callable[[Array]
         warn("The varimax rotation has not settled. Fewer components rotate more clearly.")
 
     def extremes(vectors: Array, _: object) -> State:
-        turned = vectors * deviations @ rotation
-        return {"highest": turned.max(axis=0), "lowest": -turned.min(axis=0)}
+        rotated = vectors * deviations @ rotation
+        return {"highest": rotated.max(axis=0), "lowest": -rotated.min(axis=0)}
 
     ends = total(extremes, Greatest, highest=k, lowest=k)
     variances = model.explained_variance @ rotation**2

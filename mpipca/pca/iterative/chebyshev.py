@@ -63,7 +63,7 @@ def leading_eigenpairs(
     data: Dataset, matrix: Vectors, statistics: Statistics, options: PCAOptions, seconds: float
 ) -> Spectrum | None:
     """Collective. The matrix is the covariance over its trace. None if that takes more than about so long."""
-    unit, seed, dtype = statistics.total_variance, data.options.seed, matrix.own.dtype
+    unit, seed, dtype = statistics.total_variance, data.options.seed, matrix.local.dtype
     block, width, steps = matrix[:0], first_width(data.workload, options), 0
     while width <= matrix.length // 2 and steps * step_seconds(data.workload, width) <= seconds:
         if len(block) < width:
@@ -87,27 +87,27 @@ def leading_eigenpairs(
 
 
 def _times(vectors: Vectors, matrix: Vectors) -> Vectors:
-    return vectors.columns(vectors.own.dtype).T @ matrix
+    return vectors.columns(vectors.local.dtype).T @ matrix
 
 
 def _filter(data: Dataset, matrix: Vectors, block: Vectors, images: Vectors, polynomial: _Polynomial) -> bool:
     """Multiply the block, in place, and make it orthonormal. False if it has lost its rank."""
-    dtype, is_first = block.own.dtype, True
+    dtype, is_first = block.local.dtype, True
     for roots, finished in polynomial:
         done, active = block[:finished], block[finished:]
         for root in roots:
             product = images[finished:] if is_first else _times(active, matrix)
             active, is_first = product - active * dtype.type(root), False
             active -= active.inner(done) @ done
-        if (mixes := data.once(_straightening, active.inner(active), dtype)) is None:
+        if (coefficients := data.once(_straightening, active.inner(active), dtype)) is None:
             return False
-        block[finished:] = mixes @ active
+        block[finished:] = coefficients @ active
     for _ in range(_ROUNDS):
         gram = block.inner(block)
         is_enough = data.agreed(np.linalg.norm(gram - np.eye(len(gram))) < _NEARLY_ORTHONORMAL)
-        if (mixes := data.once(_straightening, gram, dtype, not is_enough)) is None:
+        if (coefficients := data.once(_straightening, gram, dtype, not is_enough)) is None:
             return False
-        block[:] = mixes @ block
+        block[:] = coefficients @ block
         if is_enough:
             return True
     return False
@@ -131,8 +131,8 @@ def _ritz_pairs(data: Dataset, matrix: Vectors, block: Vectors) -> _Pairs:
     """With the vectors' images."""
     images = _times(block, matrix)
     values, columns = data.once(np.linalg.eigh, block.inner(images))
-    mixes = np.ascontiguousarray(columns.T[::-1], block.own.dtype)
-    return values[::-1], mixes @ block, mixes @ images
+    coefficients = np.ascontiguousarray(columns.T[::-1], block.local.dtype)
+    return values[::-1], coefficients @ block, coefficients @ images
 
 
 def _next_polynomial(values: Array, residuals: Array, tol: float) -> tuple[bool, _Polynomial]:
@@ -187,8 +187,8 @@ def _ceiling(data: Dataset, matrix: Vectors, block: Vectors, level: float, draw:
 
     probes = data.once(Probes.drawn, data.options.seed, draw, [nothing])
     for _ in range(_MOST_PROBING):
-        vectors = outside(Vectors.of(probes.current.astype(block.own.dtype), block.group))
-        images = outside(_times(vectors, matrix)).astype(DOUBLE).whole()
+        vectors = outside(Vectors.of(probes.current.astype(block.local.dtype), block.group))
+        images = outside(_times(vectors, matrix)).astype(DOUBLE).gathered()
         probes, (floor, ceiling) = data.once(advanced, probes, images)
         if floor >= level or ceiling <= (floor + level) / 2:
             break

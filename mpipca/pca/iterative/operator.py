@@ -11,7 +11,7 @@ from mpipca.engine.divided import Vectors
 from mpipca.engine.plan import Demand, Workload
 from mpipca.engine.summaries import Moments
 from mpipca.kernels.blocks.base import Block
-from mpipca.kernels.products import SINGLE_SUM_ROWS, in_lines
+from mpipca.kernels.products import SINGLE_SUM_ROWS, cache_aligned
 from mpipca.options import PCAOptions
 from mpipca.pca.rounding import checked_statistics, require_single_suffices
 from mpipca.preparation.statistics import Statistics
@@ -28,7 +28,7 @@ _TRIAL_PASSES, _TRIAL_BLOCKS = 2, 256
 class Product(Moments):
     """Xᵀ(XQ), with the moments too if they are still unknown."""
 
-    bears_gaps = True
+    tolerates_nan = True
 
     def __init__(self, data: Dataset, thin: Array, with_moments: bool, is_early: bool) -> None:
         workload = data.workload
@@ -61,7 +61,7 @@ def demand(workload: Workload, width: int) -> Demand:
     return Demand(workload.genotype_rows or rows, _COPIES * 8 * d * (width + 1), 8 * width, is_thin=True)
 
 
-class Covariance:
+class CovarianceOperator:
     """The first product also finds the statistics, unless the scale is needed before it."""
 
     def __init__(self, data: Dataset, options: PCAOptions) -> None:
@@ -83,15 +83,15 @@ class Covariance:
     def times(self, vectors: Vectors) -> Vectors:
         """Collective: C times each of the vectors, in float64."""
         data, scaled = self._data, vectors * self.factor if self._has_factor else vectors
-        thin = in_lines(scaled.columns(data.centering.dtype), data.centering.dtype)
+        thin = cache_aligned(scaled.columns(data.centering.dtype), data.centering.dtype)
         is_early = next(self._products) < _TRIAL_PASSES
         state = data.reduce(Product(data, thin, self._statistics is None, is_early)).state
-        product = vectors.holding(state.pop("product").T).astype(DOUBLE)
+        product = vectors.with_local(state.pop("product").T).astype(DOUBLE)
         require_single_suffices(data, product.is_finite())
         if self._statistics is None:
             self._statistics = checked_statistics(data, state, self._options)
             data.journal.keep("pca/moments", state)
-        known = self._statistics
-        product.subtract_outer(known.weight * scaled.dot(known.offset), known.offset)
-        product *= known.factor / known.divisor
+        statistics = self._statistics
+        product.subtract_outer(statistics.weight * scaled.dot(statistics.offset), statistics.offset)
+        product *= statistics.factor / statistics.divisor
         return product

@@ -5,12 +5,12 @@ from typing import Self
 import numpy as np
 
 from mpipca import rng
-from mpipca.arrays import Array, State, norms, under, within
+from mpipca.arrays import Array, State, add_prefix, norms, strip_prefix
 from mpipca.engine.checkpoints.iteration import Iteration
 from mpipca.engine.divided import Vectors
 from mpipca.options import PCAOptions
 from mpipca.pca.iterative.probes import Probes
-from mpipca.pca.iterative.subspace import Ritz, Subspace, orthonormal, settled
+from mpipca.pca.iterative.subspace import RitzPairs, Subspace, orthonormal, settled
 from mpipca.pca.spectrum import COVARIANCE_FLOOR, Spectrum, count_wanted, out_of_steps
 from mpipca.preparation.statistics import Statistics
 
@@ -31,7 +31,7 @@ class PowerIteration(Iteration):
         self._images = state.get("images", self._found)
         self._counts: list[int] = state["counts"].tolist() if saved else [0]  # of steps, by component
         self._polishes = int(state.get("polishes", 0))
-        self._probes = Probes.restore(within("probes", state))
+        self._probes = Probes.restore(strip_prefix("probes", state))
         self.block = state["block"] if saved else self._outside_found(self._found, 1)
         self.values, self.rounding = np.vecdot(self._found, self._images), 0.0
         self.result: Spectrum | None = None
@@ -41,7 +41,7 @@ class PowerIteration(Iteration):
     def stored(self) -> State:
         state = {"found": self._found, "images": self._images, "block": self.block}
         state |= {"counts": np.array(self._counts), "polishes": np.array(self._polishes)}
-        return state | under("probes", vars(self._probes) if self._probes else {})
+        return state | add_prefix("probes", vars(self._probes) if self._probes else {})
 
     def advanced(self, images: Array, statistics: Statistics) -> Self:
         if self._probes:
@@ -111,7 +111,7 @@ class PowerIteration(Iteration):
         elif self._steps >= self._limit or len(probes.alphas) >= self._options.max_iter:
             self._finish(statistics, out_of_steps("power", True, "--max-iter or --max-passes"))
 
-    def _ritz(self, statistics: Statistics) -> tuple[Ritz, int | None]:
+    def _ritz(self, statistics: Statistics) -> tuple[RitzPairs, int | None]:
         subspace = Subspace(self._found, self._images)
         ritz = subspace.ritz(*subspace.eigenpairs())
         k = count_wanted(ritz.values, statistics, self._options)

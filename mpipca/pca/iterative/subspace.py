@@ -19,7 +19,7 @@ _APART = 1e-6  # keeps a ceiling from meeting a Ritz value below it
 
 
 @dataclass(frozen=True)
-class Ritz:
+class RitzPairs:
     """The best estimates of eigenpairs within a subspace, in descending order."""
 
     values: Array
@@ -82,12 +82,12 @@ class Subspace:
         sizes = np.maximum(norms(vectors), np.finfo(float).tiny)[:, None]
         known = vectors @ self.basis.T
         vectors, images = (vectors - known @ self.basis) / sizes, (images - known @ self.images) / sizes
-        squares, mixes = np.linalg.eigh(vectors @ vectors.T)
+        squares, coefficients = np.linalg.eigh(vectors @ vectors.T)
         is_new = squares > _MOSTLY_NEW**2
-        mixes = (mixes[:, is_new] / np.sqrt(squares[is_new])).T
-        self.extend(mixes @ vectors, mixes @ images)
+        coefficients = (coefficients[:, is_new] / np.sqrt(squares[is_new])).T
+        self.extend(coefficients @ vectors, coefficients @ images)
 
-    def rounding(self, ritz: Ritz, k: int) -> float:
+    def rounding(self, ritz: RitzPairs, k: int) -> float:
         """Without rounding, residuals would be orthogonal to the subspace. Relative, for the first k."""
         return float(np.max(norms(ritz.residuals[:k] @ self.basis.T) / np.abs(ritz.values[:k])))
 
@@ -119,20 +119,20 @@ class Subspace:
 
     def eigenpairs(self) -> tuple[Array, Array]:
         """The Ritz values, and as rows the mixes of the basis that give their vectors."""
-        values, mixes = np.linalg.eigh(self._projected, UPLO="L")
-        return values[::-1], np.ascontiguousarray(mixes.T[::-1])
+        values, coefficients = np.linalg.eigh(self._projected, UPLO="L")
+        return values[::-1], np.ascontiguousarray(coefficients.T[::-1])
 
-    def ritz(self, values: Array, mixes: Array) -> Ritz:
-        vectors, residuals = mixes @ self.basis, mixes @ self.images
+    def ritz(self, values: Array, coefficients: Array) -> RitzPairs:
+        vectors, residuals = coefficients @ self.basis, coefficients @ self.images
         residuals -= values[:, None] * vectors
-        return Ritz(values, vectors, residuals, norms(residuals))
+        return RitzPairs(values, vectors, residuals, norms(residuals))
 
     def shrink(self, size: int, first: int = 0) -> None:
         """Keep the first rows as they are, and of the others what the leading Ritz vectors need."""
-        mixes = self.eigenpairs()[1][: size - first, first:]
+        coefficients = self.eigenpairs()[1][: size - first, first:]
         if first:
-            mixes = np.linalg.qr(mixes.T).Q.T
-        vectors, images = mixes @ self.basis[first:], mixes @ self.images[first:]
+            coefficients = np.linalg.qr(coefficients.T).Q.T
+        vectors, images = coefficients @ self.basis[first:], coefficients @ self.images[first:]
         self.basis, self.images = self.basis[:first], self.images[:first]
         self._projected = self._projected[:first, :first]
         self.extend(vectors, images)
@@ -159,7 +159,7 @@ def independent(rows: Array, bases: list[Array]) -> Array:
     for least in (_INDEPENDENT, _MOSTLY_NEW):  # the second round repairs what cancelled in the first
         for basis in bases:
             rows -= (rows @ basis.T) @ basis
-        squares, mixes = np.linalg.eigh(rows @ rows.T)
+        squares, coefficients = np.linalg.eigh(rows @ rows.T)
         kept = squares > least**2
-        rows = (mixes[:, kept] / np.sqrt(squares[kept])).T @ rows
+        rows = (coefficients[:, kept] / np.sqrt(squares[kept])).T @ rows
     return rows

@@ -12,7 +12,7 @@ from mpipca.pca.iterative.krylov.sizes import pass_limit
 from mpipca.pca.modes import SOLVERS, krylov, regular
 from mpipca.pca.spectrum import Spectrum
 
-CHOICES = ("krylov", "regular", "tsqr")  # stored in checkpoints by position
+_STORED_MODES = ("krylov", "regular", "tsqr")  # stored in checkpoints by position
 
 
 class _TooSlow(Exception):
@@ -21,8 +21,8 @@ class _TooSlow(Exception):
 
 def solve(data: Dataset, options: PCAOptions) -> Spectrum:
     # A resumed job keeps its solver, whatever its resources would choose.
-    choice = data.journal.remember("choice", lambda: {"mode": np.array(CHOICES.index(data.plan.mode))})
-    mode, reason = CHOICES[int(choice["mode"])], data.plan.reason
+    choice = data.journal.remember("choice", lambda: {"mode": np.array(_STORED_MODES.index(data.plan.mode))})
+    mode, reason = _STORED_MODES[int(choice["mode"])], data.plan.reason
     if mode != data.plan.mode:
         data, reason = data.planned(partial(SOLVERS[mode].cost, options=options)), "as in the checkpoint"
     if SOLVERS[mode] is not krylov:
@@ -42,6 +42,6 @@ def solve(data: Dataset, options: PCAOptions) -> Spectrum:
     except _TooSlow:
         note(f"krylov converges slowly on this spectrum; switching to {exact.mode}.")
     data.journal.forget("pca/")
-    data.journal.keep("choice", {"mode": np.array(CHOICES.index(exact.mode))})
+    data.journal.keep("choice", {"mode": np.array(_STORED_MODES.index(exact.mode))})
     spectrum = SOLVERS[exact.mode].solve(data.planned(lambda _: exact), options)
     return replace(spectrum, reason="krylov converged too slowly")

@@ -10,12 +10,12 @@ from mpipca.engine.derived import divided, free_buffers
 from mpipca.engine.plan import COLUMN_BYTES, Plan, Workload
 from mpipca.options import PCAOptions
 from mpipca.pca.iterative import operator
-from mpipca.pca.iterative.krylov.frame import Features, Frame
-from mpipca.pca.iterative.krylov.search import STORED_VECTORS, Search
+from mpipca.pca.iterative.krylov.frame import Frame, GrowingFrame
+from mpipca.pca.iterative.krylov.search import STORED_VECTORS, KrylovSearch
 from mpipca.pca.iterative.krylov.sizes import (
     DEFAULT_PASSES,
     SMALL_BYTES,
-    Sizes,
+    KrylovSizes,
     expected_passes,
     iterating_seconds,
 )
@@ -37,28 +37,30 @@ Watcher = Callable[[int, float], None]
 def solve(data: Dataset, options: PCAOptions, watcher: Watcher | None = None) -> Spectrum:
     """`watcher` hears the passes made and those still expected, and may raise to end the attempt."""
     found = _search(data, options, watcher)  # whose frame is then freed, unless a checkpoint needs it
-    if found.vectors.own.dtype == DOUBLE:
+    if found.vectors.local.dtype == DOUBLE:
         return found
     return replace(found, vectors=orthonormalized(data, found.vectors.astype(DOUBLE)))
 
 
 def _search(data: Dataset, options: PCAOptions, watcher: Watcher | None) -> Spectrum:
-    covariance, sizes = operator.Covariance(data, options), _sizes(data.workload, options)
+    covariance, sizes = operator.CovarianceOperator(data, options), _sizes(data.workload, options)
     was_in_frame = data.journal.recall_divided(_FRAME) is not None
-    frame = Features(data)
+    frame = Frame(data)
     if sizes.needs_frame or was_in_frame:
-        frame = Frame(data, 2 * sizes.frame_size, data.journal.recall_divided(_FRAME))
+        frame = GrowingFrame(data, 2 * sizes.frame_size, data.journal.recall_divided(_FRAME))
 
-    def start(saved: State | None) -> Search:
+    def start(saved: State | None) -> KrylovSearch:
         if saved is None:
             sample = sample_directions(data, options, sizes.width, covariance.factor, frame)
             free_buffers(data)
-            return supplied(data.once(Search.begun, data.workload, sizes, options, data.options.seed, sample))
+            return supplied(
+                data.once(KrylovSearch.begun, data.workload, sizes, options, data.options.seed, sample)
+            )
         for name in () if was_in_frame else sorted(STORED_VECTORS & set(saved)):
             saved[name] = frame.coordinates(divided(data, saved[name]))
-        return supplied(data.once(Search, sizes, options, saved))
+        return supplied(data.once(KrylovSearch, sizes, options, saved))
 
-    def step(search: Search) -> Search:
+    def step(search: KrylovSearch) -> KrylovSearch:
         if watcher is not None:
             watcher(search.passes, search.passes_to_go)
         images = frame.coordinates(covariance.times(frame.vectors(search.block)))
@@ -67,7 +69,7 @@ def _search(data: Dataset, options: PCAOptions, watcher: Watcher | None) -> Spec
             require_single_suffices(data, precision.can_iterate(search.values, search.rounding, options.tol))
         return supplied(search)
 
-    def supplied(search: Search) -> Search:
+    def supplied(search: KrylovSearch) -> KrylovSearch:
         """The search, once its frame has done what it asked for."""
         if search.frame_to_keep is not None:
             frame.keep(search.frame_to_keep)
@@ -110,10 +112,12 @@ def cost(workload: Workload, options: PCAOptions) -> Plan:
         reserved=passing,
     )
     outside_passes = max(finishing, sample_bytes(workload, sizes.width))
-    return replace(plan, iterates=True).needing(outside_passes + workload.ledger.taken + COLUMN_BYTES * d)
+    return replace(plan, iterates=True).with_peak_memory(
+        outside_passes + workload.ledger.taken + COLUMN_BYTES * d
+    )
 
 
-def _held_bytes(workload: Workload, sizes: Sizes, k: int, widest: int) -> tuple[int, int]:
+def _held_bytes(workload: Workload, sizes: KrylovSizes, k: int, widest: int) -> tuple[int, int]:
     """What the search holds during a pass, and while it forms the components."""
     if not sizes.needs_frame:
         held = 8 * sizes.n_features * (2 * sizes.capacity + _WORKING_BLOCKS * max(k, widest))
@@ -123,5 +127,5 @@ def _held_bytes(workload: Workload, sizes: Sizes, k: int, widest: int) -> tuple[
     return held + _WORKING_BLOCKS * 8 * widest * own, held + _RESULT_COPIES * 8 * k * own
 
 
-def _sizes(workload: Workload, options: PCAOptions) -> Sizes:
-    return Sizes.of(workload, options, can_guide(workload))
+def _sizes(workload: Workload, options: PCAOptions) -> KrylovSizes:
+    return KrylovSizes.of(workload, options, can_guide(workload))

@@ -86,11 +86,11 @@ def _on_matrix(data: Dataset, options: PCAOptions) -> PowerIteration:
 
 
 def _by_passes(data: Dataset, options: PCAOptions) -> PowerIteration:
-    covariance, d = operator.Covariance(data, options), data.workload.n_features
+    covariance, d = operator.CovarianceOperator(data, options), data.workload.n_features
     limit = (options.max_passes or np.inf) - options.standardize
 
     def step(iteration: PowerIteration) -> PowerIteration:
-        images = covariance.times(divided(data, iteration.block)).whole()
+        images = covariance.times(divided(data, iteration.block)).gathered()
         iteration = data.once(iteration.advanced, images, covariance.statistics)
         if iteration.values.size:
             suffices = precision.can_iterate(iteration.values, iteration.rounding, options.tol)

@@ -30,7 +30,7 @@ def solve(data: Dataset, options: PCAOptions) -> Spectrum:
     statistics = checked_statistics(data, scatter.moments(), options)
     if not is_filtered:
         return data.once(leading_eigenpairs, scatter.state["products"], statistics, options)
-    matrix, unit = divided(data).holding(scatter.state.pop("products").T), statistics.total_variance
+    matrix, unit = divided(data).with_local(scatter.state.pop("products").T), statistics.total_variance
     matrix.subtract_outer(statistics.weight * statistics.offset, statistics.offset)
     factor = statistics.factor / (np.sqrt(statistics.divisor) * np.sqrt(unit))
     matrix *= factor[:, None]

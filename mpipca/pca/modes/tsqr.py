@@ -95,10 +95,10 @@ def _singular_pairs(rows: Array, statistics: Statistics, options: PCAOptions) ->
 
     size = min(rows.shape)
     reflectors, panels, _ = dgeqrt(min(2 * _PANEL, size), rows.T)
-    mixes, singular, _ = np.linalg.svd(np.triu(reflectors[:size]), full_matrices=False)
+    coefficients, singular, _ = np.linalg.svd(np.triu(reflectors[:size]), full_matrices=False)
     k = count_wanted(singular**2, statistics, options, QR_FLOOR) or size
     columns = np.zeros((rows.shape[1], k), order="F")
-    columns[:size] = mixes[:, :k]
+    columns[:size] = coefficients[:, :k]
     values, vectors = singular[:k] ** 2, dgemqrt(reflectors[:, :size], panels, columns, overwrite_c=True)[0].T
     del reflectors
     images = (vectors @ rows.T) @ rows

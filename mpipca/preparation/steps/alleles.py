@@ -10,7 +10,7 @@ from mpipca.arrays import Array, State, add_to
 from mpipca.errors import note, require
 from mpipca.kernels.blocks.base import Block
 from mpipca.preparation.rows import Rows
-from mpipca.preparation.step import Asked, Step, Table, by_feature, entry, setting
+from mpipca.preparation.step import Step, StepRequest, TrainingRows, by_feature, entry, setting
 from mpipca.sources.base import Source
 from mpipca.units import count
 
@@ -45,8 +45,8 @@ class VariantFilter(Step, name="variant filters", place=64, needs_whole_rows=Fal
     def learns(self) -> bool:
         return self.flags is None
 
-    def learned(self, table: Table) -> Self:
-        frequencies, gap_shares = _census(table, self)
+    def learned(self, training: TrainingRows) -> Self:
+        frequencies, gap_shares = _census(training, self)
         is_gappy = gap_shares > (1 if self.max_missing is None else self.max_missing) + _ROUNDING
         is_rare = ~is_gappy & (np.minimum(frequencies, 1 - frequencies) < (self.min_maf or 0) - _ROUNDING)
         dropped = {"rare": int(is_rare.sum()), "gappy": int(is_gappy.sum())}
@@ -82,7 +82,7 @@ class ScaleAlleles(Step, name="allele frequencies", place=66, needs_whole_rows=F
     leaves, decodes = "in place", False
 
     @classmethod
-    def requested(cls, asked: Asked) -> Self:
+    def requested(cls, asked: StepRequest) -> Self:
         given, options = asked.read.scale_alleles, asked.options
         if not (asked.source.layout.genotype_rows if given is None else given):
             return cls()
@@ -103,8 +103,8 @@ class ScaleAlleles(Step, name="allele frequencies", place=66, needs_whole_rows=F
     def learns(self) -> bool:
         return self.frequencies is None
 
-    def learned(self, table: Table) -> Self:
-        return replace(self, frequencies=_census(table, self)[0])
+    def learned(self, training: TrainingRows) -> Self:
+        return replace(self, frequencies=_census(training, self)[0])
 
     @property
     def factor(self) -> Array | None:
@@ -119,16 +119,16 @@ class ScaleAlleles(Step, name="allele frequencies", place=66, needs_whole_rows=F
         return rows.filled(2 * self.frequencies)
 
 
-def _census(table: Table, step: Step) -> tuple[Array, Array]:
+def _census(training: TrainingRows, step: Step) -> tuple[Array, Array]:
     """Each variant's allele frequency among those who have a value, or 0; and its share of gaps."""
 
     def add(census: State, block: Block) -> None:
         _require_dosages(Rows(block.values, block.rows))
-        own = block.census()
+        own = block.gap_census()
         add_to(census, {"present": own["present"], "sums": own["sums"], "weight": block.totals["weight"]})
 
-    d = table.width(step)
-    census = table.summed(step, {"present": np.zeros(d), "sums": np.zeros(d), "weight": np.zeros(1)}, add)
+    d = training.width(step)
+    census = training.summed(step, {"present": np.zeros(d), "sums": np.zeros(d), "weight": np.zeros(1)}, add)
     is_called = census["present"] > _ROUNDING * census["weight"]
     frequencies = census["sums"] / np.where(is_called, 2 * census["present"], np.inf)
     frequencies[frequencies > 1 - _ROUNDING] = 1  # weights round the sums

@@ -9,7 +9,7 @@ from mpipca.arrays import Array, Matrix, is_sparse, with_values
 from mpipca.errors import require
 from mpipca.kernels.values.residuals import Residuals
 from mpipca.preparation.rows import Rows
-from mpipca.preparation.step import Asked, Step, Table, by_feature, setting
+from mpipca.preparation.step import Step, StepRequest, TrainingRows, by_feature, setting
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,15 +22,17 @@ class Clip(Step, name="clip", place=100, needs_whole_rows=False):
     leaves = "in place"
 
     @classmethod
-    def requested(cls, asked: Asked) -> Self:
+    def requested(cls, asked: StepRequest) -> Self:
         is_scaled = asked.options.get("standardize")
         require(is_scaled or not asked.read.clip, "--clip counts standard deviations. Add --standardize.")
         return super().requested(asked)
 
-    def learned(self, table: Table) -> Self:
-        found = table.statistics(self)
-        assert self.deviations is not None and found.scale is not None
-        return replace(self, limits=found.mean + np.outer([-self.deviations, self.deviations], found.scale))
+    def learned(self, training: TrainingRows) -> Self:
+        statistics = training.statistics(self)
+        assert self.deviations is not None and statistics.scale is not None
+        return replace(
+            self, limits=statistics.mean + np.outer([-self.deviations, self.deviations], statistics.scale)
+        )
 
     def apply(self, rows: Rows) -> Rows:
         assert self.limits is not None

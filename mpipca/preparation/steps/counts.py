@@ -12,7 +12,7 @@ from mpipca.labels.features import Features
 from mpipca.preparation import columns
 from mpipca.preparation.rows import Rows
 from mpipca.preparation.statistics import weight_of_a_copy
-from mpipca.preparation.step import Asked, FindColumns, Step, Table, entry, setting
+from mpipca.preparation.step import FindColumns, Step, StepRequest, TrainingRows, entry, setting
 from mpipca.preparation.steps.quality import RowCheck
 from mpipca.sources.base import Source
 from mpipca.units import count
@@ -38,7 +38,7 @@ class Filter(Step, name="filters", place=10, needs_whole_rows=True):
     computes_values, why_dropped = False, "for too few genes"
 
     @classmethod
-    def requested(cls, asked: Asked) -> Self:
+    def requested(cls, asked: StepRequest) -> Self:
         has_checks = asked.read.max_genes is not None or bool(asked.read.max_share)
         step = replace(super().requested(asked), follows_checks=has_checks)
         flags, names = columns.named(asked.is_feature, asked.source.features)
@@ -54,10 +54,13 @@ class Filter(Step, name="filters", place=10, needs_whole_rows=True):
 
     changes_rows = drops_rows
 
-    def learned(self, table: Table) -> Self:
-        empty: State = {"is_kept": np.zeros(table.n_rows, np.uint8), "cells": np.zeros(table.width(self))}
-        sums = table.summed(self, empty, self._add)
-        kept, weights = np.flatnonzero(sums["is_kept"]), table.weights
+    def learned(self, training: TrainingRows) -> Self:
+        empty: State = {
+            "is_kept": np.zeros(training.n_rows, np.uint8),
+            "cells": np.zeros(training.width(self)),
+        }
+        sums = training.summed(self, empty, self._add)
+        kept, weights = np.flatnonzero(sums["is_kept"]), training.weights
         require(
             kept.size or not self.follows_checks,
             "No row passes the filters. Give a larger --max-genes or --max-share, or a smaller --min-genes.",
@@ -117,7 +120,7 @@ class Normalize(Step, name="normalize", place=20, needs_whole_rows=True):
     measured_names: list[str] | None = entry("measured_names", must_agree=False)
 
     @classmethod
-    def requested(cls, asked: Asked) -> Self:
+    def requested(cls, asked: StepRequest) -> Self:
         """A row is measured before --columns chooses, but without what is no feature, such as an ID."""
         step, source, read = super().requested(asked), asked.source, asked.read
         if not step.is_on:
@@ -150,13 +153,16 @@ class Normalize(Step, name="normalize", place=20, needs_whole_rows=True):
     def learns(self) -> bool:
         return bool(self.total == "median")
 
-    def learned(self, table: Table) -> Self:
+    def learned(self, training: TrainingRows) -> Self:
         """The median of the rows' sums, of those that have any counts."""
 
         def add(sums: State, block: Block) -> None:
             sums["totals"][block.rows] = _total(self._measured(Rows(block.values, block.rows)))
 
-        totals, weights = table.summed(self, {"totals": np.zeros(table.n_rows)}, add)["totals"], table.weights
+        totals, weights = (
+            training.summed(self, {"totals": np.zeros(training.n_rows)}, add)["totals"],
+            training.weights,
+        )
         weights = np.ones(len(totals)) if weights is None else weights
         order = np.argsort(totals)
         order = order[(totals[order] > 0) & (weights[order] > 0)]
@@ -189,7 +195,7 @@ class Log(Step, name="log", place=60, needs_whole_rows=False):
     log1p: bool = setting("log1p", False)
 
     @classmethod
-    def requested(cls, asked: Asked) -> Self:
+    def requested(cls, asked: StepRequest) -> Self:
         if asked.read.log1p and asked.source.log_base:
             warn(
                 f"{asked.source.name} is marked as logged (uns/log1p), and --log1p takes the logarithm "

@@ -11,8 +11,8 @@ from mpipca.errors import InputError, require, warn
 from mpipca.labels.alignment import align
 from mpipca.labels.features import Features
 from mpipca.labels.grid import Coordinate, Grid
-from mpipca.labels.rows import as_texts, whole
-from mpipca.preparation.step import Asked, Step, by_feature
+from mpipca.labels.rows import as_texts, read_all
+from mpipca.preparation.step import Step, StepRequest, by_feature
 from mpipca.sources.base import Source
 
 _REFUSAL = "--feature-weights must be finite and at least 0, but where a column is missing in every row."
@@ -25,7 +25,7 @@ class FeatureWeights(Step, name="feature weights", place=110, needs_whole_rows=F
     leaves = "in place"
 
     @classmethod
-    def requested(cls, asked: Asked) -> Self:
+    def requested(cls, asked: StepRequest) -> Self:
         given, features, chosen = asked.read.feature_weights, asked.source.features, asked.features
         if given is None:
             return cls()
@@ -67,7 +67,7 @@ def _given_weights(
         return values[0] if order is None else values[0, order]
     weights = np.delete(values, list(table.features.text_columns), axis=1).reshape(-1)
     if chosen.titles and table.row_labels.names and len(weights) == table.n_rows:
-        names = as_texts(whole(table.row_labels.names, table.n_rows))
+        names = as_texts(read_all(table.row_labels.names, table.n_rows))
         if not set(names).isdisjoint(chosen.titles):
             usual = index if len(names) == features.count else None
             order = align(
@@ -109,7 +109,7 @@ def _as_one_row(table: Source) -> Features | None:
     grid, rows = table.features.grid, table.row_labels
     along = rows.coordinate
     if rows.names and rows.axes and table.kind == "grid":
-        along = Coordinate(rows.axes.names[0], rows.axes.names, whole(rows.names, table.n_rows), {})
+        along = Coordinate(rows.axes.names[0], rows.axes.names, read_all(rows.names, table.n_rows), {})
     if table.n_rows == 1 or along is None:
         return table.features
     others = grid or Grid("weights", {}, (), ())

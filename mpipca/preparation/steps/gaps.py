@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from mpipca.arrays import Array, State, add_to, as_dense, spread
+from mpipca.arrays import Array, State, add_to, as_dense, expand_columns
 from mpipca.errors import note, require
 from mpipca.kernels.blocks.base import Block
 from mpipca.kernels.values.coded import Coded
 from mpipca.preparation.rows import GAP, BadValue, Rows
-from mpipca.preparation.step import FindColumns, Step, Table, by_feature, entry, setting
+from mpipca.preparation.step import FindColumns, Step, TrainingRows, by_feature, entry, setting
 from mpipca.sources.base import Source
 from mpipca.units import count
 
@@ -36,18 +36,18 @@ class Gaps(Step, name="census", place=70, needs_whole_rows=False):
 
     is_on = True
 
-    def learned(self, table: Table) -> Self:
-        if self.missing == "error" and not table.unseen.all():
-            return replace(self, mask=table.unseen, is_guessed=True) if table.unseen.any() else self
-        d = table.width(self)
+    def learned(self, training: TrainingRows) -> Self:
+        if self.missing == "error" and not training.unseen.all():
+            return replace(self, mask=training.unseen, is_guessed=True) if training.unseen.any() else self
+        d = training.width(self)
         empty = {name: np.zeros(d) for name in ("present", "sums")}
         empty |= {"gaps": np.zeros(d, np.int64), "rows_by_gaps": np.zeros(d + 1, np.int64)}
-        census = table.summed(self, empty, _count)
+        census = training.summed(self, empty, _count)
         n = int(census["rows_by_gaps"].sum())
         mask = census["gaps"] == n
         with np.errstate(all="ignore"):
-            means = table.shift + census["sums"] / census["present"]
-        fill_values = np.where(mask, np.nan, np.where(np.isfinite(means), means, table.shift))
+            means = training.shift + census["sums"] / census["present"]
+        fill_values = np.where(mask, np.nan, np.where(np.isfinite(means), means, training.shift))
         return replace(
             self,
             mask=mask if mask.any() else None,
@@ -120,13 +120,13 @@ class Gaps(Step, name="census", place=70, needs_whole_rows=False):
 
     def expanded(self, values: Array, blank: float = np.nan) -> Array:
         """The reverse of `kept`, with `blank` in the masked columns."""
-        return values if self.mask is None else spread(values, ~self.mask, blank)
+        return values if self.mask is None else expand_columns(values, ~self.mask, blank)
 
 
 def _count(census: State, block: Block) -> None:
     """Add each column's gaps, the weight and the sum of its values, and the rows with each number of gaps."""
     by_gaps = np.bincount(block.gaps_by_row(), minlength=len(census["rows_by_gaps"]))
-    add_to(census, block.census() | {"rows_by_gaps": by_gaps})
+    add_to(census, block.gap_census() | {"rows_by_gaps": by_gaps})
 
 
 def _require_missing(rows: Rows, masked: Array) -> None:

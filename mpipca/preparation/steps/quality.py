@@ -11,7 +11,7 @@ from mpipca.arrays import DOUBLE, Array
 from mpipca.options import shares_in
 from mpipca.preparation import columns
 from mpipca.preparation.rows import Rows
-from mpipca.preparation.step import Asked, FindColumns, Step, entry, setting
+from mpipca.preparation.step import FindColumns, Step, StepRequest, entry, setting
 from mpipca.sources.base import Source
 
 
@@ -52,7 +52,7 @@ class MaxGenes(RowCheck, Step, name="most genes", place=4, needs_whole_rows=True
     why_dropped = "for too many genes"
 
     @classmethod
-    def requested(cls, asked: Asked) -> Self:
+    def requested(cls, asked: StepRequest) -> Self:
         step, (flags, names) = (
             super().requested(asked),
             columns.named(asked.is_feature, asked.source.features),
@@ -78,7 +78,7 @@ class MaxShare(RowCheck, Step, name="largest shares", place=6, needs_whole_rows=
     why_dropped = "for too large a share in some genes"
 
     @classmethod
-    def requested(cls, asked: Asked) -> Self:
+    def requested(cls, asked: StepRequest) -> Self:
         step, source = super().requested(asked), asked.source
         if not step.limits:
             return step

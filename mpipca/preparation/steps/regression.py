@@ -16,7 +16,7 @@ from mpipca.labels.grid import Coordinate
 from mpipca.labels.rows import as_texts
 from mpipca.preparation.rows import Rows
 from mpipca.preparation.selection import groups_of, row_label, text_labels, times_of
-from mpipca.preparation.step import Asked, Step, Table, by_feature, entry, setting
+from mpipca.preparation.step import Step, StepRequest, TrainingRows, by_feature, entry, setting
 from mpipca.sources.base import Source
 
 _PIECE_VALUES = 2**15  # of a float64 temporary that should stay in cache
@@ -52,7 +52,7 @@ class Regress(Step, name="regression", place=80, needs_whole_rows=False):
     leaves = "centred"
 
     @classmethod
-    def requested(cls, asked: Asked) -> Self:
+    def requested(cls, asked: StepRequest) -> Self:
         step = super().requested(asked)
         step = step.along(asked.source) if step.is_on else step
         counts_rows = step.detrend and not step.trend_units and asked.can_read
@@ -74,26 +74,28 @@ class Regress(Step, name="regression", place=80, needs_whole_rows=False):
     def row_labels(self) -> list[str]:
         return [word for word in (self.kept_label or self.center_by, self.time_label) if word]
 
-    def learned(self, table: Table) -> Self:
+    def learned(self, training: TrainingRows) -> Self:
         """Least squares. A group whose rows are all dropped, or weigh nothing, is forgotten."""
-        d, by_group = table.width(self), (self._group_count,)
+        d, by_group = training.width(self), (self._group_count,)
         shapes = {"weights": by_group, "times": by_group, "sums": (*by_group, d)}
         shapes |= {"timed_sums": (d,), "squared_times": (1,)}
-        sums = table.summed(self, {name: aligned_zeros(shape) for name, shape in shapes.items()}, self._add)
+        sums = training.summed(
+            self, {name: aligned_zeros(shape) for name, shape in shapes.items()}, self._add
+        )
         is_seen = sums["weights"] > 0
         require(is_seen.any(), "Every row that is left weighs nothing. Give some rows a positive weight.")
         weights = np.where(is_seen, sums["weights"], 1)
         means, trend = sums["sums"] / weights[:, None], None
         if self.times is not None:
             mean_times = sums["times"] / weights
-            spread = sums["squared_times"][0] - mean_times @ sums["times"]
+            time_variation = sums["squared_times"][0] - mean_times @ sums["times"]
             require(
-                spread > _NO_SPREAD * sums["squared_times"][0],
+                time_variation > _NO_SPREAD * sums["squared_times"][0],
                 "--detrend needs rows of different times within a group, and there are none. Leave it out.",
             )
-            trend = (sums["timed_sums"] - mean_times @ sums["sums"]) / spread
+            trend = (sums["timed_sums"] - mean_times @ sums["sums"]) / time_variation
             means -= np.outer(mean_times, trend)
-        means += table.shift
+        means += training.shift
         return replace(self._of_groups(is_seen), group_means=means[is_seen], trend=trend)
 
     @property

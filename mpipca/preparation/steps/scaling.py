@@ -13,7 +13,7 @@ from mpipca.kernels.centering import Centering
 from mpipca.kernels.values.residuals import Residuals
 from mpipca.preparation.rows import Rows
 from mpipca.preparation.statistics import Statistics
-from mpipca.preparation.step import Step, Table, by_feature, entry, setting
+from mpipca.preparation.step import Step, TrainingRows, by_feature, entry, setting
 from mpipca.sources.base import Source
 from mpipca.units import count
 
@@ -33,8 +33,8 @@ class Standardize(Step, name="scale", place=90, needs_whole_rows=False):
 
     leaves, can_wait, decodes = "in place", True, False
 
-    def learned(self, table: Table) -> Self:
-        return self.taught(table.statistics(self))
+    def learned(self, training: TrainingRows) -> Self:
+        return self.taught(training.statistics(self))
 
     def taught(self, statistics: Statistics) -> Self:
         constant = np.flatnonzero(statistics.variances == 0)

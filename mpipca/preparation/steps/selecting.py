@@ -7,7 +7,7 @@ import numpy as np
 
 from mpipca.arrays import Array
 from mpipca.preparation.rows import Rows
-from mpipca.preparation.step import Asked, FindColumns, Step, entry
+from mpipca.preparation.step import FindColumns, Step, StepRequest, entry
 
 if TYPE_CHECKING:
     from mpipca.preparation.pipeline import Preparation
@@ -22,7 +22,7 @@ class Select(Step, name="select", place=30, needs_whole_rows=True):
     is_on, computes_values, decodes = True, False, False
 
     @classmethod
-    def requested(cls, asked: Asked) -> Self:
+    def requested(cls, asked: StepRequest) -> Self:
         return cls(asked.index)
 
     @property
@@ -49,7 +49,7 @@ class Blank(Step, name="blank", place=40, needs_whole_rows=False):
     computes_values = False
 
     @classmethod
-    def requested(cls, asked: Asked) -> Self:
+    def requested(cls, asked: StepRequest) -> Self:
         return cls(asked.outside)
 
     def apply(self, rows: Rows) -> Rows:

@@ -21,7 +21,7 @@ from mpipca.preparation.gene_ranks import dispersion_scores, expected_variances,
 from mpipca.preparation.rows import BadValue, Rows
 from mpipca.preparation.selection import groups_of
 from mpipca.preparation.statistics import Statistics
-from mpipca.preparation.step import Asked, Step, Table, entry
+from mpipca.preparation.step import Step, StepRequest, TrainingRows, entry
 from mpipca.preparation.steps.gaps import Gaps
 from mpipca.sources.base import Source
 from mpipca.units import count
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
-class _Choice:
+class _GeneSelection:
     """What the two flavours share: each batch's moments, and the flags that come of them."""
 
     wanted: int | None = entry(None, option="variable_genes")
@@ -43,7 +43,7 @@ class _Choice:
     flags: Array | None = entry(None)
 
     @classmethod
-    def _asked(cls, asked: Asked, method: str) -> Self:
+    def _asked(cls, asked: StepRequest, method: str) -> Self:
         read = asked.read
         if not read.variable_genes or (read.variable_genes_method or "dispersion") != method:
             return cls()
@@ -109,7 +109,7 @@ class _Choice:
             found[int(number)] = Statistics.of(own, np.zeros(len(own["sums"])), centre=True)
         return found
 
-    def _choosing(self, flags: Array) -> Self:
+    def _keeping(self, flags: Array) -> Self:
         require(flags.any(), "No column varies, so --variable-genes finds none. Check --dataset.")
         if flags.sum() < (self.wanted or 0):
             warn(
@@ -120,22 +120,22 @@ class _Choice:
 
 
 @dataclass(frozen=True, eq=False)
-class GenesByDispersion(_Choice, Step, name="dispersions", place=50, needs_whole_rows=True):
+class GenesByDispersion(_GeneSelection, Step, name="dispersions", place=50, needs_whole_rows=True):
     """Chooses columns by the dispersion of their counts, so it comes before the logarithm."""
 
     log_base: float | None = entry(None)  # if the values are logarithms already, and so are turned back
 
     @classmethod
-    def requested(cls, asked: Asked) -> Self:
+    def requested(cls, asked: StepRequest) -> Self:
         log_base = None if asked.read.log1p else asked.source.log_base or np.e
         return replace(cls._asked(asked, "dispersion"), log_base=log_base)
 
-    def learned(self, table: Table) -> Self:
+    def learned(self, training: TrainingRows) -> Self:
         def as_counts(rows: Rows) -> Array:
             return np.expm1(np.log(self.log_base or np.e) * rows.stored.astype(DOUBLE))
 
         add = partial(self._add, as_counts if self.log_base else None)
-        moments, wanted = table.summed(self, self._empty(table.width(self)), add), self.wanted or 0
+        moments, wanted = training.summed(self, self._empty(training.width(self)), add), self.wanted or 0
         require(
             np.isfinite(moments["squares"]).all(),
             "--variable-genes takes the values for logarithms, and they are too large for that. "
@@ -143,24 +143,24 @@ class GenesByDispersion(_Choice, Step, name="dispersions", place=50, needs_whole
         )
         batches = list(self._by_batch(moments).values())
         if self.batches is None:
-            return self._choosing(highest(dispersion_scores(batches[0].mean, batches[0].variances), wanted))
+            return self._keeping(highest(dispersion_scores(batches[0].mean, batches[0].variances), wanted))
         scores, votes = np.zeros((len(batches), len(batches[0].mean))), np.zeros(len(batches[0].mean))
         for own, batch in zip(scores, batches, strict=True):
             if (is_expressed := batch.mean > 0).any():
                 own[is_expressed] = dispersion_scores(batch.mean[is_expressed], batch.variances[is_expressed])
                 votes[is_expressed] += highest(own[is_expressed], wanted)
         mean_scores = np.ma.masked_invalid(scores).mean(axis=0).filled(-np.inf)
-        return self._choosing(first_varying(np.lexsort((-mean_scores, -votes)), wanted, batches))
+        return self._keeping(first_varying(np.lexsort((-mean_scores, -votes)), wanted, batches))
 
 
 @dataclass(frozen=True, eq=False)
-class GenesByVariance(_Choice, Step, name="variances", place=15, needs_whole_rows=True):
+class GenesByVariance(_GeneSelection, Step, name="variances", place=15, needs_whole_rows=True):
     """Chooses columns by the variance of their raw counts, so it comes before the rows are normalized."""
 
     candidates: Array | None = entry(None, by_feature=True)  # the selected columns' places in the input
 
     @classmethod
-    def requested(cls, asked: Asked) -> Self:
+    def requested(cls, asked: StepRequest) -> Self:
         step, source = cls._asked(asked, "variance"), asked.source
         if not step.is_on:
             return step
@@ -174,10 +174,12 @@ class GenesByVariance(_Choice, Step, name="variances", place=15, needs_whole_row
             step, candidates=np.arange(source.features.count) if asked.index is None else asked.index
         )
 
-    def learned(self, table: Table) -> Self:
+    def learned(self, training: TrainingRows) -> Self:
         assert self.candidates is not None
         d, wanted = len(self.candidates), self.wanted or 0
-        raw = table.summed(self, self._empty(d) | {"fractions": np.zeros(1)}, partial(self._add_counts, None))
+        raw = training.summed(
+            self, self._empty(d) | {"fractions": np.zeros(1)}, partial(self._add_counts, None)
+        )
         if raw.pop("fractions")[0]:
             warn(
                 "--variable-genes-method variance takes raw counts, and these are not whole. Check --dataset."
@@ -187,7 +189,7 @@ class GenesByVariance(_Choice, Step, name="variances", place=15, needs_whole_row
         for number, batch in batches.items():
             expected[number] = expected_variances(batch.mean, batch.variances)
             limits[number] = batch.mean + np.sqrt(expected[number] * (batch.divisor + 1))
-        clipped = table.summed(self, self._empty(d), partial(self._add_counts, limits), "clipped")
+        clipped = training.summed(self, self._empty(d), partial(self._add_counts, limits), "clipped")
         sums, squares = (clipped[name].reshape(-1, d) for name in ("sums", "squares"))
         scores = np.array(
             [
@@ -200,7 +202,7 @@ class GenesByVariance(_Choice, Step, name="variances", place=15, needs_whole_row
         votes, medians = (ranks < wanted).sum(axis=0), np.full(d, np.inf)
         medians[votes > 0] = np.nanmedian(np.where(ranks < wanted, ranks, np.nan)[:, votes > 0], axis=0)
         order = np.lexsort((-votes, medians))
-        return self._choosing(first_varying(order, wanted, list(batches.values())))
+        return self._keeping(first_varying(order, wanted, list(batches.values())))
 
     def _add_counts(self, limits: Array | None, moments: State, block: Block) -> None:
         """Add the moments of the candidates, clipped to `limits` (batches, d) if those are given."""

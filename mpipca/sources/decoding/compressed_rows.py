@@ -10,13 +10,20 @@ from mpipca.arrays import DOUBLE, SINGLE, Array, DType, Index, Matrix, rows_with
 from mpipca.errors import InputError, note, require
 from mpipca.labels.features import Features
 from mpipca.sources.base import Layout, RangeSource, Source, check_not_empty, check_numeric
-from mpipca.sources.decoding.sorting import Entries, Pieces, StoredPieces, damage, sorted_by_rows, within
+from mpipca.sources.decoding.sorting import (
+    Entries,
+    Pieces,
+    StoredPieces,
+    checked_indices,
+    damage,
+    sorted_by_rows,
+)
 from mpipca.sources.stores.base import Store
 from mpipca.storage.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Compressed:
+class CompressedArrays:
     data: Store
     indices: Store
     pointers: Store
@@ -28,7 +35,7 @@ class Compressed:
 
 class SparseSource(RangeSource):
     def __init__(
-        self, name: str, parts: Compressed, shape: tuple[int, ...], by_rows: bool, axis: int
+        self, name: str, parts: CompressedArrays, shape: tuple[int, ...], by_rows: bool, axis: int
     ) -> None:
         check_numeric(name, parts.data.dtype)
         check_not_empty(name, shape)
@@ -53,7 +60,7 @@ class SparseSource(RangeSource):
         pointers = self._pointers(start, stop)
         first, last = int(pointers[0]), int(pointers[-1])
         data = self._parts.data.slab(first, last).astype(self.dtype, copy=False)
-        indices = within(self.name, self._parts.indices.slab(first, last), self.features.count)
+        indices = checked_indices(self.name, self._parts.indices.slab(first, last), self.features.count)
         index_type = np.int32 if max(last - first, self.features.count) < 2**31 else np.int64
         indices, own_pointers = indices.astype(index_type, copy=False), (pointers - first).astype(index_type)
         rows = sparse.csr_array((data, indices, own_pointers), shape=(stop - start, self.features.count))
@@ -94,12 +101,12 @@ class EntrySource(Source):
         dtype: DType,
         count: int,
         pieces: Pieces,
-        is_turned: bool,
+        is_transposed: bool,
     ) -> None:
         check_numeric(name, dtype)
         check_not_empty(name, shape)
-        self.name, self._pieces, self._is_turned = name, pieces, is_turned
-        self.n_rows, self.features = shape[is_turned], Features((shape[not is_turned],))
+        self.name, self._pieces, self._is_transposed = name, pieces, is_transposed
+        self.n_rows, self.features = shape[is_transposed], Features((shape[not is_transposed],))
         self.dtype = SINGLE if np.can_cast(dtype, SINGLE) else DOUBLE
         self.layout = Layout("sparse entries, converted once to rows", density=count / (shape[0] * shape[1]))
 
@@ -107,19 +114,19 @@ class EntrySource(Source):
         raise NotImplementedError
 
     def with_row_access(self, workspace: Workspace) -> Source:
-        return _by_rows(self, self._pieces, self._is_turned, workspace)
+        return _by_rows(self, self._pieces, self._is_transposed, workspace)
 
 
-def _by_rows(source: Source, pieces: Pieces, is_turned: bool, workspace: Workspace) -> Source:
+def _by_rows(source: Source, pieces: Pieces, is_transposed: bool, workspace: Workspace) -> Source:
     """A copy in compressed rows."""
-    by_rows = Compressed(*sorted_by_rows(source, pieces, is_turned, workspace))
+    by_rows = CompressedArrays(*sorted_by_rows(source, pieces, is_transposed, workspace))
     converted = SparseSource(source.name, by_rows, (source.n_rows, source.features.count), True, 0)
     for name in ("features", "row_labels", "stamps", "log_base", "kind"):
         setattr(converted, name, getattr(source, name))
     return converted
 
 
-def _entries_by_columns(parts: Compressed, pointers: Array, piece: slice) -> Entries:
+def _entries_by_columns(parts: CompressedArrays, pointers: Array, piece: slice) -> Entries:
     owners = np.searchsorted(pointers, np.arange(piece.start, piece.stop), side="right") - 1
     entries = parts.indices.slab(piece.start, piece.stop), owners, parts.data.slab(piece.start, piece.stop)
     parts.release()  # open files cannot travel back to rank 0

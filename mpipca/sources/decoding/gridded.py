@@ -9,8 +9,8 @@ import numpy as np
 
 from mpipca.errors import warn
 from mpipca.labels.grid import SAMPLE_AXES, Coordinate, Grid
-from mpipca.labels.rows import Held, Label, RowLabels, SampleAxes, Spread
-from mpipca.sources.base import Axes, Request, Source, choose
+from mpipca.labels.rows import ArrayLabel, AxisLabel, Label, RowLabels, SampleAxes
+from mpipca.sources.base import Axes, Request, Source, choose_array
 from mpipca.sources.decoding.dense import DenseSource
 from mpipca.sources.decoding.variables import Variable, fields_among
 from mpipca.sources.stores.base import Store
@@ -23,7 +23,7 @@ S = TypeVar("S", bound=Source)
 def choose_variable(request: Request, variables: Mapping[str, Variable], usual: Any = None) -> str:
     names = [*fields_among(variables), *([request.dataset] if request.dataset in variables else [])]
     shapes = {name: variables[name].shape for name in names if name}
-    return choose(request, shapes, [usual] if isinstance(usual, str) else [])
+    return choose_array(request, shapes, [usual] if isinstance(usual, str) else [])
 
 
 def open_field(
@@ -69,8 +69,8 @@ def usual_axes(
     if set(named) <= set(field.dimensions):
         return tuple(map(field.dimensions.index, named))
     filled = (one for one in variables if all(one.shape))
-    outlines = [replace(one, companion=None).coordinate((0,) * len(one.shape)) for one in filled]
-    dated = [one.dimensions for one in outlines if one.is_time]
+    first_values = [replace(one, companion=None).coordinate((0,) * len(one.shape)) for one in filled]
+    dated = [one.dimensions for one in first_values if one.is_time]
     first = field.dimensions[0]
     if any(first in own for own in dated):
         return None
@@ -80,7 +80,7 @@ def usual_axes(
             f"To analyse along {along[0]!r}, give --sample-axis {field.dimensions.index(along[0])}."
         )
     elif dated:
-        meanings = [first, *(one.meaning for one in outlines if first in one.dimensions)]
+        meanings = [first, *(one.meaning for one in first_values if first in one.dimensions)]
         if may_be_one_row and any(meaning.lower() in _SPATIAL for meaning in meanings):
             return tuple(field.dimensions.index(name) for name in dated[0])
         warn(
@@ -124,21 +124,23 @@ def _row_labels(coordinates: list[Coordinate], axes: SampleAxes) -> RowLabels:
     grid, columns = Grid("", {}, axes.names, ()), dict[str, Label]()
 
     def along_rows(one: Coordinate) -> Coordinate:
-        flat = one.changed(lambda values: grid.spread(one, values, axes.shape).reshape(math.prod(axes.shape)))
+        flat = one.changed(
+            lambda values: grid.broadcast(one, values, axes.shape).reshape(math.prod(axes.shape))
+        )
         return replace(flat, dimensions=(dimension,))
 
     for one in coordinates:
         if len(axes.names) > 1 and not one.is_time:
-            columns[one.name] = Spread(one, axes)
+            columns[one.name] = AxisLabel(one, axes)
         else:
-            columns[one.name] = Held(along_rows(one).values) if one.is_text else along_rows(one)
+            columns[one.name] = ArrayLabel(along_rows(one).values) if one.is_text else along_rows(one)
     varying = tuple(one.name for one in coordinates if one.dimensions or not axes.names)
     varying += tuple(one.name for one in coordinates if one.is_projection and len(axes.names) > 1)
     numeric = [label for name in varying if isinstance(label := columns[name], Coordinate)]
     numeric = [one for one in numeric if one.is_time] + (numeric if is_single else [])
     words = columns.get(dimension) if is_single else None
     return RowLabels(
-        words if isinstance(words, Held) else None,
+        words if isinstance(words, ArrayLabel) else None,
         next(iter(numeric), None),
         columns,
         axes if axes.names else None,

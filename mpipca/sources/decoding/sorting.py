@@ -23,7 +23,7 @@ from mpipca.units import format_size
 _SORTING_BYTES = 64  # per stored value, while they are sorted by rows
 _BINS = 4096
 _EDGE = np.dtype(np.int64)
-_LEAST_SHARE = 2**18  # entries that repay a core's messages and files
+_LEAST_ENTRIES = 2**18  # entries that repay a core's messages and files
 
 Entries = tuple[Array, Array, Array]  # rows, columns and values
 
@@ -42,7 +42,7 @@ class Pieces(Protocol):
 class _Sorter:
     name: str
     shape: tuple[int, int]
-    is_turned: bool
+    is_transposed: bool
     entry: DType
 
     @property
@@ -56,10 +56,10 @@ class _Sorter:
         (part, path), places, sizes = task, [], np.zeros(_BINS, np.int64)
         with write_errors(path), path.open("wb") as file:
             for first, second, values in part:
-                rows, columns = (second, first) if self.is_turned else (first, second)
+                rows, columns = (second, first) if self.is_transposed else (first, second)
                 rows, columns = (
-                    within(self.name, rows, self.shape[0]),
-                    within(self.name, columns, self.shape[1]),
+                    checked_indices(self.name, rows, self.shape[0]),
+                    checked_indices(self.name, columns, self.shape[1]),
                 )
                 bins = (rows.astype(np.int64) // self.bin_rows).astype(np.uint16)
                 counts = np.bincount(bins, minlength=_BINS)
@@ -94,7 +94,7 @@ class _Sorter:
 
 
 def sorted_by_rows(
-    source: Source, pieces: Pieces, is_turned: bool, workspace: Workspace
+    source: Source, pieces: Pieces, is_transposed: bool, workspace: Workspace
 ) -> tuple[Store, Store, Store]:
     """The values, the columns and the rows' pointers."""
     (n, d), team = (source.n_rows, source.features.count), workspace.team
@@ -104,22 +104,22 @@ def sorted_by_rows(
     sorter = _Sorter(
         source.name,
         (n, d),
-        is_turned,
+        is_transposed,
         np.dtype([("row", index_type), ("column", index_type), ("value", source.dtype)]),
     )
     at_once = min(2**24, max(2**16, workspace.memory // _SORTING_BYTES))
-    shares = int(np.clip(n * source.values_per_row // _LEAST_SHARE, 1, team.ranks))
+    n_parts = int(np.clip(n * source.values_per_row // _LEAST_ENTRIES, 1, team.ranks))
 
-    tasks = [(part, workspace.new_file(".bin")) for part in pieces.parts(shares, at_once // 4)]
+    tasks = [(part, workspace.new_file(".bin")) for part in pieces.parts(n_parts, at_once // 4)]
     parts, places, sizes = zip(*team.map(sorter.binned, tasks), strict=True)
     pieces.check(parts)
     binned = [(path, place) for (_, path), own in zip(tasks, places, strict=True) for place in own]
 
     ends = np.sum(sizes, axis=0).cumsum()
-    step = max(1, min(at_once, -(-ends[-1] // shares)))
+    step = max(1, min(at_once, -(-ends[-1] // n_parts)))
     bands = list(pairwise(np.unique([0, *ends.searchsorted(range(step, ends[-1], step)), _BINS]).tolist()))
-    shares = min(shares, len(bands))
-    dealt = [bands[len(bands) * i // shares : len(bands) * (i + 1) // shares] for i in range(shares)]
+    n_parts = min(n_parts, len(bands))
+    dealt = [bands[len(bands) * i // n_parts : len(bands) * (i + 1) // n_parts] for i in range(n_parts)]
     outputs = [(own, workspace.new_file(".bin"), workspace.new_file(".bin")) for own in dealt]
     row_sizes = team.map(partial(sorter.collected, binned), outputs)
     for _, path in tasks:
@@ -134,7 +134,7 @@ def sorted_by_rows(
     )
 
 
-def within(name: str, indices: Array, limit: int) -> Array:
+def checked_indices(name: str, indices: Array, limit: int) -> Array:
     """SciPy trusts indices, and would write outside its arrays."""
     are_within = not indices.size or 0 <= indices.min() <= indices.max() < limit
     require(are_within, damage(name, "an index lies outside its shape"))
@@ -155,8 +155,8 @@ class StoredPieces:
     size: int = 1
 
     def parts(self, most: int, size: int) -> Sequence[Iterable[Entries]]:
-        shares = spans(self.start, self.stop, -(-(self.stop - self.start) // most))
-        return [StoredPieces(self.read, share.start, share.stop, size) for share in shares] or [()]
+        n_parts = spans(self.start, self.stop, -(-(self.stop - self.start) // most))
+        return [StoredPieces(self.read, part.start, part.stop, size) for part in n_parts] or [()]
 
     def check(self, parts: Sequence[Iterable[Entries]]) -> None:
         """The arrays' lengths have been checked."""

@@ -15,7 +15,15 @@ from mpipca.arrays import DOUBLE, SINGLE, Array, Matrix
 from mpipca.errors import InputError, require
 from mpipca.labels.features import Features
 from mpipca.labels.rows import Label, RowLabels
-from mpipca.sources.base import Layout, RangeSource, Request, Source, check_not_empty, choose, require_table
+from mpipca.sources.base import (
+    Layout,
+    RangeSource,
+    Request,
+    Source,
+    check_not_empty,
+    choose_array,
+    require_table,
+)
 from mpipca.sources.stores.base import Store
 from mpipca.sources.stores.containers import StoredLabel
 from mpipca.sources.stores.hdf5 import HDF5Store, open_store
@@ -82,7 +90,7 @@ def open_pandas(frames: dict[str, Any], request: Request) -> Source:
     register_filters()  # pandas compresses the column names too
     columns = {name: _column_names(frame) for name, frame in frames.items()}
     shapes = {name: (_length(frame), len(columns[name])) for name, frame in frames.items()}
-    name = choose(request, shapes)
+    name = choose_array(request, shapes)
     frame, label, places = frames[name], f"{request.path}:{name}", {c: i for i, c in enumerate(columns[name])}
     require(len(places) == len(columns[name]), f"{label} has two columns of one name. Rename one.")
     groups, row_names, words = [], None, {}

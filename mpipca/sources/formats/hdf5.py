@@ -10,7 +10,7 @@ from mpipca.errors import InputError
 from mpipca.labels import features
 from mpipca.labels.grid import SAMPLE_AXES, Coordinate
 from mpipca.labels.rows import Label, RowLabels, SampleAxes
-from mpipca.sources.base import Request, Source, check_not_empty, check_numeric, choose
+from mpipca.sources.base import Request, Source, check_not_empty, check_numeric, choose_array
 from mpipca.sources.decoding.dense import DenseSource
 from mpipca.sources.decoding.packing import Packing
 from mpipca.sources.stores.containers import StoredLabel
@@ -28,7 +28,7 @@ def open_hdf5(file: Any, request: Request) -> Source:
         name = request.dataset.strip("/")
     else:
         usual = [_MATRIX_OF_KIND[kind]] if kind in _MATRIX_OF_KIND else []
-        name = choose(request, _shapes(file, path), usual)
+        name = choose_array(request, _shapes(file, path), usual)
     dataset, label = file[name], f"{path}:{name}"
     check_not_empty(label, dataset.shape or ())
     if dataset.dtype.names:

@@ -13,7 +13,7 @@ from scipy.io import mminfo, mmread
 
 from mpipca.arrays import Span
 from mpipca.errors import library_errors, require, warn
-from mpipca.labels.rows import Held, RowLabels
+from mpipca.labels.rows import ArrayLabel, RowLabels
 from mpipca.sources.base import (
     Request,
     Source,
@@ -52,24 +52,24 @@ def open_market(request: Request) -> Source:
         require(MATRIX not in os.path.basename(path), f"{misfit} Copy all three again.")
         warn(f"{misfit} They are not used.")
         lists = None
-    is_turned = bool(axis) != (bool(lists) and (height, width) == sizes)
+    is_transposed = bool(axis) != (bool(lists) and (height, width) == sizes)
     source: Source
     if layout == "array":
         needed = 8 * height * width
         has_room = needed <= request.workspace.memory
         require(has_room, f"{path} must be loaded whole. Give --memory {format_size(needed)}.")
         with open_compressed(path, "rb") as file:
-            source = DenseSource(path, spilled(request.workspace, mmread(file)), int(is_turned))
+            source = DenseSource(path, spilled(request.workspace, mmread(file)), int(is_transposed))
     else:
         pieces = _Lines(path, head, (height, width), count)
-        source = EntrySource(path, (height, width), np.dtype(float), count, pieces, is_turned)
+        source = EntrySource(path, (height, width), np.dtype(float), count, pieces, is_transposed)
     source.stamps = (Stamp.of(path),)
     source.layout = replace(source.layout, description="Matrix Market, parsed once")
     if not lists:
         return source
     places = {"gene_ids": 0, "feature_types": 2}
     columns = {key: genes[place] for key, place in places.items() if place < len(genes)}
-    frames = RowLabels(Held(barcodes[0])), gene_frame(genes[min(1, len(genes) - 1)], columns)
+    frames = RowLabels(ArrayLabel(barcodes[0])), gene_frame(genes[min(1, len(genes) - 1)], columns)
     return labelled_by(source, *frames[:: -1 if axis else 1])
 
 

@@ -12,8 +12,8 @@ import h5py
 import numpy as np
 
 from mpipca.errors import require
-from mpipca.sources.base import Request, Source, Stamp, check_numeric, choose, sample_axis
-from mpipca.sources.decoding.compressed_rows import Compressed, SparseSource
+from mpipca.sources.base import Request, Source, Stamp, check_numeric, choose_array, sample_axis
+from mpipca.sources.decoding.compressed_rows import CompressedArrays, SparseSource
 from mpipca.sources.decoding.dense import DenseSource
 from mpipca.sources.formats import matlab_legacy
 from mpipca.sources.formats.npy import open_npy, open_npz
@@ -41,7 +41,7 @@ def open_matlab_hdf5(file: Any, request: Request) -> Source:
     check_numeric(label, np.dtype(complex) if values.dtype.names else values.dtype)
     if isinstance(item, h5py.Dataset):
         return DenseSource(label, open_store(item), request.axes, transposed=True)
-    parts = Compressed(*(open_store(item[part]) for part in ("data", "ir", "jc")))
+    parts = CompressedArrays(*(open_store(item[part]) for part in ("data", "ir", "jc")))
     return SparseSource(label, parts, shapes[name], False, sample_axis(label, request.axes))
 
 
@@ -76,4 +76,4 @@ def _run_reader(path: str, *arguments: str) -> str:
 def _choose(request: Request, shapes: dict[str, tuple[int, ...]]) -> str:
     # To MATLAB, scalars and vectors are matrices too.
     matrices = [name for name, shape in shapes.items() if sum(size > 1 for size in shape) > 1]
-    return choose(request, shapes, matrices if len(matrices) == 1 else ())
+    return choose_array(request, shapes, matrices if len(matrices) == 1 else ())

@@ -9,7 +9,7 @@ import numpy as np
 
 from mpipca.arrays import Array
 from mpipca.errors import InputError, require
-from mpipca.sources.base import Request, Source, Stamp, choose, sample_axis
+from mpipca.sources.base import Request, Source, Stamp, choose_array, sample_axis
 from mpipca.sources.decoding.dense import DenseSource
 from mpipca.sources.decoding.sorting import StoredPieces
 from mpipca.sources.stores.base import RawStore
@@ -38,7 +38,7 @@ def open_npz(request: Request, label: str | None = None) -> Source:
             source = _sparse(request, stores)
         else:
             shapes = {name: shape for name in names if (shape := _numeric_shape(archive, name))}
-            name = choose(request, shapes)
+            name = choose_array(request, shapes)
             store, transposed = unpacked(name)
             source = DenseSource(f"{path}:{name}", store, request.axes, transposed=transposed)
     source.name, source.stamps = label or source.name, (Stamp.of(path),)
@@ -68,7 +68,7 @@ def _numeric_shape(archive: zipfile.ZipFile, name: str) -> tuple[int, ...]:
 
 
 def _sparse(request: Request, stores: dict[str, RawStore]) -> Source:
-    from mpipca.sources.decoding.compressed_rows import Compressed, EntrySource, SparseSource
+    from mpipca.sources.decoding.compressed_rows import CompressedArrays, EntrySource, SparseSource
 
     path, axis = request.path, sample_axis(request.path, request.axes)
     with np.load(path) as archive:
@@ -82,7 +82,7 @@ def _sparse(request: Request, stores: dict[str, RawStore]) -> Source:
     if kind == "coo":
         pieces = StoredPieces(partial(_triplets, (first, second, data)), 0, data.shape[0])
         return EntrySource(path, shape, data.dtype, data.shape[0], pieces, bool(axis))
-    return SparseSource(path, Compressed(data, first, second), shape, kind == "csr", axis)
+    return SparseSource(path, CompressedArrays(data, first, second), shape, kind == "csr", axis)
 
 
 def _triplets(stores: tuple[RawStore, ...], part: slice) -> tuple[Array, Array, Array]:

@@ -22,7 +22,7 @@ from mpipca.sources.base import (
     Source,
     Stamp,
     check_not_empty,
-    choose,
+    choose_array,
     require_table,
 )
 from mpipca.sources.decoding.cursor import Cursor
@@ -31,7 +31,7 @@ _BATCH_VALUES = 2**20
 _LABEL_ROWS, _PROBE_ROWS = 2**14, 64
 
 
-class Columns:
+class ParquetColumns:
     """Some columns of a file. As a label, the first of them."""
 
     def __init__(self, path: str, names: list[str], edges: list[int], batch_rows: int = _LABEL_ROWS) -> None:
@@ -86,7 +86,7 @@ class ParquetSource(RangeSource):
         self.name, self.stamps, self.n_rows, self.features = name, (Stamp.of(path),), edges[-1], features
         check_not_empty(name, (self.n_rows, features.count))
         chunk_rows = min(int(np.diff(edges).max()), max(256, _BATCH_VALUES // features.count))
-        self._columns, self._edges = Columns(path, read, edges, chunk_rows), edges
+        self._columns, self._edges = ParquetColumns(path, read, edges, chunk_rows), edges
         self.layout = Layout(f"Parquet, in {len(edges) - 1:,} row groups", chunk_rows)
 
     def chunk_start(self, row: int) -> int:
@@ -150,7 +150,7 @@ def open_parquet(request: Request) -> Source:
             "Plain columns are chosen with --columns instead, and nested lists must be flattened first."
         )
     batch_rows = {name: _PROBE_ROWS if name in lists else _LABEL_ROWS for name in schema.names}
-    columns = {name: Columns(path, [name], edges, rows) for name, rows in batch_rows.items()}
+    columns = {name: ParquetColumns(path, [name], edges, rows) for name, rows in batch_rows.items()}
     of_pandas = {
         one["field_name"]: one["numpy_type"] for one in (schema.pandas_metadata or {}).get("columns", ())
     }
@@ -163,7 +163,7 @@ def open_parquet(request: Request) -> Source:
     source: Source
     if lists and (request.dataset or not _names_columns(request, schema.names)):
         shapes = {name: (edges[-1], _first_length(columns[name], edges[-1])) for name in lists}
-        name = choose(request, shapes)
+        name = choose_array(request, shapes)
         kind = schema.field(name).type
         is_tensor = hasattr(kind, "shape") and kind.permutation in (None, sorted(kind.permutation or ()))
         features = Features(tuple(kind.shape) if is_tensor else shapes[name][1:])
@@ -199,13 +199,13 @@ def _names_columns(request: Request, names: list[str]) -> bool:
     return any(isinstance(word, str) and word.strip() in names for word in asked)
 
 
-def _is_unique(column: Columns, n_rows: int) -> bool:
+def _is_unique(column: ParquetColumns, n_rows: int) -> bool:
     first = column.read(0, min(n_rows, 10_000))
     column.release()
     return len(set(first)) == len(first)
 
 
-def _first_length(column: Columns, n_rows: int) -> int:
+def _first_length(column: ParquetColumns, n_rows: int) -> int:
     """The length of the first list that holds a number."""
     for start in range(0, n_rows, _PROBE_ROWS):
         batches = column.batches(start, min(n_rows, start + _PROBE_ROWS))

@@ -11,9 +11,9 @@ import numpy as np
 
 from mpipca.arrays import Array
 from mpipca.errors import require
-from mpipca.labels.rows import Held, Label, RowLabels, as_texts
-from mpipca.sources.base import Request, Source, choose, sample_axis
-from mpipca.sources.decoding.compressed_rows import Compressed, SparseSource
+from mpipca.labels.rows import ArrayLabel, Label, RowLabels, as_texts
+from mpipca.sources.base import Request, Source, choose_array, sample_axis
+from mpipca.sources.decoding.compressed_rows import CompressedArrays, SparseSource
 from mpipca.sources.decoding.dense import DenseSource
 from mpipca.sources.stores.containers import Container, StoredLabel, decoded, is_array
 from mpipca.sources.stores.hdf5 import open_store
@@ -28,7 +28,7 @@ def open_anndata(file: Any, request: Request, container: Container) -> Source:
     shapes = {name: shape for name in names if name in file and (shape := _shape(file[name]))}
     layers = {name.removeprefix("layers/"): name for name in shapes} | {name: name for name in shapes}
     wanted, usual = (name and layers.get(name, name) for name in (request.dataset, request.usual_dataset))
-    name = choose(replace(request, dataset=wanted, usual_dataset=usual), shapes, ["X"])
+    name = choose_array(replace(request, dataset=wanted, usual_dataset=usual), shapes, ["X"])
     item, label = file[name], f"{request.path}:{name}"
     axis = sample_axis(label, request.axes)
     source: Source
@@ -53,7 +53,7 @@ def open_10x(file: Any, request: Request) -> Source:
     shapes = {
         name: tuple(one["shape"][()].tolist()[::-1]) for name, one in groups.items() if "barcodes" in one
     }
-    name = choose(request, shapes, ["matrix"])
+    name = choose_array(request, shapes, ["matrix"])
     group, label, container = file[name], f"{request.path}:{name}", Container.of(file)
     axis = sample_axis(label, request.axes)
     source = SparseSource(label, _compressed(container, group), shapes[name], True, axis)
@@ -73,7 +73,7 @@ def open_loom(file: Any, request: Request) -> Source:
     layers = [f"layers/{name}" for name in file.get("layers", ())]
     wanted = f"layers/{request.dataset}" if f"layers/{request.dataset}" in layers else request.dataset
     shapes = {name: file[name].shape for name in ("matrix", *layers, *filter(None, [wanted])) if name in file}
-    name = choose(replace(request, dataset=wanted), shapes, ["matrix"])
+    name = choose_array(replace(request, dataset=wanted), shapes, ["matrix"])
     label = f"{request.path}:{name}"
     if name not in ("matrix", *layers):
         return DenseSource(label, open_store(file[name]), request.axes)
@@ -90,7 +90,7 @@ def gene_frame(names: Array, columns: dict[str, Array]) -> RowLabels:
     kinds = columns.get("feature_types", np.empty(0))
     masks = {kind: kinds == kind for kind in dict.fromkeys(kinds)}
     labels = {f"var/{key}": values for key, values in columns.items()} | masks
-    return RowLabels(Held(names), columns={key: Held(values) for key, values in labels.items()})
+    return RowLabels(ArrayLabel(names), columns={key: ArrayLabel(values) for key, values in labels.items()})
 
 
 def of_features(values: Array) -> Array:
@@ -104,7 +104,7 @@ def labelled_by(source: Source, rows: RowLabels, columns: RowLabels) -> Source:
 
 
 def _labelled(source: Source, file: Any, rows: RowLabels, columns: RowLabels) -> Source:
-    def whole(label: Label) -> Array:
+    def read_all(label: Label) -> Array:
         values = (
             label.values(file) if isinstance(label, StoredLabel) else label.read(0, source.features.count + 1)
         )
@@ -115,8 +115,8 @@ def _labelled(source: Source, file: Any, rows: RowLabels, columns: RowLabels) ->
         )
         return values
 
-    names = None if columns.names is None else as_texts(whole(columns.names))
-    labels = {key: of_features(whole(one)) for key, one in columns.columns.items()}
+    names = None if columns.names is None else as_texts(read_all(columns.names))
+    labels = {key: of_features(read_all(one)) for key, one in columns.columns.items()}
     return source.labelled(rows, "cells", names=names, labels=labels)
 
 
@@ -136,8 +136,8 @@ def _frame(file: Any, container: Container, name: str | None) -> RowLabels:
     return RowLabels(StoredLabel(container, f"{name}/{index}") if index in frame else None, columns=columns)
 
 
-def _compressed(container: Container, group: Any) -> Compressed:
-    return Compressed(*(container.store(group[part]) for part in ("data", "indices", "indptr")))
+def _compressed(container: Container, group: Any) -> CompressedArrays:
+    return CompressedArrays(*(container.store(group[part]) for part in ("data", "indices", "indptr")))
 
 
 def _shape(item: Any) -> tuple[int, ...]:

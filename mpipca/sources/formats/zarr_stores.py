@@ -12,7 +12,7 @@ import numpy as np
 
 from mpipca.arrays import Array
 from mpipca.errors import import_extra, library_errors
-from mpipca.sources.base import Request, Source, Stamp, check_numeric, choose
+from mpipca.sources.base import Request, Source, Stamp, check_numeric, choose_array
 from mpipca.sources.decoding import gridded
 from mpipca.sources.decoding.dense import DenseSource
 from mpipca.sources.decoding.variables import Variable, coordinates_of, fields_among
@@ -68,7 +68,7 @@ def open_zarr(request: Request) -> Source:
         named = {name: one for name, one in variables.items() if one.dimensions or len(one.shape) > 1}
         name = gridded.choose_variable(request, named, root.attrs.get("variable_id"))
     else:
-        name = choose(
+        name = choose_array(
             request, {name: one.shape for name, one in variables.items() if one.dtype.kind in "biufc"}
         )
     return _open_array(request, f"{path}:{name}", arrays[name], name)

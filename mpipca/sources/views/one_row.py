@@ -9,7 +9,7 @@ from mpipca.arrays import Index, Matrix, as_dense, pick_columns
 from mpipca.errors import require
 from mpipca.labels.features import Features
 from mpipca.labels.grid import Coordinate, Grid
-from mpipca.labels.rows import Held, RowLabels
+from mpipca.labels.rows import ArrayLabel, RowLabels
 from mpipca.sources.base import Layout, Source
 from mpipca.sources.views.rearranged import Reordered
 from mpipca.storage.workspace import Workspace
@@ -22,13 +22,13 @@ class OneRow(Source):
         if array.n_rows > 1 and own_features.text_columns:
             numeric = np.setdiff1d(np.arange(own_features.count), own_features.text_columns)
             require(numeric.size, f"{array.name} has no numeric column. Check that it is the right table.")
-            array = Reordered(array, numeric, own_features.chosen(numeric))
+            array = Reordered(array, numeric, own_features.subset(numeric))
         self._array, self._width, self.n_rows = array, array.features.count, 1
         self.name, self.stamps, self.kind = array.name, array.stamps, array.kind
         self.dtype, self.features = array.dtype, array.features
         if array.n_rows > 1:
             self.features, labels = _all_rows(array, own_features), RowLabels()
-        self.row_labels = replace(labels, names=Held(np.array([os.path.basename(path)], object)))
+        self.row_labels = replace(labels, names=ArrayLabel(np.array([os.path.basename(path)], object)))
         own = array.layout
         chunk_columns = own.chunk_columns if array.n_rows == 1 else own.chunk_rows * self._width
         self.layout = Layout(own.description, 1, chunk_columns, own.is_cheap)

@@ -9,7 +9,7 @@ from mpipca.errors import require
 from mpipca.labels.rows import RowLabels
 from mpipca.parallel.group import Group
 from mpipca.sources.base import Cell, Source
-from mpipca.sources.memory import Outline
+from mpipca.sources.memory import ShapeOnly
 from mpipca.sources.views.rearranged import View
 from mpipca.sources.views.stack import Stack
 
@@ -68,11 +68,11 @@ class OwnRows(View):
 
 
 def _joined_labels(own: Source, group: Group) -> RowLabels:
-    outline = [Outline(own.name, own.n_rows, own.features, own.row_labels)] if own.n_rows else []
-    outlines = group.fold(outline, list.__add__)
+    own_shape = [ShapeOnly(own.name, own.n_rows, own.features, own.row_labels)] if own.n_rows else []
+    shapes = group.fold(own_shape, list.__add__)
 
     def joined() -> RowLabels:
-        numbers = np.concatenate([np.arange(part.n_rows) for part in outlines])  # each among its rank's own
-        return replace(Stack(outlines).row_labels, numbers=numbers)
+        numbers = np.concatenate([np.arange(part.n_rows) for part in shapes])  # each among its rank's own
+        return replace(Stack(shapes).row_labels, numbers=numbers)
 
     return group.on_root(joined)

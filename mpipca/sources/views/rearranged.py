@@ -77,7 +77,7 @@ class Reordered(View):
         return self._inner.cell(row, int(self._index[column]))
 
 
-class SomeRows(View):
+class RowSubset(View):
     """The rows with these rising numbers. Chunks that hold none of them are not read."""
 
     def __init__(self, inner: Source, index: Array) -> None:
@@ -108,7 +108,7 @@ class SomeRows(View):
         return self._inner.cell(int(self._index[row]), column)
 
 
-class Beside(Source):
+class SideBySide(Source):
     """Several arrays of the same rows, side by side."""
 
     def __init__(self, parts: Mapping[str, Source]) -> None:

@@ -116,7 +116,7 @@ def _shared_features(parts: Sequence[Source]) -> Features:
         "The inputs have no feature's name in common: "
         f"{parts[0].name} has {listing(first.names or ())}. Name them alike.",
     )
-    shared = first.chosen(np.flatnonzero([name in everywhere for name in first.names or ()]))
+    shared = first.subset(np.flatnonzero([name in everywhere for name in first.names or ()]))
     most = max(part.features.count for part in parts)
     note(f"Kept the {shared.count:,} features that all inputs have, of up to {most:,}.")
     return shared

@@ -16,7 +16,7 @@ _NO_PART = 1e-14  # of a vector's largest coordinate
 _PIECE_VALUES = 2**20  # of a temporary
 
 
-class Features:
+class Frame:
     """The frame of the features themselves, for vectors that are short enough as they are."""
 
     def __init__(self, data: Dataset) -> None:
@@ -26,20 +26,20 @@ class Features:
         return divided(self._data, coordinates)
 
     def coordinates(self, vectors: Vectors) -> Array:
-        return vectors.whole().astype(DOUBLE, copy=False)
+        return vectors.gathered().astype(DOUBLE, copy=False)
 
     def random(self, count: int, draw: int) -> Array:
         """The coordinates of new Gaussian vectors."""
         return self.coordinates(divided(self._data).gaussian(count, self._data.options.seed, "krylov", draw))
 
-    def keep(self, mixes: Array) -> None:
+    def keep(self, coefficients: Array) -> None:
         """Go on with just these orthonormal mixes of the frame, if it is one that grows."""
 
     def record(self, name: str) -> None:
         """Add the frame, as it is now, to the next checkpoint."""
 
 
-class Frame(Features):
+class GrowingFrame(Frame):
     """It grows by whatever is new in the vectors that it is shown, in the products' precision."""
 
     def __init__(self, data: Dataset, room: int, saved: Vectors | None) -> None:
@@ -57,24 +57,26 @@ class Frame(Features):
         """By block Gram-Schmidt, repeated until a round leaves the new parts mostly as they were."""
         frame, lengths = self._held, np.maximum(vectors.norms(), np.finfo(DOUBLE).tiny)[:, None]
         # Throughout, vectors / lengths = known @ frame + weights @ rest.
-        rest = vectors.scaled_to(frame.own.dtype, 1 / lengths)
+        rest = vectors.scaled_to(frame.local.dtype, 1 / lengths)
         known, weights = np.zeros((len(vectors), len(frame))), np.eye(len(vectors))
         first, is_done = max(0, len(frame) - _RECENT_BLOCKS * len(vectors)), False
         while not is_done:
-            overlaps = rest.inner(frame[first:]).astype(rest.own.dtype)  # as they will be subtracted
+            overlaps = rest.inner(frame[first:]).astype(rest.local.dtype)  # as they will be subtracted
             rest -= overlaps @ frame[first:]
             known[:, first:] += weights @ overlaps
-            mixes, weights, were_kept = self._data.once(_whitened, rest.inner(rest), weights, rest.own.dtype)
-            rest, is_done, first = mixes @ rest, were_kept and not first, 0
+            coefficients, weights, were_kept = self._data.once(
+                _whitened, rest.inner(rest), weights, rest.local.dtype
+            )
+            rest, is_done, first = coefficients @ rest, were_kept and not first, 0
         self._append(rest)
         return np.hstack([known, weights]) * lengths
 
-    def keep(self, mixes: Array) -> None:
-        old, new = self._held.own, self._buffer[: len(mixes)]
-        mixes = padded(mixes, len(old)).astype(old.dtype)
+    def keep(self, coefficients: Array) -> None:
+        old, new = self._held.local, self._buffer[: len(coefficients)]
+        coefficients = padded(coefficients, len(old)).astype(old.dtype)
         for part in spans(0, old.shape[1], _PIECE_VALUES // len(old)):
-            new[:, part] = mixes @ old[:, part]
-        self._held = self._held.holding(new)
+            new[:, part] = coefficients @ old[:, part]
+        self._held = self._held.with_local(new)
 
     def record(self, name: str) -> None:
         self._data.journal.keep_divided(name, self._held)
@@ -83,15 +85,15 @@ class Frame(Features):
         old, new = len(self._held), len(self._held) + len(vectors)
         if new > len(self._buffer):
             self._move_to_buffer(new + len(vectors))
-        self._buffer[old:new] = vectors.own
-        self._held = self._held.holding(self._buffer[:new])
+        self._buffer[old:new] = vectors.local
+        self._held = self._held.with_local(self._buffer[:new])
 
     def _move_to_buffer(self, room: int) -> None:
         """A buffer's rows take memory only once they are written."""
-        own = self._held.own
+        own = self._held.local
         self._buffer = np.empty((room, own.shape[1]), own.dtype)
         self._buffer[: len(own)] = own
-        self._held = self._held.holding(self._buffer[: len(own)])
+        self._held = self._held.with_local(self._buffer[: len(own)])
 
 
 def _whitened(gram: Array, weights: Array, dtype: DType) -> tuple[Array, Array, bool]:
@@ -106,6 +108,6 @@ def _whitened(gram: Array, weights: Array, dtype: DType) -> tuple[Array, Array, 
     new_weights = weights @ axes * sizes
     matters = np.abs(new_weights).max(axis=0, initial=0) > rounding / 4
     axes, sizes, new_weights = axes[:, matters], sizes[matters], new_weights[:, matters]
-    mixes = (axes / sizes).T.astype(dtype)
-    new_weights += (weights - new_weights @ mixes) @ axes * sizes  # makes up for the mixes' rounding
-    return mixes, new_weights, bool((sizes > _MOSTLY_NEW).all())
+    coefficients = (axes / sizes).T.astype(dtype)
+    new_weights += (weights - new_weights @ coefficients) @ axes * sizes  # makes up for the mixes' rounding
+    return coefficients, new_weights, bool((sizes > _MOSTLY_NEW).all())

@@ -6,14 +6,14 @@ from mpipca.arrays import Array
 from mpipca.options import PCAOptions
 from mpipca.pca.iterative.krylov.sizes import block_width
 from mpipca.pca.iterative.probes import ALLOWANCE, Probes
-from mpipca.pca.iterative.subspace import Ritz, Subspace
+from mpipca.pca.iterative.subspace import RitzPairs, Subspace
 from mpipca.pca.spectrum import COVARIANCE_FLOOR, count_wanted
 from mpipca.preparation.statistics import Statistics
 
 _LEAST_GAP = 0.1  # of a Ritz value, from a sample's variance: nearer ones must not swamp a correction
 
 
-class Review:
+class RitzReview:
     """It watches the k wanted pairs, and as many more as fill a wide block."""
 
     def __init__(
@@ -47,7 +47,7 @@ class Review:
     def rounding(self) -> float:
         return 0 if self.is_settled else self._subspace.rounding(self.ritz, len(self.wanted_values))
 
-    def components(self) -> Ritz:
+    def components(self) -> RitzPairs:
         """The wanted pairs, with Rayleigh quotients for values, in which a frame's rounding cancels."""
         pairs = self._pairs(self.k)
         quotients = pairs.values + np.vecdot(pairs.vectors, pairs.residuals)
@@ -97,7 +97,7 @@ class Review:
         is_clear = ritz.values[k:] + 2 * ritz.norms[k:] < ritz.values[k - 1]
         return k + int(np.logical_and.accumulate(is_clear).sum())
 
-    def _pairs(self, count: int) -> Ritz:
+    def _pairs(self, count: int) -> RitzPairs:
         return self._subspace.ritz(self._values[:count], self._mixes[:count])
 
     def _main_residuals(self, count: int) -> Array:

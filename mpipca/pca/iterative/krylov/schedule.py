@@ -6,8 +6,8 @@ import numpy as np
 
 from mpipca.arrays import State
 from mpipca.pca.iterative import probes
-from mpipca.pca.iterative.krylov.review import Review
-from mpipca.pca.iterative.krylov.sizes import Sizes, expected_passes
+from mpipca.pca.iterative.krylov.review import RitzReview
+from mpipca.pca.iterative.krylov.sizes import KrylovSizes, expected_passes
 
 _LEAST_GAIN = 1.1  # of the residuals in a pass, when the passes to go are estimated
 _FIRST_REVIEW = 2.5  # vectors for each component, before which no narrow search has settled
@@ -15,10 +15,10 @@ _FIRST_REVIEW = 2.5  # vectors for each component, before which no narrow search
 _GROWTH = 0.25
 
 
-class Schedule:
+class ReviewSchedule:
     """A wide block is reviewed after every pass, and a narrow one only now and then."""
 
-    def __init__(self, sizes: Sizes, k: int | None, tol: float, state: State) -> None:
+    def __init__(self, sizes: KrylovSizes, k: int | None, tol: float, state: State) -> None:
         self._sizes, self._tol = sizes, tol
         self._history = list(state.get("history", []))  # each pass's worst residual; NaN without a review
         first_review = _FIRST_REVIEW * (k or 0) / (sizes.width - probes.COUNT) if sizes.is_narrow else 0
@@ -42,7 +42,7 @@ class Schedule:
     def count_pass(self) -> None:
         self._history.append(np.nan)
 
-    def note(self, review: Review, subspace_size: int) -> float:
+    def note(self, review: RitzReview, subspace_size: int) -> float:
         """Set the next review. Returns the passes that are still expected."""
         self._history[-1], width = review.worst_residual, self._sizes.width
         to_go = self._passes_to_go()

@@ -4,18 +4,18 @@ from typing import Self
 
 import numpy as np
 
-from mpipca.arrays import Array, State, padded, under, within
+from mpipca.arrays import Array, State, add_prefix, padded, strip_prefix
 from mpipca.engine.checkpoints.iteration import Iteration
 from mpipca.engine.plan import Workload
 from mpipca.errors import require
 from mpipca.options import PCAOptions
 from mpipca.pca.iterative import probes
-from mpipca.pca.iterative.krylov.review import Review
-from mpipca.pca.iterative.krylov.schedule import Schedule
-from mpipca.pca.iterative.krylov.sizes import Sizes
+from mpipca.pca.iterative.krylov.review import RitzReview
+from mpipca.pca.iterative.krylov.schedule import ReviewSchedule
+from mpipca.pca.iterative.krylov.sizes import KrylovSizes
 from mpipca.pca.iterative.krylov.start import looks_flat
 from mpipca.pca.iterative.probes import ALLOWANCE, Probes
-from mpipca.pca.iterative.subspace import Ritz, Subspace, independent
+from mpipca.pca.iterative.subspace import RitzPairs, Subspace, independent
 from mpipca.pca.spectrum import COVARIANCE_FLOOR, out_of_steps
 from mpipca.preparation.statistics import Statistics
 
@@ -26,32 +26,34 @@ _BULKY = 3  # times the watched pairs: new probes are then a good moment to rest
 _HARMLESS = 0.02  # of --tol: what a restart may take from a residual along with the rounding
 
 
-class Search(Iteration):
+class KrylovSearch(Iteration):
     """`block` holds orthonormal vectors, which extend the subspace, and then any probes.
 
     After a step it may ask its frame to shrink, and then for random vectors.
     """
 
-    def __init__(self, sizes: Sizes, options: PCAOptions, state: State) -> None:
+    def __init__(self, sizes: KrylovSizes, options: PCAOptions, state: State) -> None:
         """Go on from what a search stored."""
         self._sizes, self._options, self.block = sizes, options, state["block"]
         self._subspace = Subspace(state.get("basis", self.block[:0]), state.get("images", self.block[:0]))
-        self._probes = Probes.restore(within("probes", state))
+        self._probes = Probes.restore(strip_prefix("probes", state))
         self._is_probing_the_result = bool(state.get("is_probing_the_result"))
         self._guide = state.get("directions", np.empty(0)), state.get("variances", np.empty(0))
-        self._schedule = Schedule(sizes, options.n_components, options.tol, state)
+        self._schedule = ReviewSchedule(sizes, options.n_components, options.tol, state)
         self._missing, self._needs_probes = 0, False
         self._trusted = 0  # if not 0, new probes exclude only so many first rows
         self.passes, self.passes_to_go = self._schedule.passes, 1.0
         self.values, self.rounding = state.get("values", np.ones(1)), 0.0
         self.frame_to_keep: Array | None = None
         self.random_vectors_needed = 0
-        self.found: Ritz | None = None
+        self.found: RitzPairs | None = None
         self.doubt = ""
         self._widen(max(state[name].shape[1] for name in STORED_VECTORS & set(state)))
 
     @classmethod
-    def begun(cls, workload: Workload, sizes: Sizes, options: PCAOptions, seed: int, sample: State) -> Self:
+    def begun(
+        cls, workload: Workload, sizes: KrylovSizes, options: PCAOptions, seed: int, sample: State
+    ) -> Self:
         """A search that starts along a sample's leading directions. With their variances, they guide it."""
         k, last = options.n_components, sizes.width - probes.COUNT
         directions, variances = sample["directions"], sample.get("variances", np.empty(0))
@@ -71,7 +73,9 @@ class Search(Iteration):
         state = {"basis": subspace.basis, "images": subspace.images, "block": self.block}
         state |= {"directions": directions, "variances": variances, "values": self.values}
         state["is_probing_the_result"] = np.array(self._is_probing_the_result)
-        return state | self._schedule.stored() | under("probes", vars(self._probes) if self._probes else {})
+        return (
+            state | self._schedule.stored() | add_prefix("probes", vars(self._probes) if self._probes else {})
+        )
 
     def advanced(self, images: Array, statistics: Statistics) -> Self:
         """Take in the block's images, and end the search or set the next block."""
@@ -80,7 +84,7 @@ class Search(Iteration):
         if self._has_room(len(self.block)) and not (is_last or self._is_review_due()):
             return self._going_on_with(images, len(images))  # Lanczos's plain step
 
-        review = Review(self._subspace, statistics, self._options, self._most_width, len(self.block))
+        review = RitzReview(self._subspace, statistics, self._options, self._most_width, len(self.block))
         is_right, self._needs_probes = review.verdict(self._probes, self._sizes.n_features)
         self.values, self.rounding = review.wanted_values, review.rounding
         self.passes_to_go = self._schedule.note(review, self._subspace.size)
@@ -90,7 +94,7 @@ class Search(Iteration):
             return self
         return self._redirected(review)
 
-    def _redirected(self, review: Review) -> Self:
+    def _redirected(self, review: RitzReview) -> Self:
         """Go on along the review's residuals, after a restart if one is due."""
         self._require_reach(review)
         width = min(review.next_width(), self._sizes.width) if self._sizes.is_narrow else review.next_width()
@@ -162,7 +166,7 @@ class Search(Iteration):
     def _has_room(self, width: int) -> bool:
         return self._sizes.holds_all or self._subspace.size + width <= self._sizes.capacity
 
-    def _restart(self, review: Review, width: int, corrections: Array) -> Array:
+    def _restart(self, review: RitzReview, width: int, corrections: Array) -> Array:
         """Shrink the subspace and the frame. Returns the corrections in the new frame."""
         subspace, room, watched = self._subspace, self._sizes.capacity - width, len(review.ritz.values)
         probed = int(self._probes.excluded) if self._probes and not self._needs_probes else room
@@ -186,11 +190,11 @@ class Search(Iteration):
         recurrence = [self._probes.current, self._probes.previous] if self._probes else []
         harmless = _HARMLESS * self._options.tol * self.values[-1] / self.values[0]
         negligible = max(min(self._sizes.rounding, harmless), COVARIANCE_FLOOR / 4)
-        self.frame_to_keep = mixes = subspace.narrow([corrections, *recurrence], negligible)
-        self._probes = self._probes and self._probes.mapped(lambda rows: rows @ mixes.T)
-        return corrections @ mixes.T
+        self.frame_to_keep = coefficients = subspace.narrow([corrections, *recurrence], negligible)
+        self._probes = self._probes and self._probes.mapped(lambda rows: rows @ coefficients.T)
+        return corrections @ coefficients.T
 
-    def _require_reach(self, review: Review) -> None:
+    def _require_reach(self, review: RitzReview) -> None:
         fitting, options = review.width - probes.COUNT, self._options
         is_within_reach = review.k <= fitting or self.passes <= _GROWING_PASSES or self._sizes.holds_all
         require(

@@ -31,7 +31,7 @@ _SWEPT_BYTES = 24  # for each number of a block, on every rank: its total is cle
 
 
 @dataclass(frozen=True)
-class Sizes:
+class KrylovSizes:
     n_features: int
     width: int  # of the first block, with the probes' columns
     capacity: int  # the most vectors kept before a restart
@@ -40,7 +40,7 @@ class Sizes:
     rounding: float  # of the products and the frame
 
     @classmethod
-    def of(cls, workload: Workload, options: PCAOptions, is_guided: bool) -> "Sizes":
+    def of(cls, workload: Workload, options: PCAOptions, is_guided: bool) -> "KrylovSizes":
         """A guide finds all components in its first block, so that one is wide."""
         d, wide = workload.n_features, block_width(options, options.n_components or _FIRST_GUESS)
         wide = min(wide, d + probes.COUNT)
@@ -107,14 +107,14 @@ def _cheapest_width(workload: Workload, options: PCAOptions, wide: int) -> int:
         return width == wide or _SPARE_PASSES * expected_passes(k, width) <= pass_limit(options)
 
     widths = list(filter(is_in_time, chain(range(_LANES, wide, _LANES), [wide])))
-    room = workload.ledger.share("block")
+    room = workload.ledger.allowance("block")
     fitting = [width for width in widths if operator.demand(workload, width).held <= room] or widths[:1]
     return min([width for width in fitting if width >= _LEAST_WIDTH] or fitting[-1:], key=seconds)
 
 
 def _capacity(workload: Workload, options: PCAOptions, wide: int, width: int) -> int:
     """As many as fit in their share of the memory, or in half of it for --variance."""
-    d, room = workload.n_features, workload.ledger.share("basis")
+    d, room = workload.n_features, workload.ledger.allowance("basis")
     least, most = (blocks * wide for blocks in _KEPT_BLOCKS)
     in_frame = int(room / (_FRAME_EXCESS * workload.dtype.itemsize * workload.per_rank(d)))
     on_root = max(room // (16 * d), int((room / SMALL_BYTES) ** 0.5))

@@ -7,11 +7,11 @@ from mpipca.arrays import SINGLE, Array, State
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import divided_rows
 from mpipca.engine.plan import Workload
-from mpipca.engine.precision import EXACT, Precision, kept_moments
+from mpipca.engine.precision import EXACT, Precision, squares_fit_single
 from mpipca.engine.summaries import Scatter
 from mpipca.kernels import products
 from mpipca.options import PCAOptions
-from mpipca.pca.iterative.krylov.frame import Features
+from mpipca.pca.iterative.krylov.frame import Frame
 from mpipca.units import MIB
 
 _GUIDED_FEATURES = 1024
@@ -31,14 +31,14 @@ _PART = 8  # a sample takes at most this part of the rows
 def can_guide(workload: Workload) -> bool:
     """Whether the covariance of a large sample costs less than the passes that it saves."""
     d = workload.n_features
-    has_room = _GUIDE_MATRICES * 8 * d * d < workload.ledger.share("guide")
+    has_room = _GUIDE_MATRICES * 8 * d * d < workload.ledger.allowance("guide")
     return d <= _GUIDED_FEATURES and workload.n_rows >= _GUIDE_ROWS[0] * d and has_room
 
 
 def sample_size(workload: Workload, width: int) -> int:
     if can_guide(workload):
         return min(workload.n_rows // _PART, _GUIDE_ROWS[1] * workload.n_features)  # about one thin pass
-    room = min(_SAMPLE_BYTES, workload.ledger.share("sample"))
+    room = min(_SAMPLE_BYTES, workload.ledger.allowance("sample"))
     fitting = room // (workload.dtype.itemsize * workload.n_features)
     most = _GENOTYPE_SAMPLE_ROWS if workload.genotype_rows else _SAMPLE_ROWS
     return min(workload.n_rows, max(width, min(fitting, most)))
@@ -51,20 +51,18 @@ def sample_bytes(workload: Workload, width: int) -> int:
     return _SAMPLE_COPIES * workload.dtype.itemsize * sample_size(workload, width) * workload.n_features
 
 
-def sample_directions(
-    data: Dataset, options: PCAOptions, width: int, factor: Array, frame: Features
-) -> State:
+def sample_directions(data: Dataset, options: PCAOptions, width: int, factor: Array, frame: Frame) -> State:
     """Collective: a sample's leading directions; or all of them with their variances, to serve as a guide."""
     size = sample_size(data.workload, width)
     if can_guide(data.workload):
         return _sampled_guide(data, options, size, width, factor)
     rows = divided_rows(data, data.sample_rows(size, "krylov"))
     if options.subtract_mean and len(rows):
-        rows.own[...] -= rows.own.mean(axis=0)
-    rows *= factor.astype(rows.own.dtype)
-    _finite(rows.own)
-    directions = data.once(_leading_mixes, rows.inner(rows), width, data.options.seed) @ rows
-    return {"directions": frame.coordinates(directions.holding(_finite(directions.own)))}
+        rows.local[...] -= rows.local.mean(axis=0)
+    rows *= factor.astype(rows.local.dtype)
+    _finite(rows.local)
+    directions = data.once(_leading_eigenvectors, rows.inner(rows), width, data.options.seed) @ rows
+    return {"directions": frame.coordinates(directions.with_local(_finite(directions.local)))}
 
 
 def _sampled_guide(data: Dataset, options: PCAOptions, size: int, width: int, factor: Array) -> State:
@@ -78,7 +76,7 @@ def _sampled_guide(data: Dataset, options: PCAOptions, size: int, width: int, fa
     rows = data.sample_rows(size, "krylov", max(1, size // _RUNS))
     if data.precision == EXACT and data.workload.density is None and not data.source.is_weighted:
         scatter = scatter_of(data.in_precision(Precision(SINGLE)))
-        is_in_range = kept_moments(scatter.moments()["squares"] / size, np.zeros(1))
+        is_in_range = squares_fit_single(scatter.moments()["squares"] / size, np.zeros(1))
         guide = data.once(_guide, scatter.state, factor, options.subtract_mean)
         variances = guide["variances"][:width]
         if data.agreed(is_in_range) and variances[0] < _WIDEST_ROUGH_GUIDE * variances[-1]:
@@ -86,7 +84,7 @@ def _sampled_guide(data: Dataset, options: PCAOptions, size: int, width: int, fa
     return data.once(_guide, scatter_of(data).state, factor, options.subtract_mean)
 
 
-def _leading_mixes(gram: Array, count: int, seed: int) -> Array:
+def _leading_eigenvectors(gram: Array, count: int, seed: int) -> Array:
     """Nearly the leading eigenvectors, as rows, far sooner than all of them could be had."""
     gram, size = _finite(gram), len(gram)
     gram /= max(gram.max(initial=0), np.finfo(float).tiny)

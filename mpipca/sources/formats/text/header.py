@@ -16,7 +16,7 @@ _UNLIKELY_ORDER = 8  # so many cells rise by chance once in 40,000 rows
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     after_line: int  # the line above the first row
     width: int
     names: list[str] | None
@@ -26,7 +26,7 @@ class Layout:
     padded_columns: list[int]  # whose whole numbers have leading zeros, as codes do
 
 
-def find_layout(dialect: Dialect, head: list[Record], options: ReadOptions) -> Layout:
+def find_layout(dialect: Dialect, head: list[Record], options: ReadOptions) -> TableLayout:
     path, longest = dialect.name, max(len(cells) for _, cells in head)
     table = [cells + [""] * (longest - len(cells)) for _, cells in head]
     found = classify(as_column([cell for cells in table for cell in cells]), dialect.decimal)
@@ -65,7 +65,7 @@ def find_layout(dialect: Dialect, head: list[Record], options: ReadOptions) -> L
         names = ["", *names]  # R leaves out the title of the row names
     has_index = names is not None and width > 1 and not names[0]
     unique = (c for c in range(width) if is_word[c] and len(set(columns[c])) == len(columns[c]))
-    return Layout(
+    return TableLayout(
         after_line,
         width,
         names and [name or f"column {number}" for number, name in enumerate(names[:width])],

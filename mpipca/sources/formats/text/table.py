@@ -11,17 +11,17 @@ import numpy as np
 
 from mpipca.arrays import DOUBLE, Array
 from mpipca.errors import InputError, warn
-from mpipca.labels.rows import Held, RowLabels, as_texts, whole
+from mpipca.labels.rows import ArrayLabel, RowLabels, as_texts, read_all
 from mpipca.sources.base import NoRows, Request, Source, Stamp, sample_axis
 from mpipca.sources.decoding.cursor import Cursor
 from mpipca.sources.decoding.dense import DenseSource
 from mpipca.sources.formats.text import cells
 from mpipca.sources.formats.text.dialect import Dialect
-from mpipca.sources.formats.text.header import Layout, find_layout
+from mpipca.sources.formats.text.header import TableLayout, find_layout
 from mpipca.sources.formats.text.pieces import Body, OpenQuote
 from mpipca.sources.formats.text.scan import Scan, copy_body
 from mpipca.sources.stores.base import Store, joined_files
-from mpipca.sources.views.rearranged import SomeRows
+from mpipca.sources.views.rearranged import RowSubset
 from mpipca.storage.spreadsheets import unescaped
 from mpipca.storage.workspace import Workspace
 
@@ -31,9 +31,9 @@ _SUMMARY_WORDS = re.compile(r"(grand )?(totals?|sum|mean|average|all)\W*", re.IG
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     dialect: Dialect
-    layout: Layout
+    layout: TableLayout
     bodies: list[Body]
     first_rows: list[int]  # of each
 
@@ -47,7 +47,7 @@ class Table:
 class TextLabel:
     """A column, parsed again when it is needed. Codes and names stay text, exactly as they were written."""
 
-    def __init__(self, table: Table, column: int, kind: str) -> None:
+    def __init__(self, table: TextTable, column: int, kind: str) -> None:
         self._table, self._column, self._kind = table, column, kind
         self._cursor: Cursor | None = None
 
@@ -71,7 +71,7 @@ class TextLabel:
 class TableSource(DenseSource):
     kind = "table"
 
-    def __init__(self, table: Table, store: Store, axis: int) -> None:
+    def __init__(self, table: TextTable, store: Store, axis: int) -> None:
         super().__init__(table.dialect.name, store, axis)
         self._table, self.stamps = table, (Stamp.of(table.dialect.path),)
         description = f"text separated by {table.dialect.delimiter!r}, parsed once"
@@ -120,12 +120,14 @@ def open_table(request: Request) -> Source:
         return source.labelled(rows, names=layout.names, text_columns=text_columns, faults=faults)
     for fault in faults.values():
         raise InputError(fault)
-    rows = RowLabels(Held(np.array(layout.names, object)) if layout.names else None)
-    turned = source.labelled(rows, names=row_names and as_texts(whole(row_names, n)))
-    return SomeRows(turned, np.setdiff1d(np.arange(layout.width), text_columns))
+    rows = RowLabels(ArrayLabel(np.array(layout.names, object)) if layout.names else None)
+    transposed = source.labelled(rows, names=row_names and as_texts(read_all(row_names, n)))
+    return RowSubset(transposed, np.setdiff1d(np.arange(layout.width), text_columns))
 
 
-def _copied(dialect: Dialect, layout: Layout, workspace: Workspace) -> tuple[Table, list[Scan], list[Path]]:
+def _copied(
+    dialect: Dialect, layout: TableLayout, workspace: Workspace
+) -> tuple[TextTable, list[Scan], list[Path]]:
     """Parse a range of the lines on each core. From a cut inside a quoted cell on, one core does the rest."""
     spans = dialect.ranges(layout.after_line, workspace.team.cores)
     bodies = [Body(dialect, layout.after_line, layout.width, span) for span in spans]
@@ -142,10 +144,10 @@ def _copied(dialect: Dialect, layout: Layout, workspace: Workspace) -> tuple[Tab
         if len(scans) == len(bodies):
             break
     first_rows = list(accumulate((scan.n_rows for scan in scans[:-1]), initial=0))
-    return Table(dialect, layout, bodies, first_rows), scans, [copy for *_, copy in tasks[: len(scans)]]
+    return TextTable(dialect, layout, bodies, first_rows), scans, [copy for *_, copy in tasks[: len(scans)]]
 
 
-def _rows_without_empty_end(table: Table, scan: Scan) -> int:
+def _rows_without_empty_end(table: TextTable, scan: Scan) -> int:
     """Spreadsheets pad a table with rows of empty cells. One that says NA is a row of gaps."""
     rest = table.records(scan.n_filled) if scan.n_filled < scan.n_rows else ()
     marked = [number for number, (_, own) in enumerate(rest, 1) if "".join(own).strip()]
@@ -164,7 +166,7 @@ def _doubt_last_row(path: str, scan: Scan) -> None:
         )
 
 
-def _judge_columns(table: Table, scan: Scan) -> tuple[list[int], dict[int, str]]:
+def _judge_columns(table: TextTable, scan: Scan) -> tuple[list[int], dict[int, str]]:
     """The columns of text, and what is wrong with any of the others."""
     layout = table.layout
     text_columns = set(np.flatnonzero(scan.words > scan.numbers + scan.odd).tolist())
@@ -181,7 +183,7 @@ def _judge_columns(table: Table, scan: Scan) -> tuple[list[int], dict[int, str]]
     return sorted(text_columns), faults
 
 
-def _problem(table: Table, row: int, column: int, text: str) -> str:
+def _problem(table: TextTable, row: int, column: int, text: str) -> str:
     if re.fullmatch(r"[-+]?\d*,\d+", text):
         return "may have a decimal comma or grouped thousands. Give --decimal , or save numbers with neither"
     if table.dialect.decimal == "," and "." in text:
