@@ -22,7 +22,8 @@ SINGLE: DType = np.dtype(np.float32)
 DOUBLE: DType = np.dtype(np.float64)
 LINE_BYTES = 64  # of the processor's cache
 _LEAST_RUN = 16  # rows, and neighbouring columns on average, that repay a call of their own
-_SAFE_NORMS = 1e-140, 1e140
+_SAFE_NORMS = 1e-140, 1e140  # whose squares neither underflow nor overflow
+_CACHED_VALUES = 2**16
 
 
 def spans(start: int, stop: int, step: int) -> list[slice]:
@@ -31,8 +32,16 @@ def spans(start: int, stop: int, step: int) -> list[slice]:
     return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
 
 
+def cached_pieces(matrix: Array) -> list[slice]:
+    """Cut a matrix's rows into pieces whose float64 temporaries stay in a core's cache."""
+    return spans(0, len(matrix), _CACHED_VALUES // max(1, matrix.shape[1]))
+
+
 def overlaps(edges: list[int], start: int, stop: int) -> list[tuple[int, int, int]]:
-    """The parts that hold a range of rows, by number, each with its own range."""
+    """The parts that hold a range of rows: each one's number, and the range among its own rows.
+
+    Part i starts at `edges[i]`.
+    """
     return [
         (i, max(start, edges[i]) - edges[i], min(stop, edges[i + 1]) - edges[i])
         for i in range(bisect_right(edges, start) - 1, bisect_right(edges, stop - 1))

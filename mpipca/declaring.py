@@ -35,9 +35,8 @@ class Option:
     aliases: tuple[str, ...] = ()
     is_step: bool = False  # some step of the preparation must claim it
     reads_labels: bool = False  # of the rows
-    merges: bool | Callable[[Any], bool] = (
-        False  # whether, or with which values, summaries of parts can use it
-    )
+    # Whether summaries of parts can use it, or the function that tells with which values they can.
+    merges: bool | Callable[[Any], bool] = False
     inherited: Literal["never", "always", "by the fit's files"] = "never"  # by `transform` from its model
     identifies: bool = True  # a checkpoint is refused if this differs
 

@@ -1,8 +1,8 @@
 """Using a model on rows: transform and evaluate."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,6 @@ from mpipca.models.base import RENAMED_OPTIONS
 from mpipca.models.kmeans import KMeansModel
 from mpipca.models.loading import ModelReader, load_model, load_outline
 from mpipca.models.pca import PCAModel
-from mpipca.options import PathLike, as_paths
 from mpipca.preparation.steps.regression import Regress
 from mpipca.preparation.steps.selecting import Select
 from mpipca.sources.base import Source
@@ -47,53 +46,69 @@ from mpipca.storage.results import Result
 
 
 def transform(runtime: Runtime, job: ModelJob, output: Output) -> JobResult:
-    """Collective: each row's scores or cluster."""
+    """Collective: give each row its scores or its cluster, in a file or in memory."""
     if output.path and output.suffix == eigenvec.SUFFIX:
         runtime.outputs.append(eigenvec.values_beside(output.path))
     model, data, reader = _open_with_model(runtime, job, output)
-    index, source, used = data.preparation[Select].index, data.source, data.precision
+    source, used = data.source, data.precision
+    output = _with_export(runtime, job, output, model, data)
+    output = _with_labels_for_inverse(output, data)
+    header, arrays = model._output(used.products)
+    result = result_for(runtime, source, output, header.add(job.origins))
 
-    def export(result: Result, path: Any) -> None:
-        write_anndata(load_for(runtime, job.model, job.k, load_model), source.features, index, result, path)
-
-    output = replace(output, export=export) if output.suffix == ".h5ad" else output
-    output = _as_eigenvec(output, model, source) if output.suffix == eigenvec.SUFFIX else output
-    for label in (word for step in data.preparation.steps for word in step.row_labels):  # for inverse
-        is_in_times = source.row_labels.coordinate and label.rpartition(".")[2] in times.PARTS
-        output = output if is_in_times or label == NAMES else replace(output, keep=(*output.keep, label))
-    header, columns = model._output(used.products)
-    result, means = result_for(runtime, source, output, header.add(job.origins)), baselines.Means(columns)
     if reader is None:
-        function, held = model._applier(data.centering), model._nbytes
-    else:
-        data = Dataset.of(runtime, MemorySource(by_columns.Projection(data, reader, model._k).scores))
-        function, held = lambda block: {"scores": block.values}, 0
+        results_of = model._applier(data.centering)
+        held = model._nbytes
+    else:  # the scores are all there, and need only be written
+        scores = by_columns.Projection(data, reader, model._k).scores
+        data = Dataset.of(runtime, MemorySource(scores))
+        results_of = _as_scores
+        held = 0
+    means = baselines.Means(arrays)
     result = write_rows(
-        runtime, data, output, result, columns, lambda block: means.add(function(block)), held
+        runtime, data, output, result, arrays, lambda block: means.add(results_of(block)), held
     )
     baselines.warn_of_drift(model, *means.of_all(runtime.group))
     record = runtime.record("transform", used, **shape_of(data) | facts_for_record(model, reader))
     return JobResult(record, result, model, source)
 
 
+def _as_scores(block: Block) -> State:
+    return {"scores": block.values}
+
+
+def _with_export(runtime: Runtime, job: ModelJob, output: Output, model: AnyModel, data: Dataset) -> Output:
+    """The output with its writer, if its format holds parts of the model too."""
+
+    def to_h5ad(result: Result, path: Any) -> None:
+        whole = load_for(runtime, job.model, job.k, load_model)
+        write_anndata(whole, data.source.features, data.preparation[Select].index, result, path)
+
+    if output.suffix == eigenvec.SUFFIX:
+        return _as_eigenvec(output, model, data.source)
+    return replace(output, export=to_h5ad) if output.suffix == ".h5ad" else output
+
+
+def _with_labels_for_inverse(output: Output, data: Dataset) -> Output:
+    """The output that also keeps the labels by which `inverse` finds each row's group and time."""
+    has_times = bool(data.source.row_labels.coordinate)
+
+    def is_always_kept(label: str) -> bool:
+        return label == NAMES or (has_times and label.rpartition(".")[2] in times.PARTS)
+
+    labels = (label for step in data.preparation.steps for label in step.row_labels)
+    return replace(output, keep=(*output.keep, *filterfalse(is_always_kept, labels)))
+
+
 def evaluate(runtime: Runtime, job: ModelJob) -> dict[str, Any]:
     """Collective: the run record, with the model's loss on some rows."""
     model, data, reader = _open_with_model(runtime, job, None)
-    if reader is not None:
+    if reader is None:
+        data = data.centred(data.centering.shift, data.preparation.factor)
+        sums = _errors_by_rows(runtime, model, data)
+    else:
         projection = by_columns.Projection(data, reader, model._k)
         sums = projection.errors()
-    else:
-        data = data.centred(data.centering.shift, data.preparation.factor)
-        data = data.planned(lambda workload: workload.scan(3 * DOUBLE.itemsize * model._k, model._nbytes))
-        errors = model._squared_errors(data.centering)
-
-        def terms(block: Block) -> State:
-            return block.totals | {"total": errors(block) @ block.row_weights, "sums": block.column_sums}
-
-        summary = Summed(data.workload, terms, count=1, weight=1, total=1, sums=data.workload.n_features)
-        summary.block_rows = data.workload.rows_in(BLOCK_BYTES)
-        sums = data.reduce(summary).state
-        report_mended(data, *count_mended(runtime))
     n, weight, total = (sums[name].item() for name in ("count", "weight", "total"))
     require(n, "Every row has a gap, so there is nothing to evaluate. Use --missing mean.")
     if reader is None:
@@ -103,6 +118,21 @@ def evaluate(runtime: Runtime, job: ModelJob) -> dict[str, Any]:
     baselines.warn_of_drift(model, means, int(n))
     results = facts_for_record(model, reader) | model._losses(total, weight)
     return runtime.record("evaluate", data.precision, n_samples=int(n), **results)
+
+
+def _errors_by_rows(runtime: Runtime, model: AnyModel, data: Dataset) -> State:
+    """Collective: the rows' count and weight, their total squared error, and their column sums."""
+    data = data.planned(lambda workload: workload.scan(3 * DOUBLE.itemsize * model._k, model._nbytes))
+    errors_of = model._squared_errors(data.centering)
+
+    def terms(block: Block) -> State:
+        return block.totals | {"total": errors_of(block) @ block.row_weights, "sums": block.column_sums}
+
+    summary = Summed(data.workload, terms, count=1, weight=1, total=1, sums=data.workload.n_features)
+    summary.block_rows = data.workload.rows_in(BLOCK_BYTES)
+    sums = data.reduce(summary).state
+    report_mended(data, *count_mended(runtime))
+    return sums
 
 
 def _as_eigenvec(output: Output, model: AnyModel, source: Source) -> Output:
@@ -124,55 +154,77 @@ def _as_eigenvec(output: Output, model: AnyModel, source: Source) -> Output:
 def _open_with_model(
     runtime: Runtime, job: ModelJob, output: Output | None
 ) -> tuple[AnyModel, Dataset, ModelReader | None]:
-    """A model, and its prepared input. With parts, the job goes by columns and the model is an outline.
+    """Collective: a job's model, and its prepared input.
 
-    Without an output, a PCA is wanted for its errors: it neither whitens nor rotates, and works in float64.
+    With a reader too, the job goes by columns, and the model is only an outline. Without an `output`, a PCA
+    is wanted for its errors: it then neither whitens nor rotates, and works in float64.
     """
-    for_errors, has_other_baseline = output is None, job.read.baseline in ("own", "none")
+    is_for_errors = output is None
+    saved = load_on_all(runtime, job.model, job.k, load_outline, is_for_errors)
+    regression = saved._preparation[Regress]
+    model = _as_asked(saved, job)
+    data = _open_input(runtime, job, model, labels=[*regression.row_labels, *(output.keep if output else ())])
 
-    def loaded(load: Callable[[PathLike], AnyModel]) -> tuple[AnyModel, Regress]:
-        saved = load_on_all(runtime, job.model, job.k, load, for_errors)
-        own = (
-            replace(saved, _preparation=saved._preparation.without(Regress)) if has_other_baseline else saved
-        )
-        return own._mending(job.read.missing), saved._preparation[Regress]
-
-    model, regression = loaded(load_outline)
-    of_fit = model._options | {name: model._options.get(other) for name, other in RENAMED_OPTIONS.items()}
-    of_fit["sample_axis"] = model._preparation.sample_axis or None
-    own = replace(job.read, missing=None)
-    if as_paths(job.inputs) is None:
-        of_fit |= model._reading(job.inputs)
-        own = replace(own, dataset=own.dataset or of_fit["dataset"])
-    are_its_files = bool(as_paths(job.inputs)) and set(absolute(job.inputs)) <= set(model.inputs)
-    data = open_dataset(
-        runtime,
-        job.inputs,
-        own.inheriting(of_fit, are_its_files),
-        fitted=model._preparation,
-        usual_dataset=of_fit.get("dataset"),
-        may_lack_variants=job.read.missing == "mean",
-        labels=[*regression.row_labels, *(output.keep if output else ())],
-    )
-    given = data.options.precision, data.source, data.preparation
     if isinstance(model, KMeansModel):
         require(job.split != "columns", "A k-means model needs whole rows. Leave out --split columns.")
-        data = data.in_precision(precision.choose(*given))  # its labels are exact in either type
+        # Its labels are exact in either type.
+        data = data.in_precision(precision.choose(data.options.precision, data.source, data.preparation))
     else:
-        largest, least = model.explained_variance[[0, -1]]
-        used = precision.choose(
-            *given, sizes=np.sqrt([largest]), variance_ratio=largest / least if least else np.inf
-        )
-        data = data.in_precision(EXACT if for_errors else used)
-        may_turn = may_go_by_columns(job, output) and (
-            job.split == "columns" or data.preparation.can_go_by_columns
-        )
-        is_direct = ColumnAccess.to(data, data.workload).is_direct
-        if may_turn and by_columns.is_better(job.split, data, model._k, model._nbytes, is_direct):
+        data = data.in_precision(EXACT if is_for_errors else _precision_of_scores(model, data))
+        if _goes_by_columns(job, output, model, data):
             return model, data, open_reader(runtime, job.model, model._bound_as(data.preparation))
-        model = loaded(load_model)[0]
+        model = _as_asked(load_on_all(runtime, job.model, job.k, load_model, is_for_errors), job)
+
     model = model._bound_as(data.preparation)
-    if has_other_baseline:
+    if job.has_other_baseline:
         model = baselines.with_other(runtime, data, model, regression, is_own=job.read.baseline == "own")
     centering = model._centering(data.precision.products, data.workload.density is not None)
     return model, data.with_preparation(model._preparation).centred(centering.shift, centering.factor), None
+
+
+def _as_asked(model: AnyModel, job: ModelJob) -> AnyModel:
+    """The model that treats gaps as the job asks, and lacks its group means and trend if others count."""
+    if job.has_other_baseline:
+        model = replace(model, _preparation=model._preparation.without(Regress))
+    return model._mending(job.read.missing)
+
+
+def _open_input(runtime: Runtime, job: ModelJob, model: AnyModel, labels: list[str]) -> Dataset:
+    """Collective: the job's input, read as the fit's was unless the job says otherwise."""
+    of_fit = model._options | {name: model._options.get(other) for name, other in RENAMED_OPTIONS.items()}
+    of_fit["sample_axis"] = model._preparation.sample_axis or None
+    read = replace(job.read, missing=None)  # the model's own step treats the gaps
+    paths = absolute(job.inputs)
+    if not paths:
+        of_fit |= model._reading(job.inputs)
+        read = replace(read, dataset=read.dataset or of_fit["dataset"])
+    are_its_files = bool(paths) and set(paths) <= set(model.inputs)
+    return open_dataset(
+        runtime,
+        job.inputs,
+        read.inheriting(of_fit, are_its_files),
+        fitted=model._preparation,
+        usual_dataset=of_fit.get("dataset"),
+        may_lack_variants=job.read.missing == "mean",
+        labels=labels,
+    )
+
+
+def _precision_of_scores(model: PCAModel, data: Dataset) -> precision.Precision:
+    largest, least = model.explained_variance[[0, -1]]
+    return precision.choose(
+        data.options.precision,
+        data.source,
+        data.preparation,
+        sizes=np.sqrt([largest]),
+        variance_ratio=largest / least if least else np.inf,
+    )
+
+
+def _goes_by_columns(job: ModelJob, output: Output | None, model: PCAModel, data: Dataset) -> bool:
+    if not may_go_by_columns(job, output):
+        return False
+    if job.split != "columns" and not data.preparation.can_go_by_columns:
+        return False
+    is_direct = ColumnAccess.to(data, data.workload).is_direct
+    return by_columns.is_better(job.split, data, model._k, model._nbytes, is_direct)

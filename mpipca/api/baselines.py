@@ -56,9 +56,9 @@ def with_other(runtime: Runtime, data: Dataset, model: M, of_fit: Regress, is_ow
 class Means:
     """The mean of the scores, or of the distances, that a pass's threads give, without dropped rows."""
 
-    def __init__(self, columns: Mapping[str, OutputArray]) -> None:
-        (self._name,) = (name for name, column in columns.items() if column.dtype.kind == "f")
-        self._sums = np.zeros(columns[self._name].shape)
+    def __init__(self, arrays: Mapping[str, OutputArray]) -> None:
+        (self._name,) = (name for name, array in arrays.items() if array.dtype.kind == "f")
+        self._sums = np.zeros(arrays[self._name].shape)
         self._count, self._lock = 0, threading.Lock()
 
     def add(self, results: State) -> State:

@@ -29,7 +29,7 @@ def convert(runtime: Runtime, paths: list[PathLike], read: ReadOptions, output: 
     if data.source.n_rows < whole.source.n_rows:  # filtered rows keep their places
         preparation = runtime.group.on_root(preparation.for_rows, whole.source)
     dtype = preparation.dtype(whole.source.dtype).newbyteorder("=")
-    columns = {
+    arrays = {
         "X": OutputArray(preparation.features.shape, np.result_type(dtype, SINGLE) if may_drop else dtype)
     }
 
@@ -38,5 +38,5 @@ def convert(runtime: Runtime, paths: list[PathLike], read: ReadOptions, output: 
 
     header, data = Document("data").add({"inputs": absolute(paths)}), whole.with_preparation(preparation)
     result = result_for(runtime, data.source, output, header, preparation.features)
-    write_rows(runtime, data, output, result, columns, rows)
+    write_rows(runtime, data, output, result, arrays, rows)
     return runtime.record("convert", whole.precision, **shape_of(data))

@@ -17,14 +17,14 @@ _OTHER_ARRAYS = 4  # over the features, besides the components
 def save(runtime: Runtime, outline: PCAModel, components: DividedComponents, path: PathLike) -> None:
     """Collective: each rank writes its own features' parts of an ordinary model file."""
     document, d = outline._document(), outline._preparation.features.count
-    columns = {}
+    arrays = {}
     for name, shape in components.shapes.items():
         dtype = np.dtype(bool) if name == "feature_mask" else DOUBLE
-        columns[name] = OutputArray(shape, dtype, transposed=(*shape, d) if shape else None)
-    document.arrays = {name: array for name, array in document.arrays.items() if name not in columns}
+        arrays[name] = OutputArray(shape, dtype, transposed=(*shape, d) if shape else None)
+    document.arrays = {name: array for name, array in document.arrays.items() if name not in arrays}
     with (
         runtime.group.clock.phase("write"),
-        writing_rows(runtime.group, path, d, columns, document.write_into) as writer,
+        writing_rows(runtime.group, path, d, arrays, document.write_into) as writer,
     ):
         components.write(writer)
 

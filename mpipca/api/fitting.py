@@ -1,7 +1,7 @@
 """Planning and running a fit."""
 
 import hashlib
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -30,7 +30,6 @@ from mpipca.storage import documents
 
 if TYPE_CHECKING:
     from mpipca.pca.components.divided import DividedComponents
-    from mpipca.pca.fit import Fit
 
 FitOptions = PCAOptions | KMeansOptions
 
@@ -46,53 +45,78 @@ def fit(
     sample_weight: Any = None,
     whole: bool = True,
 ) -> Model:
-    """Collective. The model is saved, if there is an output, before the checkpoint is removed.
+    """Collective: fit a model to files, summaries or this rank's rows, and save it if there is an `output`.
 
     Unless it is wanted `whole`, a PCA model comes back without its components.
     """
-    paths, components, results, used = as_paths(inputs), None, dict[str, Any](), EXACT
+    paths = as_paths(inputs)
     warn_of_suffix(output, "a model", "To get that format, run mpipca export on the model.")
-    model: Model
     if isinstance(options, PCAOptions) and runtime.group.on_root(summarizing.are_summaries, paths):
         require(options.split != "columns", "Summaries hold no rows to split. Leave out --split columns.")
         require(sample_weight is None, "Summaries hold no rows to weigh. Leave out sample_weight.")
-        model, results["n_iter"] = summarizing.fit_summaries(runtime, paths or [], read, options)
-        _check_feature_dim(feature_dim, model._preparation.features.count)
+        merged, n_iter = summarizing.fit_summaries(runtime, paths or [], read, options)
+        _check_feature_dim(feature_dim, merged._preparation.features.count)
+        solved = _Solved(merged, EXACT, results={"n_iter": n_iter})
     else:
         data = _open(runtime, inputs, read, options, sample_weight=sample_weight)
         _check_feature_dim(feature_dim, data.preparation.features.count)
         with np.errstate(all="ignore"):  # a result that overflowed is refused in words
             if isinstance(options, PCAOptions):
-                found = _fit_pca(data, read, options, whole)
-                model, components, spectrum = found.model, found.components, found.spectrum
-                used = spectrum.precision
-                results = {"n_iter": spectrum.n_iter, "reason": spectrum.reason, "split": found.split}
+                solved = _fit_pca(data, read, options, whole)
             else:
-                model, used = _fit_kmeans(runtime, data, read, options)
-        _warn_of_genome(model, components)
-        model.inputs = absolute(paths)
-    if isinstance(options, PCAOptions) and isinstance(model, PCAModel) and options.rotate:
-        from mpipca.pca.components import varimax
+                solved = _Solved(*_fit_kmeans(runtime, data, read, options))
+        _warn_of_genome(solved.model, solved.components)
+        solved.model.inputs = absolute(paths)
 
-        with np.errstate(all="ignore"):
-            if components:
-                model = varimax.of_divided(model, components)
-            else:
-                model = runtime.group.on_root(varimax.of_whole, model)
+    model = solved.model
+    if isinstance(options, PCAOptions) and isinstance(model, PCAModel) and options.rotate:
+        model = _rotated(runtime, model, solved.components)
     model._options = _stored_options(options, read, runtime)
     if isinstance(model, KMeansModel):
         model._options["n_clusters"] = model._k
+    model = _delivered(runtime, model, solved.components, output, whole)
+    runtime.journal.remove()  # only now, so that a job that fails to save can be resumed
+    model.record = runtime.record(model.kind, solved.precision, **model._results(), **solved.results)
+    return model
+
+
+@dataclass(frozen=True)
+class _Solved:
+    """What a fit of any kind gives."""
+
+    model: Model
+    precision: Precision  # of the products that gave it
+    components: "DividedComponents | None" = None  # if the model still lacks them
+    results: dict[str, Any] = field(default_factory=dict)  # further entries of the run record
+
+
+def _rotated(runtime: Runtime, model: PCAModel, components: "DividedComponents | None") -> PCAModel:
+    from mpipca.pca.components import varimax
+
+    with np.errstate(all="ignore"):
+        if components:
+            return varimax.of_divided(model, components)
+        return runtime.group.on_root(varimax.of_whole, model)
+
+
+def _delivered(
+    runtime: Runtime,
+    model: Model,
+    components: "DividedComponents | None",
+    output: PathLike | None,
+    whole: bool,
+) -> Model:
+    """Collective: save the model if there is an output, and give it its components if it is wanted whole."""
     if components and isinstance(model, PCAModel):
         from mpipca.api import divided_models
 
-        model = divided_models.gathered(model, components) if whole else model
+        if whole:
+            model = divided_models.gathered(model, components)
         if output is not None:
             divided_models.save(runtime, model, components, output)
     elif output is not None:
         with runtime.group.clock.phase("write"):
             runtime.group.on_root(model.save, output)
-    runtime.journal.remove()
-    model.record = runtime.record(model.kind, used, **model._results(), **results)
     return model
 
 
@@ -132,7 +156,7 @@ def _open(runtime: Runtime, inputs: Any, read: ReadOptions, options: FitOptions,
     return open_dataset(runtime, inputs, read, **how)
 
 
-def _fit_pca(data: Dataset, read: ReadOptions, options: PCAOptions, whole: bool) -> "Fit":
+def _fit_pca(data: Dataset, read: ReadOptions, options: PCAOptions, whole: bool) -> _Solved:
     from mpipca.api import divided_models
     from mpipca.pca import fit as pca
 
@@ -142,7 +166,9 @@ def _fit_pca(data: Dataset, read: ReadOptions, options: PCAOptions, whole: bool)
     if whole and (options.n_components or 0) <= data.source.n_rows:
         k, d = options.n_components or 1, data.preparation.features.count
         divided_models.require_room(k, d, data.workload.memory)
-    return pca.fit(data, options)
+    found = pca.fit(data, options)
+    results = {"n_iter": found.spectrum.n_iter, "reason": found.spectrum.reason, "split": found.split}
+    return _Solved(found.model, found.spectrum.precision, found.components, results)
 
 
 def _fit_kmeans(
@@ -150,16 +176,19 @@ def _fit_kmeans(
 ) -> tuple[KMeansModel, Precision]:
     from mpipca.kmeans import fit as kmeans
 
-    table = None if options.init is None else runtime.group.on_root(_starting_centres, runtime, data, options)
-    digest = None
-    if table is not None:
+    on_root = runtime.group.on_root
+    given = digest = None
+    if options.init is not None:
+        given = on_root(_starting_centres, runtime, data, options)
+        # Until the steps have chosen the features, the centres cannot be matched with them.
         are_features_open = read.min_cells or read.variable_genes or VariantFilter in data.preparation
-        values = table[1] if are_features_open else runtime.group.on_root(_aligned, data, *table)
-        digest = hashlib.sha256(values.tobytes()).hexdigest()[:12]
+        centres = given[1] if are_features_open else on_root(_aligned, data, *given)
+        digest = hashlib.sha256(centres.tobytes()).hexdigest()[:12]
     open_journal(data, "kmeans", [read, options], init=digest)
     cost = partial(kmeans.cost, options=options)
     data = learn_features(learn_whole_rows(data, cost), cost)
-    return kmeans.fit(data, options, None if table is None else runtime.group.on_root(_aligned, data, *table))
+    init = None if given is None else on_root(_aligned, data, *given)
+    return kmeans.fit(data, options, init)
 
 
 def _warn_of_genome(model: Model, components: "DividedComponents | None") -> None:

@@ -64,9 +64,9 @@ def generate(runtime: Runtime, recipe: Recipe, output: PathLike) -> dict[str, An
     attributes = {name: value for name, value in vars(recipe).items() if name != "kind"}
     attributes |= {"generator": recipe.kind, "noise": noise, "seed": seed}
     header = Document("data", attributes, {f"truth/{name}": array for name, array in truth.items()})
-    columns = {"X": OutputArray((d,), dtype)}
+    arrays = {"X": OutputArray((d,), dtype)}
     result = result_for(runtime, source, Output(output), header, source.features)
-    write_rows(runtime, data, Output(output), result, columns, lambda block: {"X": block.values})
+    write_rows(runtime, data, Output(output), result, arrays, lambda block: {"X": block.values})
     return runtime.record("generate", Precision(dtype), **shape_of(data))
 
 

@@ -1,5 +1,6 @@
 """Mapping scores, or a k-means model's centres, back to the rows that they stand for."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ from mpipca.api import by_columns
 from mpipca.api.inputs import open_dataset
 from mpipca.api.outputs import Output, result_for, write_rows
 from mpipca.api.uses import JobResult, ModelJob, facts_for_record, load_on_all, may_go_by_columns, open_reader
-from mpipca.arrays import SINGLE, Array, State
+from mpipca.arrays import SINGLE, Array, DType, State
 from mpipca.engine import precision
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.runtime import Runtime
@@ -28,74 +29,96 @@ from mpipca.storage.rows import OutputArray
 
 
 def inverse(runtime: Runtime, job: ModelJob, output: Output) -> JobResult:
-    """Collective: the rows that some scores stand for."""
-    group, k = runtime.group, job.k
-    model = load_on_all(runtime, job.model, None, load_outline)
-    if not isinstance(model, PCAModel):
+    """Collective: rebuild the rows that some scores stand for, in a file or in memory."""
+    outline = load_on_all(runtime, job.model, None, load_outline)
+    if not isinstance(outline, PCAModel):
         raise InputError("inverse needs a PCA model, and this one is of k-means.")
     require(job.read.baseline != "own", "Scores hold no means of their own. Give --baseline model or none.")
-    data, are_centres = _open_scores(runtime, job, model)
-    source, width, d = data.source, data.workload.n_features, model._preparation.features.count
-    name = (as_paths(job.inputs) or [source.name])[0]
-    require((k or 0) <= width, f"{name} holds {width} components, so {k} cannot be used. Give a smaller -k.")
-    require(
-        k or width <= model._k,
-        f"{name} has {width} columns, but the model only {model._k} components. Is it this model's scores?",
+    centres = _given_centres(runtime, job, outline)
+    data = _open_scores(runtime, job, outline, centres)
+    source = data.source
+
+    # Group means and the trend go back only into rows whose labels tell their group and time.
+    has_labels = centres is None and job.read.baseline != "none"
+    k = _components_to_use(job, outline, data)
+    preparation = runtime.group.on_root(outline._preparation.for_rows, source if has_labels else None, True)
+    model = replace(outline, _preparation=preparation)._first(k)
+    used = precision.choose(
+        data.options.precision, source, data.preparation, is_any_size=source.dtype == SINGLE
     )
-    gives_anomalies = job.read.baseline == "none"
-    labelled = None if are_centres or gives_anomalies else source
-    preparation = group.on_root(model._preparation.for_rows, labelled, True)
-    model = replace(model, _preparation=preparation)._first(k or width)
-    are_single = source.dtype == SINGLE
-    used = precision.choose(data.options.precision, source, data.preparation, is_any_size=are_single)
-    data, header = data.in_precision(used), Document("reconstruction", {"n_components": model._k})
-    header.add(job.origins | {"n_clusters": source.n_rows if are_centres else None})
-    result = result_for(runtime, source, output, header, model._preparation.features)
+    data = data.in_precision(used)
+
+    header = Document("reconstruction", {"n_components": model._k})
+    header.add(job.origins | {"n_clusters": None if centres is None else source.n_rows})
+    result = result_for(runtime, source, output, header, preparation.features)
     if axes := result.rows.axes:
         as_in_the_fit = replace(axes, places=preparation.sample_places)
         result = replace(result, rows=replace(result.rows, axes=as_in_the_fit))
-    reader, may_turn = None, may_go_by_columns(job, output)
-    if may_turn and by_columns.is_better(job.split, data, model._k, model._nbytes, is_direct=True):
+
+    reader = None
+    if may_go_by_columns(job, output) and by_columns.is_better(job.split, data, k, model._nbytes, True):
         reader = open_reader(runtime, job.model, model)
-        view, function = by_columns.reconstruction(runtime, data, reader, model._k, d)
+        view, columns_of = by_columns.reconstruction(runtime, data, reader, k, preparation.features.count)
         stored_shape = source.n_rows, *model.feature_shape
-        columns = {"X": OutputArray((source.n_rows,), used.products, transposed=stored_shape)}
-        write_rows(runtime, view, output, result, columns, function)
+        arrays = {"X": OutputArray((source.n_rows,), used.products, transposed=stored_shape)}
+        write_rows(runtime, view, output, result, arrays, columns_of)
     else:
-        whole = load_on_all(runtime, job.model, model._k, load_model)._bound_as(model._preparation)
-        assert isinstance(whole, PCAModel)
-        if gives_anomalies and Regress not in whole._preparation:
-            whole = replace(whole, mean=0 * whole.mean)
-        reconstruct = whole._reconstructor(used.products)
-
-        def rows(block: Block) -> State:
-            return {"X": reconstruct(block.dense()[:, : model._k], block.rows)}
-
-        columns = {"X": OutputArray(model.feature_shape, used.products)}
-        result = write_rows(runtime, data, output, result, columns, rows, model._nbytes)
+        rows_of = _reconstructor(runtime, job, model, used.products)
+        arrays = {"X": OutputArray(model.feature_shape, used.products)}
+        result = write_rows(runtime, data, output, result, arrays, rows_of, model._nbytes)
     record = runtime.record("inverse", used, n_samples=source.n_rows, **facts_for_record(model, reader))
-    return JobResult(record, result, model, source)
+    return JobResult(record, result, model, source, are_centres=centres is not None)
 
 
-def _open_scores(runtime: Runtime, job: ModelJob, model: PCAModel) -> tuple[Dataset, bool]:
-    """Collective: the scores in their order, and whether they are a k-means model's centres."""
-    group, given, paths = runtime.group, job.inputs, as_paths(job.inputs)
-    centres = None
-    if paths or isinstance(given, KMeansModel):
-        centres = group.on_root(_checked_centres, paths[0] if paths else given, model)
+def _components_to_use(job: ModelJob, model: PCAModel, scores: Dataset) -> int:
+    """As many as -k says, or else as the scores have."""
+    width = scores.workload.n_features
+    name = (as_paths(job.inputs) or [scores.source.name])[0]
+    has_enough = (job.k or 0) <= width
+    require(has_enough, f"{name} holds {width} components, so {job.k} cannot be used. Give a smaller -k.")
+    require(
+        job.k or width <= model._k,
+        f"{name} has {width} columns, but the model only {model._k} components. Is it this model's scores?",
+    )
+    return job.k or width
+
+
+def _reconstructor(
+    runtime: Runtime, job: ModelJob, outline: PCAModel, dtype: DType
+) -> Callable[[Block], State]:
+    """Collective: load the whole model, and give the function from a block of scores to its rows."""
+    model = load_on_all(runtime, job.model, outline._k, load_model)._bound_as(outline._preparation)
+    assert isinstance(model, PCAModel)
+    if job.read.baseline == "none" and Regress not in model._preparation:  # the mean is then the baseline
+        model = replace(model, mean=0 * model.mean)
+    reconstruct = model._reconstructor(dtype)
+    return lambda block: {"X": reconstruct(block.dense()[:, : outline._k], block.rows)}
+
+
+def _given_centres(runtime: Runtime, job: ModelJob, model: PCAModel) -> Array | None:
+    """Collective: the centres as scores, if the job's input is a k-means model or its file."""
+    if paths := as_paths(job.inputs):
+        return runtime.group.on_root(_checked_centres, paths[0], model)
+    if isinstance(job.inputs, KMeansModel):
+        return runtime.group.on_root(_checked_centres, job.inputs, model)
+    return None
+
+
+def _open_scores(runtime: Runtime, job: ModelJob, model: PCAModel, centres: Array | None) -> Dataset:
+    """Collective: the job's scores, or these centres, with the components in their order."""
+    given = job.inputs
     if centres is not None:
-        given = centres[: None if group.is_root or not paths else 0]
+        are_own_rows = runtime.group.is_root or not as_paths(job.inputs)  # a file's count only once
+        given = centres if are_own_rows else centres[:0]
     read = replace(job.read, missing="drop-rows", baseline=None)
     labels = model._preparation[Regress].row_labels
     data = open_dataset(runtime, given, read, usual_dataset="obsm/X_pca", labels=labels)
     preparation = data.preparation
     places = score_places(data.source.name, preparation.features)
-    if places is not None and not np.array_equal(places, np.arange(preparation.features.count)):
-        select = Select(preparation.input_index[places])
-        data = data.with_preparation(
-            replace(preparation, features=Features((len(places),))).replacing(select)
-        )
-    return data, centres is not None
+    if places is None or np.array_equal(places, np.arange(preparation.features.count)):
+        return data
+    only_scores = replace(preparation, features=Features((len(places),)))
+    return data.with_preparation(only_scores.replacing(Select(preparation.input_index[places])))
 
 
 def _centres_as_scores(clusters: KMeansModel, name: object, k: int) -> Array:

@@ -66,7 +66,7 @@ def write_rows(
     data: Dataset,
     output: Output,
     result: Result,
-    columns: Mapping[str, OutputArray],
+    arrays: Mapping[str, OutputArray],
     function: Callable[[Block], State],
     held: int = 0,
 ) -> Result:
@@ -74,20 +74,20 @@ def write_rows(
 
     Without a path, the result comes back with its arrays: this rank's own rows, if each holds its own.
     """
-    row_bytes = sum(column.row_bytes for column in columns.values())
+    row_bytes = sum(array.row_bytes for array in arrays.values())
     block_rows = max(1, min(data.workload.rows_in(MIB), _BLOCK_BYTES // row_bytes))
     buffers = 2 * BACKLOG_BYTES + _BLOCK_COPIES * block_rows * row_bytes * data.workload.threads
     data = data.planned(
         lambda own: own.scan(per_row=16, reserved=held + min(buffers, own.ledger.allowance("output buffers")))
     )
     if output.path is not None:
-        with _writing(runtime, output, result, columns, data.source.n_rows) as writer:
+        with _writing(runtime, output, result, arrays, data.source.n_rows) as writer:
             data.map(function, writer, block_rows)
             report_mended(data, *count_mended(runtime))
         return result
     own_rows = data.source.layout.own_rows
     with runtime.group.together():
-        collected = InMemoryWriter(columns, own_rows or (0, result.n_rows))
+        collected = InMemoryWriter(arrays, own_rows or (0, result.n_rows))
     data.map(function, collected, block_rows)
     report_mended(data, *count_mended(runtime))
     if own_rows is None:
@@ -103,7 +103,7 @@ def shape_of(data: Dataset) -> dict[str, int]:
 
 
 def _writing(
-    runtime: Runtime, output: Output, result: Result, columns: Mapping[str, OutputArray], n_rows: int
+    runtime: Runtime, output: Output, result: Result, arrays: Mapping[str, OutputArray], n_rows: int
 ) -> AbstractContextManager[RowWriter]:
     assert output.path is not None
     export = output.export or _EXPORTS.get(output.suffix)
@@ -119,7 +119,7 @@ def _writing(
 
     def describe(file: Any) -> None:
         if result.kept:
-            _require_free_names(result, columns)
+            _require_free_names(result, arrays)
         if export is None:
             result.describe(file)
 
@@ -131,13 +131,13 @@ def _writing(
             atomic.library_write_errors(),
             hdf5.open_for_reading(draft) as file,
         ):
-            return export(replace(result, arrays={name: file[name] for name in columns}), copy)
+            return export(replace(result, arrays={name: file[name] for name in arrays}), copy)
 
-    return writing_rows(runtime.group, output.path, n_rows, columns, describe, publish)
+    return writing_rows(runtime.group, output.path, n_rows, arrays, describe, publish)
 
 
-def _require_free_names(result: Result, columns: Mapping[str, OutputArray]) -> None:
-    own_names = (*columns, *result.stored_header.arrays)
+def _require_free_names(result: Result, arrays: Mapping[str, OutputArray]) -> None:
+    own_names = (*arrays, *result.stored_header.arrays)
     for name in result.kept:
         is_taken = any(f"{other}/".startswith(f"{name}/") for other in own_names)
         refusal = f"--keep {name}: the output has an array of that name already. Rename the label."

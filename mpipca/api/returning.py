@@ -8,22 +8,23 @@ from mpipca.api.annotated import to_anndata
 from mpipca.api.uses import JobResult
 from mpipca.arrays import Array
 from mpipca.errors import import_extra
-from mpipca.models.kmeans import KMeansModel
-from mpipca.options import as_paths
 from mpipca.sources import objects
 from mpipca.storage import fields, tables
 from mpipca.storage.results import COMPONENT, MODE, Result
 
 
 def as_kind_of(given: Any, applied: JobResult) -> Any:
-    """`given` is what the caller gave: paths, or this rank's own rows."""
-    result, model, source = applied.result, applied.model, applied.source
+    """A job's result as a DataArray, a DataFrame, an AnnData or an array.
+
+    `given` is what the caller gave: paths, or this rank's own rows.
+    """
+    result, source = applied.result, applied.source
     kind = source.kind
-    if isinstance(given, KMeansModel) or (as_paths(given) and source.layout.own_rows):  # centres
+    if applied.are_centres:  # they have no kind of their own, so the features decide
         kind = "grid" if result.features and (result.features.grid or result.features.parts) else "array"
     if kind == "cells":
         import_extra("anndata", "cells", "A result for cells")
-        return to_anndata(model, source.features, model.feature_index, result)
+        return to_anndata(applied.model, source.features, applied.model.feature_index, result)
     if kind == "table":
         import_extra("pandas", "tables", "A result for a table")
         is_own_index = objects.is_frame(given) and list(map(str, given.columns)) == source.features.names

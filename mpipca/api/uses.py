@@ -35,8 +35,12 @@ class ModelJob:
 
     @property
     def origins(self) -> dict[str, Any]:
-        """For an output's header."""
+        """The paths of the model and the inputs, for an output's header."""
         return {"model": next(iter(absolute(self.model)), None), "inputs": absolute(self.inputs) or None}
+
+    @property
+    def has_other_baseline(self) -> bool:
+        return self.read.baseline in ("own", "none")
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ class JobResult:
     result: Result  # with its arrays, if it went to no file
     model: AnyModel  # bound to the source
     source: Source
+    are_centres: bool = False  # the rows stand for those of a k-means model
 
 
 def facts_for_record(model: Model, reader: ModelReader | None) -> dict[str, Any]:
@@ -55,12 +60,12 @@ def facts_for_record(model: Model, reader: ModelReader | None) -> dict[str, Any]
 def may_go_by_columns(job: ModelJob, output: Output | None) -> bool:
     """Whether the job can go by columns: from files to a file, and with the model's own baseline."""
     are_files = as_paths(job.model) and as_paths(job.inputs) and (output is None or output.path)
-    can_turn = bool(are_files) and job.read.baseline in (None, "model")
+    is_possible = bool(are_files) and not job.has_other_baseline
     require(
-        can_turn or job.split != "columns",
+        is_possible or job.split != "columns",
         "--split columns needs model, input and output in files, and --baseline model. Leave it out.",
     )
-    return can_turn
+    return is_possible
 
 
 def load_on_all(runtime: Runtime, model: PathLike | AnyModel, *how: Any) -> AnyModel:

@@ -170,21 +170,30 @@ class Workload:
     def plan(
         self, mode: str, demand: Demand, *, seconds: float, message: int, passes: int = 1, reserved: int = 0
     ) -> Plan:
-        """Fit a solver's passes into memory. `reserved` is held besides the passes."""
+        """Fit a solver's passes into memory, and add their reads and messages to its `seconds` of computing.
+
+        `message` is the bytes of a pass's Allreduce, and `reserved` those that the solver holds meanwhile.
+        """
         copies = _LEARNED_COPIES + _SPARSE_LEARNED_COPIES * self.threads * (self.density is not None)
-        reserved += self.ledger.taken + copies * self.feature_bytes * self.n_features
-        window, workers, size = self._windows(demand, self.memory - reserved)
-        memory, slab_bytes = reserved + int(workers * size) + 1, self.slab_bytes
+        held = reserved + self.ledger.taken + copies * self.feature_bytes * self.n_features
+        window_rows, workers, worker_bytes = self._windows(demand, self.memory - held)
+        memory = held + int(workers * worker_bytes) + 1
         cache = 0
         if self.needs_decoding and passes > 1:
-            cache = int(min(slab_bytes + window * self.row_bytes, max(0, self.memory - memory)))
-        if self.needs_decoding or slab_bytes > self.page_cache:
-            read_again = (passes - 1) * max(0, slab_bytes - cache)
-            decoders = 1 if slab_bytes > self.page_cache else self.threads  # a disk is no faster for threads
-            seconds += (slab_bytes + read_again) / SLOW_BYTES_PER_SECOND / decoders
+            cache = int(min(self.slab_bytes + window_rows * self.row_bytes, max(0, self.memory - memory)))
+        seconds += self._slow_read_seconds(passes, cache)
         seconds += passes * self.read_seconds
         seconds += passes * self.allreduce_seconds(message)
-        return Plan(mode, passes, seconds, message, memory, window, workers, demand.held, cache)
+        return Plan(mode, passes, seconds, message, memory, window_rows, workers, demand.held, cache)
+
+    def _slow_read_seconds(self, passes: int, cache: int) -> float:
+        """The wait for a disk or a decoder in so many passes, if so many bytes stay in the cache."""
+        is_on_disk = self.slab_bytes > self.page_cache
+        if not (self.needs_decoding or is_on_disk):
+            return 0
+        read_again = (passes - 1) * max(0, self.slab_bytes - cache)
+        decoders = 1 if is_on_disk else self.threads  # a disk is no faster for threads
+        return (self.slab_bytes + read_again) / SLOW_BYTES_PER_SECOND / decoders
 
     def scan(self, per_row: int = 0, reserved: int = 0, column_bytes: int = COLUMN_BYTES) -> Plan:
         """The plan of one light pass."""
@@ -217,29 +226,35 @@ class Workload:
         )
 
     def _windows(self, demand: Demand, room: int) -> tuple[int, int, float]:
-        """The rows of a window, the number of workers, and the bytes that each of them needs."""
-        block, chunk = min(self.slab_rows, self.block_rows or demand.rows), self.chunk_rows
+        """The rows of a window, the number of workers, and each one's bytes, so as to fit the room if possible."""
+        block = min(self.slab_rows, self.block_rows or demand.rows)
+        chunk = self.chunk_rows
         row_bytes = max(DOUBLE.itemsize, self.row_bytes)
-        read_bytes = row_bytes * (_DECODING_COPIES if self.needs_decoding or self.genotype_rows else 1)
-        value_bytes = DOUBLE.itemsize if self.density is None else _SPARSE_VALUE_BYTES
+        bytes_as_read = row_bytes * (_DECODING_COPIES if self.needs_decoding or self.genotype_rows else 1)
         stays_coded = self.genotype_rows and demand.is_thin
-        block_bytes = (0 if stays_coded else self.values_per_row * value_bytes) + demand.per_row
+        value_bytes = DOUBLE.itemsize if self.density is None else _SPARSE_VALUE_BYTES
+        bytes_in_block = (0 if stays_coded else self.values_per_row * value_bytes) + demand.per_row
 
-        def size(window: int) -> float:
-            return demand.held + window * read_bytes + min(window, block) * block_bytes
+        def worker_bytes(window: int) -> float:
+            return demand.held + window * bytes_as_read + min(window, block) * bytes_in_block
 
-        window = block if self.genotype_rows else max(1, int(_WINDOW_BYTES / row_bytes) // block) * block
-        window = min(-(-window // chunk) * chunk, max(self.slab_rows, chunk))
-        fitting = int(min(room / size(window), self.slab_rows / window))
+        # The best window holds whole blocks, and then whole chunks.
+        n_blocks = 1 if self.genotype_rows else max(1, int(_WINDOW_BYTES / row_bytes) // block)
+        n_chunks = -(-n_blocks * block // chunk)
+        window = min(n_chunks * chunk, max(self.slab_rows, chunk))
+
         # With fewer workers than threads, dense jobs would leave cores idle that BLAS can use.
+        fitting = int(min(room / worker_bytes(window), self.slab_rows / window))
         is_crowded = fitting < self.threads or demand.held > _THREAD_COPY_BYTES
         suits_blas = self.density is None and demand.suits_blas and is_crowded and not stays_coded
         workers = 1 if suits_blas else max(1, min(self.threads, fitting))
+
+        # If even one worker does not fit, its window shrinks: by whole chunks while it can.
         least = block if self.block_rows else min(block, demand.least_rows)
-        while window > least and size(window) > room:
+        while window > least and worker_bytes(window) > room:
             smaller = max(least, window * 3 // 4)
             window = max(chunk, smaller - smaller % chunk) if window > chunk else smaller
-        return window, workers, size(window)
+        return window, workers, worker_bytes(window)
 
     def allreduce_seconds(self, message: int) -> float:
         transfer = 2 * message * (1 - 1 / self.ranks) / NETWORK_BYTES_PER_SECOND

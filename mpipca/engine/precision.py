@@ -56,28 +56,39 @@ def choose(
     sizes: Array | None = None,
     variance_ratio: float = 1,
 ) -> Precision:
-    """The precision of a job's products. Whatever is known besides the input can only rule float32 out.
+    """The precision of a job's products. `wish` is the value of --precision.
 
-    A job that `is_checked` estimates its rounding and repeats itself in float64 if need be, so it may
-    round packed values, genotypes and logarithms of counts too. `sizes` are those of the numbers that it will
-    multiply, and `variance_ratio` is its largest variance over its smallest.
+    A job that `is_checked` estimates its rounding, and repeats itself in float64 if need be. So it may also
+    round values that float32 does not hold exactly. The last two arguments can only rule float32 out: the
+    `sizes` of the numbers that will be multiplied, and the ratio of the largest variance to the smallest.
     """
     is_sparse = source.layout.density is not None
     is_centred = any(step.leaves == "centred" for step in preparation.steps)
+    if wish != "auto" or (is_sparse and is_centred):  # such means leave the products, where they would cancel
+        return EXACT
+
     is_exact = np.can_cast(preparation.before(Gaps.place + 1).dtype(source.dtype), SINGLE)
-    # Of a few chosen genes, the cache is small and the scatter matrix no faster in float32.
-    are_most = 2 * preparation.most_features > source.features.count
-    are_log_counts = Log in preparation and np.can_cast(source.dtype, SINGLE) and are_most
-    may_round = is_checked and (source.layout.is_packed or source.layout.genotype_rows > 0 or are_log_counts)
+    may_round = is_checked and _has_few_digits(source, preparation)
     is_large = is_any_size or source.n_rows * source.values_per_row >= _LARGE_VALUES
     is_safe = sizes is None or ((sizes == 0) | ((_SAFE_SIZES[0] < sizes) & (sizes < _SAFE_SIZES[1]))).all()
     is_narrow = variance_ratio < (_WIDEST_FIT if is_checked else _WIDEST_TRANSFORM)
-    may_cancel = is_sparse and is_centred  # their means are taken out of the products, not of the rows
-    if wish != "auto" or may_cancel or not ((is_exact or may_round) and is_large and is_safe and is_narrow):
+    if not ((is_exact or may_round) and is_large and is_safe and is_narrow):
         return EXACT
     # Dense rows are rounded after their shift. Sparse and centred ones are rounded at once, for the cache.
-    rounds_sparse = bool(is_sparse and may_round)
-    return Precision(SINGLE, rounds_sparse or (is_checked and is_centred), bool(is_exact or rounds_sparse))
+    rounds_sparse = is_sparse and may_round
+    return Precision(
+        SINGLE,
+        rounds_values=rounds_sparse or (is_checked and is_centred),
+        rounds_shift=bool(is_exact or rounds_sparse),
+    )
+
+
+def _has_few_digits(source: Source, preparation: Preparation) -> bool:
+    """Whether the values are packed integers, genotypes, or logarithms of counts."""
+    # Of a few chosen genes, the cache is small and the scatter matrix no faster in float32.
+    keeps_most_genes = 2 * preparation.most_features > source.features.count
+    are_log_counts = Log in preparation and np.can_cast(source.dtype, SINGLE) and keeps_most_genes
+    return bool(source.layout.is_packed or source.layout.genotype_rows or are_log_counts)
 
 
 def sizes_of(sample: Array, shift: Array, factor: Array | None) -> Array:

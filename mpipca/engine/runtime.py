@@ -4,7 +4,7 @@ import os
 import resource
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from mpipca.arrays import Array
 from mpipca.clock import PHASES
 from mpipca.engine.checkpoints.journal import Journal
 from mpipca.engine.memory.cache import Cache
@@ -27,6 +28,11 @@ from mpipca.parallel.team import Team
 from mpipca.progress import Progress
 from mpipca.storage.atomic import check_outputs
 from mpipca.storage.workspace import Workspace
+
+
+def _by_name(reduction: Callable[[Array], Array], numbers: dict[str, float]) -> dict[str, float]:
+    """Collective: reduce some named numbers over the ranks, in one message."""
+    return dict(zip(numbers, reduction(np.array(list(numbers.values()))).tolist(), strict=True))
 
 
 def _disk_bytes() -> int:
@@ -71,42 +77,39 @@ class Runtime:
 
     def record(self, command: str, precision: Precision, **results: Any) -> dict[str, Any]:
         """Collective: the run record. Its phases are means over the ranks, and add up to its total."""
-        group, resources, work_done, clock = self.group, self.resources, self.work_done, self.group.clock
-        work, repeated = clock.seconds["read"] + clock.seconds["compute"], clock.unclaimed
-        sums = [
-            work,
-            _disk_bytes() - work_done.earlier_disk_bytes,
-            clock.alone,
-            repeated,
-            *clock.seconds.values(),
-        ]
-        greatest = [clock.total, work, _peak_bytes(), group.sent_bytes]
-        total, most_work, peak, sent = group.max(np.array(greatest)).tolist()
-        all_work, disk_bytes, alone, repeated, *phases = group.sum(np.array(sums)).tolist()
-        seconds = {name: summed / group.size for name, summed in zip(PHASES, phases, strict=True)}
-        seconds["other"] += total - sum(seconds.values())
+        group, clock = self.group, self.group.clock
+        busy = clock.seconds["read"] + clock.seconds["compute"]
+        to_add = {"busy": busy, "alone": clock.alone, "repeated": clock.unclaimed, **clock.seconds}
+        to_add["disk"] = _disk_bytes() - self.work_done.earlier_disk_bytes
+        to_compare = {"total": clock.total, "busy": busy, "peak": _peak_bytes(), "sent": group.sent_bytes}
+        most = _by_name(group.max, to_compare)
+        sums = _by_name(group.sum, to_add)
+
+        seconds = {name: sums[name] / group.size for name in PHASES}
+        seconds["other"] += most["total"] - sum(seconds.values())
+        serial_seconds = sums["alone"] + sums["repeated"] / group.size
         record = {
             "command": command,
             "mode": None,
             "split": "rows",
             "ranks": group.size,
-            "threads": resources.threads,
-            "nodes": resources.nodes,
-            "oversubscribed": resources.oversubscribed,
+            "threads": self.resources.threads,
+            "nodes": self.resources.nodes,
+            "oversubscribed": self.resources.oversubscribed,
             "precision": precision.products.name,
             "kernels": self.kernels,
             "passes": self.journal.passes,
             "n_iter": 0,
             "converged": True,
             "resumed_rows": self.journal.resumed_rows,
-            "bytes_per_pass": work_done.bytes_per_pass,
-            "flops": work_done.flops,
-            "disk_bytes": int(disk_bytes),
-            "peak_rss_bytes": int(peak),
-            "sent_bytes": int(sent),
-            "imbalance": most_work * group.size / all_work - 1 if all_work else 0.0,
-            "seconds": seconds | {"total": total},
-            "serial_share": min(1, (alone + repeated / group.size) / total),
+            "bytes_per_pass": self.work_done.bytes_per_pass,
+            "flops": self.work_done.flops,
+            "disk_bytes": int(sums["disk"]),
+            "peak_rss_bytes": int(most["peak"]),
+            "sent_bytes": int(most["sent"]),
+            "imbalance": most["busy"] * group.size / sums["busy"] - 1 if sums["busy"] else 0.0,
+            "seconds": seconds | {"total": most["total"]},
+            "serial_share": min(1, serial_seconds / most["total"]),
         }
         return record | results
 

@@ -9,12 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpipca.arrays import Array, Index, Span, norms, spans
+from mpipca.arrays import Array, Index, Span, cached_pieces, norms
 
 _BYTES_PER_ROW = 12
 _MOVER_SHARE = 1 / 8  # of the centres; half or twice as many are no faster
 _LENGTHENED = 1 + 1e-9  # covers the rounding of a move, and of the clearance that it is taken from
-_PIECE_VALUES = 2**16
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class Bounds:
 
     def follow(self, centres: Array) -> Moves:
         """Begin a step with these centres."""
-        parts = spans(0, len(centres), _PIECE_VALUES // centres.shape[1])
+        parts = cached_pieces(centres)
         lengths = np.concatenate([norms(centres[part] - self._centres[part]) for part in parts])
         lengths = np.nan_to_num(lengths, nan=np.inf, posinf=np.inf) * _LENGTHENED
         self._centres[...] = centres

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mpipca.arrays import LINE_BYTES, SINGLE, Array, DType, aligned_zeros, spans
+from mpipca.arrays import LINE_BYTES, SINGLE, Array, DType, aligned_zeros, cached_pieces, spans
 from mpipca.kernels.scratch import Scratch
 
 # Besides bounding the temporary, tiles avoid a crash of threaded OpenBLAS near 20,000 columns.
@@ -15,7 +15,6 @@ SINGLE_SUM_ROWS = 256
 _SINGLE_PRODUCT_ROWS = 16 * SINGLE_SUM_ROWS
 _GRAM_PADDING = 16
 _MIRROR_TILE = 128
-_PIECE_VALUES = 2**17
 
 
 def cache_aligned(thin: Array, dtype: DType) -> Array:
@@ -59,5 +58,5 @@ def mirror(matrix: Array) -> None:
 
 def add_outer(matrix: Array, left: Array, right: Array) -> None:
     """matrix += left·rightᵀ, without a temporary of the matrix's size."""
-    for rows in spans(0, len(matrix), _PIECE_VALUES // max(1, matrix.shape[1])):
+    for rows in cached_pieces(matrix):
         matrix[rows] += np.outer(left[rows], right)

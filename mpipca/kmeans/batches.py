@@ -35,22 +35,28 @@ class Batches:
         return -(-self.data.source.n_rows // self.size)
 
     def batch(self, number: int) -> tuple[Dataset, RowPicker]:
-        """A view that holds the batch, and its rows."""
-        # Batches that are the whole input are read once, and count as one pass together.
+        """Collective: a view that holds the batch with this number, and the function that picks its rows."""
+        # A stretch of batches counts as one pass. Batches that are the whole input are all one stretch.
         stretch = self.per_epoch if self.per_epoch > 1 else self.count
         first = number - number % stretch
-        last = min(self.count, first + stretch)
+        stop = min(self.count, first + stretch)
         if self._ahead is None or number not in self._ahead[0]:
-            self._ahead = None  # so that its memory is free for the next
-            batch_bytes = _held_bytes(self.data.workload, self.size + len(self.constant_rows))
-            fitting = self.data.plan.read_ahead // batch_bytes
-            numbers = range(number, min(last, number + fitting) if self.per_epoch > 1 else last)
-            if fitting:
-                self._ahead = numbers, prefetched(self.data, partial(self._rows, numbers))
-            self._reads += self._share_decoded(max(1, len(numbers)))
-        show_progress(self.data, number - first, last - first, self._reads)
-        self._reads *= number + 1 < last
-        return self._ahead[1] if self._ahead else self.data, partial(self._rows, range(number, number + 1))
+            self._read_ahead(number, stop)
+        show_progress(self.data, number - first, stop - first, self._reads)
+        if number + 1 == stop:
+            self._reads = 0
+        view = self._ahead[1] if self._ahead else self.data
+        return view, partial(self._rows, range(number, number + 1))
+
+    def _read_ahead(self, first: int, stop: int) -> None:
+        """Collective: fetch the rows of as many of these batches as the plan has room for."""
+        self._ahead = None  # so that its memory is free for the next
+        batch_bytes = _held_bytes(self.data.workload, self.size + len(self.constant_rows))
+        fitting = self.data.plan.read_ahead // batch_bytes
+        numbers = range(first, min(stop, first + fitting) if self.per_epoch > 1 else stop)
+        if fitting:
+            self._ahead = numbers, prefetched(self.data, partial(self._rows, numbers))
+        self._reads += self._share_decoded(max(1, len(numbers)))
 
     def _share_decoded(self, batches: int) -> float:
         """The share of the input that is decoded to read so many batches."""
@@ -79,12 +85,17 @@ def room_for_batches(workload: Workload, share: str, size: int) -> int:
 
 
 def reading_ahead(workload: Workload, room: int, plan_beside: Callable[[int], Plan]) -> Plan:
-    """The plan with this room for batches. Where few of the rows could be cached, more room saves more."""
+    """The plan with `room` bytes for batches. `plan_beside` gives the plan that leaves so many free.
+
+    Where few of the decoded rows could be cached, the cache's memory goes to the batches too.
+    """
     plan = plan_beside(room)
     if not workload.needs_decoding or 2 * plan.cache >= workload.slab_bytes:
         return replace(plan, read_ahead=room)
-    if workload.fits(roomy := plan_beside(most := workload.ledger.allowance("uncached batches"))):
-        plan, room = roomy, most
+    most_room = workload.ledger.allowance("uncached batches")
+    roomy = plan_beside(most_room)
+    if workload.fits(roomy):
+        plan, room = roomy, most_room
     return replace(plan, read_ahead=room + plan.cache, memory=plan.memory + plan.cache, cache=0)
 
 

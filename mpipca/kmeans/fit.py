@@ -38,13 +38,14 @@ _BLUR = 1e-16  # of the inertia, that the rounding of shifted rows may add
 
 
 def cost(workload: Workload, options: KMeansOptions) -> Plan:
-    """Of the largest k, with the passes of all."""
+    """The plan for the largest k, with the passes of all."""
     _require_rows(workload.n_rows, options)
-    others = (options.restarts > 1) + (len(options.ks) > 1)  # results that wait to be beaten
-    beside = workload.reserving("other results", others * 8 * options.k * workload.n_features)
-    judging_bytes = silhouette.memory(workload, options.k) if len(options.ks) > 1 else 0
-    beside = beside.reserving("silhouette", judging_bytes)
-    plans = [SOLVERS[options.mode].cost(beside, replace(options, n_clusters=k)) for k in sorted(options.ks)]
+    has_several_k = len(options.ks) > 1
+    n_waiting = (options.restarts > 1) + has_several_k  # results that wait to be beaten
+    beside = workload.reserving("other results", n_waiting * 8 * options.k * workload.n_features)
+    beside = beside.reserving("silhouette", silhouette.memory(workload, options.k) if has_several_k else 0)
+    solver = SOLVERS[options.mode]
+    plans = [solver.cost(beside, replace(options, n_clusters=k)) for k in sorted(options.ks)]
     return with_learning(replace(plans[-1], passes=sum(plan.passes for plan in plans)), workload)
 
 
@@ -145,30 +146,37 @@ def _best_restart(attempt: Attempt, mean: Array) -> State:
 
 
 def _scaled(data: Dataset, options: KMeansOptions) -> tuple[Dataset, Preparation, Array]:
-    """The data as it is clustered; the model's preparation; and a point for columns that weigh nothing."""
-    own_cost, whole = partial(cost, options=options), data.preparation
-    data, sample = learn_columns(
-        data.with_preparation(whole.before(Direction.place)).in_first_precision(), own_cost
-    )
+    """Collective: the data as it is clustered, the model's preparation, and a value (d) for each column.
+
+    That value is for the centres' entries in a column of weight 0.
+    """
+    own_cost = partial(cost, options=options)
+    requested = data.preparation
+    data = data.with_preparation(requested.before(Direction.place)).in_first_precision()
+    data, sample = learn_columns(data, own_cost)
     _require_rows(data.n_samples, options)
-    preparation, shift, mean = data.preparation, data.centering.shift, data.centering.shift
+    preparation = data.preparation
+    shift = data.centering.shift
     sizes = precision.sizes_of(sample, shift, preparation.factor)
     data = data.in_precision(precision.choose(data.options.precision, data.source, preparation, sizes=sizes))
-    if Direction in whole:
-        data = _on_sphere(data, preparation.replacing(whole[Direction]), sample).planned(own_cost)
+    if Direction in requested:
+        data = _on_sphere(data, preparation.replacing(requested[Direction]), sample).planned(own_cost)
         return data, data.preparation, np.zeros_like(shift)
-    data, sizes = data.planned(own_cost), np.abs(sample, out=sample)
-    looks_tiny = 0 < sizes.max() < SMALLEST  # only the moments of all rows can justify a refusal
+
+    data = data.planned(own_cost)
+    deviations = np.abs(sample, out=sample)
+    looks_tiny = 0 < deviations.max() < SMALLEST  # only the moments of all rows can justify a refusal
     if options.standardize or preparation.factor is not None or looks_tiny:
         exact = data.in_precision(EXACT)
         moments = data.journal.remember("moments", lambda: exact.reduce(Moments(data.workload)).state)
         statistics = preparation.statistics(moments, shift, centre=True)
         statistics.require_finite()
         statistics.require_no_underflow()
-        preparation, mean = preparation.scaled_by(statistics), statistics.mean
-    elif _is_centred(sizes, shift):  # as scores are; without a shift, a pass need not copy the rows
-        shift = np.zeros_like(shift)
-    return data.centred(shift, preparation.factor), preparation, mean
+        scaled = preparation.scaled_by(statistics)
+        return data.centred(shift, scaled.factor), scaled, statistics.mean
+    if _is_centred(deviations, shift):  # as scores are; without a shift, a pass need not copy the rows
+        return data.centred(np.zeros_like(shift)), preparation, shift
+    return data.centred(shift), preparation, shift
 
 
 def _on_sphere(data: Dataset, preparation: Preparation, sample: Array) -> Dataset:
@@ -191,28 +199,40 @@ def _is_centred(sizes: Array, shift: Array) -> bool:
 
 
 def _measure(attempt: Attempt, clustering: Clustering, mean: Array) -> State:
-    """Sizes and inertia of the centres exactly as they will be saved and used."""
-    data, reorder, tol, go_on = attempt.data, attempt.start is None, clustering.tol, clustering.go_on
-    centering, centres = data.centering, data.agreed(clustering.centres)
-    facts = {"n_iter": np.array(clustering.n_iter), "converged": np.array(clustering.converged)}
-    if reorder:
+    """Collective: the centres exactly as they will be saved, with their sizes and inertia from one pass.
+
+    If the solver left its test to this pass and the centres fail it, the solver may go on from here.
+    """
+    data = attempt.data
+    tol, go_on = clustering.tol, clustering.go_on
+    outcome = {"n_iter": np.array(clustering.n_iter), "converged": np.array(clustering.converged)}
+    centres = _as_saved(attempt, data.agreed(clustering.centres), mean)
+    del clustering  # its memory goes to the next copy
+    centred = data.centering.apply(centres)
+    tally = data.reduce(Tally(data.workload, centred, with_sums=tol is not None)).state
+    if tol is not None:
+        step = {"centres": centred, "inertia": tally["inertia"]}
+        step |= {"sums": tally.pop("sums"), "weights": tally.pop("weights")}
+        step["counts"] = tally["sizes"] * (step["weights"] > 0)
+        outcome["converged"] = np.array(data.agreed(gains_at_most(tol, step, attempt.sphere)))
+        if go_on and not outcome["converged"]:
+            del centres, centred
+            return _measure(attempt, go_on(step), mean)
+    return tally | outcome | {"centres": centres}
+
+
+def _as_saved(attempt: Attempt, centres: Array, mean: Array) -> Array:
+    """A solver's centres (k, d) in the input's units, and sorted unless --init gave their order."""
+    centering = attempt.data.centering
+    is_sorted = attempt.start is None
+    if is_sorted:
         centres = centres[_by_coordinates(centres)]
     if centering.factor is not None:
         centres = centres / np.where(centering.factor != 0, centering.factor, 1)
-    centres = np.add(centres, centering.shift, out=centres if reorder else None)
-    if centering.factor is not None:
+    centres = np.add(centres, centering.shift, out=centres if is_sorted else None)
+    if centering.factor is not None:  # a column that weighs nothing gets its mean
         centres[:, centering.factor == 0] = mean[centering.factor == 0]
-    del clustering  # its memory goes to the next copy
-    centred = centering.apply(centres)
-    tally = data.reduce(Tally(data.workload, centred, with_sums=tol is not None)).state
-    if tol is not None:
-        step = {"centres": centred, "sums": tally.pop("sums"), "weights": tally.pop("weights")}
-        step |= {"counts": tally["sizes"] * (step["weights"] > 0), "inertia": tally["inertia"]}
-        facts["converged"] = np.array(data.agreed(gains_at_most(tol, step, attempt.sphere)))
-        if go_on and not facts["converged"]:
-            del centres, centred
-            return _measure(attempt, go_on(step), mean)
-    return tally | facts | {"centres": centres}
+    return centres
 
 
 def _by_coordinates(centres: Array) -> Array:

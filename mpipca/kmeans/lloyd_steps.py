@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array, State, spans
+from mpipca.arrays import DOUBLE, Array, State, cached_pieces
 from mpipca.engine.checkpoints.iteration import Iteration
 from mpipca.engine.derived import fill_in_parts, own_rows
 from mpipca.kernels.blocks.base import Block
@@ -24,7 +24,6 @@ _TOTALS = ("sums", "weights", "counts")
 _OVERSHOOT = 1.9  # any stride below 2 still descends
 _SAME_DIRECTION = 0.2  # the least cosine between two moves
 _ROUNDING = 64 * float(np.finfo(DOUBLE).eps)
-_PIECE_VALUES = 2**16
 
 
 @dataclass(frozen=True)
@@ -55,30 +54,42 @@ class Lloyd(Iteration):
         return state | {"n_iter": np.array(self.n_iter), "converged": np.array(self.converged)}
 
     def advanced(self, max_iter: int, is_close: Callable[[StepReport], bool], overshoot: bool) -> Self:
-        """A step; or half of one where an empty cluster calls for a second pass, so that each is saved."""
+        """Collective: make one step, which assigns all rows and then moves the centres.
+
+        An empty cluster calls for a second pass. The step then takes two calls, so that each pass is saved.
+        """
         if not self._totals:
-            workload, k = self.data.workload, len(self.centres)
-            nearest = Nearest(self.centres, workload.dtype, self._bounds())
-            self._totals = self.data.reduce(ClusterSums(workload, k, nearest)).state
-            del nearest  # its copy of the centres makes room for the moves
-            self._totals["inertia"] = self._totals.pop("rough_inertia")
+            self._totals = self._assigned()
             if not self._totals["counts"].all():
                 return self
-        reseeded = not self._totals["counts"].all() and self._fill_empty_clusters()
-        totals, self._totals = self._totals, {}
+        has_reseeded = not self._totals["counts"].all() and self._fill_empty_clusters()
+        totals = self._totals
+        self._totals = {}
+
         moves = pull(totals["sums"], totals["weights"], self.centres, totals["weights"])
         self._bend_to_sphere(moves)
         squares = np.vecdot(moves, moves)
-        progress = StepReport(squares.sum(), squares @ totals["weights"], totals["inertia"][0])
+        report = StepReport(
+            shift=squares.sum(), gain=squares @ totals["weights"], inertia=totals["inertia"][0]
+        )
         self.n_iter += 1
-        self.converged = self.data.agreed(is_close(progress) and not reseeded)
+        self.converged = self.data.agreed(is_close(report) and not has_reseeded)
         self.is_done = self.converged or self.n_iter >= max_iter
+
         strides = self._strides(moves, squares) if overshoot and not self.is_done else np.ones(len(moves))
-        for part in _parts(moves):
+        for part in cached_pieces(moves):
             self.centres[part] += strides[part, None] * moves[part]
         self._sphere.project(self.centres)
         self._last_move = moves
         return self
+
+    def _assigned(self) -> State:
+        """Collective: one pass, which gives each cluster's sums, weight and count, and the inertia."""
+        workload = self.data.workload
+        nearest = Nearest(self.centres, workload.dtype, self._bounds())
+        totals = self.data.reduce(ClusterSums(workload, len(self.centres), nearest)).state
+        totals["inertia"] = totals.pop("rough_inertia")
+        return totals
 
     def _bounds(self) -> Bounds | None:
         """From the second step on: the first moves too far for them, and may be the only one."""
@@ -88,7 +99,7 @@ class Lloyd(Iteration):
 
     def _bend_to_sphere(self, moves: Array) -> None:
         if self._sphere.middle is not None:
-            for part in _parts(moves):
+            for part in cached_pieces(moves):
                 moves[part] = self._sphere.project(self.centres[part] + moves[part]) - self.centres[part]
             moves[np.vecdot(moves, moves) <= _ROUNDING**2] = 0
 
@@ -108,28 +119,34 @@ class Lloyd(Iteration):
         return self.data.reduce(TopRows(self.data.workload, count, distances)).best()
 
     def _fill_empty_clusters(self) -> bool:
-        """Give each one of the rows farthest from their centres, and tell whether there were any."""
-        data, totals = self.data, self._totals
+        """Give each empty cluster one of the rows farthest from their centres. Returns whether any got one."""
+        totals = self._totals
         empty = np.flatnonzero(totals["counts"] == 0)
         far = self._farthest_rows(len(empty))
-        if not len(rising := np.sort(far["rows"])):
+        rising = np.sort(far["rows"])
+        if not len(rising):
             return False
-        rows = data.take(rising)[np.searchsorted(rising, far["rows"])]
+        rows = self.data.take(rising)[np.searchsorted(rising, far["rows"])]
         block = make_block(rows, rising, Centering.none(rows.shape[1]))
-        donors, reseeded = Nearest(self.centres, DOUBLE).labels(block), False
-        gifts = zip(empty, donors, rows, far["keys"], far["notes"], strict=False)
-        for cluster, donor, row, distance, weight in gifts:
-            if distance > _ROUNDING**2 * (row @ row) and totals["counts"][donor] > 1:
+        donors = Nearest(self.centres, DOUBLE).labels(block)
+
+        has_reseeded = False
+        distances, weights = far["keys"], far["notes"]
+        for cluster, donor, row, distance, weight in zip(
+            empty, donors, rows, distances, weights, strict=False
+        ):
+            is_off_centre = distance > _ROUNDING**2 * (row @ row)
+            if is_off_centre and totals["counts"][donor] > 1:
                 for name, part in zip(_TOTALS, (weight * row, weight, 1), strict=True):
                     totals[name][donor] -= part
                     totals[name][cluster] = part
-                reseeded = True
-        return reseeded
+                has_reseeded = True
+        return has_reseeded
 
 
 def pull(sums: Array, weights: Array, centres: Array, masses: Array) -> Array:
     """The moves of centres of these masses that have just got rows of these weights. Made in `sums`."""
-    for part in _parts(sums):
+    for part in cached_pieces(sums):
         moves, is_pulled = sums[part], weights[part] > 0
         moves /= np.where(is_pulled, weights[part], 1)[:, None]
         moves -= centres[part]
@@ -152,15 +169,11 @@ def follow(attempt: Attempt, centres: Array, batch: State, masses: Array) -> Non
 def gains_at_most(tol: float, step: State, sphere: Sphere) -> bool:
     """Whether moving the centres to their rows' means would gain at most this share of the inertia."""
     centres, weights, inertia, gain = step["centres"], step["weights"], step["inertia"][0], 0.0
-    for part in _parts(centres):
+    for part in cached_pieces(centres):
         means = centres[part] + pull(step["sums"][part].copy(), weights[part], centres[part], weights[part])
         moves = sphere.project(means) - centres[part]
         gain += np.vecdot(moves, moves) @ weights[part]
     return bool(not inertia or (weights.all() and gain <= tol * inertia))  # an empty one would gain a row
-
-
-def _parts(centres: Array) -> list[slice]:
-    return spans(0, len(centres), _PIECE_VALUES // centres.shape[1])
 
 
 def run(

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpipca.arrays import Array, Matrix, spans
+from mpipca.arrays import Array, Matrix, cached_pieces
 from mpipca.kernels.centering import Centering
 
-_PIECE_VALUES = 2**16
 _NO_DIRECTION = 1e-12  # the length of a mean of rows that cancel
 
 
@@ -27,7 +26,7 @@ class Sphere:
     def project(self, centres: Array) -> Array:
         """In place. A centre without a direction gets the first axis, which is as good as any."""
         if self.middle is not None:
-            for part in spans(0, len(centres), _PIECE_VALUES // len(self.middle)):
+            for part in cached_pieces(centres):
                 directions = centres[part] - self.middle
                 directions[np.linalg.norm(directions, axis=1) < _NO_DIRECTION, 0] = 1
                 centres[part] = self.middle + directions / np.linalg.norm(directions, axis=1, keepdims=True)

@@ -14,16 +14,16 @@ from mpipca.labels.rows import NAMES, Label, RowLabels, joined, pieces_of, settl
 
 
 def row_label(labels: RowLabels, word: str) -> Label | None:
-    """A column, the names, or a coordinate by its name or its meaning."""
+    """The label that a word names: a column, a coordinate by its name or its meaning, or the rows' names."""
     for name in (word, f"obs/{word}", word.replace("/", "_")):  # NetCDF has no slash in a name
         if name in labels.columns:
             return labels.columns[name]
-    candidates = ({labels.coordinate.name: labels.coordinate} if labels.coordinate else {}) | dict(
-        labels.columns
-    )
-    described = ((name, getattr(label, "attributes", None)) for name, label in candidates.items())
+    candidates: dict[str, Label] = {labels.coordinate.name: labels.coordinate} if labels.coordinate else {}
+    candidates.update(labels.columns)
     without_values = tuple(
-        Coordinate(name, (), np.empty(0), about) for name, about in described if about is not None
+        Coordinate(name, (), np.empty(0), attributes)
+        for name, label in candidates.items()
+        if (attributes := getattr(label, "attributes", None)) is not None
     )
     if found := Grid("", {}, (), without_values).find(word):
         return candidates[found.name]

@@ -178,9 +178,8 @@ def _dates(item: str, texts: Array) -> Array:
     if high and low[: len(high)] > high:
         low, high = high, low
     keys = _sortable(np.char.replace(texts, " ", "T"))
-    low = re.sub(r"(\.\d*?)0*$", r"\1", low).removesuffix(
-        "."
-    )  # or a text without its zeros would come before it
+    # The first end loses its last zeros, or a text without them would come before it.
+    low = re.sub(r"(\.\d*?)0*$", r"\1", low).removesuffix(".")
     low = re.sub(r"(T00)?(:00)*$", "", low)
     is_early_enough = keys.astype(f"U{len(high)}") <= high if high else True
     return np.asarray((keys != "") & (keys >= low) & is_early_enough)

@@ -92,8 +92,8 @@ class KMeansModel(Model):
 
     def _output(self, dtype: DType) -> tuple[Document, dict[str, OutputArray]]:
         labels = OutputArray((), np.dtype(np.int32), -1)
-        columns = {"closest_cluster": labels, "distance_to_cluster": OutputArray((), DOUBLE)}
-        return Document("assignments", {"n_clusters": self._k}), columns
+        arrays = {"closest_cluster": labels, "distance_to_cluster": OutputArray((), DOUBLE)}
+        return Document("assignments", {"n_clusters": self._k}), arrays
 
     def _applier(self, centering: Centering) -> Callable[[Block], State]:
         nearest = self._nearest(centering)

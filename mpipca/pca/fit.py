@@ -33,19 +33,25 @@ def cost(workload: Workload, data: Dataset, options: PCAOptions) -> Plan:
 
 
 def fit(data: Dataset, options: PCAOptions) -> Fit:
-    """Fit data whose steps on whole rows have learned."""
-    # A resumed job keeps its split and its shift, whatever its resources would choose.
-    frame = data.journal.recall("split") or {}
-    data = data.in_first_precision(is_checked=bool(frame.get("may_round", True)))
-    if not frame:
-        frame = {"is_by_columns": np.array(cost(data.workload, data, options).split == "columns")}
-        data.journal.keep("split", frame)
-    if frame["is_by_columns"]:
+    """Collective: fit data whose steps on whole rows have learned."""
+    # A resumed job keeps its split, whatever its resources would choose.
+    split = data.journal.recall("split") or {}
+    data = data.in_first_precision(is_checked=bool(split.get("may_round", True)))
+    if not split:
+        plan = cost(data.workload, data, options)
+        split = {"is_by_columns": np.array(plan.split == "columns")}
+        data.journal.keep("split", split)
+    if split["is_by_columns"]:
         return Fit(*snapshots.fit(data, options), split="columns")
-    by_rows = partial(planning.best_plan, options=options)
-    data, sample = learn_columns(data, by_rows, options.subtract_mean)
+    return _fit_by_rows(data, options)
+
+
+def _fit_by_rows(data: Dataset, options: PCAOptions) -> Fit:
+    cost_by_rows = partial(planning.best_plan, options=options)
+    data, sample = learn_columns(data, cost_by_rows, options.subtract_mean)
     planning.require_size(data.n_samples, data.workload.n_features, options)
-    spectrum, data = solving.solve(data, options, sample, by_rows)
-    stored = data.preparation.dtype(data.source.dtype)
-    model, vectors = to_model(spectrum, options, data.preparation, stored, data.n_samples)
-    return Fit(model, spectrum, ComponentsByRows(data, vectors.divided_like(divided(data))))
+    spectrum, data = solving.solve(data, options, sample, cost_by_rows)
+    stored_type = data.preparation.dtype(data.source.dtype)
+    model, vectors = to_model(spectrum, options, data.preparation, stored_type, data.n_samples)
+    components = ComponentsByRows(data, vectors.divided_like(divided(data)))
+    return Fit(model, spectrum, components)

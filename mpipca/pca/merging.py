@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, Array, spans, to_json
+from mpipca.arrays import DOUBLE, Array, cached_pieces, to_json
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.learning import learn_columns, learn_whole_rows, with_learning
 from mpipca.engine.memory.ledger import Ledger
@@ -84,7 +84,7 @@ def fit_merged(
     require_variation(statistics)
     solve = partial(_by_power, seed=seed) if options.mode == "power" else regular.leading_eigenpairs
     found = solve(scatter, statistics, options)
-    errors, _ = rounding.estimate(found, EXACT, np.empty(0), options.tol)
+    _, errors = rounding.estimated_errors(found, EXACT, np.empty(0))
     types = [np.dtype(part.attributes["stored_type"]) for part in parts]
     coarsest = min(types, key=lambda dtype: (dtype.kind != "f", dtype.itemsize))
     model, vectors = to_model(replace(found, rounding=errors), options, preparation, coarsest, n)
@@ -115,19 +115,28 @@ def _merge(paths: Sequence[PathLike]) -> tuple[Array, Array]:
 
 
 def _load(path: PathLike) -> tuple[int, Array, Array, Array]:
-    """Zeros where a write was lost pass HDF5's checksum, but not the laws of a scatter matrix."""
-    part = documents.load(path, "summary")
-    shift, offset, scatter = (part.arrays[name] for name in ("shift", "offset", "scatter"))
-    n = part.attributes["n_samples"]
-    sizes = np.sqrt(np.abs(scatter.diagonal()) + n * offset**2)
-    for rows in spans(0, len(scatter), 2**17 // len(scatter)):
-        most = np.outer(sizes[rows], sizes)
-        asymmetry = np.abs(scatter[rows] - scatter[:, rows].T)
-        is_symmetric = (asymmetry <= _SLACK * most + np.finfo(DOUBLE).tiny).all()
-        is_bounded = (np.abs(scatter[rows]) <= (1 + _SLACK) * most + np.finfo(DOUBLE).tiny).all()
-        is_sound = is_symmetric and is_bounded
-        require(is_sound, f"The summary {path} is damaged: its scatter has holes. Make it again.")
+    """A summary's count of rows, its shift (d), its offset (d) and its scatter (d, d)."""
+    summary = documents.load(path, "summary")
+    shift, offset, scatter = (summary.arrays[name] for name in ("shift", "offset", "scatter"))
+    n = summary.attributes["n_samples"]
+    is_sound = _is_scatter(scatter, np.sqrt(np.abs(scatter.diagonal()) + n * offset**2))
+    require(is_sound, f"The summary {path} is damaged: its scatter has holes. Make it again.")
     return n, shift, offset, scatter
+
+
+def _is_scatter(matrix: Array, lengths: Array) -> bool:
+    """Whether a matrix is symmetric, and within the Cauchy-Schwarz bound for columns of these lengths.
+
+    Zeros where a write was lost pass HDF5's checksum, but not this.
+    """
+    tiny = np.finfo(DOUBLE).tiny
+    for rows in cached_pieces(matrix):
+        bounds = np.outer(lengths[rows], lengths)
+        is_symmetric = (np.abs(matrix[rows] - matrix[:, rows].T) <= _SLACK * bounds + tiny).all()
+        is_bounded = (np.abs(matrix[rows]) <= (1 + _SLACK) * bounds + tiny).all()
+        if not (is_symmetric and is_bounded):
+            return False
+    return True
 
 
 def _common_preparation(paths: Sequence[PathLike], parts: list[Document]) -> Preparation:

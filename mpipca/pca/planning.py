@@ -26,20 +26,30 @@ _RESULT_COPIES = 6  # of a window's loadings and of the vectors that give them
 
 
 def best_plan(rows: Workload, options: PCAOptions, access: ColumnAccess | None = None) -> Plan:
-    """The plan for a workload. Without access to its columns, it is split by rows."""
+    """The plan for a workload, of all splits and modes that the options allow.
+
+    Without `access` to its columns, it is split by rows.
+    """
     require_size(rows.n_rows, rows.n_features, options)
     plans = []
     if access is None or options.split != "columns":
-        plans += [with_learning(plan, rows) for plan in _candidates(rows, options, "rows")]
-    may_gain = rows.n_rows <= rows.n_features or rows.genotype_rows  # which are stored by columns
-    suits_columns = may_gain and options.split == "auto" and options.mode != "randomized"
-    if access is not None and (options.split == "columns" or suits_columns):
+        plans = [with_learning(plan, rows) for plan in _candidates(rows, options, "rows")]
+    if access is not None and _considers_columns(rows, options):
+        to_beat = {plan.mode: plan.seconds / _COLUMNS_MARGIN for plan in plans if rows.fits(plan)}
         view = access.workload(rows)
         view = view.reserving("loadings", loading_bytes(view, options))
-        to_beat = {plan.mode: plan.seconds / _COLUMNS_MARGIN for plan in plans if rows.fits(plan)}
-        by_columns = _by_columns(view, options, access.exchange(rows))
-        plans += [plan for plan in by_columns if plan.seconds < to_beat.get(plan.mode, math.inf)]
+        for plan in _by_columns(view, options, access.exchange(rows)):
+            if plan.seconds < to_beat.get(plan.mode, math.inf):
+                plans.append(plan)
     return _choose(plans, rows, options)
+
+
+def _considers_columns(rows: Workload, options: PCAOptions) -> bool:
+    """Whether the split by columns is asked for, or may be the faster one."""
+    if options.split != "auto":
+        return options.split == "columns"
+    is_stored_by_columns = rows.genotype_rows > 0
+    return options.mode != "randomized" and (rows.n_rows <= rows.n_features or is_stored_by_columns)
 
 
 def best_plan_on_columns(view: Workload, options: PCAOptions) -> Plan:
@@ -90,15 +100,19 @@ def _choose(plans: list[Plan], workload: Workload, options: PCAOptions) -> Plan:
     is_auto = options.mode == "auto"
 
     def seconds(plan: Plan) -> float:
-        is_cut_short = plan.mode == "krylov" and (options.max_passes or 2**63) <= _SPARE_PASSES * plan.passes
-        margin = _MARGINS.get(plan.mode, 1) if is_auto else 1
-        return math.inf if is_auto and is_cut_short else margin * plan.seconds
+        if not is_auto:
+            return plan.seconds
+        pass_limit = options.max_passes or math.inf
+        if plan.mode == "krylov" and pass_limit <= _SPARE_PASSES * plan.passes:
+            return math.inf
+        return _MARGINS.get(plan.mode, 1) * plan.seconds
 
     fitting = [plan for plan in plans if workload.fits(plan)]
     if not fitting:
         smallest = min(plans, key=lambda plan: plan.memory)
         return replace(smallest, smaller_mode="") if is_auto else smallest
-    small_seconds = SMALL_SECONDS * max(_LEAST_SMALL, min(1, 2 / (workload.ranks * workload.threads)))
+    cores = workload.ranks * workload.threads
+    small_seconds = SMALL_SECONDS * max(_LEAST_SMALL, min(1, 2 / cores))
     for plan in fitting:
         if not plan.iterates and seconds(plan) < small_seconds:
             return replace(plan, reason="the job is small, so it is solved exactly" if is_auto else "")
@@ -107,10 +121,11 @@ def _choose(plans: list[Plan], workload: Workload, options: PCAOptions) -> Plan:
 
 
 def _reason(best: Plan, plans: list[Plan], workload: Workload) -> str:
+    """Why `auto` took this plan, for the user."""
     if best.mode != "krylov":
         return "one exact pass should cost no more than iterating"
     exact_plans = (plan for plan in plans if plan.mode == "regular")
     exact = min(exact_plans, key=lambda plan: plan.split != best.split)
     if not workload.fits(exact):
         return f"an exact mode needs {format_size(exact.memory)} a rank"
-    return f"a few thin passes should be {exact.seconds / best.seconds:.1f} times as fast as {exact.mode}"
+    return "a few thin passes should be faster than one exact pass"

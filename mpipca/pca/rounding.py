@@ -43,13 +43,16 @@ def checked_statistics(data: Dataset, moments: State, options: PCAOptions) -> St
     return statistics
 
 
-def estimate(spectrum: Spectrum, used: Precision, sample: Array, tol: float) -> tuple[Array, bool]:
-    """What the products' rounding may add to the residuals; and whether that keeps float32's promise."""
-    values, vectors, statistics = spectrum.values, spectrum.vectors, spectrum.statistics
+def estimated_errors(spectrum: Spectrum, used: Precision, sample: Array) -> Array:
+    """What rounding may have added to each variance, and to each residual's length: an array (2, k).
+
+    `sample` holds some shifted rows, with the columns that `precision.trial_step` names.
+    """
+    values, vectors = spectrum.values, spectrum.vectors
+    statistics = spectrum.statistics
     errors = precision.rounding_errors(used.products, values, vectors, statistics.second_moments)
     if used != EXACT and spectrum.from_gram:
         errors = np.maximum(errors, precision.measured_errors(sample, vectors, statistics.factor))
     if used.rounds_values:
         errors += precision.storing_errors(values, vectors, statistics.mean * statistics.factor)
-    suffices = used == EXACT or precision.meets_single_bound(errors, values, tol)
-    return errors[1], suffices
+    return errors

@@ -46,20 +46,30 @@ def solve(data: Dataset, options: PCAOptions, sample: Array, cost: Cost) -> tupl
 
 
 def _precision_for(data: Dataset, options: PCAOptions, sample: Array) -> Precision:
-    needs_all_digits = options.variance == 1 or options.tol < precision.PROMISE or data.source.is_weighted
-    wishes = options.n_components or 1, options.subtract_mean, options.standardize
-    sizes = precision.sizes_of(sample, data.centering.shift, data.preparation.factor)
-    variance_ratio = np.inf if needs_all_digits else precision.variance_ratio_of(sample, *wishes)
-    wish, source = data.options.precision, data.source
+    """The precision that a sample of the shifted rows allows."""
+    if options.variance == 1 or options.tol < precision.PROMISE or data.source.is_weighted:
+        variance_ratio = np.inf  # all digits are needed
+    else:
+        k = options.n_components or 1
+        variance_ratio = precision.variance_ratio_of(sample, k, options.subtract_mean, options.standardize)
     return precision.choose(
-        wish, source, data.preparation, is_checked=True, sizes=sizes, variance_ratio=variance_ratio
+        data.options.precision,
+        data.source,
+        data.preparation,
+        is_checked=True,
+        sizes=precision.sizes_of(sample, data.centering.shift, data.preparation.factor),
+        variance_ratio=variance_ratio,
     )
 
 
 def _attempt(data: Dataset, options: PCAOptions, trial: Array) -> tuple[Spectrum, Dataset]:
+    """Run the solver once. Raises `SolveAgain` if the shift or the precision was not good enough."""
+    solver = auto if options.mode == "auto" else SOLVERS[options.mode]
     with computing(data):
-        spectrum = (auto if options.mode == "auto" else SOLVERS[options.mode]).solve(data, options)
+        spectrum = solver.solve(data, options)
     used = EXACT if spectrum.is_direct else data.precision
-    errors, suffices = data.agreed(rounding.estimate(spectrum, used, trial, options.tol))
-    rounding.require_single_suffices(data, suffices)
-    return replace(spectrum, rounding=errors, precision=used), data.in_precision(used)
+    errors = rounding.estimated_errors(spectrum, used, trial)
+    is_accurate = used == EXACT or precision.meets_single_bound(errors, spectrum.values, options.tol)
+    rounding.require_single_suffices(data, data.agreed(is_accurate))
+    _, in_residuals = data.agreed(errors)
+    return replace(spectrum, rounding=in_residuals, precision=used), data.in_precision(used)

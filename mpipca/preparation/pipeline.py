@@ -243,33 +243,39 @@ class Preparation:
 
     def bound_to(self, source: Source) -> "Preparation":
         """This preparation with its features and its groups found in other input, which it must fit."""
-        found, own_index = source.features, self[Select].index
-        refusal, cure = f"{source.name} does not fit the model", "Check --dataset and --sample-axis."
-        index = own_index
-        if are_labelled(self.features, found) or index is None or found.count != self.input_features:
-            index = align(self.features, found, refusal, cure, usual=index)
-        found.require_numbers(source.name, index)
+        theirs = source.features
+        refusal = f"{source.name} does not fit the model"
+        cure = "Check --dataset and --sample-axis."
+        index_in_fit = self[Select].index
+        is_same_width = theirs.count == self.input_features
+        if index_in_fit is not None and is_same_width and not are_labelled(self.features, theirs):
+            index = index_in_fit
+        else:
+            index = align(self.features, theirs, refusal, cure, usual=index_in_fit)
+        theirs.require_numbers(source.name, index)
 
         def find(flags: Array | None, names: list[str] | None) -> Array | None:
-            are_selected = flags is not None and np.array_equal(
-                np.flatnonzero(flags), np.sort(self.input_index)
-            )
-            if are_selected or (flags is None and own_index is None and found.names):
+            """See `FindColumns`."""
+            places_in_fit = None if flags is None else np.flatnonzero(flags)
+            if places_in_fit is None:
+                are_the_selected = index_in_fit is None and bool(theirs.names)
+            else:
+                are_the_selected = np.array_equal(places_in_fit, np.sort(self.input_index))
+            if are_the_selected:
                 places = index
-            elif names and found.names:
-                usual = None if flags is None else np.flatnonzero(flags)
-                places = align(Features((len(names),), names), found, refusal, cure, usual=usual)
+            elif names and theirs.names:
+                places = align(Features((len(names),), names), theirs, refusal, cure, usual=places_in_fit)
             else:
                 require(
-                    found.count == self.input_features,
-                    f"{source.name} has {found.count:,} features, but the model measures each row over "
+                    is_same_width,
+                    f"{source.name} has {theirs.count:,} features, but the model measures each row over "
                     f"{self.input_features:,}. Give input with the same columns as the fit had.",
                 )
                 return flags
-            return None if places is None else np.isin(np.arange(found.count), places)
+            return None if places is None else np.isin(np.arange(theirs.count), places)
 
         steps = (step.for_columns(find) for step in self.steps)
-        return replace(self, input_features=found.count).replacing(*steps, Select(index)).for_rows(source)
+        return replace(self, input_features=theirs.count).replacing(*steps, Select(index)).for_rows(source)
 
     def for_rows(self, source: Source | None, are_scores: bool = False) -> "Preparation":
         """This preparation for other rows: the source's, or ones without labels."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from mpipca.arrays import Array
 from mpipca.errors import note
+from mpipca.labels.features import Features
 from mpipca.options import ReadOptions
 from mpipca.preparation import columns, selection
 from mpipca.preparation.pipeline import Preparation
@@ -23,24 +24,44 @@ def for_fit(
     can_read: bool,
 ) -> Preparation:
     """The steps for a new fit. They have yet to learn all that depends on the values."""
-    features, is_selected = source.features, selection.selected_features(source.features, read)
-    candidates = None if is_selected is None else selection.enclosing(features, is_selected)
+    is_selected = selection.selected_features(source.features, read)
+    candidates = None if is_selected is None else selection.enclosing(source.features, is_selected)
     is_feature = _without_labels(source, read, candidates)
     index = columns.select(source, read.columns, read.drop_columns, is_feature)
-    is_rising = index is not None and (np.diff(index) > 0).all()
-    has_named_axis = features.axis or (
-        features.grid and any(one.is_text for one in features.grid.coordinates)
+    features = _features_at(
+        index, source.features, is_region=is_selected is not None and read.columns is None
     )
-    keeps_grid = (is_selected is not None and read.columns is None) or (has_named_axis and is_rising)
-    chosen = features.cut(index) if keeps_grid else features.subset(index)
-    outside = None if is_selected is None else ~is_selected[slice(None) if index is None else index]
-    outside = outside if outside is not None and outside.any() else None
-    options = {**vars(read), **solver_options}
-    asked = StepRequest(source, read, options, is_feature, index, chosen, outside, read_small, can_read)
-    steps = (kind.requested(asked) for kind in KINDS)
+    request = StepRequest(
+        source=source,
+        read=read,
+        options={**vars(read), **solver_options},
+        is_feature=is_feature,
+        index=index,
+        features=features,
+        outside=_outside(is_selected, index),
+        read_small=read_small,
+        can_read=can_read,
+    )
     axes = source.row_labels.axes
     places = axes.places if axes and len(axes.places) > 1 else ()
-    return Preparation(chosen, features.count, read.sample_axis or 0, sample_places=places).replacing(*steps)
+    empty = Preparation(features, source.features.count, read.sample_axis or 0, sample_places=places)
+    return empty.replacing(*(kind.requested(request) for kind in KINDS))
+
+
+def _features_at(index: Array | None, features: Features, is_region: bool) -> Features:
+    """The selected features. They keep their grid if they are a region of it, or rise along a named axis."""
+    is_rising = index is not None and (np.diff(index) > 0).all()
+    has_text_axis = features.grid and any(coordinate.is_text for coordinate in features.grid.coordinates)
+    keeps_grid = is_region or (is_rising and (features.axis or has_text_axis))
+    return features.cut(index) if keeps_grid else features.subset(index)
+
+
+def _outside(is_selected: Array | None, index: Array | None) -> Array | None:
+    """Flags the features at `index` that only fill up a selection's grid; None if there are none."""
+    if is_selected is None:
+        return None
+    is_outside = ~is_selected if index is None else ~is_selected[index]
+    return is_outside if is_outside.any() else None
 
 
 def _without_labels(source: Source, read: ReadOptions, candidates: Array | None) -> Array | None:

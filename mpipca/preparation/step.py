@@ -120,9 +120,9 @@ class Step:
         return {item.name: item.metadata["entry"] for item in fields(cls)}
 
     @classmethod
-    def requested(cls, asked: StepRequest) -> Self:
+    def requested(cls, request: StepRequest) -> Self:
         """The step that a fit's options ask for, before it has learned."""
-        given = {name: asked.options.get(one.option) for name, one in cls.entries().items() if one.option}
+        given = {name: request.options.get(one.option) for name, one in cls.entries().items() if one.option}
         return cls(**{name: value for name, value in given.items() if is_given(value)})
 
     @property

@@ -108,9 +108,8 @@ def _one(parts: list[Source]) -> Source:
 def _open_all(files: list[str], request: Request, may_lack: bool = False) -> list[Source]:
     """A part without rows is passed over, unless all are like that. Many files are dealt to the ranks."""
     workspace, found = request.workspace, list[Source | InputError]()
-    request = replace(
-        request, is_alone=len(files) == 1, workspace=Workspace(None, 0)
-    )  # each rank has its own
+    # The request travels without its workspace, since each rank has its own.
+    request = replace(request, is_alone=len(files) == 1, workspace=Workspace(None, 0))
     while len(found) < len(files) and not any(isinstance(part, Source) for part in found):
         found.append(_open_part(request, may_lack, workspace, files[len(found)]))
     open_part, later = partial(_open_part, replace(request, is_first=False), may_lack), files[len(found) :]

@@ -31,43 +31,53 @@ _CODE = np.dtype(np.uint16)
 
 @dataclass(frozen=True)
 class ColumnAccess:
-    """The plan for reading a matrix by columns."""
+    """The plan for reading a matrix by columns: directly from the input, or after an exchange of pieces."""
 
     window: int  # columns that are read together
-    is_direct: bool
-    needs_decoding: bool
-    held: int  # bytes of exchanged values that stay in memory
     value_bytes: int
+    is_direct: bool = True
+    needs_decoding: bool = False
+    held: int = 0  # bytes of exchanged values that stay in memory; with 0, they go to a temporary file
 
     @classmethod
     def to(cls, data: Dataset, rows: Workload) -> "ColumnAccess":
-        """`rows` is the data's workload, perhaps with other resources than the job has."""
-        layout, value_bytes = data.source.layout, _exchanged_type(data).itemsize
-        own_columns, room = rows.per_rank(rows.n_features), rows.ledger.allowance("column windows")
-        share = rows.n_rows * own_columns * value_bytes
-        held = share if share <= rows.ledger.allowance("exchanged columns") else 0
-        column_bytes = _column_bytes(rows)
-        window = min(_RUN_BYTES // value_bytes, min(_WINDOW_BYTES, room // rows.threads) // column_bytes)
+        """The access to a dataset. `rows` is its workload, perhaps with other resources than the job has."""
+        layout = data.source.layout
+        whole_row_steps = data.preparation.of_whole_rows
+        value_bytes = _exchanged_type(data).itemsize
         if rows.genotype_rows:
-            window = int(np.clip(_GENOTYPE_BYTES // bytes_for(rows.n_rows), *_GENOTYPE_COLUMNS))
-            return cls(window, True, False, 0, value_bytes)
-        if layout.genotype_rows and not data.preparation.of_whole_rows.decodes:
-            return cls(max(1, window), True, False, 0, value_bytes)
-        if (chunk := layout.chunk_columns) and not data.preparation.of_whole_rows.changes_rows:
-            is_small = chunk * rows.n_rows * DOUBLE.itemsize <= room
-            is_decoded_once = chunk == 1 or (is_small and 2 * chunk <= own_columns)
+            return cls(
+                int(np.clip(_GENOTYPE_BYTES // bytes_for(rows.n_rows), *_GENOTYPE_COLUMNS)), value_bytes
+            )
+
+        room = rows.ledger.allowance("column windows")
+        window_bytes = min(_WINDOW_BYTES, room // rows.threads)
+        window = max(1, min(_RUN_BYTES // value_bytes, window_bytes // _column_bytes(rows)))
+        if layout.genotype_rows and not whole_row_steps.decodes:
+            return cls(window, value_bytes)
+
+        own_columns = rows.per_rank(rows.n_features)
+        own_bytes = rows.n_rows * own_columns * value_bytes
+        held = own_bytes if own_bytes <= rows.ledger.allowance("exchanged columns") else 0
+        chunk = layout.chunk_columns
+        if chunk and not whole_row_steps.changes_rows:
+            is_chunk_small = chunk * rows.n_rows * DOUBLE.itemsize <= room
+            is_decoded_once = chunk == 1 or (is_chunk_small and 2 * chunk <= own_columns)
             # Each window visits every file, so many files are better read once.
-            if is_decoded_once and (layout.files <= OPEN_FILES or (layout.is_cheap and not held)):
-                return cls(max(1, window // chunk) * chunk, True, not layout.is_cheap, 0, value_bytes)
-        return cls(max(1, window), False, False, held, value_bytes)
+            suits_files = layout.files <= OPEN_FILES or (layout.is_cheap and not held)
+            if is_decoded_once and suits_files:
+                return cls(max(1, window // chunk) * chunk, value_bytes, needs_decoding=not layout.is_cheap)
+        return cls(window, value_bytes, is_direct=False, held=held)
 
     def workload(self, rows: Workload) -> Workload:
         """The workload with rows and features exchanged."""
         transposed = replace(
-            rows, n_rows=rows.n_features, n_features=rows.n_rows, density=None, feature_bytes=0
-        )
-        transposed = replace(transposed, needs_decoding=self.needs_decoding).reserving(
-            "exchanged columns", self.held
+            rows.reserving("exchanged columns", self.held),
+            n_rows=rows.n_features,
+            n_features=rows.n_rows,
+            density=None,
+            feature_bytes=0,
+            needs_decoding=self.needs_decoding,
         )
         window = min(self.window, rows.n_features)
         if rows.genotype_rows:
@@ -81,7 +91,7 @@ class ColumnAccess:
         )
 
     def exchange(self, rows: Workload) -> Plan:
-        """The plan of the pass that comes first. Direct access needs none."""
+        """The plan of the pass that exchanges the pieces. Under direct access it costs nothing."""
         if self.is_direct:
             return Plan("exchange", 0, 0, 0, 0, 0, 0, 0, 0)
         backlog = _BACKLOG_BYTES + rows.threads * rows.n_features * DOUBLE.itemsize
@@ -144,23 +154,33 @@ class _Exchange:
         return sum(values.nbytes for _, values in self._backlog) >= _BACKLOG_BYTES
 
     def write(self, span: Span, numbers: range | Array, results: State) -> None:
+        """Queue the rows of a span. Those that a step has dropped keep their places, as zeros."""
+        start, stop = span
         self.is_kept[numbers] = 1
-        if len(numbers) < span[1] - span[0]:  # dropped rows keep their places
-            kept, results = results, {"values": np.zeros((span[1] - span[0], self._edges[-1]))}
-            results["values"][np.subtract(numbers, span[0])] = kept.get("values", 0)
-        self._backlog.append((span, np.asarray(results["values"], self.spill.dtype)))
+        values = results.get("values", np.zeros(1))
+        if len(numbers) < stop - start:
+            with_dropped = np.zeros((stop - start, self._edges[-1]))
+            with_dropped[np.subtract(numbers, start)] = values
+            values = with_dropped
+        self._backlog.append((span, np.asarray(values, self.spill.dtype)))
 
     def drain(self) -> None:
-        group, nothing = self._group, np.empty((0, self._edges[-1]), self.spill.dtype)
-        spans = np.array([span for span, _ in self._backlog], np.int64)
-        rows, self._backlog = np.concatenate([nothing, *(values for _, values in self._backlog)]), []
-        all_spans = group.exchange([spans] * group.size)
-        pieces = group.exchange(np.split(rows, self._edges[1:-1], axis=1))
+        """Collective: send each rank its columns of the queued rows, and keep what the others send."""
+        group = self._group
+        own_spans = np.array([span for span, _ in self._backlog], np.int64)
+        no_rows = np.empty((0, self._edges[-1]), self.spill.dtype)
+        rows = np.concatenate([no_rows, *(values for _, values in self._backlog)])
+        self._backlog = []
+        spans_by_rank = group.exchange([own_spans] * group.size)
+        values_by_rank = group.exchange(np.split(rows, self._edges[1:-1], axis=1))
+        width = self.spill.shape[1]
         with group.together(), group.clock.phase("read"):
-            for spans, piece in zip(all_spans, pieces, strict=True):
+            for spans, values in zip(spans_by_rank, values_by_rank, strict=True):
+                taken = 0
                 for start, stop in spans.reshape(-1, 2).tolist():
-                    own, piece = np.split(piece, [(stop - start) * self.spill.shape[1]])
-                    self.spill.put(start, own.reshape(stop - start, self.spill.shape[1]))
+                    size = (stop - start) * width
+                    self.spill.put(start, values[taken : taken + size].reshape(stop - start, width))
+                    taken += size
 
 
 def _column_bytes(rows: Workload) -> int:

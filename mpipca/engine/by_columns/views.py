@@ -79,56 +79,76 @@ class PreparedColumns(StoredColumns):
 
     def __init__(self, data: Dataset, columns: ColumnReader, access: ColumnAccess, centre: bool) -> None:
         super().__init__(data, columns, access)
-        self.dtype, self._centre, self._cache = data.precision.products, centre, data._runtime.cache
+        self.dtype = data.precision.products
+        self._centre = centre
+        self._cache = data._runtime.cache
         weights = all_weights(data)
         self._weights = None if weights is None else weights[self.kept]
-        # One made-up column shows what the steps learn: their arrays' shapes, and all else.
+
+        # One made-up column shows what the steps learn: their arrays' shapes, and all that is no array.
         made_up = 1.0 + self.kept[:, None] % 2
         self.blank, training = self._learned(data.preparation.of_columns(0, 1), made_up, may_drop=False)
         self.totals = Statistics.of(
             training.moments, training.shift, centre
         )  # for the rows' number and weight
-        self.outline = data.preparation.replacing(*self.blank.between(Gaps.place))
-        self.outline = self.outline.with_arrays(dict.fromkeys(self.blank.arrays) | data.preparation.arrays)
+        with_blank_steps = data.preparation.replacing(*self.blank.between(Gaps.place))
+        only_given_arrays = dict.fromkeys(self.blank.arrays) | data.preparation.arrays
+        self.outline = with_blank_steps.with_arrays(only_given_arrays)
 
     def in_precision(self, dtype: DType) -> Self:
         other = self if dtype == self.dtype else copy.copy(self)
         other.dtype = dtype
         return other
 
-    def window(self, block: Block) -> LearnedColumns:
+    def learned_for(self, block: Block) -> LearnedColumns:
         """What was learned from the columns that are this block's rows."""
         return self._cache.get("learned columns", block.span) or self._learn(*block.span)[0]
 
     def _range(self, start: int, stop: int) -> Matrix:
-        window = self._cache.get("learned columns", (start, stop))
-        window, rows = self._learn(start, stop) if window is None else (window, None)
-        if not window.preparation.n_kept:
+        learned = self._cache.get("learned columns", (start, stop))
+        rows = None
+        if learned is None:
+            learned, rows = self._learn(start, stop)
+        if not learned.preparation.n_kept:
             return np.zeros((stop - start, len(self.kept)), self.dtype)
         if rows is None:
-            rows = self._stored(start, stop)
-            rows = rows if window.is_left.all() else rows.columns(np.flatnonzero(window.is_left))
-            rows = window.preparation.apply(rows, self.original)
-        found, is_used = window.statistics, window.is_used
-        centering = Centering(found.mean, self.dtype, found.factor if (found.factor != 1).any() else None)
-        if is_used.all() and self._weights is None and not is_sparse(rows.values):
-            return transposed(rows.values, centering)
+            rows = self._prepared_again(start, stop, learned)
+        return self._centred_and_transposed(rows.values, learned)
+
+    def _prepared_again(self, start: int, stop: int, learned: LearnedColumns) -> Rows:
+        """These columns after the steps, which have learned from them in an earlier pass."""
+        rows = self._stored(start, stop)
+        if not learned.is_left.all():
+            rows = rows.columns(np.flatnonzero(learned.is_left))
+        return learned.preparation.apply(rows, self.original)
+
+    def _centred_and_transposed(self, values: Matrix, learned: LearnedColumns) -> Matrix:
+        """A row for each column of a window, from the values (n, used). One that is not used gets zeros."""
+        mean, factor = learned.statistics.mean, learned.statistics.factor
+        is_used = learned.is_used
+        centering = Centering(mean, self.dtype, factor if (factor != 1).any() else None)
+        if is_used.all() and self._weights is None and not is_sparse(values):
+            return transposed(values, centering)
         if self.layout.genotype_rows:  # a variant stands in for those that are left out, with a factor of 0
-            places = np.maximum(0, is_used.cumsum() - 1)
-            centering = Centering(found.mean[places], self.dtype, found.factor[places] * is_used)
-            return transposed(rows.values[:, places], centering)
-        placed = expand_columns(make_block(rows.values, self.kept, centering).dense(), is_used, blank=0)
-        return (placed if self._weights is None else placed * np.sqrt(self._weights)[:, None]).T
+            stand_ins = np.maximum(0, is_used.cumsum() - 1)
+            silencing = Centering(mean[stand_ins], self.dtype, factor[stand_ins] * is_used)
+            return transposed(values[:, stand_ins], silencing)
+        centred = expand_columns(make_block(values, self.kept, centering).dense(), is_used, blank=0)
+        if self._weights is not None:
+            centred = centred * np.sqrt(self._weights)[:, None]
+        return centred.T
 
     def _learn(self, start: int, stop: int) -> tuple[LearnedColumns, Rows]:
-        own = self.outline.of_columns(start, stop)
-        preparation, training = self._learned(own, self._stored(start, stop).values)
+        """Let the steps learn from these columns. Returns what they learned, and the columns after the steps."""
+        unlearned = self.outline.of_columns(start, stop)
+        preparation, training = self._learned(unlearned, self._stored(start, stop).values)
         statistics = Statistics.of(training.moments, training.shift, self._centre, preparation.factor)
-        window = LearnedColumns(preparation, statistics, training.is_left)
-        window.statistics.require_finite()
-        size = _STATISTICS_BYTES * (stop - start) + 2 * sum(one.nbytes for one in preparation.arrays.values())
-        self._cache.put("learned columns", (start, stop), window, size)
-        return window, training.rows
+        statistics.require_finite()
+        learned = LearnedColumns(preparation, statistics, training.is_left)
+        array_bytes = sum(array.nbytes for array in preparation.arrays.values())
+        size = _STATISTICS_BYTES * (stop - start) + 2 * array_bytes  # with and without the masked columns
+        self._cache.put("learned columns", (start, stop), learned, size)
+        return learned, training.rows
 
     def _learned(
         self, preparation: Preparation, values: Matrix, may_drop: bool = True
@@ -201,18 +221,24 @@ class _ColumnsInMemory:
 
     def advance(self, step: Step, preparation: Preparation) -> Preparation:
         if step.place < Gaps.place and self._may_drop:
-            wide, (preparation, _) = preparation, step.narrowed(preparation, self._source)
-            if preparation.features.count < wide.features.count:
-                flags = np.isin(wide.input_index, preparation.input_index, kind="table")
-                self.is_left[self.is_left] = flags
-                self._hold(self.rows.columns(np.flatnonzero(flags)))
-        self._preparation, done = preparation, preparation.before(step.place + 1)
+            preparation = self._without_dropped(step, preparation)
+        self._preparation = preparation
+        so_far = preparation.before(step.place + 1)
         if step.changes_rows:
-            self._hold(done.apply(self.rows, self._source, [type(step)]))
-            self._noise = done.noise
+            self._hold(so_far.apply(self.rows, self._source, [type(step)]))
+            self._noise = so_far.noise
         if step.place >= Gaps.place and not np.isfinite(self.moments["sums"]).all():
-            done.require_finite(self.rows, self._source)
+            so_far.require_finite(self.rows, self._source)
         return preparation
+
+    def _without_dropped(self, step: Step, preparation: Preparation) -> Preparation:
+        """Let go of the columns that a step has learned to drop. Returns the preparation of the others."""
+        narrow, _ = step.narrowed(preparation, self._source)
+        if narrow.features.count < preparation.features.count:
+            stays = np.isin(preparation.input_index, narrow.input_index, kind="table")
+            self.is_left[self.is_left] = stays
+            self._hold(self.rows.columns(np.flatnonzero(stays)))
+        return narrow
 
     def _hold(self, rows: Rows) -> None:
         self.rows = rows

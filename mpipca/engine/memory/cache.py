@@ -60,17 +60,23 @@ class CachedSource(View):
             return self._inner.read(rows, columns)
         if not isinstance(rows, slice):
             return self._in_runs(rows, columns)
-        pieces, start, starts = [], rows.start, self._starts.copy()
+        cached_starts = self._starts.copy()  # other threads add to them
+        pieces = []
+        start = rows.start
         while start < rows.stop:
-            place = bisect_right(starts, start)
-            first = starts[place - 1] if place else -1
-            end, held = self._cache.get("decoded rows", (self, first)) or (0, np.empty(0))
-            if end > start:
-                pieces.append(held[start - first : min(rows.stop, end) - first])
-            else:
-                pieces.append(self._decoded(start, min([*starts[place : place + 1], rows.stop])))
+            pieces.append(self._piece(start, rows.stop, cached_starts))
             start += pieces[-1].shape[0]
         return pick_columns(join_rows(pieces), columns)
+
+    def _piece(self, start: int, stop: int, cached_starts: list[int]) -> Matrix:
+        """The first rows of a range: those of one cached run, or else those before the next one."""
+        place = bisect_right(cached_starts, start)
+        run_start = cached_starts[place - 1] if place else -1
+        run_stop, run = self._cache.get("decoded rows", (self, run_start)) or (0, np.empty(0))
+        if run_stop > start:
+            return run[start - run_start : min(stop, run_stop) - run_start]
+        next_start = cached_starts[place] if place < len(cached_starts) else stop
+        return self._decoded(start, min(next_start, stop))
 
     def _decoded(self, start: int, stop: int) -> Matrix:
         rows = self._inner.read(slice(start, stop))

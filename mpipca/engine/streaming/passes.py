@@ -43,37 +43,49 @@ class Passes:
     folding: Matrix | None = None
 
     def reduce(self, summary: Summary) -> None:
-        """All rows, but for those that a checkpoint holds already."""
-        group, journal, source = self.runtime.group, self.runtime.journal, self.reader.source
-        kind = summary.kind or f"{type(summary).__name__} in {self.centering.dtype}"
-        label, done, saved = journal.begin_pass(kind)
+        """Collective: let a summary absorb all rows, but for those that a checkpoint holds already."""
+        group, journal = self.runtime.group, self.runtime.journal
+        label, done, saved = journal.begin_pass(
+            summary.kind or f"{type(summary).__name__} in {self.centering.dtype}"
+        )
         if saved is not None:
             summary.merge(saved)
-        slab = self.slab
-        if done:
-            pending = partition.complement(done, source.n_rows)
-            if source.layout.own_rows:
-                slab = partition.clipped(pending, *source.layout.own_rows)
-            else:
-                slab = partition.deal(source, pending, group.rank, group.size)
+        slab = self._slab_without(done)
         read = partial(self.reader.blocks, block_rows=self._block_rows(summary.block_rows))
         workers, join_threads = self._absorbing(summary, slab, read, self.plan.workers, self.plan.window_rows)
         for worker in workers:
             worker.may_borrow = self.reader.reads_blocks
+
+        def save_with_summary(stop: bool) -> None:
+            join_threads()
+            summary.combine(group)
+            own_rows = partition.merged([span for worker in workers for span in worker.done])
+            finished = group.fold(own_rows, lambda low, high: partition.merged(low + high))
+            journal.save(stop, label, partition.merged(done + finished), summary.state)
+            if not group.is_root:  # rank 0 now holds what all have absorbed
+                summary.clear()
+
+        was_finished = done == [(0, self.reader.source.n_rows)]
         with closing(self._counted(workers, done, summary.columns)) as votes:
             for vote in votes:
-                if (vote.save or vote.stop) and not summary.is_resumable:
+                if not (vote.save or vote.stop):
+                    continue
+                if not summary.is_resumable:
                     journal.save(vote.stop)
-                elif (vote.save or vote.stop) and done != [(0, source.n_rows)]:
-                    join_threads()
-                    summary.combine(group)
-                    own = partition.merged([span for worker in workers for span in worker.done])
-                    finished = group.fold(own, lambda low, high: partition.merged(low + high))
-                    journal.save(vote.stop, label, partition.merged(done + finished), summary.state)
-                    if not group.is_root:
-                        summary.clear()
+                elif not was_finished:
+                    save_with_summary(vote.stop)
         join_threads()
         summary.finish(group)
+
+    def _slab_without(self, done: list[Span]) -> list[Span]:
+        """This rank's rows, once those that are not yet done have been dealt anew."""
+        if not done:
+            return self.slab
+        source, group = self.reader.source, self.runtime.group
+        pending = partition.complement(done, source.n_rows)
+        if source.layout.own_rows:
+            return partition.clipped(pending, *source.layout.own_rows)
+        return partition.deal(source, pending, group.rank, group.size)
 
     def reduce_picked(self, summary: Summary, picker: RowPicker, rarity: int = 1) -> None:
         """A pass over about one row in `rarity`. A sample is short, so it is not saved halfway."""

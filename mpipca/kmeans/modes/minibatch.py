@@ -52,8 +52,8 @@ def solve(attempt: Attempt) -> Clustering:
     state = data.journal.iterate("kmeans/batches", at, step).state
     if len(state["centres"]) == options.k:
         return Clustering(state["centres"], int(state["done"]), tol=options.tol)
-    centres, converged = data.once(_reduce, attempt, state["centres"], state["weights"])
-    return Clustering(centres, int(state["done"]), converged)
+    reduced = data.once(_reduce, attempt, state["centres"], state["weights"])
+    return replace(reduced, n_iter=int(state["done"]))
 
 
 def cost(workload: Workload, options: KMeansOptions) -> Plan:
@@ -84,24 +84,27 @@ def _first_centres(data: Dataset, options: KMeansOptions, seed: int) -> Array:
     return rows[data.once(seeding.choose, rows, np.ones(len(rows)), count, method, random)]
 
 
-def _reduce(attempt: Attempt, centres: Array, weights: Array) -> tuple[Array, bool]:
-    centres, weights, options = centres[weights > 0], weights[weights > 0], attempt.options
-    points = local_dataset(attempt.data, centres, weights)
+def _reduce(attempt: Attempt, centres: Array, weights: Array) -> Clustering:
+    """On one rank: cluster the spare centres (K, d), as weighted points, into k. The best trial wins."""
+    options = attempt.options
+    is_used = weights > 0
+    points, point_weights = centres[is_used], weights[is_used]
+    data = local_dataset(attempt.data, points, point_weights)
 
     def is_close(step: lloyd_steps.StepReport) -> bool:
         return step.gain <= options.local_lloyd_tol * step.inertia
 
-    def reduced(trial: int) -> Clustering:
+    def clustered(trial: int) -> Clustering:
         random = rng.stream(attempt.seed, "local", trial)
-        start = centres[seeding.choose(centres, weights, options.k, options.local_lloyd_init_method, random)]
-        local = replace(attempt, data=points)
-        return lloyd_steps.run(local, {"centres": start}, options.local_lloyd_max_iter, is_close)
+        seeds = seeding.choose(points, point_weights, options.k, options.local_lloyd_init_method, random)
+        first = {"centres": points[seeds]}
+        return lloyd_steps.run(replace(attempt, data=data), first, options.local_lloyd_max_iter, is_close)
 
     def inertia(result: Clustering) -> float:
-        return points.reduce(Tally(points.workload, result.centres)).state["inertia"][0]
+        return data.reduce(Tally(data.workload, result.centres)).state["inertia"][0]
 
-    best = min(map(reduced, range(_number(options.local_lloyd_num_trials))), key=inertia)
-    return best.centres, best.converged
+    trials = range(_number(options.local_lloyd_num_trials))
+    return min(map(clustered, trials), key=inertia)
 
 
 def _number(value: int | str) -> int:

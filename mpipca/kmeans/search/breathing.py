@@ -27,7 +27,8 @@ _USUAL_TOL = 1e-4
 _MOST_EFFORT = 4  # times the usual steps; after that, exact passes gain more
 _LEAST_BATCH = 4096  # rows; fewer take no less time, for Python's calls
 _BATCHES = 12  # to a pass, which keeps the usual search to about four passes
-_ROWS_PER_CLUSTER = 3, 24  # in a batch; with fewer, splits fail, and more tell a centre nothing new
+_LEAST_PER_CLUSTER = 3  # rows in a batch; with fewer, splits fail
+_MOST_PER_CLUSTER = 24  # more tell a centre nothing new
 _SPARE = 0.4  # of k; a quarter finds fewer good splits, and a half no more
 _BREATH = 4  # steps: three for new centres to find their rows, and one without them
 _SETTLING = 0.25  # of the steps, at the end, without spare centres
@@ -83,11 +84,14 @@ def find_centres(attempt: Attempt) -> Array:
 def _step(
     attempt: Attempt, batches: Batches, stages: list[Stage], search: BreathingSearch
 ) -> BreathingSearch:
-    """Follow the next batch, and then split or merge centres as its stage asks."""
-    data, stage, groups = attempt.data, stages[search.done], None
+    """Collective: follow the next batch, and then split or merge centres as its stage asks."""
+    data = attempt.data
+    stage = stages[search.done]
+    groups = None
     if are_needed(len(search.clusters)):
         groups, order = Groups.found(data, search.clusters.centres)
         search.clusters = search.clusters.subset(order)
+
     view, rows = batches.batch(search.done)
     nearest = finder(search.clusters.centres, groups, data.workload.dtype)
     sums = view.reduce(BatchSums(batches, len(search.clusters), nearest, search.done), rows).state
@@ -96,14 +100,15 @@ def _step(
     follow(attempt, search.clusters.centres, sums, search.clusters.weights)
     search.done += 1
     search.is_done = search.done == len(stages)
-    if not (wanted := stage.count - len(search.clusters)):
-        return search
-    if wanted > 0:
+
+    missing = stage.count - len(search.clusters)
+    if missing > 0:
         drawn_rows = BatchSums.drawn_rows(sums)
-        search.clusters = swaps.split(view, search.clusters, drawn_rows, wanted, attempt.seed, search.done)
-    else:
+        search.clusters = swaps.split(view, search.clusters, drawn_rows, missing, attempt.seed, search.done)
+    elif missing < 0:
         search.clusters = swaps.merged(data, search.clusters, stage.count, groups)
-    attempt.sphere.project(search.clusters.centres)
+    if missing:
+        attempt.sphere.project(search.clusters.centres)
     return search
 
 
@@ -116,8 +121,7 @@ def _kept_share(batches: Batches, k: int, heat: float) -> float:
 
 def batch_rows(workload: Workload, k: int) -> int:
     n = workload.n_rows
-    fewest, most = _ROWS_PER_CLUSTER
-    size = max(_LEAST_BATCH, int(np.clip(n // _BATCHES, fewest * k, most * k)))
+    size = max(_LEAST_BATCH, int(np.clip(n // _BATCHES, _LEAST_PER_CLUSTER * k, _MOST_PER_CLUSTER * k)))
     return n if n <= 2 * size else size
 
 
@@ -131,14 +135,25 @@ def passes(workload: Workload, k: int, tol: float) -> float:
 
 
 def _stages(k: int, tol: float) -> list[Stage]:
-    doubling = [min(k, SEEDS)]
-    while doubling[-1] < k:
-        doubling.append(min(k, 2 * doubling[-1]))
-    effort = np.sqrt(_USUAL_TOL / max(tol, _USUAL_TOL / _MOST_EFFORT**2))
-    steps = round(_STEPS * effort) if k > 1 else 0
-    breath = [k + max(2, int(_SPARE * k))] * (_BREATH - 1) + [k]
-    counts = [k, *breath * round(steps * (1 - _SETTLING) / _BREATH)]
-    counts += [k] * max(1, steps - len(counts))
+    """The search's schedule, with a stage for each batch: growing, breathing and settling."""
+    growing = [min(k, SEEDS)]
+    while growing[-1] < k:
+        growing.append(min(k, 2 * growing[-1]))
+
+    n_steps = _step_count(tol) if k > 1 else 0
+    with_spares = k + max(2, int(_SPARE * k))
+    one_breath = [with_spares] * (_BREATH - 1) + [k]
+    n_breaths = round(n_steps * (1 - _SETTLING) / _BREATH)
+    breathing = [k, *one_breath * n_breaths]
+    settling = [k] * max(1, n_steps - len(breathing))
+
     # The heat falls slowly while spare centres come and go, and to 0 while all settle.
+    counts = breathing + settling
     heats = (1 + np.cos(np.pi * np.linspace(0, 1, len(counts)) ** 2)) / 2
-    return [*map(Stage, doubling), *map(Stage, counts, heats)]
+    return [*map(Stage, growing), *map(Stage, counts, heats)]
+
+
+def _step_count(tol: float) -> int:
+    """The batches after the growth. A hundredth of the tolerance takes ten times as many, up to a limit."""
+    least_tol = _USUAL_TOL / _MOST_EFFORT**2
+    return round(_STEPS * np.sqrt(_USUAL_TOL / max(tol, least_tol)))

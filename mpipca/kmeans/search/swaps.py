@@ -70,30 +70,46 @@ def split(data: Dataset, clusters: Clusters, drawn_rows: Array, count: int, seed
 
 
 def merged(data: Dataset, clusters: Clusters, k: int, groups: Groups | None) -> Clusters:
-    """Down to k centres, by merges within and between neighbouring groups. The given centres are used up."""
-    asked, floors = np.arange(len(clusters)), np.zeros(len(clusters))
-    is_left = np.ones(len(clusters), bool)
+    """Collective: the clusters merged down to k, cheapest pairs first. The given ones are used up.
+
+    With `groups`, a partner is sought only in a centre's own group and the neighbouring ones.
+    """
     ranges = groups.ranges if groups else [slice(0, len(clusters))]
     around = groups.around(data, clusters.centres) if groups else np.zeros((len(clusters), 1), int)
     squares = np.vecdot(clusters.centres, clusters.centres)
+    is_left = np.ones(len(clusters), bool)
+    prices = np.zeros(len(clusters))  # of each one's cheapest merge, when it was last asked
+    asked = np.arange(len(clusters))
     while excess := int(is_left.sum()) - k:
         sizes = clusters.weights / clusters.batches
         ward = _Ward(clusters.centres, squares, np.maximum(sizes, 1e-12 * sizes.max() + 1e-300), is_left)
-        offers = fill_in_parts(data, np.empty((len(asked), 2)), partial(ward.cheapest, asked, ranges, around))
-        partners, floors[asked] = offers.T
-        goes, stays = _disjoint_pairs(asked, partners.astype(int), floors[asked], excess)
-        share = ward.sizes[goes] / (ward.sizes[goes] + ward.sizes[stays])
-        staying = clusters.centres[stays]
-        staying += share[:, None] * (clusters.centres[goes] - staying)
-        clusters.centres[stays], squares[stays] = staying, np.vecdot(staying, staying)
-        for sums in (clusters.weights, clusters.errors):
-            sums[stays] += sums[goes] * clusters.batches[stays] / clusters.batches[goes]
-        clusters.errors[stays] += floors[goes] * clusters.batches[stays]
-        is_left[goes], floors[goes] = False, np.inf
+        offers = np.empty((len(asked), 2))
+        fill_in_parts(data, offers, partial(ward.cheapest, asked, ranges, around))
+        partners = offers[:, 0].astype(int)
+        prices[asked] = offers[:, 1]
+
+        goes, stays = _disjoint_pairs(asked, partners, prices[asked], excess)
+        squares[stays] = _merge_pairs(clusters, goes, stays, ward.sizes, prices[goes])
+        is_left[goes] = False
+        prices[goes] = np.inf
+
         # Merges only raise the prices of others, so the next ones are among the cheapest so far.
-        asked = np.argsort(floors, kind="stable")[: min(is_left.sum(), _CANDIDATES * (excess - len(goes)))]
-        asked = asked[is_left[asked]]
+        n_asked = min(is_left.sum(), _CANDIDATES * (excess - len(goes)))
+        cheapest = np.argsort(prices, kind="stable")[:n_asked]
+        asked = cheapest[is_left[cheapest]]
     return clusters.subset(np.flatnonzero(is_left))
+
+
+def _merge_pairs(clusters: Clusters, goes: Array, stays: Array, sizes: Array, prices: Array) -> Array:
+    """Add each cluster that goes to the one that stays, in place. Returns the new centres' squared lengths."""
+    share = sizes[goes] / (sizes[goes] + sizes[stays])
+    centres = clusters.centres[stays]
+    centres += share[:, None] * (clusters.centres[goes] - centres)
+    clusters.centres[stays] = centres
+    for sums in (clusters.weights, clusters.errors):
+        sums[stays] += sums[goes] * clusters.batches[stays] / clusters.batches[goes]
+    clusters.errors[stays] += prices * clusters.batches[stays]
+    return np.vecdot(centres, centres)
 
 
 def _disjoint_pairs(ones: Array, partners: Array, prices: Array, most: int) -> Array:
@@ -117,20 +133,21 @@ class _Ward:
     sizes: Array
     is_left: Array
 
-    def cheapest(self, asked: Array, ranges: list[slice], around: Array, share: slice) -> Array:
-        """For a share of the asked centres: the best partner in the ranges around each, and the price."""
-        asked = asked[share]
-        partners, least, around = np.zeros(len(asked)), np.full(len(asked), np.inf), around[asked]
+    def cheapest(self, asked: Array, ranges: list[slice], around: Array, own_part: slice) -> Array:
+        """For a part of the asked centres, a row each: its best partner in the ranges around it, and the price."""
+        centres = asked[own_part]
+        their_ranges = around[centres]
+        partners = np.zeros(len(centres))
+        least = np.full(len(centres), np.inf)
         for number, others in enumerate(ranges):
-            among = np.flatnonzero((around == number).any(axis=1))
-            for part in spans(0, len(among), max(64, _TILE_CELLS // (others.stop - others.start))):
-                ones = among[part]
-                prices = self._prices(asked[ones], others)
+            visitors = np.flatnonzero((their_ranges == number).any(axis=1))
+            for part in spans(0, len(visitors), max(64, _TILE_CELLS // (others.stop - others.start))):
+                tile = visitors[part]
+                prices = self._prices(centres[tile], others)
                 lowest = prices.min(axis=1)
-                partners[ones] = np.where(
-                    lowest < least[ones], others.start + prices.argmin(axis=1), partners[ones]
-                )
-                least[ones] = np.minimum(lowest, least[ones])
+                is_better = lowest < least[tile]
+                partners[tile] = np.where(is_better, others.start + prices.argmin(axis=1), partners[tile])
+                least[tile] = np.minimum(lowest, least[tile])
         return np.column_stack([partners, np.maximum(least, 0)])
 
     def _prices(self, ones: Array, others: slice) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from mpipca import rng
 from mpipca.arrays import DOUBLE, SINGLE, Array, DType, Shape, State, expand_columns
-from mpipca.engine.by_columns.views import PreparedColumns
+from mpipca.engine.by_columns.views import LearnedColumns, PreparedColumns
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import of_rows, spilled
 from mpipca.engine.divided import OfFeatures, Vectors
@@ -24,6 +24,7 @@ from mpipca.pca.components.divided import OfEntries
 from mpipca.pca.planning import require_size
 from mpipca.pca.spectrum import Spectrum, model_without_components, nonzero_values, signs, storing_noise
 from mpipca.preparation.pipeline import Preparation
+from mpipca.preparation.statistics import Statistics
 from mpipca.storage.rows import RowWriter
 from mpipca.units import MIB
 
@@ -71,46 +72,69 @@ class ComponentsByColumns:
 def complete(
     view: Dataset, source: PreparedColumns, found: Spectrum, options: PCAOptions, data: Dataset
 ) -> tuple[PCAModel, ComponentsByColumns]:
-    """The model and its loadings, by one pass over the view and some over its small result.
+    """Collective: the model and its components, from the spectrum of ZZᵀ.
 
-    `data` is the view by rows.
+    `view` has the prepared columns of `data` as its rows. One pass over it gives a table with a row for each
+    feature: k rough loadings, and then the feature's other entries. Further passes are over that table.
     """
-    n, k, totals = source.features.count, len(found.values), source.totals
-    shapes = dict.fromkeys(("mean", "noise", "is_left"), tuple[int, ...]())
-    shapes |= {name: one.shape[:-1] for name, one in source.blank.arrays.items()}
-    edges = list(accumulate(map(math.prod, shapes.values()), initial=k))
-    places = dict(zip(shapes, starmap(slice, pairwise(edges)), strict=True))
-    is_real = nonzero_values(found, totals.n - options.subtract_mean) > 0
-    rough, sums = _project(view, source, found, is_real, shapes, data.preparation.dtype(data.source.dtype))
+    n = source.features.count
+    k = len(found.values)
+    shapes: dict[str, tuple[int, ...]] = {"mean": (), "noise": (), "is_left": ()}
+    shapes |= {name: array.shape[:-1] for name, array in source.blank.arrays.items()}
+    places = _places_in_row(shapes, first=k)
+
+    is_nonzero = nonzero_values(found, source.totals.n - options.subtract_mean) > 0
+    stored_type = data.preparation.dtype(data.source.dtype)
+    table, sums = _project(view, source, found, is_nonzero, shapes, stored_type)
     report(sums, source, data)
     outline = source.outline
     if sums["left"] < source.n_rows:
-        rough, outline = _without_dropped(rough, outline, places["is_left"].start)
+        table, outline = _without_dropped(table, outline, places["is_left"].start)
     n_kept = outline.features.count - int(sums["masked"].item())
     require_size(n, n_kept, options)
 
-    coefficients = _orthonormal(rough, k)
-    coefficients = coefficients * _signs(rough, coefficients)
+    coefficients = _orthonormal(table, k)
+    coefficients = coefficients * _signs(table, coefficients)
+    noise = _storing_noise(table, coefficients, places["noise"])
+    spectrum = _of_covariance(found, source.totals, sums)
+    model = model_without_components(spectrum, options, outline, noise, n)
 
-    def noise(block: Block) -> State:
-        of_features = np.nan_to_num(block.values[:, places["noise"]])
-        return {"noise": of_features.T @ (block.values[:, :k] @ coefficients) ** 2}
+    n_components = len(model.components)
+    in_model = {name: shape for name, shape in shapes.items() if name not in ("noise", "is_left")}
+    in_model["components"] = (n_components,)
+    if sums["masked"]:
+        in_model["feature_mask"] = ()
+    return model, ComponentsByColumns(table, coefficients[:, :n_components], places, in_model, n_kept)
 
+
+def _places_in_row(shapes: dict[str, tuple[int, ...]], first: int) -> dict[str, slice]:
+    """Where entries of these shapes lie, flattened and side by side, from this column on."""
+    edges = accumulate(map(math.prod, shapes.values()), initial=first)
+    return dict(zip(shapes, starmap(slice, pairwise(edges)), strict=True))
+
+
+def _of_covariance(found: Spectrum, totals: Statistics, sums: State) -> Spectrum:
+    """The spectrum of ZZᵀ, with the variances and the residuals' lengths of the covariance instead."""
     ratio = found.statistics.divisor / totals.divisor
     values = found.values * ratio
-    spectrum = replace(
+    return replace(
         found,
         statistics=replace(totals, total_variance=sums["variance"].item()),
         values=values,
         residuals=Vectors.of((np.sqrt(sums["residuals"]) * values)[:, None]),
         rounding=None if found.rounding is None else found.rounding * ratio,
     )
-    noises = rough.reduce(Summed(rough.workload, noise, noise=(1, k))).state["noise"][0]
-    model = model_without_components(spectrum, options, outline, noises, n)
-    coefficients = coefficients[:, : len(model.components)]
-    del shapes["noise"], shapes["is_left"]
-    shapes |= {"components": coefficients.shape[1:]} | ({"feature_mask": ()} if sums["masked"] else {})
-    return model, ComponentsByColumns(rough, coefficients, places, shapes, n_kept)
+
+
+def _storing_noise(table: Dataset, coefficients: Array, column: slice) -> Array:
+    """Collective: the variance (k) that storing may have added along each component."""
+    k = len(coefficients)
+
+    def of_block(block: Block) -> State:
+        of_features = np.nan_to_num(block.values[:, column])
+        return {"noise": of_features.T @ (block.values[:, :k] @ coefficients) ** 2}
+
+    return table.reduce(Summed(table.workload, of_block, noise=(1, k))).state["noise"][0]
 
 
 def findings_of(preparation: Preparation) -> dict[str, Any]:
@@ -124,56 +148,74 @@ def report(sums: State, source: PreparedColumns, data: Dataset) -> None:
         step.report(findings, data.preparation, data.source)
 
 
-def _without_dropped(rough: Dataset, outline: Preparation, column: int) -> tuple[Dataset, Preparation]:
+def _without_dropped(table: Dataset, outline: Preparation, column: int) -> tuple[Dataset, Preparation]:
     """Both without the features that a step has dropped, which have 0 in this column."""
-    everything = np.arange(rough.source.n_rows)
+    everything = np.arange(table.source.n_rows)
     flags = Gathered(everything, lambda block: {"is_left": block.values[:, column]}, SINGLE, is_left=())
-    is_left = rough.reduce(flags).state["is_left"] > 0
-    return of_rows(rough, np.flatnonzero(is_left)), outline.of_features(is_left)
+    is_left = table.reduce(flags).state["is_left"] > 0
+    return of_rows(table, np.flatnonzero(is_left)), outline.of_features(is_left)
 
 
 def _project(
     view: Dataset,
     source: PreparedColumns,
     found: Spectrum,
-    is_real: Array,
+    is_nonzero: Array,
     shapes: dict[str, tuple[int, ...]],
-    stored: DType,
+    stored_type: DType,
 ) -> tuple[Dataset, State]:
-    """Zᵀ takes each eigenvector to its component, and its residual to the component's."""
-    k, values = len(is_real), np.where(is_real, found.values, np.inf)
-    per_singular = 1 / np.sqrt(values * found.statistics.divisor)[:, None]
-    outside = (
-        found.residuals - found.residuals.inner(found.vectors) @ found.vectors
-    )  # `coefficients` remove the rest
-    scaled = found.vectors * per_singular, outside * (1 / values[:, None]) * per_singular
-    thin = np.hstack([vectors.columns(view.centering.dtype) for vectors in scaled])
-    thin = cache_aligned(thin, view.centering.dtype)
+    """Collective: the pass that gives the table of `complete`, and sums over all features.
+
+    Zᵀ takes each eigenvector of ZZᵀ to its component, and its residual to the component's residual.
+    """
+    k = len(is_nonzero)
+    thin = _multipliers(found, is_nonzero, view.centering.dtype)
 
     def project(block: Block) -> tuple[Array, State]:
-        window = source.window(block)
-        known, is_used, is_left = window.statistics, window.is_used, window.is_left
+        learned = source.learned_for(block)
         loadings, residuals = np.hsplit(block.times(thin).astype(DOUBLE), 2)
-        for null in np.flatnonzero(~is_real):  # any direction outside the others will do
+        for null in np.flatnonzero(~is_nonzero):  # any direction outside the others will do
             draws = rng.uniform(view.options.seed, "null", block.rows, int(null)) - 0.5
-            loadings[:, null] = np.where(is_used, draws, 0)
-        entries = {name: np.full((*shape, len(block)), np.nan) for name, shape in shapes.items()}
-        arrays = window.preparation.arrays
-        entries |= {name: expand_columns(array, is_left) for name, array in arrays.items() if name in shapes}
-        entries |= {"mean": expand_columns(known.mean, is_used), "is_left": is_left}
-        entries["noise"] = expand_columns(
-            storing_noise(stored, known.variances, known.mean, known.factor), is_used
-        )
-        sums = findings_of(window.preparation)
-        sums |= {"variance": known.total_variance, "left": is_left.sum()}
+            loadings[:, null] = np.where(learned.is_used, draws, 0)
+        entries = _entries_of(learned, shapes, stored_type)
         rows = np.column_stack([loadings, *(array.reshape(-1, len(block)).T for array in entries.values())])
-        return rows, sums | {"residuals": np.square(residuals).sum(axis=0)}
+        sums = findings_of(learned.preparation)
+        sums["variance"] = learned.statistics.total_variance
+        sums["left"] = learned.is_left.sum()
+        sums["residuals"] = np.square(residuals).sum(axis=0)
+        return rows, sums
 
-    totals = dict.fromkeys([*findings_of(source.blank), "variance", "left"], 1)
-    return spilled(view, k + sum(map(math.prod, shapes.values())), project, residuals=k, **totals)
+    width = k + sum(map(math.prod, shapes.values()))
+    scalars = dict.fromkeys([*findings_of(source.blank), "variance", "left"], 1)
+    return spilled(view, width, project, residuals=k, **scalars)
 
 
-def _orthonormal(rough: Dataset, k: int) -> Array:
+def _multipliers(found: Spectrum, is_nonzero: Array, dtype: DType) -> Array:
+    """Collective: the matrix (n, 2k) that Zᵀ takes to k unit components and their relative residuals."""
+    values = np.where(is_nonzero, found.values, np.inf)
+    per_singular_value = 1 / np.sqrt(values * found.statistics.divisor)[:, None]
+    # What the residuals have along the eigenvectors goes when the components are made orthonormal.
+    outside = found.residuals - found.residuals.inner(found.vectors) @ found.vectors
+    for_components = found.vectors * per_singular_value
+    for_residuals = outside * (1 / values[:, None]) * per_singular_value
+    return cache_aligned(np.hstack([for_components.columns(dtype), for_residuals.columns(dtype)]), dtype)
+
+
+def _entries_of(learned: LearnedColumns, shapes: dict[str, tuple[int, ...]], stored_type: DType) -> State:
+    """An array (..., columns) for each of the `shapes`, with NaN for columns that have no such entry."""
+    statistics = learned.statistics
+    entries = {name: np.full((*shape, len(learned.is_left)), np.nan) for name, shape in shapes.items()}
+    for name, array in learned.preparation.arrays.items():
+        if name in shapes:
+            entries[name] = expand_columns(array, learned.is_left)
+    noise = storing_noise(stored_type, statistics.variances, statistics.mean, statistics.factor)
+    entries["noise"] = expand_columns(noise, learned.is_used)
+    entries["mean"] = expand_columns(statistics.mean, learned.is_used)
+    entries["is_left"] = learned.is_left
+    return entries
+
+
+def _orthonormal(table: Dataset, k: int) -> Array:
     """Gram-Schmidt by Cholesky factors. Rounding leaves a little of large components in small ones."""
 
     def gram(block: Block) -> State:
@@ -182,14 +224,14 @@ def _orthonormal(rough: Dataset, k: int) -> Array:
 
     coefficients = np.eye(k)
     for _ in range(2):
-        products = rough.reduce(Summed(rough.workload, gram, gram=(k, k))).state["gram"]
-        coefficients = coefficients @ rough.once(inverse_factor, products).T
-        if rough.agreed(np.abs(products - np.eye(k)).max() < _ORTHONORMAL):
+        products = table.reduce(Summed(table.workload, gram, gram=(k, k))).state["gram"]
+        coefficients = coefficients @ table.once(inverse_factor, products).T
+        if table.agreed(np.abs(products - np.eye(k)).max() < _ORTHONORMAL):
             break
     return coefficients
 
 
-def _signs(rough: Dataset, coefficients: Array) -> Array:
+def _signs(table: Dataset, coefficients: Array) -> Array:
     def greatest(function: OfFeatures) -> Array:
         def of_block(block: Block) -> State:
             return {
@@ -198,6 +240,6 @@ def _signs(rough: Dataset, coefficients: Array) -> Array:
                 )
             }
 
-        return rough.reduce(Greatest(rough.workload, of_block, values=len(coefficients))).state["values"]
+        return table.reduce(Greatest(table.workload, of_block, values=len(coefficients))).state["values"]
 
-    return signs(greatest, rough.source.n_rows)
+    return signs(greatest, table.source.n_rows)

@@ -37,7 +37,7 @@ def fit(data: Dataset, options: PCAOptions) -> tuple[PCAModel, Spectrum, Compone
     sample = view.take(view.sample_rows(_sample_size(view.workload), "survey"))
 
     def findings(block: Block) -> State:
-        return loadings.findings_of(source.window(block).preparation)
+        return loadings.findings_of(source.learned_for(block).preparation)
 
     try:
         cost = partial(planning.best_plan_on_columns, options=plain)

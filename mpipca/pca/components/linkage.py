@@ -10,7 +10,8 @@ from mpipca.models.pca import PCAModel
 from mpipca.pca.components.divided import DividedComponents
 
 _BINS = 2000  # of neighbouring variants, whose squared loadings are summed
-_SHORT_SHARE, _SHORT_LEAST = 0.05, 10  # a short stretch has this share of the variants, or so many
+_SHORT_SHARE = 0.05  # of the variants, in a short stretch
+_SHORT_LEAST = 10  # variants that always count as short
 _MUCH = 1 / 3  # of a component's squared loadings. Ancestry spreads them over the whole genome
 _LEAST_EXCESS = 4  # times the stretch's own share, which few variants reach by chance
 _CORE = 0.8  # of what a stretch holds: the part that is named
@@ -18,38 +19,53 @@ _UNPLACED = "0"  # PLINK's chromosome for variants without a place
 
 
 def warn_of_linkage(model: PCAModel, variants: Variants, components: DividedComponents) -> None:
-    """Collective."""
-    d, order = len(variants.positions), variants.in_order
-    bin_size, chromosomes = -(-d // _BINS), variants.chromosomes[order]
-    is_first = (np.arange(d) % bin_size == 0) | np.r_[True, chromosomes[1:] != chromosomes[:-1]]
-    edges, bins = np.r_[np.flatnonzero(is_first), d], np.empty(d, np.int64)
-    bins[order] = is_first.cumsum() - 1
+    """Collective: warn of the components whose squared loadings lie mostly in one short stretch."""
+    d = len(variants.positions)
+    order = variants.in_order
+    chromosomes = variants.chromosomes[order]
+    edges = _bin_edges(chromosomes)
+    n_bins = len(edges) - 1
+    bins = np.empty(d, np.int64)
+    bins[order] = np.arange(n_bins).repeat(np.diff(edges))
 
-    def squares(vectors: Array, features: Array) -> State:
-        columns = np.nan_to_num(vectors.T) ** 2
-        return {"squares": np.array([np.bincount(bins[features], own, len(edges) - 1) for own in columns])}
+    def squares_by_bin(loadings: Array, features: Array) -> State:
+        squares = np.nan_to_num(loadings.T) ** 2
+        return {"squares": np.array([np.bincount(bins[features], row, n_bins) for row in squares])}
 
-    by_bin = components.total(squares, Summed, squares=(len(model.explained_variance), len(edges) - 1))[
-        "squares"
-    ]
+    k = len(model.explained_variance)
+    binned = components.total(squares_by_bin, Summed, squares=(k, n_bins))["squares"]
+
+    # A stretch starts at each bin. It ends after so many variants, or with its chromosome.
     longest = max(_SHORT_LEAST, _SHORT_SHARE * d)
-    stops = edges.searchsorted(edges[:-1] + longest, side="right") - 1
-    stops = np.minimum(stops, chromosomes[edges[:-1]].searchsorted(chromosomes[edges[:-1]], side="right"))
-    is_placed = variants[order[edges[:-1]]].chromosome_texts != _UNPLACED
-    found = []
-    for number, own in enumerate(by_bin[: model.numerical_rank], 1):
-        totals = np.r_[0, own.cumsum()]
+    firsts = edges[:-1]
+    chromosome_ends = chromosomes[firsts].searchsorted(chromosomes[firsts], side="right")
+    stops = np.minimum(edges.searchsorted(firsts + longest, side="right") - 1, chromosome_ends)
+    is_placed = variants[order[firsts]].chromosome_texts != _UNPLACED
+
+    suspects = []
+    for number, squares in enumerate(binned[: model.numerical_rank], 1):
+        totals = np.r_[0, squares.cumsum()]
         shares = (totals[stops] - totals[:-1]) * is_placed
-        if shares.max() > max(_MUCH, _LEAST_EXCESS * longest / d):
-            start, stop = _core(totals, int(shares.argmax()), int(stops[shares.argmax()]))
+        heaviest = int(shares.argmax())
+        if shares[heaviest] > max(_MUCH, _LEAST_EXCESS * longest / d):
+            start, stop = _core(totals, heaviest, int(stops[heaviest]))
             ends = variants[order[[edges[start], edges[stop] - 1]]]
             place = f"{ends.chromosome_texts[0]}:{ends.positions[0]}-{ends.positions[1]}"
-            found.append(f"PC{number} ({totals[stop] - totals[start]:.0%} of it in {place})")
-    if found:
+            suspects.append(f"PC{number} ({totals[stop] - totals[start]:.0%} of it in {place})")
+    if suspects:
         warn(
-            f"One short stretch of a chromosome carries {listing(found, 5)}. That is linkage, not ancestry. "
-            "Prune with plink2 --indep-pairwise 200kb 0.2, and give --select id=@plink2.prune.in."
+            f"One short stretch of a chromosome carries {listing(suspects, 5)}. That is linkage, not "
+            "ancestry. Prune with plink2 --indep-pairwise 200kb 0.2, and give --select id=@plink2.prune.in."
         )
+
+
+def _bin_edges(chromosomes: Array) -> Array:
+    """Where the bins of variants start, and where the last one ends. No bin spans two chromosomes."""
+    d = len(chromosomes)
+    bin_size = -(-d // _BINS)
+    starts_chromosome = np.r_[True, chromosomes[1:] != chromosomes[:-1]]
+    starts_bin = (np.arange(d) % bin_size == 0) | starts_chromosome
+    return np.r_[np.flatnonzero(starts_bin), d]
 
 
 def _core(totals: Array, start: int, stop: int) -> tuple[int, int]:

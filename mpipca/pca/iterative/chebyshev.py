@@ -4,6 +4,8 @@ Subspace iteration with Chebyshev's polynomials (Zhou and Saad, 2007): they stay
 variances and grow fastest beyond those. Rank 0's problem is hardly larger than the number of components.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, DType
@@ -12,14 +14,18 @@ from mpipca.engine.divided import Vectors
 from mpipca.engine.plan import FLOPS, Workload
 from mpipca.kernels.eigen import inverse_factor
 from mpipca.options import PCAOptions
+from mpipca.pca.iterative.operator import READING_COLUMNS
 from mpipca.pca.iterative.probes import ALLOWANCE, Probes
 from mpipca.pca.iterative.subspace import orthonormalized, settled
 from mpipca.pca.spectrum import COVARIANCE_FLOOR, Spectrum, count_wanted
 from mpipca.preparation.statistics import Statistics
 
-LIKELY_STEPS, LIKELY_SOLVES = 14, 3  # products of a whole block with the matrix, and small eigenproblems
+LIKELY_STEPS = 14  # products of a whole block with the matrix
+LIKELY_SOLVES = 3  # small eigenproblems
 _WORKING_BLOCKS = 6
-_SPARE = 1 / 3, 24  # vectors for each component, and besides: they set the gap, and so the rate
+# Spare vectors, for each component and besides. They set the gap, and so the rate of convergence.
+_SPARE_SHARE = 1 / 3
+_SPARE_VECTORS = 24
 _FIRST_GUESS = 32  # for --variance: there are so many features to a component
 _PLAIN_STEPS = 3  # before the spectrum is known well enough for a polynomial
 _MOST_DEGREE = 14  # after which the spectrum is estimated again
@@ -27,16 +33,33 @@ _SAFETY = 20  # times the damping that the estimates ask for: a further step cos
 _MOST_PROBING = 200  # steps
 _NEARLY_ORTHONORMAL = 0.5  # the distance of a Gram matrix from the identity, at which one round does
 _ROUNDS = 3  # of Cholesky's QR, after which vectors that are not orthonormal never will be
-_READING_COLUMNS = 16  # a product waits for the matrix as long as this many columns would take
 
-# Ritz values in falling order, their vectors, and their images or residuals.
-_Pairs = tuple[Array, Vectors, Vectors]
-# Stages, after each of which the block is straightened: their roots, and the first vectors that are done.
-_Polynomial = list[tuple[Array, int]]
+
+class _Stage(NamedTuple):
+    """Some factors of a polynomial, after which the block is made orthonormal again."""
+
+    roots: Array
+    n_done: int  # the first vectors, which need no more factors
+
+
+class _Outlook(NamedTuple):
+    """What the Ritz pairs say of the next round."""
+
+    is_settled: bool  # all wanted pairs meet --tol
+    polynomial: list[_Stage]  # that should get them there
+
+
+class _Pairs(NamedTuple):
+    """Ritz pairs, by falling value."""
+
+    values: Array
+    vectors: Vectors
+    residuals: Vectors
 
 
 def width_for(k: int) -> int:
-    return k + int(_SPARE[0] * k) + _SPARE[1]
+    """The vectors of a block that finds k components."""
+    return k + int(_SPARE_SHARE * k) + _SPARE_VECTORS
 
 
 def first_width(workload: Workload, options: PCAOptions) -> int:
@@ -54,7 +77,7 @@ def working_bytes(workload: Workload, options: PCAOptions) -> int:
 def step_seconds(workload: Workload, width: int) -> float:
     """A product with the matrix, and a round of Cholesky's QR."""
     d = workload.n_features
-    divided = workload.per_rank(d) * (2 * d * (width + _READING_COLUMNS) + 4 * width**2)
+    divided = workload.per_rank(d) * (2 * d * (width + READING_COLUMNS) + 4 * width**2)
     seconds = (divided / FLOPS[workload.dtype] + width**3 / FLOPS[DOUBLE]) / workload.threads
     return seconds + workload.allreduce_seconds(2 * d * width + 16 * width**2)
 
@@ -62,27 +85,46 @@ def step_seconds(workload: Workload, width: int) -> float:
 def leading_eigenpairs(
     data: Dataset, matrix: Vectors, statistics: Statistics, options: PCAOptions, seconds: float
 ) -> Spectrum | None:
-    """Collective. The matrix is the covariance over its trace. None if that takes more than about so long."""
-    unit, seed, dtype = statistics.total_variance, data.options.seed, matrix.local.dtype
-    block, width, steps = matrix[:0], first_width(data.workload, options), 0
+    """Collective: the spectrum of a matrix (d, d), which is the covariance divided by its trace.
+
+    Gives None once the iteration has cost about so many `seconds`, or if it breaks down.
+    """
+    trace = statistics.total_variance
+    dtype = matrix.local.dtype
+    block = matrix[:0]
+    width = first_width(data.workload, options)
+    steps = 0
     while width <= matrix.length // 2 and steps * step_seconds(data.workload, width) <= seconds:
         if len(block) < width:
-            block = block.joined(block.gaussian(width - len(block), seed, "filter", steps).astype(dtype))
-            images, polynomial = _times(block, matrix), [(np.zeros(1), 0)] * _PLAIN_STEPS
+            random = block.gaussian(width - len(block), data.options.seed, "filter", steps)
+            block = block.joined(random.astype(dtype))
+            del random
+            images = _times(block, matrix)
+            polynomial = [_Stage(np.zeros(1), 0)] * _PLAIN_STEPS
         if not _filter(data, matrix, block, images, polynomial):
             break
-        steps += sum(len(roots) for roots, _ in polynomial)
-        values, block, images = _ritz_pairs(data, matrix, block)
+        steps += sum(len(stage.roots) for stage in polynomial)
+        values, block, images = _rayleigh_ritz(data, matrix, block)
         residuals = images - block * values[:, None].astype(dtype)
-        k = data.agreed(count_wanted(unit * values, statistics, options))
-        if k is None or width_for(k) > width:
+
+        k = data.agreed(count_wanted(trace * values, statistics, options))
+        if k is None or width_for(k) > width:  # --variance needs more components
             width = width_for(k or 2 * width)
             continue
-        is_settled, polynomial = data.once(_next_polynomial, values, residuals[:k].norms(), options.tol)
-        if is_settled and _are_largest(data, matrix, (values, block, residuals), k, options.tol, steps):
-            vectors = orthonormalized(data, block[:k].astype(DOUBLE))
-            pairs = unit * values[:k], vectors, residuals[:k].scaled_to(DOUBLE, unit)
-            return Spectrum("regular", statistics, *pairs, steps, from_gram=True)
+        outlook = data.once(_outlook, values, residuals[:k].norms(), options.tol)
+        polynomial = outlook.polynomial
+        if outlook.is_settled and _are_largest(
+            data, matrix, _Pairs(values, block, residuals), k, options.tol, steps
+        ):
+            return Spectrum(
+                mode="regular",
+                statistics=statistics,
+                values=trace * values[:k],
+                vectors=orthonormalized(data, block[:k].astype(DOUBLE)),
+                residuals=residuals[:k].scaled_to(DOUBLE, trace),
+                n_iter=steps,
+                from_gram=True,
+            )
     return None
 
 
@@ -90,25 +132,40 @@ def _times(vectors: Vectors, matrix: Vectors) -> Vectors:
     return vectors.columns(vectors.local.dtype).T @ matrix
 
 
-def _filter(data: Dataset, matrix: Vectors, block: Vectors, images: Vectors, polynomial: _Polynomial) -> bool:
-    """Multiply the block, in place, and make it orthonormal. False if it has lost its rank."""
-    dtype, is_first = block.local.dtype, True
-    for roots, finished in polynomial:
-        done, active = block[:finished], block[finished:]
+def _filter(
+    data: Dataset, matrix: Vectors, block: Vectors, images: Vectors, polynomial: list[_Stage]
+) -> bool:
+    """Multiply the block by a polynomial of the matrix, in place, and make it orthonormal.
+
+    `images` is the block times the matrix. Returns False if the block has lost its rank.
+    """
+    dtype = block.local.dtype
+    are_images_current = True
+    for roots, n_done in polynomial:
+        done = block[:n_done]
+        active = block[n_done:]
         for root in roots:
-            product = images[finished:] if is_first else _times(active, matrix)
-            active, is_first = product - active * dtype.type(root), False
+            product = images[n_done:] if are_images_current else _times(active, matrix)
+            are_images_current = False
+            active = product - active * dtype.type(root)
             active -= active.inner(done) @ done
-        if (coefficients := data.once(_straightening, active.inner(active), dtype)) is None:
+        coefficients = data.once(_straightening, active.inner(active), dtype)
+        if coefficients is None:
             return False
-        block[finished:] = coefficients @ active
+        block[n_done:] = coefficients @ active
+    return _orthonormalize(data, block)
+
+
+def _orthonormalize(data: Dataset, block: Vectors) -> bool:
+    """Repeat Cholesky's QR on the block, in place. Returns whether that made it orthonormal."""
     for _ in range(_ROUNDS):
         gram = block.inner(block)
-        is_enough = data.agreed(np.linalg.norm(gram - np.eye(len(gram))) < _NEARLY_ORTHONORMAL)
-        if (coefficients := data.once(_straightening, gram, dtype, not is_enough)) is None:
+        is_last = data.agreed(np.linalg.norm(gram - np.eye(len(gram))) < _NEARLY_ORTHONORMAL)
+        coefficients = data.once(_straightening, gram, block.local.dtype, not is_last)
+        if coefficients is None:
             return False
         block[:] = coefficients @ block
-        if is_enough:
+        if is_last:
             return True
     return False
 
@@ -127,27 +184,29 @@ def _straightening(gram: Array, dtype: DType, may_be_dependent: bool = True) -> 
         return None
 
 
-def _ritz_pairs(data: Dataset, matrix: Vectors, block: Vectors) -> _Pairs:
-    """With the vectors' images."""
+def _rayleigh_ritz(data: Dataset, matrix: Vectors, block: Vectors) -> tuple[Array, Vectors, Vectors]:
+    """The Ritz values of an orthonormal block in falling order, their vectors, and those vectors' images."""
     images = _times(block, matrix)
     values, columns = data.once(np.linalg.eigh, block.inner(images))
     coefficients = np.ascontiguousarray(columns.T[::-1], block.local.dtype)
     return values[::-1], coefficients @ block, coefficients @ images
 
 
-def _next_polynomial(values: Array, residuals: Array, tol: float) -> tuple[bool, _Polynomial]:
-    """Whether the wanted pairs have settled; and a polynomial that should get them there."""
-    values = np.maximum(values, COVARIANCE_FLOOR * values[0])
+def _outlook(ritz_values: Array, residuals: Array, tol: float) -> _Outlook:
+    """Judge the wanted pairs by their residuals' lengths (k), and choose the next polynomial."""
+    values = np.maximum(ritz_values, COVARIANCE_FLOOR * ritz_values[0])
     wanted = values[: len(residuals)]
-    edge = np.sqrt(wanted[-1]) * np.sqrt(values[-1])  # the last Ritz value lags behind the true one
     are_settled = settled(residuals, wanted, values[0], tol)
-    rates = np.arccosh(np.maximum(2 * wanted / edge - 1, 1 + tol))
+    # The polynomial is small from 0 to this edge. The last Ritz value lags behind the true one.
+    edge = np.sqrt(wanted[-1]) * np.sqrt(values[-1])
+    growth_rates = np.arccosh(np.maximum(2 * wanted / edge - 1, 1 + tol))
     damping = np.where(are_settled, 1, _SAFETY * residuals / (tol * wanted))
-    pairs = np.maximum.accumulate(np.ceil(np.log(damping) / rates / 2))
-    roots = edge * _chebyshev_roots(2 * int(np.clip(pairs[-1], 1, _MOST_DEGREE // 2))).reshape(-1, 2)
-    return bool(are_settled.all()), [
-        (pair, int((pairs <= number).sum())) for number, pair in enumerate(roots)
-    ]
+    # A stage has two roots.
+    stages_needed = np.maximum.accumulate(np.ceil(np.log(damping) / growth_rates / 2))
+    n_stages = int(np.clip(stages_needed[-1], 1, _MOST_DEGREE // 2))
+    roots = edge * _chebyshev_roots(2 * n_stages).reshape(-1, 2)
+    stages = [_Stage(roots[stage], int((stages_needed <= stage).sum())) for stage in range(n_stages)]
+    return _Outlook(bool(are_settled.all()), stages)
 
 
 def _chebyshev_roots(degree: int) -> Array:

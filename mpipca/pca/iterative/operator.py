@@ -17,12 +17,14 @@ from mpipca.pca.rounding import checked_statistics, require_single_suffices
 from mpipca.preparation.statistics import Statistics
 from mpipca.units import MIB
 
+READING_COLUMNS = 16  # a product waits for its matrix as long as multiplying by this many columns takes
 _COPIES = 3  # of the vectors: the sum, the multiplier, and a block's own product
 _BLOCK_BYTES = 8 * MIB  # the kernel reads a block where it lies, so it need not fit any cache
 _LEAST_ROWS = 256  # each block must repay adding its product to the sum
 _SHORT_TOTAL = 64  # short sums, which float32 adds with a quarter of the drift of one of them
 # In so many passes, one block in so many is tried in float64 too. By then the vectors mirror the data.
-_TRIAL_PASSES, _TRIAL_BLOCKS = 2, 256
+_TRIAL_PASSES = 2
+_TRIAL_BLOCKS = 256
 
 
 class Product(Moments):

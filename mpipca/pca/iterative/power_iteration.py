@@ -41,7 +41,7 @@ class PowerIteration(Iteration):
     def stored(self) -> State:
         state = {"found": self._found, "images": self._images, "block": self.block}
         state |= {"counts": np.array(self._counts), "polishes": np.array(self._polishes)}
-        return state | add_prefix("probes", vars(self._probes) if self._probes else {})
+        return state | add_prefix("probes", self._probes.stored() if self._probes else {})
 
     def advanced(self, images: Array, statistics: Statistics) -> Self:
         if self._probes:

@@ -57,7 +57,12 @@ class Probes:
 
     @classmethod
     def restore(cls, state: State) -> "Probes | None":
+        """The probes that gave this `stored` state; None for an empty one."""
         return cls(**state) if state else None
+
+    def stored(self) -> State:
+        """Its arrays for a checkpoint. The fields' names are therefore part of the format."""
+        return dict(vars(self))
 
     @property
     def is_guided(self) -> bool:
@@ -74,17 +79,25 @@ class Probes:
         return replace(self, current=function(self.current), previous=function(self.previous))
 
     def advanced(self, images: Array, basis: Array, guide: Array) -> "Probes":
+        """The probes after one step of Lanczos's recurrence, from the images (COUNT, d) of `vectors`."""
+        n_excluded = int(self.excluded)
         if self.is_guided:
-            step = images @ guide[int(self.excluded) :].T * self._stretch / self.level
+            step = images @ guide[n_excluded:].T * self._stretch / self.level
             step -= self.current * self._stretch**2 * (self.expected / self.level)
         else:
             step = images.copy()
         alpha = np.vecdot(step, self.current)
         step -= alpha[:, None] * self.current + self.betas[-1][:, None] * self.previous
-        step = step if self.is_guided else _outside(step, [basis[: int(self.excluded)]])
+        if not self.is_guided:
+            step = _outside(step, [basis[:n_excluded]])
         beta = np.maximum(norms(step), np.finfo(float).tiny)
-        alphas, betas = np.vstack([self.alphas, alpha]), np.vstack([self.betas, beta])
-        return replace(self, current=step / beta[:, None], previous=self.current, alphas=alphas, betas=betas)
+        return replace(
+            self,
+            current=step / beta[:, None],
+            previous=self.current,
+            alphas=np.vstack([self.alphas, alpha]),
+            betas=np.vstack([self.betas, beta]),
+        )
 
     def bounds(self) -> tuple[float, float]:
         """A floor and a ceiling for the largest variance outside the subspace."""

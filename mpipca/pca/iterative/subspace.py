@@ -13,7 +13,7 @@ from mpipca.kernels.eigen import inverse_factor
 from mpipca.pca.spectrum import COVARIANCE_FLOOR
 
 _INDEPENDENT = 1e-7  # what must be left of a unit vector, once the others are projected out
-_MOSTLY_NEW = 0.5
+MOSTLY_NEW = 0.5  # a unit vector that keeps this much in a projection is then orthogonal to rounding
 _SETTLED = 0.85  # of the tolerance; the rest is left for rounding
 _APART = 1e-6  # keeps a ceiling from meeting a Ritz value below it
 
@@ -83,7 +83,7 @@ class Subspace:
         known = vectors @ self.basis.T
         vectors, images = (vectors - known @ self.basis) / sizes, (images - known @ self.images) / sizes
         squares, coefficients = np.linalg.eigh(vectors @ vectors.T)
-        is_new = squares > _MOSTLY_NEW**2
+        is_new = squares > MOSTLY_NEW**2
         coefficients = (coefficients[:, is_new] / np.sqrt(squares[is_new])).T
         self.extend(coefficients @ vectors, coefficients @ images)
 
@@ -156,7 +156,7 @@ def independent(rows: Array, bases: list[Array]) -> Array:
     """Orthonormal rows that span what these rows have outside the bases."""
     sizes = norms(rows)
     rows = rows[sizes > 0] / sizes[sizes > 0, None]
-    for least in (_INDEPENDENT, _MOSTLY_NEW):  # the second round repairs what cancelled in the first
+    for least in (_INDEPENDENT, MOSTLY_NEW):  # the second round repairs what cancelled in the first
         for basis in bases:
             rows -= (rows @ basis.T) @ basis
         squares, coefficients = np.linalg.eigh(rows @ rows.T)

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from mpipca.arrays import State
 from mpipca.engine.dataset import Dataset
 from mpipca.errors import note
 from mpipca.options import PCAOptions
@@ -20,16 +21,19 @@ class _TooSlow(Exception):
 
 
 def solve(data: Dataset, options: PCAOptions) -> Spectrum:
-    # A resumed job keeps its solver, whatever its resources would choose.
-    choice = data.journal.remember("choice", lambda: {"mode": np.array(_STORED_MODES.index(data.plan.mode))})
-    mode, reason = _STORED_MODES[int(choice["mode"])], data.plan.reason
+    """Collective: solve with the planned mode. A resumed job keeps its mode, whatever its resources."""
+    stored = data.journal.remember("choice", partial(_as_state, data.plan.mode))
+    mode = _STORED_MODES[int(stored["mode"])]
+    reason = data.plan.reason
     if mode != data.plan.mode:
-        data, reason = data.planned(partial(SOLVERS[mode].cost, options=options)), "as in the checkpoint"
-    if SOLVERS[mode] is not krylov:
+        data = data.planned(partial(SOLVERS[mode].cost, options=options))
+        reason = "as in the checkpoint"
+    if mode != "krylov":
         return replace(SOLVERS[mode].solve(data, options), reason=reason)
 
     exact = regular.cost(data.workload, options)
-    exact_passes = exact.seconds / (data.plan.seconds / data.plan.passes)
+    seconds_per_pass = data.plan.seconds / data.plan.passes
+    exact_passes = exact.seconds / seconds_per_pass  # thin ones that cost as much as the exact mode
 
     def watch(made: int, to_go: float) -> None:
         is_slow = made + to_go > exact_passes and to_go > 2
@@ -42,6 +46,10 @@ def solve(data: Dataset, options: PCAOptions) -> Spectrum:
     except _TooSlow:
         note(f"krylov converges slowly on this spectrum; switching to {exact.mode}.")
     data.journal.forget("pca/")
-    data.journal.keep("choice", {"mode": np.array(_STORED_MODES.index(exact.mode))})
-    spectrum = SOLVERS[exact.mode].solve(data.planned(lambda _: exact), options)
+    data.journal.keep("choice", _as_state(exact.mode))
+    spectrum = regular.solve(data.planned(lambda _: exact), options)
     return replace(spectrum, reason="krylov converged too slowly")
+
+
+def _as_state(mode: str) -> State:
+    return {"mode": np.array(_STORED_MODES.index(mode))}

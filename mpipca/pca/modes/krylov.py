@@ -25,9 +25,12 @@ from mpipca.pca.modes import regular
 from mpipca.pca.rounding import require_single_suffices
 from mpipca.pca.spectrum import Spectrum
 
-_SEARCH, _FRAME = "pca/krylov", "pca/krylov/frame"  # in a checkpoint
+# Names in a checkpoint.
+_SEARCH = "pca/krylov"
+_FRAME = "pca/krylov/frame"
 _WELL_SAMPLED = 192  # rows for each feature, with which a guided search takes two passes and not three
 _VARIANCE_PASSES = 3  # times as many, while the block grows to reach a share of the variance
+_VARIANCE_WIDTH = 256  # at most, of the block that is expected then
 _WORKING_BLOCKS = 6  # temporaries of a rank's part of a block, in float64
 _RESULT_COPIES = 3  # of its part of the components: themselves, their residuals, and a temporary
 
@@ -88,33 +91,39 @@ def _search(data: Dataset, options: PCAOptions, watcher: Watcher | None) -> Spec
 
 
 def cost(workload: Workload, options: PCAOptions) -> Plan:
-    d, sizes = workload.n_features, _sizes(workload, options)
-    k, width, widest = options.n_components or sizes.width, sizes.width, sizes.width
-    passes, seconds = expected_passes(k, width), 0.0
+    """The plan of a search on a falling spectrum. A flat one takes more passes."""
+    d = workload.n_features
+    sizes = _sizes(workload, options)
+    k = options.n_components or sizes.width
+    usual_width = widest = sizes.width
+    passes = expected_passes(k, usual_width)
+    seconds = 0.0
     if can_guide(workload):
-        sampled = sample_size(workload, width)
+        sampled = sample_size(workload, usual_width)
         passes = 2 if sampled >= _WELL_SAMPLED * d else 3
         seconds = regular.scatter_seconds(replace(workload, dtype=SINGLE)) * sampled / workload.n_rows
         seconds += regular.eigen_seconds(workload)
-    if options.n_components is None:
-        passes, width = passes * _VARIANCE_PASSES, max(width, min(d // 8, 256))
+    if options.n_components is None:  # the block grows until it reaches --variance
+        passes *= _VARIANCE_PASSES
+        usual_width = max(usual_width, min(d // 8, _VARIANCE_WIDTH))
         k = widest = sizes.capacity // 2
     passes = min(passes + options.standardize, options.max_passes or DEFAULT_PASSES)
-    kept = min(sizes.capacity, passes * width)
-    seconds += iterating_seconds(workload, width, passes) + 2 * regular.eigen_seconds_of(kept, workload)
-    passing, finishing = _held_bytes(workload, sizes, k, widest)
+    n_kept = min(sizes.capacity, passes * usual_width)
+    reviewing = 2 * regular.eigen_seconds_of(n_kept, workload)
+    seconds += iterating_seconds(workload, usual_width, passes) + reviewing
+
+    during_passes, at_the_end = _held_bytes(workload, sizes, k, widest)
     plan = workload.plan(
         "krylov",
         operator.demand(workload, widest),
         passes=passes,
         seconds=seconds,
         message=workload.dtype.itemsize * d * sizes.width,
-        reserved=passing,
+        reserved=during_passes,
     )
-    outside_passes = max(finishing, sample_bytes(workload, sizes.width))
-    return replace(plan, iterates=True).with_peak_memory(
-        outside_passes + workload.ledger.taken + COLUMN_BYTES * d
-    )
+    outside_passes = max(at_the_end, sample_bytes(workload, sizes.width))
+    peak = outside_passes + workload.ledger.taken + COLUMN_BYTES * d
+    return replace(plan, iterates=True).with_peak_memory(peak)
 
 
 def _held_bytes(workload: Workload, sizes: KrylovSizes, k: int, widest: int) -> tuple[int, int]:

@@ -14,6 +14,7 @@ from mpipca.engine.plan import CACHED_BYTES_PER_SECOND, Plan, Workload
 from mpipca.engine.summaries import Scatter
 from mpipca.options import PCAOptions
 from mpipca.pca.iterative import operator, probes
+from mpipca.pca.iterative.operator import READING_COLUMNS
 from mpipca.pca.iterative.power_iteration import PowerIteration
 from mpipca.pca.modes import regular
 from mpipca.pca.rounding import checked_statistics, require_single_suffices
@@ -24,7 +25,6 @@ _ITERATION = "pca/power/iteration"  # in a checkpoint
 _LIKELY_ITERATIONS = 50
 _LIKELY_COMPONENTS = 16  # for --variance
 _WORKING_COPIES = 12  # of the components
-_READING_COLUMNS = 16  # a product with one vector waits for memory as long as this many would take
 
 
 def solve(data: Dataset, options: PCAOptions) -> Spectrum:
@@ -45,7 +45,7 @@ def cost(workload: Workload, options: PCAOptions) -> Plan:
         "power",
         operator.demand(workload, max(k, probes.COUNT)),
         passes=passes,
-        seconds=passes * workload.product_seconds(_READING_COLUMNS),
+        seconds=passes * workload.product_seconds(READING_COLUMNS),
         message=8 * d,
         reserved=_WORKING_COPIES * 8 * k * d,
     )
@@ -54,11 +54,12 @@ def cost(workload: Workload, options: PCAOptions) -> Plan:
 def iterated(
     iteration: PowerIteration, matrix: Array, statistics: Statistics, seconds: float
 ) -> PowerIteration:
-    """To its end, or for about this long."""
+    """Iterate on a covariance matrix (d, d) until the iteration is done, or for about so many seconds."""
     deadline = perf_counter() + seconds
-    while not iteration.advanced(iteration.block @ matrix, statistics).is_done and perf_counter() < deadline:
-        pass
-    return iteration
+    while True:
+        iteration.advanced(iteration.block @ matrix, statistics)
+        if iteration.is_done or perf_counter() >= deadline:
+            return iteration
 
 
 def _matrix_fits(workload: Workload, options: PCAOptions) -> bool:

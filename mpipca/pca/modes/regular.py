@@ -24,25 +24,32 @@ _NOTICED_SECONDS = 0.15  # a shorter wait for LAPACK is worth its further digits
 
 
 def solve(data: Dataset, options: PCAOptions) -> Spectrum:
+    """Collective: sum the scatter matrix in one pass, and find its leading eigenpairs."""
     is_filtered = _is_filtered(data.workload, options)
     scatter = data.reduce(Scatter(data.workload, is_divided=is_filtered))
     free_buffers(data)
     statistics = checked_statistics(data, scatter.moments(), options)
     if not is_filtered:
         return data.once(leading_eigenpairs, scatter.state["products"], statistics, options)
-    matrix, unit = divided(data).with_local(scatter.state.pop("products").T), statistics.total_variance
+
+    matrix = _covariance_over_trace(data, scatter, statistics)
+    require_single_suffices(data, matrix.is_finite())
+    spectrum = chebyshev.leading_eigenpairs(data, matrix, statistics, options, eigen_seconds(data.workload))
+    if spectrum is not None:
+        return spectrum
+    covariance = matrix.columns(DOUBLE)
+    covariance *= statistics.total_variance
+    return data.once(_by_lapack, covariance, statistics, options)
+
+
+def _covariance_over_trace(data: Dataset, scatter: Scatter, statistics: Statistics) -> Vectors:
+    """The matrix (d, d) in the products' type, divided among the ranks. It takes the scatter's memory."""
+    matrix = divided(data).with_local(scatter.state.pop("products").T)
     matrix.subtract_outer(statistics.weight * statistics.offset, statistics.offset)
-    factor = statistics.factor / (np.sqrt(statistics.divisor) * np.sqrt(unit))
+    factor = statistics.factor / (np.sqrt(statistics.divisor) * np.sqrt(statistics.total_variance))
     matrix *= factor[:, None]
     matrix *= factor
-    matrix = matrix.astype(data.centering.dtype)
-    require_single_suffices(data, matrix.is_finite())
-    found = chebyshev.leading_eigenpairs(data, matrix, statistics, options, eigen_seconds(data.workload))
-    if found is not None:
-        return found
-    covariance = matrix.columns(DOUBLE)
-    covariance *= unit
-    return data.once(_by_lapack, covariance, statistics, options)
+    return matrix.astype(data.centering.dtype)
 
 
 def leading_eigenpairs(cross_products: Array, statistics: Statistics, options: PCAOptions) -> Spectrum:

@@ -82,14 +82,14 @@ class ScaleAlleles(Step, name="allele frequencies", place=66, needs_whole_rows=F
     leaves, decodes = "in place", False
 
     @classmethod
-    def requested(cls, asked: StepRequest) -> Self:
-        given, options = asked.read.scale_alleles, asked.options
-        if not (asked.source.layout.genotype_rows if given is None else given):
+    def requested(cls, request: StepRequest) -> Self:
+        given, options = request.read.scale_alleles, request.options
+        if not (request.source.layout.genotype_rows if given is None else given):
             return cls()
         conflicts = {
             "--no-subtract-mean": options.get("subtract_mean") is False,
             "--metric cosine": options.get("metric") == "cosine",
-            "--missing drop-rows": asked.read.missing == "drop-rows",
+            "--missing drop-rows": request.read.missing == "drop-rows",
         }
         for option, is_given in conflicts.items():
             require(

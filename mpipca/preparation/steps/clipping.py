@@ -22,10 +22,10 @@ class Clip(Step, name="clip", place=100, needs_whole_rows=False):
     leaves = "in place"
 
     @classmethod
-    def requested(cls, asked: StepRequest) -> Self:
-        is_scaled = asked.options.get("standardize")
-        require(is_scaled or not asked.read.clip, "--clip counts standard deviations. Add --standardize.")
-        return super().requested(asked)
+    def requested(cls, request: StepRequest) -> Self:
+        is_scaled = request.options.get("standardize")
+        require(is_scaled or not request.read.clip, "--clip counts standard deviations. Add --standardize.")
+        return super().requested(request)
 
     def learned(self, training: TrainingRows) -> Self:
         statistics = training.statistics(self)

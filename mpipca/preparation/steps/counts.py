@@ -38,10 +38,10 @@ class Filter(Step, name="filters", place=10, needs_whole_rows=True):
     computes_values, why_dropped = False, "for too few genes"
 
     @classmethod
-    def requested(cls, asked: StepRequest) -> Self:
-        has_checks = asked.read.max_genes is not None or bool(asked.read.max_share)
-        step = replace(super().requested(asked), follows_checks=has_checks)
-        flags, names = columns.named(asked.is_feature, asked.source.features)
+    def requested(cls, request: StepRequest) -> Self:
+        has_checks = request.read.max_genes is not None or bool(request.read.max_share)
+        step = replace(super().requested(request), follows_checks=has_checks)
+        flags, names = columns.named(request.is_feature, request.source.features)
         return replace(step, counted_columns=flags, counted_names=names) if step.min_genes else step
 
     @property
@@ -73,19 +73,18 @@ class Filter(Step, name="filters", place=10, needs_whole_rows=True):
     def narrowed(self, preparation: "Preparation", source: Source) -> tuple["Preparation", Array | None]:
         assert self.cells is not None and self.kept_rows is not None
         is_common = self.cells * _SLACK >= (self.min_cells or 0)
-        flags = is_common[preparation.input_index]
+        stays = is_common[preparation.input_index]
         require(
-            flags.any(),
+            stays.any(),
             f"No column is positive in {self.min_cells} rows; the most is {self.cells.max():g}. "
             "Give a smaller --min-cells.",
         )
-        dropped = source.n_rows - len(self.kept_rows)
-        note(f"Filtered out {count(dropped, 'row')} and {count(int((~flags).sum()), 'column')}.")
+        n_dropped = source.n_rows - len(self.kept_rows)
+        note(f"Filtered out {count(n_dropped, 'row')} and {count(int((~stays).sum()), 'column')}.")
         normalize = preparation[Normalize].among(is_common, source.features)
         checks = (replace(step, is_done=True) for step in preparation.steps if isinstance(step, RowCheck))
-        return preparation.replacing(normalize, *checks).of_features(
-            flags
-        ), self.kept_rows if dropped else None
+        narrow = preparation.replacing(normalize, *checks).of_features(stays)
+        return narrow, self.kept_rows if n_dropped else None
 
     def apply(self, rows: Rows) -> Rows:
         return rows.only(np.flatnonzero(self._keeps(rows))) if self.drops_rows else rows
@@ -120,12 +119,14 @@ class Normalize(Step, name="normalize", place=20, needs_whole_rows=True):
     measured_names: list[str] | None = entry("measured_names", must_agree=False)
 
     @classmethod
-    def requested(cls, asked: StepRequest) -> Self:
+    def requested(cls, request: StepRequest) -> Self:
         """A row is measured before --columns chooses, but without what is no feature, such as an ID."""
-        step, source, read = super().requested(asked), asked.source, asked.read
+        step, source, read = super().requested(request), request.source, request.read
         if not step.is_on:
             return step
-        flags = np.ones(source.features.count, bool) if asked.is_feature is None else asked.is_feature.copy()
+        flags = (
+            np.ones(source.features.count, bool) if request.is_feature is None else request.is_feature.copy()
+        )
         is_dropped = columns.flags(source, read.drop_columns, "--drop-columns")
         if step.to_unit_length:
             flags &= ~is_dropped
@@ -195,13 +196,13 @@ class Log(Step, name="log", place=60, needs_whole_rows=False):
     log1p: bool = setting("log1p", False)
 
     @classmethod
-    def requested(cls, asked: StepRequest) -> Self:
-        if asked.read.log1p and asked.source.log_base:
+    def requested(cls, request: StepRequest) -> Self:
+        if request.read.log1p and request.source.log_base:
             warn(
                 f"{asked.source.name} is marked as logged (uns/log1p), and --log1p takes the logarithm "
                 "again. Leave it out, or choose the counts with --dataset."
             )
-        return super().requested(asked)
+        return super().requested(request)
 
     def apply(self, rows: Rows) -> Rows:
         values = rows.stored

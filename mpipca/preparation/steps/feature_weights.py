@@ -25,15 +25,15 @@ class FeatureWeights(Step, name="feature weights", place=110, needs_whole_rows=F
     leaves = "in place"
 
     @classmethod
-    def requested(cls, asked: StepRequest) -> Self:
-        given, features, chosen = asked.read.feature_weights, asked.source.features, asked.features
+    def requested(cls, request: StepRequest) -> Self:
+        given, features, chosen = request.read.feature_weights, request.source.features, request.features
         if given is None:
             return cls()
         if isinstance(given, str) and given == "coslat":
-            weights = np.concatenate([_coslat(asked.source.name, part) for _, part, _ in features.pieces()])
-            return cls(weights if asked.index is None else weights[asked.index])
-        table, values = asked.read_small(given, "--feature-weights", features.count)
-        weights = _given_weights(table, values, features, chosen, asked.index)
+            weights = np.concatenate([_coslat(request.source.name, part) for _, part, _ in features.pieces()])
+            return cls(weights if request.index is None else weights[request.index])
+        table, values = request.read_small(given, "--feature-weights", features.count)
+        weights = _given_weights(table, values, features, chosen, request.index)
         require(
             weights.size == chosen.count,
             f"--feature-weights has {weights.size:,} values for {chosen.count:,} features. Give one each.",

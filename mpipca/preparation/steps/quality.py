@@ -52,10 +52,10 @@ class MaxGenes(RowCheck, Step, name="most genes", place=4, needs_whole_rows=True
     why_dropped = "for too many genes"
 
     @classmethod
-    def requested(cls, asked: StepRequest) -> Self:
+    def requested(cls, request: StepRequest) -> Self:
         step, (flags, names) = (
-            super().requested(asked),
-            columns.named(asked.is_feature, asked.source.features),
+            super().requested(request),
+            columns.named(request.is_feature, request.source.features),
         )
         return replace(step, counted_columns=flags, counted_names=names) if step.is_on else step
 
@@ -78,11 +78,11 @@ class MaxShare(RowCheck, Step, name="largest shares", place=6, needs_whole_rows=
     why_dropped = "for too large a share in some genes"
 
     @classmethod
-    def requested(cls, asked: StepRequest) -> Self:
-        step, source = super().requested(asked), asked.source
+    def requested(cls, request: StepRequest) -> Self:
+        step, source = super().requested(request), request.source
         if not step.limits:
             return step
-        counted = np.ones(source.features.count, bool) if asked.is_feature is None else asked.is_feature
+        counted = np.ones(source.features.count, bool) if request.is_feature is None else request.is_feature
         counted = counted & ~np.isin(np.arange(len(counted)), source.features.text_columns)
         matched = (
             counted & columns.flags(source, pattern, "--max-share") for pattern, _ in shares_in(step.limits)

@@ -22,9 +22,8 @@ from mpipca.sources.base import Source
 _PIECE_VALUES = 2**15  # of a float64 temporary that should stay in cache
 _NO_SPREAD = 1e-12  # of the times within groups, against that of all
 _NOISE = 1e-13  # what rounding leaves of a column that is all explained, against its fit
-_OTHER_DATE = re.compile(
-    r"\d{1,4}[-/. ]\w{1,9}[-/. ]\d{2,4}"
-)  # whose day and month could be either way round
+# A date whose day and month could be either way round.
+_OTHER_DATE = re.compile(r"\d{1,4}[-/. ]\w{1,9}[-/. ]\d{2,4}")
 _SAME_SUM = 1e-6  # a copy of a row in float32, or in another order, has the same sum to within this
 
 
@@ -52,11 +51,11 @@ class Regress(Step, name="regression", place=80, needs_whole_rows=False):
     leaves = "centred"
 
     @classmethod
-    def requested(cls, asked: StepRequest) -> Self:
-        step = super().requested(asked)
-        step = step.along(asked.source) if step.is_on else step
-        counts_rows = step.detrend and not step.trend_units and asked.can_read
-        return replace(step, first_row_size=_first_row_size(asked.source)) if counts_rows else step
+    def requested(cls, request: StepRequest) -> Self:
+        step = super().requested(request)
+        step = step.along(request.source) if step.is_on else step
+        counts_rows = step.detrend and not step.trend_units and request.can_read
+        return replace(step, first_row_size=_first_row_size(request.source)) if counts_rows else step
 
     @property
     def is_on(self) -> bool:

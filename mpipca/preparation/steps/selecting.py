@@ -22,8 +22,8 @@ class Select(Step, name="select", place=30, needs_whole_rows=True):
     is_on, computes_values, decodes = True, False, False
 
     @classmethod
-    def requested(cls, asked: StepRequest) -> Self:
-        return cls(asked.index)
+    def requested(cls, request: StepRequest) -> Self:
+        return cls(request.index)
 
     @property
     def changes_rows(self) -> bool:
@@ -49,8 +49,8 @@ class Blank(Step, name="blank", place=40, needs_whole_rows=False):
     computes_values = False
 
     @classmethod
-    def requested(cls, asked: StepRequest) -> Self:
-        return cls(asked.outside)
+    def requested(cls, request: StepRequest) -> Self:
+        return cls(request.outside)
 
     def apply(self, rows: Rows) -> Rows:
         assert self.outside is not None

@@ -43,14 +43,14 @@ class _GeneSelection:
     flags: Array | None = entry(None)
 
     @classmethod
-    def _asked(cls, asked: StepRequest, method: str) -> Self:
-        read = asked.read
+    def _of_method(cls, request: StepRequest, method: str) -> Self:
+        read = request.read
         if not read.variable_genes or (read.variable_genes_method or "dispersion") != method:
             return cls()
         step = cls(read.variable_genes, method, allows_gaps=read.missing not in (None, "error"))
         if not read.variable_genes_by:
             return step
-        names, batches = groups_of("--variable-genes-by", asked.source, read.variable_genes_by)
+        names, batches = groups_of("--variable-genes-by", request.source, read.variable_genes_by)
         return replace(step, batch_label=read.variable_genes_by, batch_names=names, batches=batches)
 
     @property
@@ -126,9 +126,9 @@ class GenesByDispersion(_GeneSelection, Step, name="dispersions", place=50, need
     log_base: float | None = entry(None)  # if the values are logarithms already, and so are turned back
 
     @classmethod
-    def requested(cls, asked: StepRequest) -> Self:
-        log_base = None if asked.read.log1p else asked.source.log_base or np.e
-        return replace(cls._asked(asked, "dispersion"), log_base=log_base)
+    def requested(cls, request: StepRequest) -> Self:
+        log_base = None if request.read.log1p else request.source.log_base or np.e
+        return replace(cls._of_method(request, "dispersion"), log_base=log_base)
 
     def learned(self, training: TrainingRows) -> Self:
         def as_counts(rows: Rows) -> Array:
@@ -160,8 +160,8 @@ class GenesByVariance(_GeneSelection, Step, name="variances", place=15, needs_wh
     candidates: Array | None = entry(None, by_feature=True)  # the selected columns' places in the input
 
     @classmethod
-    def requested(cls, asked: StepRequest) -> Self:
-        step, source = cls._asked(asked, "variance"), asked.source
+    def requested(cls, request: StepRequest) -> Self:
+        step, source = cls._of_method(request, "variance"), request.source
         if not step.is_on:
             return step
         import_extra("skmisc.loess", "cells", "--variable-genes-method variance")
@@ -171,7 +171,7 @@ class GenesByVariance(_GeneSelection, Step, name="variances", place=15, needs_wh
             "(uns/log1p). Choose the counts with --dataset.",
         )
         return replace(
-            step, candidates=np.arange(source.features.count) if asked.index is None else asked.index
+            step, candidates=np.arange(source.features.count) if request.index is None else request.index
         )
 
     def learned(self, training: TrainingRows) -> Self:

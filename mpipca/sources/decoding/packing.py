@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -37,50 +37,34 @@ class Packing:
         default_fill: Any = None,
         ignores_valid_range: bool = False,
     ) -> "Packing | None":
-        def numbers(name: str, default: Any = None) -> list[Any]:
-            values = np.ravel(attributes.get(name, [] if default is None else default))
-            try:
-                return list(values if values.dtype.kind in "biuf" else values.astype(DOUBLE))
-            except (ValueError, TypeError):
-                cure = ", or give --ignore-valid-range" if name.startswith("valid") else ""
-                raise InputError(
-                    f"The attribute {name} of {owner} is {attributes[name]!r}, not a number. Mend it{cure}."
-                ) from None
+        """The packing that an array's attributes declare; None if they declare none.
 
+        `default_fill` is the format's own mark of a gap, for an array without a `_FillValue`.
+        """
         if default_fill is None and not any(name in attributes for name in ATTRIBUTES):
             return None
-        dtype = dtype.newbyteorder("=")
-        stored, sign = dtype, {"true": "u", "false": "i"}.get(text(attributes.get("_Unsigned")).lower())
-        if dtype == np.int8 and not sign:  # NetCDF-3's older way to say so
-            stated = (np.ravel(attributes.get(name, ())) for name in _LIMITS)
-            limits = [one for own in stated if own.dtype.kind in "iu" for one in own.tolist()]
-            sign = "u" if max(limits, default=0) > np.iinfo(dtype).max and min(limits) >= 0 else None
-        if sign and dtype.kind in "iu":
-            stored = np.dtype(f"{sign}{dtype.itemsize}")
+        numbers = partial(_numbers_in, owner, attributes)
+        in_file = dtype.newbyteorder("=")
+        meant = _meant_type(in_file, attributes)
         scale = float([*numbers("scale_factor"), 1][0])
         offset = float([*numbers("add_offset"), 0][0])
-        is_packed = (scale, offset) != (1, 0)
-
-        def as_stored(marks: list[Any]) -> Array:
-            # A float64 mark such as 1e20 must round as the float32 values did.
-            if dtype.kind != "f":
-                marks = [int(mark) for mark in marks if np.isfinite(mark) and mark == int(mark)]
-                own, meant = (np.iinfo(np.uint8 if one.kind == "b" else one) for one in (dtype, stored))
-                marks = [mark for mark in marks if min(own.min, meant.min) <= mark <= max(own.max, meant.max)]
-                marks = [(mark - meant.min) % 2**meant.bits + meant.min for mark in marks]
-            with np.errstate(over="ignore"):
-                return np.array(marks, stored)
+        is_scaled = (scale, offset) != (1, 0)
 
         def limit(name: str, end: int) -> Any:
             given = (numbers("valid_range")[end : end + 1] or numbers(name))[:1]
-            if is_packed and given and given[0].dtype.kind == "f" and dtype.kind != "f":
+            if is_scaled and given and given[0].dtype.kind == "f" and in_file.kind != "f":
                 return None  # against the conventions, such a limit is in unpacked units
-            return next(iter(as_stored(given)), None)
+            return next(iter(_as_stored(given, in_file, meant)), None)
 
-        unpacked = SINGLE if np.can_cast(stored, SINGLE) and not is_packed else DOUBLE
-        fills = np.unique(as_stored(numbers("_FillValue", default_fill) + numbers("missing_value")))
-        valid = (None, None) if ignores_valid_range else (limit("valid_min", 0), limit("valid_max", 1))
-        return cls(stored, unpacked, fills, valid, scale, offset)
+        marks = numbers("_FillValue", default_fill) + numbers("missing_value")
+        return cls(
+            stored=meant,
+            dtype=SINGLE if np.can_cast(meant, SINGLE) and not is_scaled else DOUBLE,
+            missing=np.unique(_as_stored(marks, in_file, meant)),
+            valid=(None, None) if ignores_valid_range else (limit("valid_min", 0), limit("valid_max", 1)),
+            scale=scale,
+            offset=offset,
+        )
 
     @property
     def is_scaled(self) -> bool:
@@ -124,6 +108,40 @@ class Packing:
             if bound is not None:
                 np.copyto(values, np.nan, where=beyond(raw, bound))
         return values
+
+
+def _numbers_in(owner: str, attributes: Mapping[str, Any], name: str, default: Any = None) -> list[Any]:
+    """The numbers that an attribute holds, also as text."""
+    values = np.ravel(attributes.get(name, [] if default is None else default))
+    try:
+        return list(values if values.dtype.kind in "biuf" else values.astype(DOUBLE))
+    except (ValueError, TypeError):
+        cure = ", or give --ignore-valid-range" if name.startswith("valid") else ""
+        raise InputError(
+            f"The attribute {name} of {owner} is {attributes[name]!r}, not a number. Mend it{cure}."
+        ) from None
+
+
+def _meant_type(in_file: DType, attributes: Mapping[str, Any]) -> DType:
+    """The type of the stored values, whose sign the attributes may correct."""
+    sign = {"true": "u", "false": "i"}.get(text(attributes.get("_Unsigned")).lower())
+    if in_file == np.int8 and not sign:  # NetCDF-3's older way to say so is a valid range past 127
+        stated = (np.ravel(attributes.get(name, ())) for name in _LIMITS)
+        limits = [limit for values in stated if values.dtype.kind in "iu" for limit in values.tolist()]
+        if max(limits, default=0) > np.iinfo(in_file).max and min(limits) >= 0:
+            sign = "u"
+    return np.dtype(f"{sign}{in_file.itemsize}") if sign and in_file.kind in "iu" else in_file
+
+
+def _as_stored(marks: list[Any], in_file: DType, meant: DType) -> Array:
+    """Some attributes' numbers in the values' type. One that no stored integer can equal is left out."""
+    if in_file.kind != "f":
+        declared, true = (np.iinfo(np.uint8 if dtype.kind == "b" else dtype) for dtype in (in_file, meant))
+        least, most = min(declared.min, true.min), max(declared.max, true.max)
+        whole = (int(mark) for mark in marks if np.isfinite(mark) and mark == int(mark))
+        marks = [(mark - true.min) % 2**true.bits + true.min for mark in whole if least <= mark <= most]
+    with np.errstate(over="ignore"):  # a float64 mark such as 1e20 must round as the float32 values did
+        return np.array(marks, meant)
 
 
 @lru_cache(4)

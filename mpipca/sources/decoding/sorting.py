@@ -96,42 +96,46 @@ class _Sorter:
 def sorted_by_rows(
     source: Source, pieces: Pieces, is_transposed: bool, workspace: Workspace
 ) -> tuple[Store, Store, Store]:
-    """The values, the columns and the rows' pointers."""
-    (n, d), team = (source.n_rows, source.features.count), workspace.team
+    """Sort a source's entries into the three arrays of compressed rows: values, columns and pointers."""
+    n, d = source.n_rows, source.features.count
     has_room = 8 * n <= 4 * workspace.memory
     require(has_room, f"{source.name} declares {n:,} rows. Give --memory {format_size(2 * n)}.")
     index_type = np.dtype(np.int32 if max(n, d) < 2**31 else np.int64)
-    sorter = _Sorter(
-        source.name,
-        (n, d),
-        is_transposed,
-        np.dtype([("row", index_type), ("column", index_type), ("value", source.dtype)]),
-    )
+    entry_type = np.dtype([("row", index_type), ("column", index_type), ("value", source.dtype)])
+    sorter = _Sorter(source.name, (n, d), is_transposed, entry_type)
     at_once = min(2**24, max(2**16, workspace.memory // _SORTING_BYTES))
-    n_parts = int(np.clip(n * source.values_per_row // _LEAST_ENTRIES, 1, team.ranks))
+    n_parts = int(np.clip(n * source.values_per_row // _LEAST_ENTRIES, 1, workspace.team.ranks))
 
     tasks = [(part, workspace.new_file(".bin")) for part in pieces.parts(n_parts, at_once // 4)]
-    parts, places, sizes = zip(*team.map(sorter.binned, tasks), strict=True)
+    parts, places, bin_sizes = zip(*workspace.team.map(sorter.binned, tasks), strict=True)
     pieces.check(parts)
-    binned = [(path, place) for (_, path), own in zip(tasks, places, strict=True) for place in own]
+    paths = [path for _, path in tasks]
+    binned = [(path, place) for path, in_file in zip(paths, places, strict=True) for place in in_file]
 
-    ends = np.sum(sizes, axis=0).cumsum()
-    step = max(1, min(at_once, -(-ends[-1] // n_parts)))
-    bands = list(pairwise(np.unique([0, *ends.searchsorted(range(step, ends[-1], step)), _BINS]).tolist()))
-    n_parts = min(n_parts, len(bands))
-    dealt = [bands[len(bands) * i // n_parts : len(bands) * (i + 1) // n_parts] for i in range(n_parts)]
-    outputs = [(own, workspace.new_file(".bin"), workspace.new_file(".bin")) for own in dealt]
-    row_sizes = team.map(partial(sorter.collected, binned), outputs)
-    for _, path in tasks:
+    dealt = _dealt_bands(np.sum(bin_sizes, axis=0), at_once, n_parts)
+    value_files = [workspace.new_file(".bin") for _ in dealt]
+    column_files = [workspace.new_file(".bin") for _ in dealt]
+    outputs = list(zip(dealt, value_files, column_files, strict=True))
+    row_sizes = workspace.team.map(partial(sorter.collected, binned), outputs)
+    for path in paths:
         path.unlink()
 
-    counts, (_, values, columns) = [int(sizes.sum()) for sizes in row_sizes], zip(*outputs, strict=True)
-    pointers = np.concatenate([[0], *row_sizes]).cumsum()
+    counts = [int(sizes.sum()) for sizes in row_sizes]
     return (
-        joined_files(values, counts, (), source.dtype),
-        joined_files(columns, counts, (), index_type),
-        spilled(workspace, pointers),
+        joined_files(value_files, counts, (), source.dtype),
+        joined_files(column_files, counts, (), index_type),
+        spilled(workspace, np.concatenate([[0], *row_sizes]).cumsum()),
     )
+
+
+def _dealt_bands(bin_sizes: Array, at_once: int, most_cores: int) -> list[list[Span]]:
+    """For each core, its bands: ranges of bins that hold about `at_once` entries, or fewer."""
+    ends = bin_sizes.cumsum()
+    band_size = max(1, min(at_once, -(-ends[-1] // most_cores)))
+    cuts = ends.searchsorted(range(band_size, ends[-1], band_size))
+    bands = list(pairwise(np.unique([0, *cuts, _BINS]).tolist()))
+    cores = min(most_cores, len(bands))
+    return [bands[len(bands) * core // cores : len(bands) * (core + 1) // cores] for core in range(cores)]
 
 
 def checked_indices(name: str, indices: Array, limit: int) -> Array:

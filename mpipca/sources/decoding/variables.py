@@ -60,9 +60,8 @@ class Variable:
             values = np.array(as_texts(values.reshape(-1)), object).reshape(values.shape)
         found = Coordinate(self.name, self.dimensions, values, attributes)
         if found.is_projection:
-            return replace(
-                found, values=np.zeros((), np.int32)
-            )  # its value means nothing, and is often unwritten
+            # Its value means nothing, and is often unwritten.
+            return replace(found, values=np.zeros((), np.int32))
         return _with_shifts(found, self.companion.coordinate()) if self.companion and found.is_time else found
 
     def _unpacked(self, values: Array) -> Array:

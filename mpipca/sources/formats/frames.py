@@ -87,44 +87,58 @@ def pandas_frames(file: Any) -> dict[str, Any]:
 
 
 def open_pandas(frames: dict[str, Any], request: Request) -> Source:
+    """The source of one of a file's `pandas_frames`."""
     register_filters()  # pandas compresses the column names too
-    columns = {name: _column_names(frame) for name, frame in frames.items()}
-    shapes = {name: (_length(frame), len(columns[name])) for name, frame in frames.items()}
-    name = choose_array(request, shapes)
-    frame, label, places = frames[name], f"{request.path}:{name}", {c: i for i, c in enumerate(columns[name])}
-    require(len(places) == len(columns[name]), f"{label} has two columns of one name. Rename one.")
-    groups, row_names, words = [], None, {}
-    if "table" in frame:
-        table = frame["table"]
-        store, levels = HDF5Store(table), frame.attrs.get("levels")
-        index = _names(levels) if isinstance(levels, bytes) else []  # a MultiIndex is stored as columns
-        for member in table.dtype.names[1:]:
-            declared = text(table.attrs[f"{member}_dtype"])
-            names = _names(table.attrs[f"{member}_kind"])
-            is_coded = "category" in text(table.attrs.get(f"{member}_meta"))
-            is_number = declared.startswith(("float", "int", "uint", "bool")) and not is_coded
-            if is_number and names[0] not in index:
-                groups.append(ColumnGroup(store, member, [places[column] for column in names]))
-            elif declared.startswith(("bytes", "string", "str")) and not table.dtype[member].shape:
-                words[names[0]] = StoredLabel.of(table, member)
-        has_zone = b"tz" in re.sub(rb"Vtz\n(p\d+\n)?N", b"", bytes(frame.attrs.get("info", b"")))
-        row_names = _index(
-            StoredLabel.of(table, table.dtype.names[0]), table.attrs.get("index_kind"), has_zone
-        )
-    else:
-        for block in (f"block{number}" for number in range(int(frame.attrs["nblocks"]))):
-            values = frame[f"{block}_values"]
-            if (
-                isinstance(values, h5py.Dataset)
-                and values.dtype.kind in "biuf"
-                and "value_type" not in values.attrs
-            ):
-                require(is_flagged(values, "transposed"), f"{label} is in a very old layout. Save it again.")
-                names = _axis_names(frame, f"{block}_items")
-                groups.append(ColumnGroup(open_store(values), None, [places[column] for column in names]))
-        if axis := frame.get("axis1"):
-            row_names = _index(StoredLabel.of(axis), axis.attrs.get("kind"), "tz" in axis.attrs)
-    return FrameSource(label, columns[name], groups, request).labelled(RowLabels(row_names, columns=words))
+    titles = {name: _column_names(frame) for name, frame in frames.items()}
+    name = choose_array(
+        request, {name: (_length(frame), len(titles[name])) for name, frame in frames.items()}
+    )
+    frame = frames[name]
+    label = f"{request.path}:{name}"
+    places = {title: place for place, title in enumerate(titles[name])}
+    require(len(places) == len(titles[name]), f"{label} has two columns of one name. Rename one.")
+    groups, row_labels = _of_table(frame, places) if "table" in frame else _of_fixed(frame, places, label)
+    return FrameSource(label, titles[name], groups, request).labelled(row_labels)
+
+
+def _of_table(frame: Any, places: dict[str, int]) -> tuple[list[ColumnGroup], RowLabels]:
+    """The numeric columns and the labels of a frame in pandas' format "table"."""
+    table = frame["table"]
+    store = HDF5Store(table)
+    levels = frame.attrs.get("levels")
+    index_levels = _names(levels) if isinstance(levels, bytes) else []  # a MultiIndex is stored as columns
+    index_member, *members = table.dtype.names
+    groups = []
+    text_columns = {}
+    for member in members:
+        declared = text(table.attrs[f"{member}_dtype"])
+        names = _names(table.attrs[f"{member}_kind"])
+        is_coded = "category" in text(table.attrs.get(f"{member}_meta"))
+        is_number = declared.startswith(("float", "int", "uint", "bool")) and not is_coded
+        if is_number and names[0] not in index_levels:
+            groups.append(ColumnGroup(store, member, [places[name] for name in names]))
+        elif declared.startswith(("bytes", "string", "str")) and not table.dtype[member].shape:
+            text_columns[names[0]] = StoredLabel.of(table, member)
+    # The pickled settings name a zone, unless the entry "tz" holds None.
+    has_zone = b"tz" in re.sub(rb"Vtz\n(p\d+\n)?N", b"", bytes(frame.attrs.get("info", b"")))
+    row_names = _index(StoredLabel.of(table, index_member), table.attrs.get("index_kind"), has_zone)
+    return groups, RowLabels(row_names, columns=text_columns)
+
+
+def _of_fixed(frame: Any, places: dict[str, int], label: str) -> tuple[list[ColumnGroup], RowLabels]:
+    """The same for its format "fixed", which has a block for each type."""
+    groups = []
+    for number in range(int(frame.attrs["nblocks"])):
+        values = frame[f"block{number}_values"]
+        is_numeric = isinstance(values, h5py.Dataset) and values.dtype.kind in "biuf"
+        if is_numeric and "value_type" not in values.attrs:
+            require(is_flagged(values, "transposed"), f"{label} is in a very old layout. Save it again.")
+            names = _axis_names(frame, f"block{number}_items")
+            groups.append(ColumnGroup(open_store(values), None, [places[name] for name in names]))
+    row_names = None
+    if index := frame.get("axis1"):
+        row_names = _index(StoredLabel.of(index), index.attrs.get("kind"), "tz" in index.attrs)
+    return groups, RowLabels(row_names)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import shutil
 import zipfile
 from copy import copy
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from mpipca.storage.atomic import write_errors
 
 
 def open_npy(request: Request, label: str | None = None) -> Source:
-    store, transposed = _store_of(request.path, request.path)
+    store, transposed = _stored_array(request.path, request.path)
     return DenseSource(label or request.path, store, request.axes, transposed=transposed)
 
 
@@ -27,14 +28,14 @@ def open_npz(request: Request, label: str | None = None) -> Source:
     with zipfile.ZipFile(path) as archive:
         names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
 
-        def unpacked(name: str) -> tuple[RawStore, bool]:
+        def unpacked(name: str) -> _StoredArray:
             copy = request.workspace.new_file(".npy", is_needed=True)
             with archive.open(f"{name}.npy") as member, write_errors(copy), copy.open("wb") as out:
                 shutil.copyfileobj(member, out)
-            return _store_of(str(copy), f"{path}:{name}")
+            return _stored_array(str(copy), f"{path}:{name}")
 
         if {"format", "shape", "data"} <= set(names):
-            stores = {name: unpacked(name)[0] for name in names if name not in ("format", "_is_array")}
+            stores = {name: unpacked(name).store for name in names if name not in ("format", "_is_array")}
             source = _sparse(request, stores)
         else:
             shapes = {name: shape for name in names if (shape := _numeric_shape(archive, name))}
@@ -45,17 +46,22 @@ def open_npz(request: Request, label: str | None = None) -> Source:
     return source
 
 
-def _store_of(path: str, name: str) -> tuple[RawStore, bool]:
-    """And whether it holds the axes in reverse."""
+class _StoredArray(NamedTuple):
+    store: RawStore
+    is_transposed: bool  # the store holds the axes in reverse, as for Fortran's order
+
+
+def _stored_array(path: str, name: str) -> _StoredArray:
+    """The array in an .npy file. Messages call it `name`."""
     try:
         array = np.load(path, mmap_mode="r", allow_pickle=False)  # for its header alone
     except (ValueError, EOFError) as error:
         raise InputError(
             f"{name} is truncated, or holds Python objects ({error}). Save a numeric array again."
         ) from None
-    transposed = not array.flags.c_contiguous
-    shape = array.shape[:: -1 if transposed else 1]
-    return RawStore(Stamp.of(path), array.offset, shape, array.dtype), transposed
+    is_transposed = not array.flags.c_contiguous
+    shape = array.shape[::-1] if is_transposed else array.shape
+    return _StoredArray(RawStore(Stamp.of(path), array.offset, shape, array.dtype), is_transposed)
 
 
 def _numeric_shape(archive: zipfile.ZipFile, name: str) -> tuple[int, ...]:

@@ -2,13 +2,13 @@
 
 import os
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from mpipca.arrays import DOUBLE, SINGLE, Array, Matrix
+from mpipca.arrays import DOUBLE, SINGLE, Array, DType, Matrix
 from mpipca.errors import import_extra, library_errors, listing, note, require
 from mpipca.labels.features import Features
 from mpipca.labels.frames import pandas_values
@@ -132,16 +132,17 @@ class ListSource(ParquetSource):
 
 
 def open_parquet(request: Request) -> Source:
+    """The matrix of a Parquet file: a column of lists of numbers, or else its numeric columns."""
     parquet = import_extra("pyarrow.parquet", "tables", f"Reading {request.path}")
     path = os.path.abspath(request.path)
     require_table(request)
     with parquet.ParquetFile(path) as file:
-        schema, groups = file.schema_arrow, map(file.metadata.row_group, range(file.num_row_groups))
+        schema = file.schema_arrow
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
         edges = list(accumulate((group.num_rows for group in groups), initial=0))
     require(len(set(schema.names)) == len(schema), f"{request.path} has two columns of one name. Rename one.")
     if not edges[-1]:
         raise NoRows(f"{request.path} is empty: it has no rows. Give a table with rows.")
-    index = [name for name in (schema.pandas_metadata or {}).get("index_columns", ()) if name in schema.names]
     lists = [field.name for field in schema if _is_list_of_numbers(_stored_type(field.type))]
     if request.dataset is not None and request.dataset.strip("/") not in lists:
         cure = f"Give --dataset one of: {listing(lists)}." if lists else "It has none at all."
@@ -149,46 +150,75 @@ def open_parquet(request: Request) -> Source:
             f"{request.path} has no column {request.dataset!r} of lists of numbers. {cure} "
             "Plain columns are chosen with --columns instead, and nested lists must be flattened first."
         )
-    batch_rows = {name: _PROBE_ROWS if name in lists else _LABEL_ROWS for name in schema.names}
-    columns = {name: ParquetColumns(path, [name], edges, rows) for name, rows in batch_rows.items()}
-    of_pandas = {
-        one["field_name"]: one["numpy_type"] for one in (schema.pandas_metadata or {}).get("columns", ())
-    }
-    for field in schema:
-        if str(of_pandas.get(field.name)).startswith("period["):
-            columns[field.name].period_type = of_pandas[field.name]
-        else:
-            columns[field.name].arrow_type = field.type
+
+    columns = _columns_of(path, schema, edges, lists)
+    index = [name for name in (schema.pandas_metadata or {}).get("index_columns", ()) if name in schema.names]
     fields = [field for field in schema if field.name not in index]
-    source: Source
     if lists and (request.dataset or not _names_columns(request, schema.names)):
         shapes = {name: (edges[-1], _first_length(columns[name], edges[-1])) for name in lists}
         name = choose_array(request, shapes)
-        kind = schema.field(name).type
-        is_tensor = hasattr(kind, "shape") and kind.permutation in (None, sorted(kind.permutation or ()))
-        features = Features(tuple(kind.shape) if is_tensor else shapes[name][1:])
-        source = ListSource(f"{request.path}:{name}", path, edges, [name], features)
-        types = [_stored_type(kind).value_type]
+        source = _list_source(request, schema.field(name), edges, shapes[name][1])
         if request.dataset is None and request.is_first and len(fields) > 1:
             note(
                 f"Reading the lists in the column {name!r}. To read other columns, name them with --columns."
             )
     else:
-        numeric = [
-            field for field in fields if _is_number(field.type) and not columns[field.name].period_type
-        ]
-        others = np.flatnonzero(
-            ~np.isin([field.name for field in fields], [one.name for one in numeric])
-        ).tolist()
-        features = Features((len(fields),), [field.name for field in fields], text_columns=others)
-        source = ParquetSource(request.path, path, edges, [field.name for field in numeric], features)
-        types = [field.type for field in numeric]
-    source.dtype = SINGLE if all(str(kind) in ("float", "halffloat") for kind in types) else DOUBLE
-    words = [field.name for field in fields if str(field.type) in ("string", "large_string")]
-    namers = (name for name in index[:1] + words if name in index or _is_unique(columns[name], edges[-1]))
-    naming = next(namers, None)
+        source = _table_source(request, fields, edges, columns)
+
+    texts = (field.name for field in fields if str(field.type) in ("string", "large_string"))
+    unique_texts = (name for name in texts if _is_unique(columns[name], edges[-1]))
+    naming = index[0] if index else next(unique_texts, "")
     labels = {name: column for name, column in columns.items() if name not in lists}
-    return source.labelled(RowLabels(columns.get(naming or ""), columns=labels))
+    return source.labelled(RowLabels(columns.get(naming), columns=labels))
+
+
+def _columns_of(path: str, schema: Any, edges: list[int], lists: list[str]) -> dict[str, ParquetColumns]:
+    """A reader for each column, which knows the column's type."""
+    described = (schema.pandas_metadata or {}).get("columns", ())
+    pandas_types = {column["field_name"]: column["numpy_type"] for column in described}
+    columns = {}
+    for field in schema:
+        column = ParquetColumns(
+            path, [field.name], edges, _PROBE_ROWS if field.name in lists else _LABEL_ROWS
+        )
+        if str(pandas_types.get(field.name)).startswith("period["):
+            column.period_type = pandas_types[field.name]
+        else:
+            column.arrow_type = field.type
+        columns[field.name] = column
+    return columns
+
+
+def _list_source(request: Request, field: Any, edges: list[int], length: int) -> Source:
+    """The source of a column of lists. One of Arrow's tensors keeps its shape."""
+    kind = field.type
+    is_tensor = hasattr(kind, "shape") and kind.permutation in (None, sorted(kind.permutation or ()))
+    features = Features(tuple(kind.shape) if is_tensor else (length,))
+    name = f"{request.path}:{field.name}"
+    source = ListSource(name, os.path.abspath(request.path), edges, [field.name], features)
+    source.dtype = _type_for([_stored_type(kind).value_type])
+    return source
+
+
+def _table_source(
+    request: Request, fields: list[Any], edges: list[int], columns: dict[str, ParquetColumns]
+) -> Source:
+    """The source with a feature for each field. Those that hold no numbers count as text."""
+    numeric = {
+        field.name: field.type
+        for field in fields
+        if _is_number(field.type) and not columns[field.name].period_type
+    }
+    names = [field.name for field in fields]
+    others = [place for place, name in enumerate(names) if name not in numeric]
+    features = Features((len(names),), names, text_columns=others)
+    source = ParquetSource(request.path, os.path.abspath(request.path), edges, list(numeric), features)
+    source.dtype = _type_for(numeric.values())
+    return source
+
+
+def _type_for(arrow_types: Iterable[Any]) -> DType:
+    return SINGLE if all(str(kind) in ("float", "halffloat") for kind in arrow_types) else DOUBLE
 
 
 def _names_columns(request: Request, names: list[str]) -> bool:

@@ -38,7 +38,7 @@ class Averaged(View):
         )
         self._members = np.argsort(periods, kind="stable")[np.count_nonzero(periods < 0) :]
         self._edges = np.r_[0, np.bincount(periods[periods >= 0]).cumsum()]
-        self._periods, self._first_rows, self._skips_gaps = periods, first_rows, skips_gaps
+        self._periods, self._skips_gaps = periods, skips_gaps
         self.n_rows, self.dtype, self.is_weighted = n, DOUBLE, False
         labels = inner.row_labels.only(first_rows)
         if not labels.coordinate or not labels.coordinate.is_time:  # so that outputs tell the periods

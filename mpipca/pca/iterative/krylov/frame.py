@@ -3,14 +3,16 @@
 They are divided among the ranks. Rank 0 searches in coordinates alone, as if those were the features.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from mpipca.arrays import DOUBLE, Array, DType, padded, spans
 from mpipca.engine.dataset import Dataset
 from mpipca.engine.derived import divided
 from mpipca.engine.divided import Vectors
+from mpipca.pca.iterative.subspace import MOSTLY_NEW
 
-_MOSTLY_NEW = 0.5  # a unit vector that keeps this much in a projection is then orthogonal to rounding
 _RECENT_BLOCKS = 3  # an image lies mostly along so many last blocks, by Lanczos's recurrence
 _NO_PART = 1e-14  # of a vector's largest coordinate
 _PIECE_VALUES = 2**20  # of a temporary
@@ -54,20 +56,27 @@ class GrowingFrame(Frame):
         return coordinates[:, first:] @ self._held[first : coordinates.shape[1]]
 
     def coordinates(self, vectors: Vectors) -> Array:
-        """By block Gram-Schmidt, repeated until a round leaves the new parts mostly as they were."""
-        frame, lengths = self._held, np.maximum(vectors.norms(), np.finfo(DOUBLE).tiny)[:, None]
+        """The vectors' coordinates (count, frame's size), once the frame has grown by their new parts.
+
+        Block Gram-Schmidt finds those, and is repeated until a round leaves them mostly as they were.
+        """
+        frame = self._held
+        lengths = np.maximum(vectors.norms(), np.finfo(DOUBLE).tiny)[:, None]
         # Throughout, vectors / lengths = known @ frame + weights @ rest.
         rest = vectors.scaled_to(frame.local.dtype, 1 / lengths)
-        known, weights = np.zeros((len(vectors), len(frame))), np.eye(len(vectors))
-        first, is_done = max(0, len(frame) - _RECENT_BLOCKS * len(vectors)), False
-        while not is_done:
+        known = np.zeros((len(vectors), len(frame)))
+        weights = np.eye(len(vectors))
+        first = max(0, len(frame) - _RECENT_BLOCKS * len(vectors))  # the first round takes only recent ones
+        while True:
             overlaps = rest.inner(frame[first:]).astype(rest.local.dtype)  # as they will be subtracted
             rest -= overlaps @ frame[first:]
             known[:, first:] += weights @ overlaps
-            coefficients, weights, were_kept = self._data.once(
-                _whitened, rest.inner(rest), weights, rest.local.dtype
-            )
-            rest, is_done, first = coefficients @ rest, were_kept and not first, 0
+            whitening = self._data.once(_whitening, rest.inner(rest), weights, rest.local.dtype)
+            rest = whitening.coefficients @ rest
+            weights = whitening.weights
+            if whitening.changes_little and first == 0:
+                break
+            first = 0
         self._append(rest)
         return np.hstack([known, weights]) * lengths
 
@@ -96,8 +105,16 @@ class GrowingFrame(Frame):
         self._held = self._held.with_local(self._buffer[: len(own)])
 
 
-def _whitened(gram: Array, weights: Array, dtype: DType) -> tuple[Array, Array, bool]:
-    """Mixes that make some vectors orthonormal, the weights after that, and whether all were nearly so.
+class _Whitening(NamedTuple):
+    """One round towards making some vectors orthonormal."""
+
+    coefficients: Array  # of the old vectors in the new ones
+    weights: Array  # with which the new vectors give what the old ones gave with theirs
+    changes_little: bool  # so that no further round is needed
+
+
+def _whitening(gram: Array, weights: Array, dtype: DType) -> _Whitening:
+    """The round for vectors with this Gram matrix, by its eigenvectors (Stathopoulos and Wu's SVQB).
 
     A direction that the Gram matrix cannot resolve is only magnified, for the next round. One that adds
     no more than rounding to any vector is dropped.
@@ -107,7 +124,9 @@ def _whitened(gram: Array, weights: Array, dtype: DType) -> tuple[Array, Array, 
     sizes = np.sqrt(np.maximum(squares, 4 * rounding * squares.max(initial=0)))
     new_weights = weights @ axes * sizes
     matters = np.abs(new_weights).max(axis=0, initial=0) > rounding / 4
-    axes, sizes, new_weights = axes[:, matters], sizes[matters], new_weights[:, matters]
+    axes = axes[:, matters]
+    sizes = sizes[matters]
+    new_weights = new_weights[:, matters]
     coefficients = (axes / sizes).T.astype(dtype)
-    new_weights += (weights - new_weights @ coefficients) @ axes * sizes  # makes up for the mixes' rounding
-    return coefficients, new_weights, bool((sizes > _MOSTLY_NEW).all())
+    new_weights += (weights - new_weights @ coefficients) @ axes * sizes  # makes up for their rounding
+    return _Whitening(coefficients, new_weights, bool((sizes > MOSTLY_NEW).all()))

@@ -1,5 +1,8 @@
 """What a subspace's Ritz pairs say: whether they are the components, and if not, where to look next."""
 
+from dataclasses import dataclass
+from typing import NamedTuple
+
 import numpy as np
 
 from mpipca.arrays import Array
@@ -13,6 +16,21 @@ from mpipca.preparation.statistics import Statistics
 _LEAST_GAP = 0.1  # of a Ritz value, from a sample's variance: nearer ones must not swamp a correction
 
 
+class Guide(NamedTuple):
+    """The eigenpairs of a sample's covariance. Both arrays are empty if there is no guide."""
+
+    directions: Array  # (d, d), as rows
+    variances: Array
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What the probes say of the wanted Ritz pairs."""
+
+    are_largest: bool = False  # they have settled, and no component was missed
+    needs_new_probes: bool = False  # the present ones can never show that
+
+
 class RitzReview:
     """It watches the k wanted pairs, and as many more as fill a wide block."""
 
@@ -24,8 +42,10 @@ class RitzReview:
         most_width: int,
         last_width: int,
     ) -> None:
-        self._subspace, self._options = subspace, options
-        self._values, self._mixes = subspace.eigenpairs()
+        """`last_width` is that of the block just multiplied, and `most_width` the limit for the next one."""
+        self._subspace = subspace
+        self._options = options
+        self._values, self._coefficients = subspace.eigenpairs()
         self._wanted = count_wanted(self._values, statistics, options)  # None while the pairs are too few
         self.k = self._wanted or subspace.size
         self.width = min(most_width, block_width(options, self._wanted or 2 * last_width))
@@ -52,24 +72,30 @@ class RitzReview:
         pairs = self._pairs(self.k)
         quotients = pairs.values + np.vecdot(pairs.vectors, pairs.residuals)
         order = np.argsort(-quotients, kind="stable")
-        return self._subspace.ritz(quotients[order], self._mixes[order])
+        return self._subspace.ritz(quotients[order], self._coefficients[order])
 
-    def verdict(self, probes: Probes | None, n_features: int) -> tuple[bool, bool]:
-        """Whether these are surely the largest variances; and whether showing that needs new probes."""
-        values, is_everything = self._values[: self.k], self._subspace.size == n_features
-        if is_everything or probes is None:
-            return is_everything, True
+    def verdict(self, probes: Probes | None, n_features: int) -> Verdict:
+        """Decide, from the probes' bounds, whether the subspace can have missed a component."""
+        if self._subspace.size == n_features:
+            return Verdict(are_largest=True, needs_new_probes=True)
+        if probes is None:
+            return Verdict(needs_new_probes=True)
+        values = self._values[: self.k]
         floor, ceiling = probes.bounds()
         if not self.is_settled:
-            return False, floor > values[-1]
+            return Verdict(needs_new_probes=bool(floor > values[-1]))
+
         allowed = values * (1 + ALLOWANCE * self._options.tol) + COVARIANCE_FLOOR * values[0]
-        is_worth_bounding = ceiling <= allowed[-1] or len(probes.alphas).bit_count() == 1
-        if not is_worth_bounding:  # a higher ceiling seldom suffices, so it is tried after 1, 2, 4... steps
-            return False, bool(floor > allowed[-1])
-        bounds = self._subspace.upper_bounds(int(probes.excluded), values[0])
-        if (bounds(min(ceiling, 2 * values[0]))[: self.k] <= allowed).all():
-            return True, False
-        return False, bool((bounds(floor)[: self.k] > allowed).any())  # no ceiling will get below the floor
+        # The bounds are costly, and a high ceiling seldom suffices. It is tried after 1, 2, 4... steps.
+        is_due = len(probes.alphas).bit_count() == 1
+        if not (ceiling <= allowed[-1] or is_due):
+            return Verdict(needs_new_probes=bool(floor > allowed[-1]))
+        bounds_for = self._subspace.upper_bounds(int(probes.excluded), values[0])
+        bounds = bounds_for(min(ceiling, 2 * values[0]))[: self.k]
+        if (bounds <= allowed).all():
+            return Verdict(are_largest=True)
+        best_bounds = bounds_for(floor)[: self.k]  # these probes' ceiling will never get below their floor
+        return Verdict(needs_new_probes=bool((best_bounds > allowed).any()))
 
     def next_width(self) -> int:
         """Settled components need no more columns, unless a later pair may yet overtake them."""
@@ -79,17 +105,22 @@ class RitzReview:
             return self.width
         return min(self.width, block_width(options, max(1, int(self._unsettled[:k].sum()))))
 
-    def corrections(self, count: int, guide: tuple[Array, Array] | None) -> Array:
-        """Residuals, which span the next Krylov block; with a sample covariance S, (λ - S)⁻¹ of them."""
-        ritz, chosen = self.ritz, np.argsort(~self._unsettled, kind="stable")[:count]
+    def corrections(self, count: int, guide: Guide | None) -> Array:
+        """The `count` vectors to multiply next, as rows.
+
+        They are the residuals of unsettled pairs, which span the next Krylov block. With a sample's
+        covariance S as a guide, each is also multiplied by (λ - S)⁻¹, as in Davidson's method.
+        """
         if self._options.n_components and self._unsettled[: self.k].sum() > count:
             return self._main_residuals(count)
-        residuals, values = ritz.residuals[chosen], np.abs(ritz.values[chosen, None])
-        if guide is None or not guide[1].size:
+        unsettled_first = np.argsort(~self._unsettled, kind="stable")[:count]
+        residuals = self.ritz.residuals[unsettled_first]
+        if guide is None or not guide.variances.size:
             return residuals
-        directions, variances = guide
-        gaps = np.maximum(values - variances, _LEAST_GAP * values)
-        return np.nan_to_num((residuals @ directions.T) * values / gaps) @ directions
+        values = np.abs(self.ritz.values[unsettled_first, None])
+        gaps = np.maximum(values - guide.variances, _LEAST_GAP * values)
+        along_guide = residuals @ guide.directions.T
+        return np.nan_to_num(along_guide * values / gaps) @ guide.directions
 
     def count_accurate(self) -> int:
         """The k wanted pairs, and the next ones for as long as their residuals keep well below those."""
@@ -98,7 +129,7 @@ class RitzReview:
         return k + int(np.logical_and.accumulate(is_clear).sum())
 
     def _pairs(self, count: int) -> RitzPairs:
-        return self._subspace.ritz(self._values[:count], self._mixes[:count])
+        return self._subspace.ritz(self._values[:count], self._coefficients[:count])
 
     def _main_residuals(self, count: int) -> Array:
         """The directions that carry most of the relative residuals. After narrow blocks, few carry all."""

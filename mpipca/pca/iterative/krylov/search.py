@@ -10,7 +10,7 @@ from mpipca.engine.plan import Workload
 from mpipca.errors import require
 from mpipca.options import PCAOptions
 from mpipca.pca.iterative import probes
-from mpipca.pca.iterative.krylov.review import RitzReview
+from mpipca.pca.iterative.krylov.review import Guide, RitzReview
 from mpipca.pca.iterative.krylov.schedule import ReviewSchedule
 from mpipca.pca.iterative.krylov.sizes import KrylovSizes
 from mpipca.pca.iterative.krylov.start import looks_flat
@@ -33,19 +33,30 @@ class KrylovSearch(Iteration):
     """
 
     def __init__(self, sizes: KrylovSizes, options: PCAOptions, state: State) -> None:
-        """Go on from what a search stored."""
-        self._sizes, self._options, self.block = sizes, options, state["block"]
-        self._subspace = Subspace(state.get("basis", self.block[:0]), state.get("images", self.block[:0]))
+        """Go on from what `stored` gave. Only the entry "block" must be there."""
+        self._sizes = sizes
+        self._options = options
+        self.block = state["block"]
+        no_vectors = self.block[:0]
+        self._subspace = Subspace(state.get("basis", no_vectors), state.get("images", no_vectors))
+        self._guide = Guide(state.get("directions", np.empty(0)), state.get("variances", np.empty(0)))
+        self._schedule = ReviewSchedule(sizes, options.n_components, options.tol, state)
+
         self._probes = Probes.restore(strip_prefix("probes", state))
         self._is_probing_the_result = bool(state.get("is_probing_the_result"))
-        self._guide = state.get("directions", np.empty(0)), state.get("variances", np.empty(0))
-        self._schedule = ReviewSchedule(sizes, options.n_components, options.tol, state)
-        self._missing, self._needs_probes = 0, False
-        self._trusted = 0  # if not 0, new probes exclude only so many first rows
-        self.passes, self.passes_to_go = self._schedule.passes, 1.0
-        self.values, self.rounding = state.get("values", np.ones(1)), 0.0
+        self._needs_probes = False
+        self._n_trusted = 0  # if not 0, new probes exclude only so many first rows of the basis
+        self._n_missing = 0  # vectors that the block lacks, and that random ones will replace
+
+        # What the ranks that hold the frame must do before the next pass.
         self.frame_to_keep: Array | None = None
         self.random_vectors_needed = 0
+
+        # How far the search has come.
+        self.passes = self._schedule.passes
+        self.passes_to_go = 1.0
+        self.values = state.get("values", np.ones(1))  # the wanted Ritz values
+        self.rounding = 0.0  # in their relative residuals
         self.found: RitzPairs | None = None
         self.doubt = ""
         self._widen(max(state[name].shape[1] for name in STORED_VECTORS & set(state)))
@@ -54,68 +65,94 @@ class KrylovSearch(Iteration):
     def begun(
         cls, workload: Workload, sizes: KrylovSizes, options: PCAOptions, seed: int, sample: State
     ) -> Self:
-        """A search that starts along a sample's leading directions. With their variances, they guide it."""
-        k, last = options.n_components, sizes.width - probes.COUNT
-        directions, variances = sample["directions"], sample.get("variances", np.empty(0))
-        guide = {"directions": directions[: len(variances)], "variances": variances}
-        search, width = cls(sizes, options, guide | {"block": directions[:0]}), sizes.width
+        """A new search, whose first block holds a sample's leading directions.
+
+        If the sample has all its directions and their variances, they also guide the search.
+        """
+        directions = sample["directions"]
+        variances = sample.get("variances", np.empty(0))
+        state = {"directions": directions[: len(variances)], "variances": variances, "block": directions[:0]}
+        search = cls(sizes, options, state)
+
+        k = options.n_components
+        width = sizes.width
+        without_probes = sizes.width - probes.COUNT
         if k and sizes.is_narrow:
-            width = last  # so that the probes can join without a wider block
-        elif k and last < len(variances) and looks_flat(variances, workload, k, last):
-            search.passes_to_go = np.inf
-        elif k and last < len(variances) and variances[k - 1] > max(0, variances[last]):
-            level = (variances[k - 1] + max(0, variances[last])) / 2
-            search._probes, width = Probes.guided(seed, variances, last, level), last
+            width = without_probes  # so that the probes can join without a wider block
+        elif k and without_probes < len(variances):
+            last_wanted = variances[k - 1]
+            first_left_out = max(0, variances[without_probes])
+            if looks_flat(variances, workload, k, without_probes):
+                search.passes_to_go = np.inf
+            elif last_wanted > first_left_out:  # the probes can then run from the first pass on
+                level = (last_wanted + first_left_out) / 2
+                search._probes = Probes.guided(seed, variances, without_probes, level)
+                width = without_probes
         return search._going_on_with(directions[:width], width)
 
     def stored(self) -> State:
-        subspace, (directions, variances) = self._subspace, self._guide
-        state = {"basis": subspace.basis, "images": subspace.images, "block": self.block}
-        state |= {"directions": directions, "variances": variances, "values": self.values}
-        state["is_probing_the_result"] = np.array(self._is_probing_the_result)
-        return (
-            state | self._schedule.stored() | add_prefix("probes", vars(self._probes) if self._probes else {})
-        )
+        state = {
+            "basis": self._subspace.basis,
+            "images": self._subspace.images,
+            "block": self.block,
+            "directions": self._guide.directions,
+            "variances": self._guide.variances,
+            "values": self.values,
+            "is_probing_the_result": np.array(self._is_probing_the_result),
+        }
+        of_probes = self._probes.stored() if self._probes else {}
+        return state | self._schedule.stored() | add_prefix("probes", of_probes)
 
     def advanced(self, images: Array, statistics: Statistics) -> Self:
-        """Take in the block's images, and end the search or set the next block."""
-        images = self._take_in(images)
+        """Take in the block's images under the covariance. Then end the search, or set the next block."""
+        new_images = self._take_in(images)
         is_last = self.passes >= self._sizes.pass_limit
         if self._has_room(len(self.block)) and not (is_last or self._is_review_due()):
-            return self._going_on_with(images, len(images))  # Lanczos's plain step
+            return self._going_on_with(new_images, len(new_images))  # Lanczos's plain step
 
         review = RitzReview(self._subspace, statistics, self._options, self._most_width, len(self.block))
-        is_right, self._needs_probes = review.verdict(self._probes, self._sizes.n_features)
-        self.values, self.rounding = review.wanted_values, review.rounding
+        verdict = review.verdict(self._probes, self._sizes.n_features)
+        self._needs_probes = verdict.needs_new_probes
+        self.values = review.wanted_values
+        self.rounding = review.rounding
         self.passes_to_go = self._schedule.note(review, self._subspace.size)
-        if is_right or is_last:
-            self.doubt = "" if is_right else out_of_steps("krylov", review.is_settled, "--max-passes")
-            self.found, self.is_done = review.components(), True
-            return self
-        return self._redirected(review)
+        if not (verdict.are_largest or is_last):
+            return self._redirected(review)
+        self.doubt = "" if verdict.are_largest else out_of_steps("krylov", review.is_settled, "--max-passes")
+        self.found = review.components()
+        self.is_done = True
+        return self
 
     def _redirected(self, review: RitzReview) -> Self:
         """Go on along the review's residuals, after a restart if one is due."""
         self._require_reach(review)
-        width = min(review.next_width(), self._sizes.width) if self._sizes.is_narrow else review.next_width()
+        width = review.next_width()
+        if self._sizes.is_narrow:
+            width = min(width, self._sizes.width)
         guide = self._guide if self.passes <= _GUIDED_PASSES else None
         corrections = review.corrections(width - probes.COUNT, guide)
+
         is_bulky = self._sizes.is_narrow and self._subspace.size >= _BULKY * len(review.ritz.values)
-        if not self._has_room(width) or (is_bulky and self._needs_probes and not review.is_settled):
+        is_good_moment = is_bulky and self._needs_probes and not review.is_settled
+        if is_good_moment or not self._has_room(width):
             corrections = self._restart(review, width, corrections)
         if self._needs_probes:
             self._is_probing_the_result = review.is_settled
         return self._going_on_with(corrections, len(corrections))
 
     def filled(self, gaussian: Array) -> Self:
-        """Complete the block with the random vectors that were asked for."""
+        """Complete the block with the `random_vectors_needed`, which come as rows."""
         self._widen(gaussian.shape[1])
-        basis, (filling, fresh) = self._subspace.basis, np.vsplit(gaussian, [self._missing])
-        self.block = np.vstack([self.block, independent(filling, [basis, self.block])])
+        basis = self._subspace.basis
+        for_block, for_probes = np.vsplit(gaussian, [self._n_missing])
+        self.block = np.vstack([self.block, independent(for_block, [basis, self.block])])
         if self._needs_probes:
-            excluded = [basis[: self._trusted]] if self._trusted else [basis, self.block]
-            self._probes = Probes.of(fresh, int(self._probes.draw) + 1 if self._probes else 1, excluded)
-        self.random_vectors_needed, self._needs_probes, self.frame_to_keep = 0, False, None
+            excluded = [basis[: self._n_trusted]] if self._n_trusted else [basis, self.block]
+            draw = int(self._probes.draw) + 1 if self._probes else 1
+            self._probes = Probes.of(for_probes, draw, excluded)
+        self.random_vectors_needed = 0
+        self._needs_probes = False
+        self.frame_to_keep = None
         return self._with_probes()
 
     def _take_in(self, images: Array) -> Array:
@@ -124,10 +161,10 @@ class KrylovSearch(Iteration):
         count = len(self.block) - (probes.COUNT if self._probes else 0)
         self._subspace.extend(self.block[:count], images[:count])
         if self._probes:
-            self._probes = self._probes.advanced(images[count:], self._subspace.basis, self._guide[0])
+            self._probes = self._probes.advanced(images[count:], self._subspace.basis, self._guide.directions)
             self._subspace.absorb(self.block[count:], images[count:])  # so that what they find is found
         self._schedule.count_pass()
-        self.passes, self.frame_to_keep, self._trusted = self._schedule.passes, None, 0
+        self.passes, self.frame_to_keep, self._n_trusted = self._schedule.passes, None, 0
         return images[:count]
 
     def _is_review_due(self) -> bool:
@@ -142,13 +179,13 @@ class KrylovSearch(Iteration):
     def _going_on_with(self, candidates: Array, count: int) -> Self:
         """Make the next block of `count` vectors: the candidates' new parts, and random ones for the rest."""
         self.block = independent(candidates, [self._subspace.basis])
-        self._missing = max(0, min(count, self._sizes.n_features - self._subspace.size) - len(self.block))
-        self.random_vectors_needed = self._missing + probes.COUNT * self._needs_probes
+        self._n_missing = max(0, min(count, self._sizes.n_features - self._subspace.size) - len(self.block))
+        self.random_vectors_needed = self._n_missing + probes.COUNT * self._needs_probes
         return self if self.random_vectors_needed else self._with_probes()
 
     def _with_probes(self) -> Self:
         if self._probes:
-            self.block = np.vstack([self.block, self._probes.vectors(self._guide[0])])
+            self.block = np.vstack([self.block, self._probes.vectors(self._guide.directions)])
         return self
 
     def _widen(self, length: int) -> None:
@@ -167,32 +204,39 @@ class KrylovSearch(Iteration):
         return self._sizes.holds_all or self._subspace.size + width <= self._sizes.capacity
 
     def _restart(self, review: RitzReview, width: int, corrections: Array) -> Array:
-        """Shrink the subspace and the frame. Returns the corrections in the new frame."""
-        subspace, room, watched = self._subspace, self._sizes.capacity - width, len(review.ritz.values)
-        probed = int(self._probes.excluded) if self._probes and not self._needs_probes else room
-        later = (room - probed + 1) // 2  # vectors kept besides those that the probes exclude
-        if probed + watched + width <= room:
-            subspace.shrink(probed + max(watched, later), probed)
-        elif self._is_probing_the_result and probed < room:
-            subspace.shrink(probed + later, probed)
+        """Shrink the subspace and the frame. Returns the corrections in the new frame.
+
+        The probes stay valid only while the rows that they exclude are kept as they are.
+        """
+        subspace = self._subspace
+        room = self._sizes.capacity - width
+        n_watched = len(review.ritz.values)
+        n_excluded = int(self._probes.excluded) if self._probes and not self._needs_probes else room
+        n_further = (room - n_excluded + 1) // 2
+        if n_excluded + n_watched + width <= room:
+            subspace.shrink(n_excluded + max(n_watched, n_further), n_excluded)
+        elif self._is_probing_the_result and n_excluded < room:
+            subspace.shrink(n_excluded + n_further, n_excluded)
         else:
-            subspace.shrink(min(room, max(watched, subspace.size // 2 - width // 2)))
+            about_half = subspace.size // 2 - width // 2
+            subspace.shrink(min(room, max(n_watched, about_half)))
             self._needs_probes = True
             # Later restarts would forget what bounds the rough vectors.
-            self._trusted = review.count_accurate() if review.is_settled else 0
+            self._n_trusted = review.count_accurate() if review.is_settled else 0
         has_frame = subspace.length < self._sizes.n_features
         return self._narrow_frame(corrections) if has_frame else corrections
 
     def _narrow_frame(self, corrections: Array) -> Array:
         """Ask the frame to keep only what is still in use. Returns the corrections in its new coordinates."""
-        subspace = self._subspace
-        corrections = independent(corrections, [subspace.basis])
+        new_parts = independent(corrections, [self._subspace.basis])
         recurrence = [self._probes.current, self._probes.previous] if self._probes else []
         harmless = _HARMLESS * self._options.tol * self.values[-1] / self.values[0]
         negligible = max(min(self._sizes.rounding, harmless), COVARIANCE_FLOOR / 4)
-        self.frame_to_keep = coefficients = subspace.narrow([corrections, *recurrence], negligible)
-        self._probes = self._probes and self._probes.mapped(lambda rows: rows @ coefficients.T)
-        return corrections @ coefficients.T
+        axes = self._subspace.narrow([new_parts, *recurrence], negligible)
+        self.frame_to_keep = axes
+        if self._probes:
+            self._probes = self._probes.mapped(lambda rows: rows @ axes.T)
+        return new_parts @ axes.T
 
     def _require_reach(self, review: RitzReview) -> None:
         fitting, options = review.width - probes.COUNT, self._options

@@ -14,7 +14,9 @@ _FIRST_GUESS = 24  # components, for --variance
 _LEAST_SPARE = 2  # columns beyond the wanted ones and the probes
 _LANES = 16  # kernels multiply this many columns as fast as fewer
 _LEAST_WIDTH = 2 * _LANES  # a narrower block loses more to the probes' columns than it saves
-_KEPT_BLOCKS = 3, 10  # of k vectors and their spares: the least for a restart, and the most that saves passes
+_LEAST_BLOCKS = 3  # wide ones, that a restart needs
+_MOST_BLOCKS = 10  # wide ones; keeping more saves no pass
+_ALWAYS_KEPT = 64  # vectors, whose algebra takes no time
 _FRAME_EXCESS = 1.5  # after a restart, half of the vectors may have images that lie outside the rest
 _NARROW_BLOCKS = 20  # kept besides the components, so that probes are seldom lost to a restart
 _MOST_KEPT = 4096  # the dense algebra grows as the cube of this
@@ -22,7 +24,8 @@ SMALL_BYTES = 64  # for each pair of kept vectors, on rank 0: their coordinates,
 _SHORT = 1024  # features, up to which rank 0 can afford the vectors themselves
 
 # A falling spectrum takes so many passes, and so many columns more for each component.
-_LEAST_PASSES, _COLUMNS_PER_COMPONENT = 5, 3.5
+_LEAST_PASSES = 5
+_COLUMNS_PER_COMPONENT = 3.5
 _SPARE_PASSES = 3  # times those expected, that a narrow block must be allowed
 _READING_COLUMNS = 8  # shifting a row costs as much as multiplying it by this many columns
 _LONG_ROW_RATE = 0.6  # of BLAS's, for a dense product whose block does not stay in a core's cache
@@ -41,12 +44,18 @@ class KrylovSizes:
 
     @classmethod
     def of(cls, workload: Workload, options: PCAOptions, is_guided: bool) -> "KrylovSizes":
-        """A guide finds all components in its first block, so that one is wide."""
-        d, wide = workload.n_features, block_width(options, options.n_components or _FIRST_GUESS)
-        wide = min(wide, d + probes.COUNT)
+        """The sizes for a job. A guided search finds all components in its first block, so that is wide."""
+        d = workload.n_features
+        wide = min(block_width(options, options.n_components or _FIRST_GUESS), d + probes.COUNT)
         width = wide if is_guided else _cheapest_width(workload, options, wide)
-        capacity, rounding = _capacity(workload, options, wide, width), float(np.finfo(workload.dtype).eps)
-        return cls(d, width, capacity, pass_limit(options), width < wide, rounding)
+        return cls(
+            n_features=d,
+            width=width,
+            capacity=_capacity(workload, options, wide, width),
+            pass_limit=pass_limit(options),
+            is_narrow=width < wide,
+            rounding=float(np.finfo(workload.dtype).eps),
+        )
 
     @property
     def holds_all(self) -> bool:
@@ -113,12 +122,18 @@ def _cheapest_width(workload: Workload, options: PCAOptions, wide: int) -> int:
 
 
 def _capacity(workload: Workload, options: PCAOptions, wide: int, width: int) -> int:
-    """As many as fit in their share of the memory, or in half of it for --variance."""
-    d, room = workload.n_features, workload.ledger.allowance("basis")
-    least, most = (blocks * wide for blocks in _KEPT_BLOCKS)
-    in_frame = int(room / (_FRAME_EXCESS * workload.dtype.itemsize * workload.per_rank(d)))
-    on_root = max(room // (16 * d), int((room / SMALL_BYTES) ** 0.5))
-    fitting = min(in_frame, on_root)
-    most = most if width == wide else max(most // 2, wide + _NARROW_BLOCKS * width)
-    wanted = min(fitting, max(most, 64)) if options.n_components else min(fitting // 2, _MOST_KEPT)
-    return min(d, max(least, wanted))
+    """How many vectors to keep: those that fit in their allowance of memory, or half for --variance."""
+    d = workload.n_features
+    room = workload.ledger.allowance("basis")
+    fit_in_frame = int(room / (_FRAME_EXCESS * workload.dtype.itemsize * workload.per_rank(d)))
+    fit_on_root = max(room // (16 * d), int((room / SMALL_BYTES) ** 0.5))  # whole, or as coordinates
+    fitting = min(fit_in_frame, fit_on_root)
+
+    most_useful = _MOST_BLOCKS * wide
+    if width < wide:
+        most_useful = max(most_useful // 2, wide + _NARROW_BLOCKS * width)
+    if options.n_components:
+        wanted = min(fitting, max(most_useful, _ALWAYS_KEPT))
+    else:
+        wanted = min(fitting // 2, _MOST_KEPT)
+    return min(d, max(_LEAST_BLOCKS * wide, wanted))

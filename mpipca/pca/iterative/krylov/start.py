@@ -15,7 +15,8 @@ from mpipca.pca.iterative.krylov.frame import Frame
 from mpipca.units import MIB
 
 _GUIDED_FEATURES = 1024
-_GUIDE_ROWS = 64, 256  # for each feature: the least in the data, and the most in the sample
+_LEAST_DATA_ROWS = 64  # for each feature, or a sample says too little
+_MOST_GUIDE_ROWS = 256  # for each feature, in the sample
 _GUIDE_MATRICES = 6  # of d² numbers, while the sample's covariance is solved
 _WIDEST_ROUGH_GUIDE = 1e4  # of its variances: float32 then errs by less than the sampling does
 _GUIDE_BLOCK_ROWS = 2048  # more gain BLAS nothing, and would set the peak of memory
@@ -24,7 +25,9 @@ _SAMPLE_BYTES = 32 * MIB
 _SAMPLE_ROWS = 1024
 _GENOTYPE_SAMPLE_ROWS = 384  # their passes cost so little that more rows save no time
 _SAMPLE_COPIES = 3  # as read, as sent and as received
-_SAMPLE_STEPS, _OVERSAMPLING = 4, 3  # of a subspace iteration that is as good a start as an exact solve
+# Of a subspace iteration that gives as good a start as an exact solve.
+_SAMPLE_STEPS = 4
+_OVERSAMPLING = 3
 _PART = 8  # a sample takes at most this part of the rows
 
 
@@ -32,12 +35,12 @@ def can_guide(workload: Workload) -> bool:
     """Whether the covariance of a large sample costs less than the passes that it saves."""
     d = workload.n_features
     has_room = _GUIDE_MATRICES * 8 * d * d < workload.ledger.allowance("guide")
-    return d <= _GUIDED_FEATURES and workload.n_rows >= _GUIDE_ROWS[0] * d and has_room
+    return d <= _GUIDED_FEATURES and workload.n_rows >= _LEAST_DATA_ROWS * d and has_room
 
 
 def sample_size(workload: Workload, width: int) -> int:
     if can_guide(workload):
-        return min(workload.n_rows // _PART, _GUIDE_ROWS[1] * workload.n_features)  # about one thin pass
+        return min(workload.n_rows // _PART, _MOST_GUIDE_ROWS * workload.n_features)  # about one thin pass
     room = min(_SAMPLE_BYTES, workload.ledger.allowance("sample"))
     fitting = room // (workload.dtype.itemsize * workload.n_features)
     most = _GENOTYPE_SAMPLE_ROWS if workload.genotype_rows else _SAMPLE_ROWS

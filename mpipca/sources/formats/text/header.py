@@ -27,53 +27,71 @@ class TableLayout:
 
 
 def find_layout(dialect: Dialect, head: list[Record], options: ReadOptions) -> TableLayout:
-    path, longest = dialect.name, max(len(cells) for _, cells in head)
+    """Work out a table's header, width and kinds of column from its first records."""
+    longest = max(len(cells) for _, cells in head)
     table = [cells + [""] * (longest - len(cells)) for _, cells in head]
-    found = classify(as_column([cell for cells in table for cell in cells]), dialect.decimal)
-    kinds, values = (one.reshape(len(table), longest) for one in found)
-    header, first = _find_header(kinds)
-    if options.header is False:
-        header, first = None, int((kinds != EMPTY).any(axis=1).argmax())
-    elif header is None and first < len(table):
-        is_doubtful = options.header is None and options.row_range is None
-        if options.header or _is_numbering(kinds[first:], values[first:]):
-            header, first = first, first + 1
-        elif is_doubtful:
-            _doubt_first_row(path, kinds[first:], values[first:])
-    require(
-        first < len(table),
-        f"{path} has no rows of numbers near its top, if {dialect.delimiter!r} separates its cells. "
-        "If it is a table of numbers, give --delimiter, --decimal or --skip-lines.",
-    )
+    classified = classify(as_column([cell for cells in table for cell in cells]), dialect.decimal)
+    kinds, values = (array.reshape(len(table), longest) for array in classified)
+    header, first = _header_and_first_row(dialect, kinds, values, options)
+    after_line = head[first - 1][0] if first else dialect.skipped_lines
+
     names = None if header is None else _names(table[header], dialect)
-    # Trailing delimiters and the odd overlong line do not make columns.
     filled = (kinds[first:] != EMPTY).sum(axis=0)
     if names and table[first - 1][0].startswith("#") and sum(map(bool, names)) != np.count_nonzero(filled):
         names = None  # a remark
+    # Trailing delimiters and the odd overlong line do not make columns.
     is_used = (2 * filled > len(table) - first) | (filled > 1 if names is None else np.array(names) != "")
     width = int(np.flatnonzero(is_used).max(initial=0)) + 1
-    columns = list(zip(*table[first:], strict=True))
     is_word = (kinds[first:] == WORD).all(axis=0)
-    after_line = head[first - 1][0] if first else dialect.skipped_lines
-    if names and names[0] and not names[width - 1]:
+    if names and names[0] and not names[width - 1]:  # R leaves out the title of the row names
+        has_row_names = is_word[0] or _counts_rows(values[first:, 0], table[first], dialect, after_line)
         require(
-            (is_word[0] or _counts_rows(values[first:, 0], table[first], dialect, after_line))
-            and all(names[: width - 1]),
-            f"The header of {path} names fewer columns than the {width} that its rows have. "
+            has_row_names and all(names[: width - 1]),
+            f"The header of {dialect.name} names fewer columns than the {width} that its rows have. "
             "Name every column; with decimal commas, separate the cells by semicolons.",
         )
-        names = ["", *names]  # R leaves out the title of the row names
+        names = ["", *names]
+
     has_index = names is not None and width > 1 and not names[0]
-    unique = (c for c in range(width) if is_word[c] and len(set(columns[c])) == len(columns[c]))
-    return TableLayout(
-        after_line,
-        width,
-        names and [name or f"column {number}" for number, name in enumerate(names[:width])],
-        has_index,
-        0 if has_index else next(unique, None),
-        np.flatnonzero(is_word).tolist(),
-        [c for c in range(width) if any(cell[:1] == "0" and cell[1:].isdigit() for cell in columns[c])],
+    columns = list(zip(*table[first:], strict=True))[:width]
+    unique = (
+        place for place, cells in enumerate(columns) if is_word[place] and len(set(cells)) == len(cells)
     )
+    return TableLayout(
+        after_line=after_line,
+        width=width,
+        names=names and [name or f"column {number}" for number, name in enumerate(names[:width])],
+        has_index=has_index,
+        naming=0 if has_index else next(unique, None),
+        word_columns=np.flatnonzero(is_word).tolist(),
+        padded_columns=[place for place, cells in enumerate(columns) if any(map(_has_leading_zero, cells))],
+    )
+
+
+def _has_leading_zero(cell: str) -> bool:
+    return cell[:1] == "0" and cell[1:].isdigit()
+
+
+def _header_and_first_row(
+    dialect: Dialect, kinds: Array, values: Array, options: ReadOptions
+) -> tuple[int | None, int]:
+    """The row of the header, if there is one, and the first row of data, as the options and cells tell."""
+    header, first = _find_header(kinds)
+    if options.header is False:
+        header = None
+        first = int((kinds != EMPTY).any(axis=1).argmax())
+    elif header is None and first < len(kinds):  # any header holds numbers
+        if options.header or _is_numbering(kinds[first:], values[first:]):
+            header = first
+            first += 1
+        elif options.row_range is None:
+            _doubt_first_row(dialect.name, kinds[first:], values[first:])
+    require(
+        first < len(kinds),
+        f"{dialect.name} has no rows of numbers near its top, if {dialect.delimiter!r} separates its cells. "
+        "If it is a table of numbers, give --delimiter, --decimal or --skip-lines.",
+    )
+    return header, first
 
 
 def _find_header(kinds: Array) -> tuple[int | None, int]:

@@ -50,12 +50,8 @@ class Body:
     def _as_it_is(self, text: str, text_columns: list[int]) -> Any:
         """None unless each line is one row of one length, and Arrow reads its cells as we define them."""
         dialect = self.dialect
-        marks = [
-            dialect.comment,
-            ' "',
-            "0x",
-            "0X",
-        ]  # Arrow keeps a quote after a space, and reads hexadecimals
+        # Arrow keeps a quote after a space, and reads hexadecimals.
+        marks = [dialect.comment, ' "', "0x", "0X"]
         if dialect.delimiter == SPACES:
             marks += ["  ", "\t", "\n ", " \n", " \r", "\r "]
         is_marked = any(mark[-1] in text and mark in text for mark in marks if mark)

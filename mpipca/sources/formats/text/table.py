@@ -16,7 +16,7 @@ from mpipca.sources.base import NoRows, Request, Source, Stamp, sample_axis
 from mpipca.sources.decoding.cursor import Cursor
 from mpipca.sources.decoding.dense import DenseSource
 from mpipca.sources.formats.text import cells
-from mpipca.sources.formats.text.dialect import Dialect
+from mpipca.sources.formats.text.dialect import Dialect, Record
 from mpipca.sources.formats.text.header import TableLayout, find_layout
 from mpipca.sources.formats.text.pieces import Body, OpenQuote
 from mpipca.sources.formats.text.scan import Scan, copy_body
@@ -84,14 +84,15 @@ class TableSource(DenseSource):
 
 
 def open_table(request: Request) -> Source:
+    """Parse a text table into temporary files, and give their source with the table's labels."""
     path, options = request.path, request.options
     dialect = Dialect.of(path, options)
-    if not (head := dialect.head()):
+    head = dialect.head()
+    if not head:
         raise NoRows(f"{path} is empty. Copy or make it again.")
-    body = head[len(head) > 1 :]
-    has_commas = options.decimal is None and any(cells.has_decimal_comma(own) for _, own in body)
-    dialect = replace(dialect, decimal=options.decimal or ("," if has_commas else "."))
+    dialect = replace(dialect, decimal=options.decimal or _decimal_mark(head))
     layout = find_layout(dialect, head, options)
+
     table, scans, copies = _copied(dialect, layout, request.workspace)
     scan = reduce(Scan.then, scans)
     if scan.overlong is not None:
@@ -102,26 +103,39 @@ def open_table(request: Request) -> Source:
     n = _rows_without_empty_end(table, scan)
     if options.row_range is None:
         _doubt_last_row(path, scan)
-    text_columns, faults = _judge_columns(table, scan)
     heights = np.diff(np.minimum([*table.first_rows, n], n)).tolist()
     store = joined_files(copies, heights, (layout.width,), DOUBLE)
-    source = TableSource(table, store, sample_axis(path, request.axes))
+    return _labelled(TableSource(table, store, sample_axis(path, request.axes)), table, scan, n)
+
+
+def _decimal_mark(head: list[Record]) -> str:
+    below_any_header = head[1:] or head
+    return "," if any(cells.has_decimal_comma(record) for _, record in below_any_header) else "."
+
+
+def _labelled(source: TableSource, table: TextTable, scan: Scan, n_lines: int) -> Source:
+    """The source with the table's names, and with each column as a label."""
+    layout = table.layout
+    text_columns, faults = _judge_columns(table, scan)
     as_text = {*text_columns, *faults, *layout.padded_columns}
-    kinds = ("O" if c in as_text else kind for c, kind in enumerate(scan.kinds))
-    labels = [TextLabel(table, column, kind) for column, kind in enumerate(kinds)]
-    row_names = None
+    labels = [
+        TextLabel(table, place, "O" if place in as_text else kind) for place, kind in enumerate(scan.kinds)
+    ]
+    line_names = None
     if layout.naming is not None:
-        row_names = (
+        line_names = (
             labels[layout.naming] if layout.naming in as_text else TextLabel(table, layout.naming, "O")
         )
     if source.sample_axes == (0,):
         columns = dict(zip(layout.names or map(str, range(layout.width)), labels, strict=True))
-        rows = RowLabels(row_names, columns=columns)
+        rows = RowLabels(line_names, columns=columns)
         return source.labelled(rows, names=layout.names, text_columns=text_columns, faults=faults)
-    for fault in faults.values():
-        raise InputError(fault)
+
+    # The table's columns are the samples, and its lines the features.
+    if faults:
+        raise InputError(next(iter(faults.values())))
     rows = RowLabels(ArrayLabel(np.array(layout.names, object)) if layout.names else None)
-    transposed = source.labelled(rows, names=row_names and as_texts(read_all(row_names, n)))
+    transposed = source.labelled(rows, names=line_names and as_texts(read_all(line_names, n_lines)))
     return RowSubset(transposed, np.setdiff1d(np.arange(layout.width), text_columns))
 
 
