@@ -43,7 +43,8 @@ class Clock:
         if self._running:
             yield
             return
-        self._running, start = True, perf_counter()
+        self._running = True
+        start = perf_counter()
         try:
             yield
         finally:

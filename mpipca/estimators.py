@@ -114,11 +114,20 @@ class PCA(_Estimator):
         memory: str | int | None = None,
         precision: str = "auto",
     ) -> None:
-        self.n_components, self.copy, self.whiten, self.svd_solver = n_components, copy, whiten, svd_solver
-        self.tol, self.random_state, self.mode = tol, random_state, mode
-        self.iterated_power, self.n_oversamples = iterated_power, n_oversamples
+        self.n_components = n_components
+        self.copy = copy
+        self.whiten = whiten
+        self.svd_solver = svd_solver
+        self.tol = tol
+        self.random_state = random_state
+        self.mode = mode
+        self.iterated_power = iterated_power
+        self.n_oversamples = n_oversamples
         self.power_iteration_normalizer = power_iteration_normalizer
-        self.comm, self.threads, self.memory, self.precision = comm, threads, memory, precision
+        self.comm = comm
+        self.threads = threads
+        self.memory = memory
+        self.precision = precision
 
     def fit(self, X: Any, y: Any = None) -> Self:
         X, rows, options = self._begin_fit(X, least_rows=2)
@@ -147,9 +156,13 @@ class PCA(_Estimator):
 
     @model_.setter
     def model_(self, model: PCAModel) -> None:
-        self._model, self.components_, self.mean_ = model, model.components, model.mean
-        self.explained_variance_, self.singular_values_ = model.explained_variance, model.singular_values
-        self.explained_variance_ratio_, self.n_samples_ = model.explained_variance_ratio, model.n_samples
+        self._model = model
+        self.components_ = model.components
+        self.mean_ = model.mean
+        self.explained_variance_ = model.explained_variance
+        self.singular_values_ = model.singular_values
+        self.explained_variance_ratio_ = model.explained_variance_ratio
+        self.n_samples_ = model.n_samples
         self.n_components_ = self._n_features_out = len(model.components)
         left_out = min(model.n_samples, len(model.mean)) - self.n_components_
         unexplained = max(0, model.total_variance - model.explained_variance.sum())
@@ -200,10 +213,19 @@ class KMeans(ClusterMixin, _Estimator):  # type: ignore[misc]
         memory: str | int | None = None,
         precision: str = "auto",
     ) -> None:
-        self.n_clusters, self.init, self.n_init = n_clusters, init, n_init
-        self.max_iter, self.tol, self.verbose = max_iter, tol, verbose
-        self.random_state, self.copy_x, self.algorithm = random_state, copy_x, algorithm
-        self.comm, self.threads, self.memory, self.precision = comm, threads, memory, precision
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
+        self.random_state = random_state
+        self.copy_x = copy_x
+        self.algorithm = algorithm
+        self.comm = comm
+        self.threads = threads
+        self.memory = memory
+        self.precision = precision
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         X, rows, options = self._begin_fit(X, least_rows=1 if self.n_clusters == 1 else 2)
@@ -246,8 +268,10 @@ class KMeans(ClusterMixin, _Estimator):  # type: ignore[misc]
 
     @model_.setter
     def model_(self, model: KMeansModel) -> None:
-        self._model, self.cluster_centers_ = model, model.cluster_centers
-        self.inertia_, self.n_iter_ = model.inertia, model.n_iter
+        self._model = model
+        self.cluster_centers_ = model.cluster_centers
+        self.inertia_ = model.inertia
+        self.n_iter_ = model.n_iter
         self._n_features_out = len(model.cluster_centers)
 
     def predict(self, X: Any) -> Array:

@@ -47,7 +47,8 @@ def documented(command: str) -> Callable[[F], F]:
     """List a command's keywords in a function's signature and its docstring, where `help` looks for them."""
 
     def document(function: F) -> F:
-        signature, options = inspect.signature(function), keywords_of(command)
+        signature = inspect.signature(function)
+        options = keywords_of(command)
         own = [one for one in signature.parameters.values() if one.kind != one.VAR_KEYWORD]
         further = (name for name in options if name not in signature.parameters)
         added = [
@@ -79,11 +80,14 @@ def _choices(option: Option) -> str:
 
 def _as_keywords(k: str, message: str) -> str:
     def as_keyword(found: re.Match[str]) -> str:
-        is_negated, name, word = found[1], found[2].replace("-", "_"), found[3]
+        is_negated = found[1]
+        name = found[2].replace("-", "_")
+        word = found[3]
         options = [option for command in GROUPS if (option := keywords_of(command).get(name))]
         if not options:
             return found[0]
-        parse, rest = options[-1].values.parse, f" {word}" if word else ""
+        parse = options[-1].values.parse
+        rest = f" {word}" if word else ""
         if parse is bool:
             return f"{name}={not is_negated}{rest}"
         if word and parse in (int, float) and re.fullmatch(r"-?[\d.]+", word):

@@ -17,8 +17,13 @@ class Progress:
         self.is_started = False
 
     def start(self, label: str, rows: int, done: int, row_bytes: float, noun: str = "rows") -> None:
-        self._label, self._rows, self._row_bytes, self._noun = label, rows, row_bytes, noun
-        self._done_before, self._started, self.is_started = done, perf_counter(), True
+        self._label = label
+        self._rows = rows
+        self._row_bytes = row_bytes
+        self._noun = noun
+        self._done_before = done
+        self._started = perf_counter()
+        self.is_started = True
 
     def update(self, done: int) -> None:
         now = perf_counter()

@@ -49,7 +49,8 @@ def _annotations(
     import anndata
     import pandas as pd
 
-    var, is_used = _var(features), np.zeros(features.count, bool)
+    var = _var(features)
+    is_used = np.zeros(features.count, bool)
     places = slice(None) if index is None else index
     is_used[places] = True
     if model._options.get("variable_genes"):

@@ -21,7 +21,8 @@ M = TypeVar("M", bound=Model)
 
 # Deviations of the fit by which a mean may lie off. A warm decade lies two or three away, and one row may
 # lie three more.
-_USUAL_DRIFT, _OF_ONE_ROW = 5, 3
+_USUAL_DRIFT = 5
+_OF_ONE_ROW = 3
 
 
 def with_other(runtime: Runtime, data: Dataset, model: M, of_fit: Regress, is_own: bool) -> M:
@@ -45,7 +46,8 @@ def with_other(runtime: Runtime, data: Dataset, model: M, of_fit: Regress, is_ow
     if not is_own and of_fit.is_on:
         return replace(model, _preparation=preparation)
     asked = Regress(of_fit.center_by, of_fit.detrend) if is_own else Regress()
-    step, means = runtime.group.on_root(asked.along, data.source), np.zeros((1, len(mean)))
+    step = runtime.group.on_root(asked.along, data.source)
+    means = np.zeros((1, len(mean)))
     if is_own:
         step = preparation.taught(learn_again(data.with_preparation(preparation), step))[Regress]
         assert step.group_means is not None
@@ -59,7 +61,8 @@ class Means:
     def __init__(self, arrays: Mapping[str, OutputArray]) -> None:
         (self._name,) = (name for name, array in arrays.items() if array.dtype.kind == "f")
         self._sums = np.zeros(arrays[self._name].shape)
-        self._count, self._lock = 0, threading.Lock()
+        self._count = 0
+        self._lock = threading.Lock()
 
     def add(self, results: State) -> State:
         """Count these results, and hand them on."""
@@ -76,7 +79,8 @@ class Means:
     def of_all(self, group: Group) -> tuple[State, int]:
         """Collective: the means over all ranks, and the number of their rows."""
         totals = group.sum(np.append(self._sums, self._count))
-        sums, count = totals[:-1].reshape(self._sums.shape), int(totals[-1])
+        sums = totals[:-1].reshape(self._sums.shape)
+        count = int(totals[-1])
         return {self._name: sums / max(1, count)}, count
 
 

@@ -44,7 +44,9 @@ class Projection:
     """The scores of all rows, as sums over the ranks' columns. Those of a dropped row are NaN."""
 
     def __init__(self, data: Dataset, reader: ModelReader, k: int) -> None:
-        self._data, self._reader, n = data, reader, data.source.n_rows
+        self._data = data
+        self._reader = reader
+        n = data.source.n_rows
         data.workload.checked_plan(lambda rows: _cost(rows, ColumnAccess.to(data, rows), k))
         view, self._numbers = stored_columns(data)
         self._view = view.planned(lambda own: _cost_on_view(own, k))
@@ -59,19 +61,23 @@ class Projection:
             return sums
 
         sums = self._reduce(project, scores=(n, k), dropped=n, gaps=1)
-        self.scores, self._kept = sums["scores"], np.flatnonzero(sums["dropped"] == 0)
+        self.scores = sums["scores"]
+        self._kept = np.flatnonzero(sums["dropped"] == 0)
         self.scores[sums["dropped"] > 0] = np.nan
         report_mended(data, int(sums["gaps"][0]), n - len(self._kept))
 
     def errors(self) -> State:
         """The count, weight and total of the rows' squared errors. The scores must not be whitened."""
-        scores, weights = self.scores[self._kept], all_weights(self._data)
+        scores = self.scores[self._kept]
+        weights = all_weights(self._data)
         weights = np.ones(len(scores)) if weights is None else weights[self._kept]
 
         def error(model: PCAModel, rows: Rows) -> State:
             kept = model._preparation.gaps.kept
             centering = Centering(kept(model.mean), DOUBLE, model._preparation.factor)
-            values, components, total = rows.among(self._kept).values, kept(model.components), np.zeros(1)
+            values = rows.among(self._kept).values
+            components = kept(model.components)
+            total = np.zeros(1)
             for part in spans(0, len(scores), BLOCK_BYTES // DOUBLE.itemsize // max(1, values.shape[1])):
                 centred = centering.apply(values[part]) - scores[part] @ components
                 total += weights[part] @ np.vecdot(centred, centred)
@@ -84,7 +90,8 @@ class Projection:
         """Sum a function of the model of some features, and of their prepared rows."""
 
         def of_block(block: Block) -> State:
-            model, source = self._reader.of(*block.span), self._data.source
+            model = self._reader.of(*block.span)
+            source = self._data.source
             rows = model._preparation.apply(Rows(block.values.T, self._numbers), source)
             model._preparation.require_finite(rows, source)
             return function(model, rows)

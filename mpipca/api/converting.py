@@ -36,7 +36,8 @@ def convert(runtime: Runtime, paths: list[PathLike], read: ReadOptions, output: 
     def rows(block: Block) -> State:
         return {"X": preparation.gaps.expanded(block.uncentred())}
 
-    header, data = Document("data").add({"inputs": absolute(paths)}), whole.with_preparation(preparation)
+    header = Document("data").add({"inputs": absolute(paths)})
+    data = whole.with_preparation(preparation)
     result = result_for(runtime, data.source, output, header, preparation.features)
     write_rows(runtime, data, output, result, arrays, rows)
     return runtime.record("convert", whole.precision, **shape_of(data))

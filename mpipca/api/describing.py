@@ -63,7 +63,9 @@ def data_file(runtime: Runtime, paths: list[PathLike], read: ReadOptions) -> dic
 def _array_facts(runtime: Runtime, paths: list[PathLike], read: ReadOptions) -> dict[str, Any]:
     data = open_dataset(runtime, paths, read, shape_only=True)
     source, selected = data.source, data.preparation.features
-    features, row_names, coordinate = source.features, source.row_labels.names, source.row_labels.coordinate
+    features = source.features
+    row_names = source.row_labels.names
+    coordinate = source.row_labels.coordinate
     axes = source.row_labels.axes
     decoded = f"decoded in runs of {source.layout.chunk_rows:,} rows, and kept if memory allows"
     held_as = "two-bit codes" if data.workload.genotype_rows else source.dtype.name

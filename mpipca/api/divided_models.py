@@ -16,7 +16,8 @@ _OTHER_ARRAYS = 4  # over the features, besides the components
 
 def save(runtime: Runtime, outline: PCAModel, components: DividedComponents, path: PathLike) -> None:
     """Collective: each rank writes its own features' parts of an ordinary model file."""
-    document, d = outline._document(), outline._preparation.features.count
+    document = outline._document()
+    d = outline._preparation.features.count
     arrays = {}
     for name, shape in components.shapes.items():
         dtype = np.dtype(bool) if name == "feature_mask" else DOUBLE

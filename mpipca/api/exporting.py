@@ -51,7 +51,8 @@ def export(runtime: Runtime, model_path: PathLike, k: int | None, output: PathLi
 
 def _to_csv(model: Model, vectors: Array, path: Path) -> None:
     """A line for each component or centre, as in the model, and so a table that --init takes."""
-    index, is_pca = model.feature_index, model.kind == "pca"
+    index = model.feature_index
+    is_pca = model.kind == "pca"
     places = range(vectors.shape[1]) if index is None else index
     names = model._preparation.features.titles or [f"x{place}" for place in places]
     titles = score_titles(len(vectors)) if is_pca else range(len(vectors))

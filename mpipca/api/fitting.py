@@ -137,12 +137,14 @@ def plan_fit(
     if isinstance(options, KMeansOptions):
         from mpipca.kmeans import fit as kmeans
 
-        command, data = "kmeans", data.in_first_precision()
+        command = "kmeans"
+        data = data.in_first_precision()
         cost = partial(kmeans.cost, options=options)
     else:
         from mpipca.pca import fit as pca
 
-        command, data = "pca", data.in_first_precision(is_checked=True)
+        command = "pca"
+        data = data.in_first_precision(is_checked=True)
         cost = partial(pca.cost, data=data, options=options)
     workload = replace(expected_workload(data), ranks=ranks or runtime.group.size)
     if shape is not None:  # it may be meant for another machine
@@ -164,7 +166,8 @@ def _fit_pca(data: Dataset, read: ReadOptions, options: PCAOptions, whole: bool)
     data = data.in_first_precision(is_checked=True)
     data = learn_whole_rows(data, partial(pca.cost, data=data, options=options))
     if whole and (options.n_components or 0) <= data.source.n_rows:
-        k, d = options.n_components or 1, data.preparation.features.count
+        k = options.n_components or 1
+        d = data.preparation.features.count
         divided_models.require_room(k, d, data.workload.memory)
     found = pca.fit(data, options)
     results = {"n_iter": found.spectrum.n_iter, "reason": found.spectrum.reason, "split": found.split}
@@ -201,7 +204,8 @@ def _warn_of_genome(model: Model, components: "DividedComponents | None") -> Non
 
 
 def _starting_centres(runtime: Runtime, data: Dataset, options: KMeansOptions) -> tuple[ShapeOnly, Array]:
-    preparation, paths = data.preparation, as_paths(options.init)
+    preparation = data.preparation
+    paths = as_paths(options.init)
     given = load_model(paths[0]) if paths and documents.kind_of(paths[0]) == "kmeans" else options.init
     if isinstance(given, KMeansModel):
         source, centres = read_small(runtime, given.cluster_centers, "--init", given.cluster_centers.size)

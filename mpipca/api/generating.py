@@ -34,7 +34,9 @@ class Recipe:
 
 
 def generate(runtime: Runtime, recipe: Recipe, output: PathLike) -> dict[str, Any]:
-    seed, d, dtype = runtime.options.seed, recipe.features, np.dtype(recipe.dtype)
+    seed = runtime.options.seed
+    d = recipe.features
+    dtype = np.dtype(recipe.dtype)
     factors = min(recipe.rank, d) if recipe.kind == "spectrum" else recipe.clusters
     require(
         32 * factors * d <= runtime.resources.memory,

@@ -50,7 +50,8 @@ def open_dataset(
 
     `labels` says that rows in memory need their labels on all ranks, and which columns are among those.
     """
-    group, paths = runtime.group, as_paths(inputs)
+    group = runtime.group
+    paths = as_paths(inputs)
     first_ranks_paths = group.broadcast(paths and list(map(str, paths)))
     with group.together():
         require(
@@ -95,7 +96,8 @@ def open_dataset(
 
 def read_small(runtime: Runtime, given: Any, option: str, most_values: int) -> tuple[Source, Array]:
     """On one rank: a side input, such as weights or starting centres, whole and dense."""
-    paths, request = as_paths(given), Request(ReadOptions(), runtime.workspace)
+    paths = as_paths(given)
+    request = Request(ReadOptions(), runtime.workspace)
     if isinstance(given, Mapping):  # from names to numbers
         names = ArrayLabel(np.array(list(map(str, given)), object))
         source: Source = MemorySource(list(given.values())).labelled(RowLabels(names))
@@ -164,7 +166,8 @@ def _row_weights(runtime: Runtime, source: Source, given: Any, selected: Array |
         weights = np.delete(values, list(table.features.text_columns), axis=1).reshape(-1)
         weights = by_row_names(weights, table, source, selected)
     if selected is not None and weights.shape == (source.n_rows,) and weights.dtype.kind == "f":
-        given_weights, weights = weights, np.zeros(source.n_rows)
+        given_weights = weights
+        weights = np.zeros(source.n_rows)
         weights[selected] = given_weights[selected]
     weights = selection.checked_weights(weights, "--row-weights", source.n_rows)
     require(weights.any(), "Every one of --row-weights is zero. Give some rows a positive weight.")

@@ -123,7 +123,8 @@ def _open_scores(runtime: Runtime, job: ModelJob, model: PCAModel, centres: Arra
 
 def _centres_as_scores(clusters: KMeansModel, name: object, k: int) -> Array:
     """A component that the clusters were not fitted on gets the score 0."""
-    preparation, centres = clusters._preparation, np.nan_to_num(clusters.cluster_centers)
+    preparation = clusters._preparation
+    centres = np.nan_to_num(clusters.cluster_centers)
     places, width = preparation.input_index, preparation.input_features
     numbers = component_numbers(preparation.features)
     if numbers:

@@ -107,7 +107,8 @@ def _fit(
             keywords = {name: plain(value) for name, value in keywords.items()}
             keywords = with_hyperparameters(algorithm, keywords)
             reject_unknown(keywords, keywords_of(algorithm))
-            output, record = keywords.pop("output", None), keywords.pop("json", None)
+            output = keywords.pop("output", None)
+            record = keywords.pop("json", None)
             feature_dim = keywords.pop("feature_dim", None)
             options = pick(kind, keywords)
             read = pick(ReadOptions, keywords)
@@ -138,7 +139,8 @@ def _apply(
             record = keywords.pop("json", None)
             if command == "inverse":
                 read = replace(read, **returning.reading_of_scores(inputs) | read.given())
-            k, keep = keywords.get("n_components"), keywords.get("keep") or ()
+            k = keywords.get("n_components")
+            keep = keywords.get("keep") or ()
             k = None if k is None else whole_number(1).checked("n_components", k)
             split = PCAOptions.declared()["split"].values.checked("split", keywords.get("split") or "auto")
             target = outputs.Output(output, (keep,) if isinstance(keep, str) else tuple(keep))

@@ -63,7 +63,8 @@ def _own_numbers(result: Result) -> Array | slice:
 
 def _as_field(result: Result, given: Any) -> Any:
     """Several variables stay a Dataset. A cluster's distance becomes a coordinate."""
-    dataset, axes = fields.to_xarray(result), result.rows.axes
+    dataset = fields.to_xarray(result)
+    axes = result.rows.axes
     is_labelled = objects.is_data_array(given) or objects.is_dataset(given)
     if is_labelled and axes and set(axes.names) <= set(dataset.dims):
         dataset = _with_own_coordinates(dataset, given, result)
@@ -76,7 +77,8 @@ def _as_field(result: Result, given: Any) -> Any:
 def _with_own_coordinates(dataset: Any, given: Any, result: Result) -> Any:
     """The caller's coordinates along the sample axes, in place of their copies, with types and indexes."""
     assert result.rows.axes
-    names, numbers = result.rows.axes.names, _own_numbers(result)
+    names = result.rows.axes.names
+    numbers = _own_numbers(result)
     own = given.coords.to_dataset()
     own = own.drop_vars(
         [name for name, one in own.coords.items() if not one.dims or not set(one.dims) <= set(names)]

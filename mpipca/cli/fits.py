@@ -50,7 +50,8 @@ def summarize(inputs: tuple[str, ...], **given: Any) -> None:
     with job(given) as runtime:
         from mpipca.api import summarizing
 
-        read, block_rows = pick(ReadOptions, given), pick(PCAOptions, given | {"n_components": 1}).block_rows
+        read = pick(ReadOptions, given)
+        block_rows = pick(PCAOptions, given | {"n_components": 1}).block_rows
         if given["dry_run"]:
             plan = summarizing.plan_summary(runtime, inputs, read, block_rows)
             report(runtime.group, given, plan, describe_plan(plan))

@@ -46,7 +46,8 @@ def command(*groups: type[Options]) -> Callable[[Any], Command]:
 
 
 def _flag_of(name: str, option: Option) -> Decorator:
-    values, word = option.values, flag(name)
+    values = option.values
+    word = flag(name)
     shown = option.usual if option.default is None else option.default
     settings: dict[str, Any] = {"cls": Flag, "section": option.section, "help": option.help}
     if values.parse is bool:

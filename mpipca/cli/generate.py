@@ -7,8 +7,10 @@ from mpipca.cli import flags
 from mpipca.cli.job import job, report_written
 from mpipca.options import RunOptions
 
-_COUNT, _SIZE = click.IntRange(1, 2**48), click.FloatRange(0, 1e30)
-_KIND, _TYPE = click.Choice(["spectrum", "blobs"]), click.Choice(["float32", "float64"])
+_COUNT = click.IntRange(1, 2**48)
+_SIZE = click.FloatRange(0, 1e30)
+_KIND = click.Choice(["spectrum", "blobs"])
+_TYPE = click.Choice(["float32", "float64"])
 
 
 @flags.command(RunOptions)

@@ -27,7 +27,9 @@ def info(files: tuple[str, ...], **given: Any) -> None:
         from mpipca.storage.atomic import check_outputs
         from mpipca.storage.documents import kind_of
 
-        group, resources, heading = runtime.group, runtime.resources, ""
+        group = runtime.group
+        resources = runtime.resources
+        heading = ""
         group.on_root(check_outputs, runtime.outputs, files)
         kind = group.on_root(kind_of, files[0]) if len(files) == 1 else None
         if not files:

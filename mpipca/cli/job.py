@@ -85,7 +85,8 @@ def run_fit(
     flags: dict[str, Any],
     describe: Callable[[Any], str],
 ) -> None:
-    inputs, is_dry = flags["inputs"], flags["dry_run"]
+    inputs = flags["inputs"]
+    is_dry = flags["dry_run"]
     require(is_dry or not (flags["shape"] or flags["ranks"]), "--shape and --ranks only plan. Add --dry-run.")
     has_one_input = bool(inputs) != bool(flags["shape"])
     require(has_one_input, "Name the input files, or plan with --dry-run --shape NxD; not both.")
@@ -95,19 +96,22 @@ def run_fit(
         from mpipca.sagemaker import with_hyperparameters
 
         given = group.on_root(with_hyperparameters, command, flags)
-        options, read = pick(kind, given), pick(ReadOptions, given)
+        options = pick(kind, given)
+        read = pick(ReadOptions, given)
         with _running(group, flags) as runtime:
             if is_dry:
                 shape = _shape(flags["shape"])
                 plan = fitting.plan_fit(runtime, inputs, read, options, shape, flags["ranks"])
                 return report(group, flags, plan, describe_plan(plan))
-            output, width = flags["output"], given.get("feature_dim")
+            output = flags["output"]
+            width = given.get("feature_dim")
             model = fitting.fit(runtime, inputs, read, options, output=output, feature_dim=width, whole=False)
             return report(group, flags, model.record, f"{describe(model)}\n\n{timing(model.record)}")
 
 
 def timing(record: dict[str, Any]) -> str:
-    seconds, split = record["seconds"], " by columns" if record["split"] == "columns" else ""
+    seconds = record["seconds"]
+    split = " by columns" if record["split"] == "columns" else ""
     phases = ", ".join(f"{name} {value:.2f}" for name, value in seconds.items() if name != "total")
     return (
         f"{count(record['ranks'], 'rank')} x {count(record['threads'], 'thread')}{split}, "
@@ -139,7 +143,8 @@ def _running(group: "Group", flags: dict[str, Any]) -> Any:
     outputs = [flags.get("output"), None if flags.get("json") == "-" else flags.get("json")]
     require("" not in outputs, "An output's name is empty. Is a shell variable unset?")
     options = pick(RunOptions, flags | {"progress": flags.get("progress") or "auto"})
-    reads, is_dry = [flags.get("hyperparameters")], bool(flags.get("dry_run"))
+    reads = [flags.get("hyperparameters")]
+    is_dry = bool(flags.get("dry_run"))
     return running(group, options, outputs, signals.STOP, reads=reads, is_dry=is_dry)
 
 

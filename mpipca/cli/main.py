@@ -16,7 +16,8 @@ from mpipca.cli import signals
 from mpipca.errors import InputError, MpipcaWarning, PeerError, Stopped, out_of_memory
 from mpipca.version import __version__
 
-BAD_INPUT, STOPPED = 2, 75
+BAD_INPUT = 2
+STOPPED = 75
 _PATIENCE = 5.0  # seconds that a failing rank waits for the others to fail with it
 _MODULES = {  # of the commands, which are imported only when needed
     **dict.fromkeys(("pca", "kmeans", "summarize"), "fits"),

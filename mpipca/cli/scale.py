@@ -131,7 +131,8 @@ def run(folder: Path, nodes: int | None, data_only: bool | None) -> None:
     from mpipca.scaling import report, runner
     from mpipca.scaling.study import Study
 
-    study, folder = Study.load(folder), folder.absolute()
+    study = Study.load(folder)
+    folder = folder.absolute()
     if data_only:
         return runner.make_data(study, folder)
     runner.run(study, folder, nodes)
@@ -159,7 +160,8 @@ def _start(kind: str, given: dict[str, Any]) -> None:
     from mpipca.parallel.limits import number_in
     from mpipca.scaling import batch, report, runner
 
-    folder, for_slurm = Path(os.path.abspath(given["output"])), given["slurm"] or given["submit"]
+    folder = Path(os.path.abspath(given["output"]))
+    for_slurm = given["slurm"] or given["submit"]
     site = batch.Site(given["partition"], given["account"], given["time"], given["sbatch"], given["setup"])
     if for_slurm:
         given["cores_per_node"] = given["cores_per_node"] or batch.cores_per_node(site.partition)

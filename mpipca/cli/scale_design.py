@@ -19,12 +19,14 @@ _CHANGE_THE_ANSWER = ("standardize", "init", *ReadOptions.declared())
 
 
 def design(kind: str, given: dict[str, Any]) -> Study:
-    fit, path = list(given["fit"]), given["input"] and os.path.abspath(given["input"])
+    fit = list(given["fit"])
+    path = given["input"] and os.path.abspath(given["input"])
     settings = _parse(fit)
     features = given["features"]
     rows = given.get("rows")
     per_core = given.get("rows_per_core")
-    ranks, threads = given["ranks"] or [1], given["threads"] or [1]
+    ranks = given["ranks"] or [1]
+    threads = given["threads"] or [1]
     has_data = path or (features and (rows or per_core))
     require(has_data, "Give --input, or --rows and --features for generated data.")
     require(kind == "grid" or len(features or ()) <= 1, "Only grid takes a list for --features.")

@@ -14,13 +14,15 @@ _MOST_LINES = 12
 
 
 def pca_table(model: "PCAModel") -> str:
-    header, title = f"{'component':>9}  {'variance':>14}", _title("PCA", model)
+    header = f"{'component':>9}  {'variance':>14}"
+    title = _title("PCA", model)
     lines = [f"{number:>9}  {variance:>14.8g}" for number, variance in enumerate(model.explained_variance, 1)]
     if model._is_estimate:
         title += ": an estimate that runs high; --mode krylov measures variances and their shares"
     else:
         shares = model.explained_variance_ratio
-        header, title = f"{header}  {'share':>7}  {'cumulative':>10}", title + _remarks(model)
+        header = f"{header}  {'share':>7}  {'cumulative':>10}"
+        title = title + _remarks(model)
         cells = zip(lines, shares, accumulate(shares), strict=True)
         lines = [f"{line}  {share:>7.2%}  {total:>10.2%}" for line, share, total in cells]
     if model.rotated_variance is not None:
@@ -57,7 +59,8 @@ def _title(name: str, model: "Model") -> str:
 
 
 def _remarks(model: "Model") -> str:
-    reason, iterations = model.record.get("reason"), model.record.get("n_iter", 0)
+    reason = model.record.get("reason")
+    iterations = model.record.get("n_iter", 0)
     remarks = f", {count(iterations, 'iteration')}" if model.kind == "pca" and iterations > 1 else ""
     return remarks + (f" (auto: {reason})" if reason else "") + ("" if model.converged else ", NOT converged")
 

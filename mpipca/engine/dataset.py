@@ -84,7 +84,9 @@ class Dataset:
 
     @cached_property
     def workload(self) -> Workload:
-        source, layout, preparation = self.source, self.source.layout, self.preparation
+        source = self.source
+        layout = self.source.layout
+        preparation = self.preparation
         value_bytes = preparation.dtype(source.dtype).itemsize + _INDEX_BYTES * (layout.density is not None)
         stays_coded = layout.genotype_rows and not preparation.decodes
         workload = Workload(
@@ -124,7 +126,8 @@ class Dataset:
 
     def in_precision(self, precision: Precision) -> "Dataset":
         """It shares this view's cached rows, if they are the same in that precision."""
-        reader, source = self._reader, self.source.in_precision(precision.products)
+        reader = self._reader
+        source = self.source.in_precision(precision.products)
         if (source, precision.rounds_values) != (reader.source, reader.rounds):
             reader = Reader(source, self.preparation, precision.rounds_values)
         centering = replace(self.centering, dtype=precision.products, may_defer=precision.rounds_values)
@@ -141,7 +144,9 @@ class Dataset:
 
     def planned(self, cost: Cost, later: Callable[[int], int] | None = None) -> "Dataset":
         """The view whose passes follow a plan. One that does not fit is refused as in `Workload.checked_plan`."""
-        plan, source, cache = self.workload.checked_plan(cost, later), self.source, self._runtime.cache
+        plan = self.workload.checked_plan(cost, later)
+        source = self.source
+        cache = self._runtime.cache
         if plan.caveat:
             warn(plan.caveat)
         if plan.window_rows < source.layout.chunk_rows and not source.layout.is_cheap:

@@ -40,7 +40,8 @@ def spilled(
     data: Dataset, width: int, function: Callable[[Block], tuple[Array, State]], **sums: int
 ) -> tuple[Dataset, State]:
     """One pass to a dataset of new float64 rows, in bounded memory; and sums taken on the way."""
-    runtime, (first, last) = data._runtime, data._slab
+    runtime = data._runtime
+    first, last = data._slab
     with runtime.group.together():
         spill = Spill(runtime, (last - first, width), DOUBLE, spill_room(data.workload))
 
@@ -50,7 +51,8 @@ def spilled(
         return terms
 
     summary = Summed(data.workload, keep, **sums)
-    summary.is_resumable, summary.block_rows = False, data.plan.window_rows
+    summary.is_resumable = False
+    summary.block_rows = data.plan.window_rows
     state = data.reduce(summary).state
     return Dataset.of(runtime.aside(runtime.group), SpilledRows(spill, data._slab, data.source.n_rows)), state
 
@@ -76,10 +78,13 @@ def divided(data: Dataset, whole: Array | None = None) -> Vectors:
 
 def divided_rows(data: Dataset, rows: Array) -> Vectors:
     """Some rows, dense and centred, divided by features. Those that were dropped are left out."""
-    group, d, dtype = data._runtime.group, data.workload.n_features, data.centering.dtype
+    group = data._runtime.group
+    d = data.workload.n_features
+    dtype = data.centering.dtype
     parts = data.reduce(Collected(data.workload, lambda block: np.array(block.dense())), rows).parts
     count = int(group.sum(np.array([sum(map(len, parts))]))[0])
-    parts, columns = [np.empty((0, d), dtype), *parts], [group.part_of(d, rank) for rank in range(group.size)]
+    parts = [np.empty((0, d), dtype), *parts]
+    columns = [group.part_of(d, rank) for rank in range(group.size)]
     pieces = [np.concatenate([part[:, own] for part in parts]) for own in columns]
     del parts
     pieces = group.exchange(pieces)
@@ -103,7 +108,8 @@ def all_weights(data: Dataset) -> Array | None:
     """The weight of every row, if they have any."""
     if not data.source.is_weighted:
         return None
-    weights, (start, stop) = np.zeros(data.source.n_rows), data._slab
+    weights = np.zeros(data.source.n_rows)
+    start, stop = data._slab
     weights[start:stop] = data.source.weights_of(range(start, stop))
     return data._runtime.group.sum(weights)
 

@@ -32,7 +32,8 @@ class Vectors:
     @classmethod
     def of(cls, whole: Array, group: Group | None = None) -> "Vectors":
         """The rows of a matrix that all ranks have. Without a group, each rank keeps them whole."""
-        group, length = group or Group(), whole.shape[1]
+        group = group or Group()
+        length = whole.shape[1]
         return cls(whole[:, group.part_of(length)], length, group)
 
     @property
@@ -108,7 +109,8 @@ class Vectors:
 
     def inner(self, other: "Vectors") -> Array:
         """The inner product of each of these vectors with each of the others, in float64."""
-        products, width = np.zeros((len(self), len(other))), self.local.shape[1]
+        products = np.zeros((len(self), len(other)))
+        width = self.local.shape[1]
         for part in spans(0, width, width if self.local.dtype == DOUBLE else _SHORT_SUM):
             products += self.local[:, part] @ other.local[:, part].T
         return self.group.sum(products)
@@ -133,7 +135,8 @@ class Vectors:
 
     def every(self, step: int) -> Array:
         """The entries of features that lie so far apart, from the first."""
-        entries, is_taken = np.zeros((len(self), -(-self.length // step))), self._numbers % step == 0
+        entries = np.zeros((len(self), -(-self.length // step)))
+        is_taken = self._numbers % step == 0
         entries[:, self._numbers[is_taken] // step] = self.local[:, is_taken]
         return self.group.sum(entries)
 

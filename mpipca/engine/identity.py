@@ -12,14 +12,17 @@ from mpipca.engine.derived import all_weights
 from mpipca.preparation.steps.regression import Regress
 from mpipca.sources.base import Source
 
-_PROBES, _PROBE_BYTES = 32, 2**15
+_PROBES = 32
+_PROBE_BYTES = 2**15
 
 
 def open_journal(data: Dataset, command: str, groups: Sequence[Options], **digests: str | None) -> None:
     """Collective: take up the job's checkpoint. `digests` stand for options that name arrays."""
     if data.options.checkpoint is None:
         return
-    source, stored, weights = data.source, data.preparation.stored(), all_weights(data)
+    source = data.source
+    stored = data.preparation.stored()
+    weights = all_weights(data)
     parts = [(_array_name(part), start, stop) for part, start, stop in source.pieces(0, source.n_rows)]
     files = [(stamp.size, stamp.modified) for stamp in source.stamps if not stamp.is_external]
     external = [(stamp.size, stamp.modified) for stamp in source.stamps if stamp.is_external]

@@ -103,7 +103,9 @@ class _StreamedRows:
     """The `TrainingRows` of a dataset's rows. Each sum is a pass, which a checkpoint remembers."""
 
     def __init__(self, data: Dataset, cost: Cost, centre: bool) -> None:
-        self.data, self._cost, self._centre = data, cost, centre
+        self.data = data
+        self._cost = cost
+        self._centre = centre
         self.shift = np.zeros(0)
         self._moments: State | None = None
 
@@ -161,7 +163,8 @@ class _StreamedRows:
         """Now the features are known, so a job that cannot fit is refused before further passes."""
         if gaps.means is not None:
             self.shift = np.where(self.unseen, np.nan_to_num(gaps.means, posinf=0, neginf=0), self.shift)
-        self.shift, self.sample = self.data.precision.as_shift(gaps.kept(self.shift)), gaps.kept(self.sample)
+        self.shift = self.data.precision.as_shift(gaps.kept(self.shift))
+        self.sample = gaps.kept(self.sample)
         _ = self.data.preparation.factor  # weights that are missing are refused now
         self.data.workload.checked_plan(self._cost)
 
@@ -180,7 +183,9 @@ class _StreamedRows:
 
     def _reduce(self, step: Step, make: Callable[[Workload], Summary], stage: str = "") -> State:
         view = self._before(step.place)
-        view, summary = view.centred(self.shift) if step.place >= Gaps.place else view, make(view.workload)
+        summary = make(view.workload)
+        if step.place >= Gaps.place:
+            view = view.centred(self.shift)
         view = view.planned(partial(learning_cost, sum_bytes=summary.nbytes), self._later_memory)
         return view.journal.remember(f"{step.name} {stage}".strip(), lambda: view.reduce(summary).state)
 
@@ -189,7 +194,9 @@ class _Sums(Summary):
     def __init__(
         self, step: Step, workload: Workload, empty: State, add: Callable[[State, Block], None]
     ) -> None:
-        self.kind, self.state, self._add = step.name, empty, add
+        self.kind = step.name
+        self.state = empty
+        self._add = add
         self.block_rows = (0 if step.decodes else workload.genotype_rows) or workload.rows_in(BLOCK_BYTES, 1)
 
     def absorb(self, block: Block) -> None:

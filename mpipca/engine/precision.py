@@ -134,12 +134,14 @@ def storing_errors(values: Array, vectors: Vectors, means: Array) -> Array:
 
 def drifts(block: Block, thin: Array) -> bool:
     """Whether float32 biases the first rows' scores. A long sum does that if its terms repeat."""
-    values, numbers = block.values[:_DRIFT_ROWS], block.rows[:_DRIFT_ROWS]
+    values = block.values[:_DRIFT_ROWS]
+    numbers = block.rows[:_DRIFT_ROWS]
     single = make_block(values, numbers, block.centering).times(thin)
     exact = make_block(values, numbers, replace(block.centering, dtype=DOUBLE)).times(
         cache_aligned(thin, DOUBLE)
     )
-    biases, squares = ((single - exact) * exact).sum(axis=0), (exact**2).sum(axis=0)
+    biases = ((single - exact) * exact).sum(axis=0)
+    squares = (exact**2).sum(axis=0)
     return bool((np.abs(biases) > _MOST_DRIFT * np.maximum(squares, squares.max() / _WIDEST_FIT)).any())
 
 
@@ -157,7 +159,8 @@ def measured_errors(sample: Array, vectors: Vectors, factor: Array) -> Array:
     rows = np.resize(sample, (max(len(sample), _TRIAL_SIZE), sample.shape[1]))
     single = rows.astype(SINGLE)
     error = (single.T @ single - rows.T @ rows) / len(rows)
-    tried, factor = vectors.every(step), factor[::step]
+    tried = vectors.every(step)
+    factor = factor[::step]
     images = (tried * factor) @ error * factor
     of_values = step**2 * np.abs(np.vecdot(images, tried))
     of_residuals = step**1.5 * np.linalg.norm(images, axis=1)

@@ -25,7 +25,9 @@ def spill_room(workload: Workload) -> int:
 
 class Spill:
     def __init__(self, runtime: Runtime, shape: tuple[int, int], dtype: DType, room: int) -> None:
-        self.shape, self.dtype, size = shape, dtype, math.prod(shape) * dtype.itemsize
+        self.shape = shape
+        self.dtype = dtype
+        size = math.prod(shape) * dtype.itemsize
         self._array = np.empty(shape, dtype) if size <= room else None
         if self._array is None:
             self._path = runtime.workspace.new_file(".bin")
@@ -51,9 +53,13 @@ class SpilledRows(RangeSource):
     """A matrix of which each rank has spilled its own rows."""
 
     def __init__(self, spill: Spill, own_rows: Span, n_rows: int) -> None:
-        self.name, self.layout = "the results", Layout("spilled", is_cheap=True, own_rows=own_rows)
-        self.n_rows, self.features, self.dtype = n_rows, Features(spill.shape[1:]), spill.dtype
-        self._spill, self._first = spill, own_rows[0]
+        self.name = "the results"
+        self.layout = Layout("spilled", is_cheap=True, own_rows=own_rows)
+        self.n_rows = n_rows
+        self.features = Features(spill.shape[1:])
+        self.dtype = spill.dtype
+        self._spill = spill
+        self._first = own_rows[0]
 
     def _range(self, start: int, stop: int) -> Matrix:
         return self._spill.read(slice(start - self._first, stop - self._first), slice(0, self.features.count))

@@ -112,9 +112,11 @@ class Scatter(Weighed):
     """The column sums and the d x d cross-products."""
 
     def __init__(self, workload: Workload, is_divided: bool = False) -> None:
-        d, self.divided = workload.n_features, {"products": workload.dtype} if is_divided else {}
+        d = workload.n_features
+        self.divided = {"products": workload.dtype} if is_divided else {}
         super().__init__(workload, sums=d, products=(d, d))
-        self.block_rows, self.columns = self.demand(workload).rows, d / 2
+        self.block_rows = self.demand(workload).rows
+        self.columns = d / 2
 
     @staticmethod
     def demand(workload: Workload) -> Demand:
@@ -126,7 +128,8 @@ class Scatter(Weighed):
 
     @classmethod
     def plan(cls, workload: Workload, mode: str, seconds: float = 0, reserved: int = 0) -> Plan:
-        d, demand = workload.n_features, cls.demand(workload)
+        d = workload.n_features
+        demand = cls.demand(workload)
         return workload.plan(mode, demand, seconds=seconds, message=8 * (d * d + d + 1), reserved=reserved)
 
     def absorb(self, block: Block) -> None:
@@ -149,7 +152,8 @@ class Summed(Summary):
     """The sums of the arrays that a function gives for each block."""
 
     def __init__(self, workload: Workload, function: Callable[[Block], State], **shapes: Shape) -> None:
-        self._function, self.block_rows = function, max(workload.rows_in(BLOCK_BYTES, 1), workload.chunk_rows)
+        self._function = function
+        self.block_rows = max(workload.rows_in(BLOCK_BYTES, 1), workload.chunk_rows)
         self.state = {name: np.zeros(shape) for name, shape in shapes.items()}
 
     def absorb(self, block: Block) -> None:
@@ -183,7 +187,8 @@ class Gathered(Disjoint):
         dtype: DType = DOUBLE,
         **shapes: tuple[int, ...],
     ) -> None:
-        self._rows, self._function = rows, function
+        self._rows = rows
+        self._function = function
         self.state = {name: np.zeros((len(rows), *shape), dtype) for name, shape in shapes.items()}
         self.block_rows = max(1, 4 * MIB // (dtype.itemsize * sum(map(math.prod, shapes.values()))))
         self.state["is_present"] = np.zeros(len(rows), np.uint8)
@@ -198,8 +203,10 @@ class Collected(Disjoint, Generic[T]):
     """A value for each block, in the order of the rows. Each rank keeps its own."""
 
     def __init__(self, workload: Workload, function: Callable[[Block], T]) -> None:
-        self._function, self._by_row = function, dict[int, T]()
-        self.state, self.block_rows = {}, workload.rows_in(4 * MIB)
+        self._function = function
+        self._by_row = dict[int, T]()
+        self.state = {}
+        self.block_rows = workload.rows_in(4 * MIB)
 
     def absorb(self, block: Block) -> None:
         self._by_row[int(block.rows[0])] = self._function(block)

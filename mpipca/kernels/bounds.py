@@ -56,14 +56,17 @@ class Bounds:
 
     def recall(self, rows: Array) -> tuple[Array, Array]:
         """The labels of some rising rows, -1 where there is none, and their clearances."""
-        labels, clearances = np.full(len(rows), -1, np.int64), np.zeros(len(rows))
+        labels = np.full(len(rows), -1, np.int64)
+        clearances = np.zeros(len(rows))
         own, places = self._places_of(rows)
-        labels[own], clearances[own] = self._labels[places], self._clearances[places]
+        labels[own] = self._labels[places]
+        clearances[own] = self._clearances[places]
         return labels, clearances
 
     def keep(self, rows: Array, labels: Array, clearances: Array) -> None:
         own, places = self._places_of(rows)
-        self._labels[places], self._clearances[places] = labels[own], clearances[own]
+        self._labels[places] = labels[own]
+        self._clearances[places] = clearances[own]
 
     def forget(self, rows: Array) -> None:
         self._labels[self._places_of(rows)[1]] = -1

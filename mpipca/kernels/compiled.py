@@ -19,10 +19,12 @@ class Kernels:
     """One compiled set. Calls release the GIL."""
 
     def __init__(self, name: str) -> None:
-        self.name, self._library = name, ctypes.CDLL(str(library_paths()[name]))
+        self.name = name
+        self._library = ctypes.CDLL(str(library_paths()[name]))
         self.float_lanes = self.call("float_lanes")
         self.search_rows = self.call("search_rows")
-        self.floor_step, self.run_columns = self.call("floor_step"), self.call("run_columns")
+        self.floor_step = self.call("floor_step")
+        self.run_columns = self.call("run_columns")
 
     def call(self, function: str, *arguments: Any) -> int:
         """Whole numbers go as 64 bits, and arrays and structures by their address."""

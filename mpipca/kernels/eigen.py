@@ -45,7 +45,8 @@ def _inverse_of_lower(matrix: Array) -> Array:
     """NumPy's inverse does eight times the work, and SciPy takes longer still to load."""
     if len(matrix) <= _PANEL:
         return np.tril(np.linalg.inv(matrix))
-    half, inverse = len(matrix) // 2, np.zeros_like(matrix)
+    half = len(matrix) // 2
+    inverse = np.zeros_like(matrix)
     inverse[:half, :half] = _inverse_of_lower(matrix[:half, :half])
     inverse[half:, half:] = _inverse_of_lower(matrix[half:, half:])
     inverse[half:, :half] = -inverse[half:, half:] @ (matrix[half:, :half] @ inverse[:half, :half])
@@ -56,15 +57,19 @@ def _by_bisection(matrix: Array, k: int) -> tuple[Array, Array]:
     """As dsyevr does for a subset. Asked by position it loses pairs that tie, so this asks by value."""
     from scipy.linalg import lapack
 
-    d, first_row = len(matrix), matrix[0].copy()
+    d = len(matrix)
+    first_row = matrix[0].copy()
     packed, main, off, scalars, _ = lapack.dsytrd(matrix, lower=True, lwork=_PANEL * d, overwrite_a=True)
     size = max(np.abs(main).max(), np.abs(off).max())
-    main, off = main / size, off / size
+    main = main / size
+    off = off / size
     rough, _ = lapack.dsterf(main, off)
-    low, high = rough[-k] - _TIE * rough[-1], 2 * rough[-1]
+    low = rough[-k] - _TIE * rough[-1]
+    high = 2 * rough[-1]
     found, values, blocks, splits, _ = lapack.dstebz(main, off, _BY_VALUE, low, high, 0, 0, 0, "B")
     chosen = np.sort(np.argsort(values[:found])[-k:])
-    values, blocks[:k] = values[chosen], blocks[chosen]
+    values = values[chosen]
+    blocks[:k] = blocks[chosen]
     vectors, failures = lapack.dstein(main, off, values, blocks, splits)
     if len(values) < k or failures:
         raise np.linalg.LinAlgError("LAPACK did not find the eigenvectors")

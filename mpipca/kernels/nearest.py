@@ -20,7 +20,9 @@ class Nearest:
     """Finds what float64 differences would, whatever the products' type. The lowest index wins a tie."""
 
     def __init__(self, centres: Array, dtype: DType, bounds: Bounds | None = None) -> None:
-        self.centres, self._dtype, self._bounds = centres, dtype, bounds
+        self.centres = centres
+        self._dtype = dtype
+        self._bounds = bounds
         self._moves = bounds.follow(centres) if bounds else Moves.none(len(centres))
         self._tile_rows = max(32, _TILE_CELLS // len(centres))
 
@@ -43,7 +45,8 @@ class Nearest:
 
     def distances(self, block: Block) -> Array:
         """The Euclidean distance of each row from every centre."""
-        squares, norms = np.empty((len(block), len(self.centres))), block.squared_norms[:, None]
+        squares = np.empty((len(block), len(self.centres)))
+        norms = block.squared_norms[:, None]
         for part in spans(0, len(block), self._tile_rows):
             squares[part] = self._scores(block, part) + norms[part]
         rows, centres = np.nonzero(squares < _CANCELLED * self._rounding(block) * norms)
@@ -52,13 +55,16 @@ class Nearest:
 
     def several(self, block: Block, count: int) -> Array:
         """For each row, the labels of about the nearest few centres, which are not all, in no order."""
-        labels, is_sure = np.empty((len(block), count), np.int64), np.empty(len(block), bool)
+        labels = np.empty((len(block), count), np.int64)
+        is_sure = np.empty(len(block), bool)
         norms = block.squared_norms
         for part in spans(0, len(block), self._tile_rows):
             scores = self._scores(block, part)
             order = scores.argpartition(count, axis=1)[:, : count + 1]
             least = np.take_along_axis(scores, order, axis=1)
-            labels[part], best, left_out = order[:, :count], least.min(axis=1), least[:, count]
+            labels[part] = order[:, :count]
+            best = least.min(axis=1)
+            left_out = least[:, count]
             is_sure[part] = left_out - best > _PRECISE * self._error(block, norms[part], best + norms[part])
         if self._dtype != DOUBLE and (doubtful := np.flatnonzero(~is_sure)).size:
             labels[doubtful] = self._in_double.several(block.subset(doubtful, DOUBLE), count)
@@ -68,7 +74,8 @@ class Nearest:
         is_worthwhile = block.has_screen and len(block) * self.centres.size >= _LEAST_SCREENED
         if not is_worthwhile or not self._screen:
             return None
-        labels, distances = np.empty(len(block), np.int64), np.empty(len(block))
+        labels = np.empty(len(block), np.int64)
+        distances = np.empty(len(block))
         if self._bounds:
             labels, clearances = self._bounds.recall(block.rows)
             block.screen(self._screen, ScreenResults(labels, distances, clearances, sums))
@@ -90,12 +97,15 @@ class Nearest:
         return labels, distances
 
     def _by_products(self, block: Block, precise: bool) -> tuple[Array, Array]:
-        labels, norms = np.empty(len(block), np.int64), block.squared_norms
+        labels = np.empty(len(block), np.int64)
+        norms = block.squared_norms
         best, runner_up = np.empty((2, len(block)))
         for part in spans(0, len(block), self._tile_rows):
             scores = self._scores(block, part)
-            rows, labels[part] = np.arange(len(scores)), scores.argmin(axis=1)
-            best[part], scores[rows, labels[part]] = scores[rows, labels[part]], np.inf
+            rows = np.arange(len(scores))
+            labels[part] = scores.argmin(axis=1)
+            best[part] = scores[rows, labels[part]]
+            scores[rows, labels[part]] = np.inf
             runner_up[part] = scores[rows, scores.argmin(axis=1)]  # NumPy's min is slower on short rows
         distances = best + norms
         error = self._error(block, norms, distances)
@@ -123,7 +133,8 @@ class Nearest:
             rows, candidates = np.nonzero(~(scores > limits[:, None]))
             exact = np.full(scores.shape, np.inf)
             exact[rows, candidates] = self._of_pairs(block, part.start + rows, candidates)
-            labels[part], distances[part] = exact.argmin(axis=1), exact.min(axis=1)
+            labels[part] = exact.argmin(axis=1)
+            distances[part] = exact.min(axis=1)
         return labels, distances
 
     def _rounding(self, block: Block) -> float:

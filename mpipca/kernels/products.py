@@ -23,7 +23,8 @@ def cache_aligned(thin: Array, dtype: DType) -> Array:
     is_aligned = step > 0 and not step % LINE_BYTES and not thin.ctypes.data % LINE_BYTES
     if is_aligned and thin.dtype == dtype and column_step == dtype.itemsize:
         return thin
-    (height, width), per_line = thin.shape, LINE_BYTES // dtype.itemsize
+    height, width = thin.shape
+    per_line = LINE_BYTES // dtype.itemsize
     aligned = aligned_zeros((height, -(-width // per_line) * per_line), dtype)[:, :width]
     aligned[...] = thin
     return aligned

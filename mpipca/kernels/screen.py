@@ -32,8 +32,11 @@ class Screen(ctypes.Structure):
     _fields_ += doubles("per_unit", "roughness") + integers("movers") + doubles("longest_move", "drift")
 
     def __init__(self, centres: Array, squares: Array, moves: Moves, kernels: Kernels) -> None:
-        (k, d), lanes, unit = centres.shape, kernels.float_lanes, np.sqrt(squares.max())
-        count, width = -(-k // lanes) * lanes, -(-d // _PADDING) * _PADDING
+        k, d = centres.shape
+        lanes = kernels.float_lanes
+        unit = np.sqrt(squares.max())
+        count = -(-k // lanes) * lanes
+        width = -(-d // _PADDING) * _PADDING
         exact = _padded_centres(centres, width)
         codes = aligned_zeros((count, width), np.dtype(np.int8))
         offsets = aligned_zeros((-(-width // kernels.run_columns), count), np.dtype(np.int32))
@@ -42,11 +45,13 @@ class Screen(ctypes.Structure):
         super().__init__(k, width, *map(address, self._arrays), 1 / unit)
         self.movers = moves.movers(lanes)
         self.longest_move, self.drift = moves.lengths[[0, self.movers]]
-        lengths, errors = np.sqrt(squares[moves.labels]) / unit, np.empty(k, SINGLE)
+        lengths = np.sqrt(squares[moves.labels]) / unit
+        errors = np.empty(k, SINGLE)
         kernels.call("round_centres", self, np.empty(width, SINGLE), np.empty(width, np.uint8), steps, errors)
         self.roughness = max(errors.sum() / lengths.sum(), float(np.finfo(SINGLE).eps))
         sizes[:k] = np.maximum(lengths, errors / self.roughness)
-        floors[:k], floors[k:] = (1 - _PLACE_ERROR) * lengths**2, _NEVER
+        floors[:k] = (1 - _PLACE_ERROR) * lengths**2
+        floors[k:] = _NEVER
 
 
 def screen_of(centres: Array, squares: Array, moves: Moves, kernels: Kernels) -> Screen | None:

@@ -94,7 +94,8 @@ def _costs_digits(centering: Centering, result: State) -> Array:
     """Flags the columns whose shift is so far from some cluster that subtracting it has blurred the rows."""
     roundings = np.finfo(DOUBLE).eps * centering.shift * (1 if centering.factor is None else centering.factor)
     is_too_far = np.asarray(roundings**2 * result["sizes"].sum() > _BLUR * result["inertia"][0])
-    centres, shift = result["centres"][:, is_too_far], centering.shift[is_too_far]
+    centres = result["centres"][:, is_too_far]
+    shift = centering.shift[is_too_far]
     is_too_far[is_too_far] = (np.abs(centres) < np.abs(shift) / 2).any(axis=0)  # others lose nothing
     return is_too_far
 
@@ -114,7 +115,8 @@ def _best_k(attempt: Attempt, mean: Array) -> State:
         return PlainState(best, len(best["tried_inertia"]) == len(options.ks))
 
     def step(tried: PlainState) -> PlainState:
-        best, k = tried.state, options.ks[len(tried.state["tried_inertia"])]
+        best = tried.state
+        k = options.ks[len(tried.state["tried_inertia"])]
         found = _best_restart(replace(attempt, options=replace(options, n_clusters=k)), mean)
         score = silhouette.sampled(data, data.centering.apply(found["centres"]), options)
         data.journal.forget("best")
@@ -127,14 +129,17 @@ def _best_k(attempt: Attempt, mean: Array) -> State:
 
 
 def _best_restart(attempt: Attempt, mean: Array) -> State:
-    data, options, is_seeded = attempt.data, attempt.options, attempt.start is None
+    data = attempt.data
+    options = attempt.options
+    is_seeded = attempt.start is None
 
     def at(best: State | None) -> PlainState:
         best = best or {"restarts": np.array(0)}
         return PlainState(best, int(best["restarts"]) >= (options.restarts if is_seeded else 1))
 
     def step(restarts: PlainState) -> PlainState:
-        best, number = restarts.state, int(restarts.state["restarts"])
+        best = restarts.state
+        number = int(restarts.state["restarts"])
         found = _measure(attempt, SOLVERS[options.mode].solve(replace(attempt, number=number)), mean)
         data.journal.forget("kmeans/")
         is_better = data.agreed(not number or found["inertia"][0] < best["inertia"][0])

@@ -36,11 +36,13 @@ class Groups:
     @classmethod
     def found(cls, data: Dataset, centres: Array) -> tuple["Groups | None", Array]:
         """The groups, by a few steps of Lloyd's, and the order to put the centres in. Collective."""
-        means, labels = centres[::_GROUP].copy(), np.empty(len(centres), np.int64)
+        means = centres[::_GROUP].copy()
+        labels = np.empty(len(centres), np.int64)
         points = _as_block(centres)
         for _ in range(_GROUPING_STEPS):
             fill_in_parts(data, labels, partial(_labels_of, points, means))
-            sums, sizes = np.zeros(means.shape), np.bincount(labels, minlength=len(means))
+            sums = np.zeros(means.shape)
+            sizes = np.bincount(labels, minlength=len(means))
             points.add_by_label(sums, labels)
             means = sums[sizes > 0] / sizes[sizes > 0, None]
         if len(means) <= _VISITS:  # as when few centres differ
@@ -53,7 +55,8 @@ class Groups:
         own = np.repeat(
             np.arange(len(self.ranges)), [members.stop - members.start for members in self.ranges]
         )
-        points, means = _as_block(centres), Nearest(self.means, self.means.dtype)
+        points = _as_block(centres)
+        means = Nearest(self.means, self.means.dtype)
         nearest = np.empty((len(centres), 2), np.int64)
         fill_in_parts(data, nearest, lambda own_part: means.several(points.subset(own_part), 2))
         return np.column_stack([own, nearest])
@@ -71,11 +74,13 @@ class NearestInGroups:
     """As `Nearest`, but among the centres of the few groups whose means are closest to the row."""
 
     def __init__(self, centres: Array, groups: Groups, dtype: DType) -> None:
-        self._ranges, self._means = groups.ranges, Nearest(groups.means, dtype)
+        self._ranges = groups.ranges
+        self._means = Nearest(groups.means, dtype)
         self._within = [Nearest(centres[members], dtype) for members in groups.ranges]
 
     def locate(self, block: Block, precise: bool, sums: Array | None) -> tuple[Array, Array]:
-        labels, distances = np.zeros(len(block), np.int64), np.full(len(block), np.inf)
+        labels = np.zeros(len(block), np.int64)
+        distances = np.full(len(block), np.inf)
         for members, nearest, rows in zip(self._ranges, self._within, self._visitors(block), strict=True):
             if len(rows):
                 found, squares = nearest.locate(block.subset(rows), precise)

@@ -41,7 +41,9 @@ class Lloyd(Iteration):
     stores_its_end = True
 
     def __init__(self, attempt: Attempt, state: State) -> None:
-        self.data, self._sphere, self.centres = attempt.data, attempt.sphere, state["centres"]
+        self.data = attempt.data
+        self._sphere = attempt.sphere
+        self.centres = state["centres"]
         self.n_iter = int(state.get("n_iter", 0))
         self.converged = bool(state.get("converged"))
         self._last_move = state.get("last_move", np.zeros(self.centres.shape))
@@ -131,7 +133,8 @@ class Lloyd(Iteration):
         donors = Nearest(self.centres, DOUBLE).labels(block)
 
         has_reseeded = False
-        distances, weights = far["keys"], far["notes"]
+        distances = far["keys"]
+        weights = far["notes"]
         for cluster, donor, row, distance, weight in zip(
             empty, donors, rows, distances, weights, strict=False
         ):
@@ -147,7 +150,8 @@ class Lloyd(Iteration):
 def pull(sums: Array, weights: Array, centres: Array, masses: Array) -> Array:
     """The moves of centres of these masses that have just got rows of these weights. Made in `sums`."""
     for part in cached_pieces(sums):
-        moves, is_pulled = sums[part], weights[part] > 0
+        moves = sums[part]
+        is_pulled = weights[part] > 0
         moves /= np.where(is_pulled, weights[part], 1)[:, None]
         moves -= centres[part]
         moves[np.abs(moves) <= _ROUNDING * np.abs(centres[part])] = 0  # so equal rows keep their exact centre
@@ -168,7 +172,10 @@ def follow(attempt: Attempt, centres: Array, batch: State, masses: Array) -> Non
 
 def gains_at_most(tol: float, step: State, sphere: Sphere) -> bool:
     """Whether moving the centres to their rows' means would gain at most this share of the inertia."""
-    centres, weights, inertia, gain = step["centres"], step["weights"], step["inertia"][0], 0.0
+    centres = step["centres"]
+    weights = step["weights"]
+    inertia = step["inertia"][0]
+    gain = 0.0
     for part in cached_pieces(centres):
         means = centres[part] + pull(step["sums"][part].copy(), weights[part], centres[part], weights[part])
         moves = sphere.project(means) - centres[part]

@@ -45,7 +45,8 @@ class Sample:
         if shape not in self._pools:
             self._pools = {shape: self._pool(*shape)}
         numbers, points, weights = self._pools[shape]
-        random, trials = rng.stream(seed, "seeds"), 2 + int(np.log(count))
+        random = rng.stream(seed, "seeds")
+        trials = 2 + int(np.log(count))
         if method == "random":
             places = self.data.once(seeding.choose, points, weights, count, method, random)
         else:
@@ -86,7 +87,8 @@ class Sample:
 
     def _pool(self, size: int, width: int) -> tuple[Array, Array, Array]:
         """The numbers of the rows to choose from, their coordinates, and their weights."""
-        data, (rows, _, growth) = folded(self.data, self.folding), self._first(size)
+        data = folded(self.data, self.folding)
+        rows, _, growth = self._first(size)
         basis = _leading_directions(data, rows, growth, width) if width < data.workload.n_features else None
 
         def entries(block: Block) -> State:
@@ -101,7 +103,8 @@ class Sample:
 
 def memory(workload: Workload, seeds: int) -> int:
     workload = workload.folded(folding.WIDTH) if folding.is_wide(workload) else workload
-    width, n = _width(workload, seeds), workload.n_rows
+    width = _width(workload, seeds)
+    n = workload.n_rows
     pool = 3 * 8 * min(_pool_rows(seeds), n) * (width + _TRIALS)
     projection = 6 * 8 * width * workload.n_features if width < workload.n_features else 0
     return _PRIORITY_BYTES * min(_drawn_rows(seeds), n) + pool + projection
@@ -147,7 +150,9 @@ def _rough_centres(pilot: Array, count: int, seed: int) -> tuple[Array, float]:
 
 def _leading_directions(data: Dataset, rows: Array, growth: Array, count: int) -> Array:
     """Orthonormal columns near the sample's leading directions, by subspace iteration from a random start."""
-    dtype, shape, growth = data.centering.dtype, (data.workload.n_features, count), growth / growth.max()
+    dtype = data.centering.dtype
+    shape = (data.workload.n_features, count)
+    growth = growth / growth.max()
     basis = rng.stream(data.options.seed, "directions").standard_normal(shape).astype(dtype)
 
     def product(block: Block) -> State:

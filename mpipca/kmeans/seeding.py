@@ -34,9 +34,12 @@ def kmeans_plus_plus(
 
     `columns` are those of `rows`. If they are divided, each rank measures its part of the rows.
     """
-    squares, own = np.vecdot(rows, rows), columns.features
+    squares = np.vecdot(rows, rows)
+    own = columns.features
     columns = columns.joined(columns.with_local(np.array([np.ones(len(rows))[own], squares[own]])))
-    chosen, closest, odds = np.empty(k, np.intp), np.full(len(rows), np.inf), weights
+    chosen = np.empty(k, np.intp)
+    closest = np.full(len(rows), np.inf)
+    odds = weights
     for number in range(k):
         totals = np.cumsum(odds)
         totals = totals if 0 < totals[-1] < np.inf else np.cumsum(weights)
@@ -46,7 +49,8 @@ def kmeans_plus_plus(
         np.minimum(distances.local, closest[own], out=distances.local)
         inertias = distances.dot(weights)
         best = np.argmax(inertias <= inertias.min() + _TIE * abs(inertias.min()))
-        chosen[number], closest = draws[best], np.maximum(distances[best : best + 1].gathered()[0], 0)
+        chosen[number] = draws[best]
+        closest = np.maximum(distances[best : best + 1].gathered()[0], 0)
         closest[draws[best]] = 0
         odds = closest * weights
     return chosen

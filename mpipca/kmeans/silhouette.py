@@ -20,12 +20,14 @@ from mpipca.rng import stratified
 
 _JUDGED_ROWS = 32, 2048
 _TABLE_VALUES = 2**20  # for those rows' coordinates, and for their distances from the clusters
-_LEAST_COMPARED, _COMPARED_PER_CLUSTER = 8192, 32
+_LEAST_COMPARED = 8192
+_COMPARED_PER_CLUSTER = 32
 
 
 def sampled(data: Dataset, centres: Array, options: KMeansOptions) -> float:
     """Every k of a job is judged on the same rows."""
-    data, n = data.in_precision(EXACT), data.source.n_rows
+    data = data.in_precision(EXACT)
+    n = data.source.n_rows
     n_compared = max(_LEAST_COMPARED, _COMPARED_PER_CLUSTER * options.k)
     compared = stratified(data.options.seed, "compared", n, n_compared)
     n_judged = _judged_rows(data.workload, options.k)
@@ -64,17 +66,21 @@ class _Distances(Summary):
     """For each cluster, its rows' distances from each judged row, added up."""
 
     def __init__(self, centres: Array, numbers: Array, rows: Array, is_cosine: bool) -> None:
-        self._centres, self._rows = Nearest(centres, DOUBLE), Nearest(rows, DOUBLE)
-        self._numbers, self._is_cosine = numbers, is_cosine
+        self._centres = Nearest(centres, DOUBLE)
+        self._rows = Nearest(rows, DOUBLE)
+        self._numbers = numbers
+        self._is_cosine = is_cosine
         self.state = {"sums": aligned_zeros((len(centres), len(rows))), "weights": np.zeros(len(centres))}
         self.state |= {name: np.zeros(len(numbers)) for name in ("judged", "is_present")}
         self.block_rows = max(1, _TABLE_VALUES // 4 // max(rows.shape))
 
     def absorb(self, block: Block) -> None:
-        labels, distances = self._centres.labels(block), self._rows.distances(block)
+        labels = self._centres.labels(block)
+        distances = self._rows.distances(block)
         distances = distances**2 / 2 if self._is_cosine else distances
         table = make_block(distances, block.rows, Centering.none(distances.shape[1]), weights=block.weights)
         table.add_by_label(self.state["sums"], labels)
         self.state["weights"] += np.bincount(labels, block.weights, len(self.state["weights"]))
         _, own, places = np.intersect1d(block.rows, self._numbers, assume_unique=True, return_indices=True)
-        self.state["judged"][places], self.state["is_present"][places] = block.row_weights[own], 1
+        self.state["judged"][places] = block.row_weights[own]
+        self.state["is_present"][places] = 1

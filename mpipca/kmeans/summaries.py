@@ -21,7 +21,8 @@ from mpipca.units import MIB
 _BYTES_PER_COORDINATE = 16
 _BLOCK_BYTES = 4 * MIB  # the screen reads a block only once, so it need not stay in cache
 _ROW_BITS = 40  # of a lot; the others hold the logarithm of its key
-_STEPS_PER_OCTAVE, _LOWEST_OCTAVE = 2**11, -(2**11)
+_STEPS_PER_OCTAVE = 2**11
+_LOWEST_OCTAVE = -(2**11)
 
 
 class Finder(Protocol):
@@ -43,7 +44,9 @@ class _ByCluster(Summary):
     def __init__(self, workload: Workload, k: int, with_sums: bool = True) -> None:
         shape = k, workload.n_features
         self.state = {"sums": aligned_zeros(shape), "weights": np.zeros(k)} if with_sums else {}
-        self.block_rows, self.columns, self._k = demand(workload, k).rows, k, k
+        self.block_rows = demand(workload, k).rows
+        self.columns = k
+        self._k = k
 
     def _add_weights(self, block: Block, labels: Array) -> None:
         self.state["weights"] += np.bincount(labels, block.weights, self._k)
@@ -73,7 +76,9 @@ class BatchSums(_ByCluster):
 
     def __init__(self, batches: Batches, k: int, finder: Finder, draw: int) -> None:
         super().__init__(batches.data.workload, k)
-        self._batches, self._finder, self._draw = batches, finder, draw
+        self._batches = batches
+        self._finder = finder
+        self._draw = draw
         self.state |= {"errors": np.zeros(self._k), "lots": np.zeros(self._k, np.int64)}
 
     def absorb(self, block: Block) -> None:
@@ -117,7 +122,8 @@ class TopRows(TreeSummary):
     """The rows with the largest positive keys, each with a note. Of equal keys, the first rows win."""
 
     def __init__(self, workload: Workload, size: int, rate: Callable[[Block], tuple[Array, Array]]) -> None:
-        self._size, self._rate = size, rate
+        self._size = size
+        self._rate = rate
         self.state = {
             "keys": np.zeros(2 * size),  # the spare half lets entries gather between selections
             "notes": np.zeros(2 * size),
@@ -140,7 +146,8 @@ class TopRows(TreeSummary):
         return {name: array[order] for name, array in entries.items()}
 
     def _offer(self, keys: Array, notes: Array, rows: Array) -> None:
-        state, filled = self.state, int(self.state["filled"][0])
+        state = self.state
+        filled = int(self.state["filled"][0])
         good = np.flatnonzero((keys > 0) & (keys >= state["least"][0]))
         new = {"keys": keys[good].astype(DOUBLE), "notes": notes[good], "rows": rows[good]}
         if filled + len(good) > 2 * self._size:
@@ -149,7 +156,8 @@ class TopRows(TreeSummary):
             above = np.flatnonzero(new["keys"] > least)
             tied = np.flatnonzero(new["keys"] == least)
             kept = np.concatenate([above, tied[np.argsort(new["rows"][tied])]])[: self._size]
-            new, filled = {name: array[kept] for name, array in new.items()}, 0
+            new = {name: array[kept] for name, array in new.items()}
+            filled = 0
         state["filled"][0] = filled + len(new["keys"])
         for name, array in new.items():
             state[name][filled : filled + len(array)] = array

@@ -83,7 +83,8 @@ def _sizes(wanted: Features, found: Features) -> str:
 
 
 def _by_part(wanted: Features, found: Features) -> Array:
-    theirs, indices = {name: (part, own) for name, part, own in found.pieces()}, []
+    theirs = {name: (part, own) for name, part, own in found.pieces()}
+    indices = []
     for name, part in wanted.parts.items():
         if name not in theirs:
             raise _Mismatch(f"its arrays are {listing(theirs)}, not {listing(wanted.parts)}")
@@ -99,7 +100,8 @@ def _by_name(wanted: list[str], found: list[str], usual: Array | None) -> Array 
     places_before = np.arange(len(wanted)) if usual is None else usual
     if places_before.max() < len(found) and _are_same_names(wanted, found, places_before):
         return places_before
-    places, copies = {name: place for place, name in enumerate(found)}, Counter(found)
+    places = {name: place for place, name in enumerate(found)}
+    copies = Counter(found)
     if absent := [repr(name) for name in wanted if name not in places]:
         raise _Mismatch(f"it lacks columns that are needed: {listing(absent)}. It has: {listing(found)}")
     if repeated := [repr(name) for name, count in Counter(wanted).items() if max(count, copies[name]) > 1]:
@@ -115,7 +117,8 @@ def _are_same_names(wanted: list[str], found: list[str], places: Array) -> bool:
     pairs = zip(wanted, (found[place] for place in places.tolist()), strict=True)
     if not (differing := [pair for pair in pairs if pair[0] != pair[1]]):
         return True
-    copies, known = Counter(found), set(wanted)
+    copies = Counter(found)
+    known = set(wanted)
 
     def is_repeat(mine: str, theirs: str) -> bool:
         if re.fullmatch(re.escape(theirs) + r"-\d+", mine):
@@ -138,11 +141,13 @@ def _by_coordinates(wanted: Features, found: Features) -> Array | None:
     assert mine and theirs
     _warn_of_other_quantity(mine, theirs)
     sizes = dict(zip(theirs.dimensions, found.shape, strict=True))
-    axes, places = _paired_axes(wanted, found), {name: np.zeros(1, int) for name in sizes}
+    axes = _paired_axes(wanted, found)
+    places = {name: np.zeros(1, int) for name in sizes}
     for (name, other), size in zip(axes.items(), wanted.shape, strict=True):
         if other is None:
             continue
-        own, their = mine.along(name), theirs.along(other)
+        own = mine.along(name)
+        their = theirs.along(other)
         twins = (one for one in theirs.coordinates if own and one.name == own.name)
         their = next((one for one in twins if one.dimensions == (other,)), their)
         if own and their and own.is_text == their.is_text:
@@ -200,10 +205,12 @@ def _places_in(found: Coordinate, wanted: Coordinate) -> Array:
     if theirs.shape == mine.shape and _agree(theirs, mine, wanted).all():
         return np.arange(len(mine))
     if wanted.is_angle and wanted.meaning == "longitude":
-        theirs, mine = theirs % 360, mine % 360
+        theirs = theirs % 360
+        mine = mine % 360
     order = np.argsort(theirs)
     above = theirs[order].searchsorted(mine)
-    lower, upper = order[(above - 1) % len(order)], order[above % len(order)]
+    lower = order[(above - 1) % len(order)]
+    upper = order[above % len(order)]
     places = np.where(_agree(theirs[upper], mine, wanted), upper, lower)
     if not (is_found := _agree(theirs[places], mine, wanted)).all():
         absent = listing(wanted.values.reshape(-1)[~is_found], 3)
@@ -254,7 +261,8 @@ def _agree(one: Array, other: Array, coordinate: Coordinate) -> Array:
     if "f" not in (one.dtype.kind, other.dtype.kind):
         return np.asarray(one == other)
     rounding = np.finfo(SINGLE).eps if SINGLE in (one.dtype, other.dtype) else _CONVERSION
-    one, other = one.astype(DOUBLE), other.astype(DOUBLE)
+    one = one.astype(DOUBLE)
+    other = other.astype(DOUBLE)
     if coordinate.meaning == "longitude":
         one = np.where(np.isnan(other), one, other + (one - other + 180) % 360 - 180)
     return np.isclose(one, other, rounding, coordinate.slack, equal_nan=True)

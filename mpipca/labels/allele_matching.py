@@ -11,7 +11,9 @@ from mpipca.labels.features import Features
 from mpipca.labels.variants import Variants
 from mpipca.units import count
 
-ABSENT, _AMBIGUOUS = -1, -2  # in place of a variant's number
+# In place of a variant's number.
+ABSENT = -1
+_AMBIGUOUS = -2
 _NO_ID = "."
 _UNKNOWN_ALLELES = ("0", ".")  # as PLINK writes one that nobody has
 _COMPLEMENTS = {"A": "T", "T": "A", "C": "G", "G": "C"}
@@ -30,8 +32,10 @@ def match(wanted: Features, found: Features, owner: str, usual: Array, may_lack:
     places = usual if is_usual else _by_id(wanted, found)
     _refuse_ambiguous(places == _AMBIGUOUS, wanted, owner)
     mine, theirs, others = _numbered_alleles(wanted.variants, found.variants[np.maximum(places, 0)])
-    as_given, as_swapped = _agreement(mine, theirs), _agreement(mine, theirs[:, ::-1])
-    is_there, does_agree = places >= 0, np.maximum(as_given, as_swapped) >= 0
+    as_given = _agreement(mine, theirs)
+    as_swapped = _agreement(mine, theirs[:, ::-1])
+    is_there = places >= 0
+    does_agree = np.maximum(as_given, as_swapped) >= 0
     is_complement = np.maximum(_agreement(others, theirs), _agreement(others, theirs[:, ::-1])) == 2
     is_flipped = is_there & ~does_agree & is_complement
     is_palindrome = is_there & does_agree & (mine[:, 0] == others[:, 1]) & (mine[:, 0] > 0)
@@ -74,7 +78,8 @@ def _by_id(wanted: Features, found: Features) -> Array:
 def _by_id_and_alleles(features: Features, ids: set[str]) -> dict[tuple[str, ...], list[int]]:
     """The places of the variants with these IDs."""
     assert features.names and features.variants
-    alleles, places = features.variants.allele_texts, defaultdict(list)
+    alleles = features.variants.allele_texts
+    places = defaultdict(list)
     for place, name in enumerate(features.names):
         if name in ids:
             places[name, *sorted(map(str.upper, alleles[place]))].append(place)
@@ -90,7 +95,8 @@ def _numbered_alleles(mine: Variants, theirs: Variants) -> tuple[Array, Array, A
         return np.asarray(np.array([numbers.get(name.upper(), -1) for name in names])[alleles])
 
     complements = [_COMPLEMENTS.get(name.upper(), "") for name in mine.allele_names]
-    own, other = numbered(mine.allele_names, mine.alleles), numbered(theirs.allele_names, theirs.alleles)
+    own = numbered(mine.allele_names, mine.alleles)
+    other = numbered(theirs.allele_names, theirs.alleles)
     return own, other, numbered(complements, mine.alleles)
 
 

@@ -128,7 +128,8 @@ class Features:
         while own := strip_prefix(f"parts/{len(parts)}", stored):
             parts[own["name"]] = cls.restore(own)
         shape = tuple(int(size) for size in np.ravel(stored["feature_shape"]))
-        names, variants = stored.get("feature_names"), Variants.restore(stored)
+        names = stored.get("feature_names")
+        variants = Variants.restore(stored)
         names = Words(names) if variants and names else names
         return cls(shape, names, Grid.restore(stored), parts=parts, variants=variants)
 

@@ -50,7 +50,8 @@ def as_column(label: Label, n_rows: int) -> Any:
     if isinstance(label, Coordinate) and label.is_time:
         dates = times.as_datetimes(label)
         return times.readable(label) if dates is None else dates
-    values, categories = read_all(label, n_rows), getattr(label, "categories", None)
+    values = read_all(label, n_rows)
+    categories = getattr(label, "categories", None)
     if categories is not None:
         return pd.Categorical(values, list(dict.fromkeys(categories)))
     if values.dtype.kind != "O":

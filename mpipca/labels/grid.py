@@ -128,7 +128,8 @@ class Coordinate:
     def restore(cls, key: str, arrays: dict[str, Any]) -> "Coordinate | None":
         if f"{key}/values" not in arrays:
             return None
-        about, values = json.loads(arrays[f"{key}/description"]), arrays[f"{key}/values"]
+        about = json.loads(arrays[f"{key}/description"])
+        values = arrays[f"{key}/values"]
         return cls(
             about["name"],
             tuple(about["dimensions"]),

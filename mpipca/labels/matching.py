@@ -43,7 +43,10 @@ def unknown(option: str, word: str, owner: str, known: list[str]) -> InputError:
 
 def condensed(label: Label, n_rows: int) -> tuple[Array, Array]:
     """A label's values without most of their repeats, with dates as text; and each row's place among them."""
-    found, places, row, known = [], np.empty(n_rows, np.min_scalar_type(n_rows)), 0, 0
+    found = []
+    places = np.empty(n_rows, np.min_scalar_type(n_rows))
+    row = 0
+    known = 0
     for piece in pieces_of(label, n_rows):
         if piece.dtype.kind == "O":  # such values need have no order
             seen: dict[Any, int] = {}
@@ -53,7 +56,8 @@ def condensed(label: Label, n_rows: int) -> tuple[Array, Array]:
             distinct, own_places = np.unique(piece, return_inverse=True)
         places[row : row + len(piece)] = known + own_places
         found.append(distinct)
-        row, known = row + len(piece), known + len(distinct)
+        row = row + len(piece)
+        known = known + len(distinct)
     if isinstance(label, Coordinate) and label.is_time:
         return times.as_text(replace(label, values=joined(found), shifts=None)), places
     return settled(joined(found)), places

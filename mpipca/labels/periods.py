@@ -34,7 +34,8 @@ def periods_of(dates: Coordinate, period: str, series: Array) -> Periods:
     is_new = np.r_[True, (np.diff(starts[order]) != 0) | (np.diff(series[order]) != 0)]
     of_rows = np.empty(len(order), np.int64)
     of_rows[order] = np.cumsum(is_new) - 1
-    first_rows, last_rows = order[is_new], order[np.roll(is_new, -1)]
+    first_rows = order[is_new]
+    last_rows = order[np.roll(is_new, -1)]
     steps = np.diff(moments[order])[~is_new[1:]]
     if not steps.any():
         return Periods(of_rows, first_rows, np.zeros(len(first_rows), bool))

@@ -54,7 +54,10 @@ def matches(
     word: str, spec: str, pieces: Iterable[Array], axis: Coordinate | None = None, is_time: bool = False
 ) -> Array:
     """Flags the values that `spec` names, over all the pieces. It must name some."""
-    flags, ends, is_found, unreadable = [], [], dict[str, bool](), []
+    flags = []
+    ends = []
+    is_found = dict[str, bool]()
+    unreadable = []
     lines = _lines(word, spec)
     for values in pieces:
         is_time |= values.dtype.kind == "M"
@@ -136,7 +139,8 @@ def _named(item: str, values: Array, is_time: bool, axis: Coordinate | None, wor
 def _ends(item: str) -> tuple[Decimal, Decimal]:
     """The ends of a range of numbers, with all of their digits. One number is both."""
     first, is_range, last = item.partition(":")
-    low, high = Decimal(first or "-inf"), Decimal((last if is_range else first) or "inf")
+    low = Decimal(first or "-inf")
+    high = Decimal((last if is_range else first) or "inf")
     if low.is_nan() or high.is_nan():
         raise ValueError
     return low, high

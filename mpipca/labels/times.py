@@ -54,7 +54,8 @@ def are_usual(times: Coordinate) -> bool:
 def dates_of(times: Coordinate) -> Array:
     """cftime's date for each time as the calendar reads it, or None for a gap."""
     numbers = times.in_calendar.reshape(-1)
-    dates, is_known = np.full(len(numbers), None), ~np.isnan(numbers)
+    dates = np.full(len(numbers), None)
+    is_known = ~np.isnan(numbers)
     try:
         dates[is_known] = _decoded(numbers[is_known], times) if is_known.any() else []
     except (ValueError, OverflowError, TypeError) as error:
@@ -128,13 +129,15 @@ def part_of(times: Coordinate, part: str) -> Array:
 
 def converted(name: str, times: Coordinate, like: Coordinate, is_quiet: bool = False) -> Coordinate:
     """The same dates, in the units and the calendar of `like`."""
-    own, wanted = calendar_of(times), calendar_of(like)
+    own = calendar_of(times)
+    wanted = calendar_of(like)
     if (times.units, own) == (like.units, wanted):
         return times
     import cftime
 
     def moved(dates: Array) -> Array:
-        numbers, is_known = np.full(len(dates), np.nan), dates.astype(bool)
+        numbers = np.full(len(dates), np.nan)
+        is_known = dates.astype(bool)
         fields = ((*date.timetuple()[:6], date.microsecond) for date in dates[is_known])
         same = [cftime.datetime(*own_fields, calendar=wanted) for own_fields in fields]
         numbers[is_known] = numbers_of(same, like) if same else []
@@ -162,7 +165,8 @@ def converted(name: str, times: Coordinate, like: Coordinate, is_quiet: bool = F
 
 def within_bounds(times: Coordinate, bounds: Array) -> Coordinate:
     """The times of means over these intervals (n, 2). One stamped at its end counts for its middle."""
-    starts, ends = bounds.min(axis=-1), bounds.max(axis=-1)
+    starts = bounds.min(axis=-1)
+    ends = bounds.max(axis=-1)
     is_at_end = (starts < ends) & (times.values >= ends)
     if not is_at_end.any():
         return times
@@ -175,7 +179,8 @@ def from_dates(name: str, dates: Array, dimensions: tuple[str, ...] = ()) -> Coo
         attributes = {"units": f"days since {_EPOCH}", "calendar": dates.flat[0].calendar}
         like = Coordinate(name, dimensions, np.empty(0), attributes)
         return replace(like, values=numbers_of(dates.flat, like).reshape(dates.shape))
-    kind, is_gap = dates.dtype.kind, np.isnat(dates)
+    kind = dates.dtype.kind
+    is_gap = np.isnat(dates)
     are_whole = (
         unit for unit in _NUMPY_UNITS if ((dates.astype(f"{kind}8[{unit}]") == dates) | is_gap).all()
     )
@@ -246,7 +251,8 @@ def _unit_and_origin(times: Coordinate) -> tuple[str, str]:
 def _decoded(numbers: Array, times: Coordinate) -> Any:
     import cftime
 
-    (unit, origin), calendar = _unit_and_origin(times), calendar_of(times)
+    unit, origin = _unit_and_origin(times)
+    calendar = calendar_of(times)
     if unit == "nanosecond":
         return cftime.num2date(numbers // 1000, f"microseconds since {origin}", calendar)
     if unit not in _MONTHS_IN:
@@ -269,7 +275,8 @@ def months_after(date: Any, months: int) -> Any:
 def _months_between(start: Any, date: Any) -> float:
     months = 12 * (date.year - start.year) + date.month - start.month
     months -= months_after(start, months) > date
-    before, after = months_after(start, months), months_after(start, months + 1)
+    before = months_after(start, months)
+    after = months_after(start, months + 1)
     return months + (date - before) / (after - before)
 
 

@@ -46,7 +46,8 @@ class Variants:
     @classmethod
     def of(cls, chromosomes: Array, positions: Array, alleles: Array) -> "Variants":
         """From texts, but for the positions."""
-        (chromosome_names, chromosomes), (allele_names, alleles) = _numbered(chromosomes), _numbered(alleles)
+        chromosome_names, chromosomes = _numbered(chromosomes)
+        allele_names, alleles = _numbered(alleles)
         return cls(chromosome_names, allele_names, chromosomes, positions, alleles)
 
     @classmethod

@@ -178,7 +178,8 @@ class Model(ABC):
 
     def _reading(self, rows: Any) -> dict[str, Any]:
         """The fit's `sample_axis` and `dataset`, as far as they apply to an object of the caller's."""
-        axes, parts = self._preparation.sample_axis or None, list(self._preparation.features.parts)
+        axes = self._preparation.sample_axis or None
+        parts = list(self._preparation.features.parts)
         is_named = isinstance(axes, str) and not axes.replace(",", "").isdecimal()
         has_arrays = objects.is_dataset(rows) or objects.is_anndata(rows)
         has_names = objects.is_dataset(rows) or objects.is_data_array(rows)
@@ -208,9 +209,11 @@ class Model(ABC):
         """Apply `make`'s function to the caller's rows, by blocks. Dropped rows get `blank`."""
         with in_keywords(), Workspace(None, _SORTING_BYTES) as workspace:
             source = self._source_of(rows).with_row_access(workspace)
-            preparation, chunk = self._preparation.bound_to(source), source.layout.chunk_rows
+            preparation = self._preparation.bound_to(source)
+            chunk = source.layout.chunk_rows
             centering = self._centering(DOUBLE, source.layout.density is not None)
-            function, scratch = make(centering), Scratch()
+            function = make(centering)
+            scratch = Scratch()
             results = np.full((source.n_rows, *blank.shape), blank)
             block_rows = max(16, int(_BLOCK_VALUES / (1 + source.values_per_row)))
             for part in spans(0, source.n_rows, chunk * max(1, block_rows // chunk)):

@@ -33,13 +33,17 @@ class ModelReader:
     """A PCA model's file, from which the model of any range of its features is read."""
 
     def __init__(self, path: PathLike, outline: PCAModel) -> None:
-        self._path, self._outline, self._file = path, outline, hdf5.open_for_reading(path)
+        self._path = path
+        self._outline = outline
+        self._file = hdf5.open_for_reading(path)
 
     def close(self) -> None:
         self._file.close()
 
     def of(self, start: int, stop: int) -> PCAModel:
-        file, outline, columns = self._file, self._outline, slice(start, stop)
+        file = self._file
+        outline = self._outline
+        columns = slice(start, stop)
         with hdf5.read_errors(self._path):
             components = file["components"][: len(outline.explained_variance), columns]
             parts = {name: file[name][..., columns] for name in _BY_FEATURE[1:] if name in file}
@@ -71,7 +75,9 @@ def _load(path: PathLike, cuts: dict[str, Any]) -> PCAModel | KMeansModel:
 
 def _is_sound(model: PCAModel | KMeansModel, cuts: dict[str, Any]) -> bool:
     stored = model._document()
-    arrays, d, index = stored.arrays, model._preparation.features.count, model.feature_index
+    arrays = stored.arrays
+    d = model._preparation.features.count
+    index = model.feature_index
     uncut = {name: array for name, array in arrays.items() if name not in cuts}
     by_feature = [uncut[key] for key in (*_BY_FEATURE, "cluster_centers", "origin") if key in uncut]
     by_vector = [uncut[key] for key in (*PER_COMPONENT, "cluster_centers", "cluster_sizes") if key in uncut]

@@ -68,7 +68,8 @@ class PCAModel(Model):
         return rows.reshape(len(values), *self.feature_shape)
 
     def to_xarray(self) -> Any:
-        variances, kind = self._shown_variances, "principal" if self.rotation is None else "rotated"
+        variances = self._shown_variances
+        kind = "principal" if self.rotation is None else "rotated"
         return as_dataset(
             self._preparation.features,
             ("mode", np.arange(1, self._k + 1)),
@@ -201,7 +202,8 @@ class PCAModel(Model):
         if self.rotation is not None:
             basis = basis @ (self.rotation * (1 if self.whiten else np.sqrt(self._shown_variances)))
         rest = self._preparation.gaps.kept(self.mean) - centering.shift
-        correction, basis = (rest @ basis).astype(dtype), cache_aligned(basis, dtype)
+        correction = (rest @ basis).astype(dtype)
+        basis = cache_aligned(basis, dtype)
         return lambda block: block.times(basis) - correction
 
     def _squared_errors(self, centering: Centering) -> Callable[[Block], Array]:
@@ -217,7 +219,8 @@ class PCAModel(Model):
             basis = basis * _inverse(factor)
         if self.whiten:
             basis = basis * np.sqrt(self._shown_variances)[:, None]
-        basis, mean = basis.astype(dtype), self.mean.astype(dtype)
+        basis = basis.astype(dtype)
+        mean = self.mean.astype(dtype)
 
         def reconstruct(scores: Array, numbers: Array) -> Array:
             rows = scores @ basis

@@ -42,7 +42,8 @@ class Group:
 
     def part_of(self, count: int, rank: int | None = None) -> slice:
         """A rank's part of so many things. All parts are equal, until none are left."""
-        size, rank = -(-count // self.size), self.rank if rank is None else rank
+        size = -(-count // self.size)
+        rank = self.rank if rank is None else rank
         return slice(min(rank * size, count), min((rank + 1) * size, count))
 
     def sum_part(self, array: Array, dtype: DType) -> Array:
@@ -184,7 +185,8 @@ class Group:
 
         assert array.flags.c_contiguous, "reshaping would reduce a copy"
         self.sent_bytes += array.nbytes
-        flat, op = array.reshape(-1), getattr(MPI, operation)
+        flat = array.reshape(-1)
+        op = getattr(MPI, operation)
         with self.clock.phase("communicate"):
             if flat.nbytes <= min(_SMALL_BYTES, PIECE_BYTES):
                 _await(self._comm.Iallreduce(MPI.IN_PLACE, flat, op).Test)

@@ -65,7 +65,8 @@ def join(comm: Any = None) -> Iterator[Group]:
 
 def all_arrive(comm: Any, seconds: float) -> bool:
     """A barrier that gives up."""
-    request, deadline = comm.Ibarrier(), time.monotonic() + seconds
+    request = comm.Ibarrier()
+    deadline = time.monotonic() + seconds
     while not request.Test():
         if time.monotonic() > deadline:
             return False

@@ -20,7 +20,8 @@ class Team:
     """Outside `lead`, and inside a task, it is this rank alone."""
 
     def __init__(self, group: Group | None = None, threads: int = 1) -> None:
-        self._group, self._threads = group or Group(), threads
+        self._group = group or Group()
+        self._threads = threads
         self._is_leading = False
         self.own: Any = None  # what this rank brings to its tasks
 
@@ -62,7 +63,8 @@ class Team:
             return self._apply(function, items, is_threaded)
         if len(items) == 1:
             return [function(self.own, items[0])]
-        started, self._is_leading = perf_counter(), False
+        started = perf_counter()
+        self._is_leading = False
         try:
             if self._group.size == 1:
                 return self._apply(function, items, is_threaded)
@@ -86,7 +88,8 @@ class Team:
         own = items[len(items) * group.rank // group.size : len(items) * (group.rank + 1) // group.size]
         with group.together(), overheard() as messages:
             packed = pickle.dumps(self._apply(function, own, is_threaded))  # here, where a failure is heard
-        packs, messages = group.fold([packed], add), group.fold(messages, add)
+        packs = group.fold([packed], add)
+        messages = group.fold(messages, add)
         return [result for pack in packs if group.is_root for result in pickle.loads(pack)], messages
 
     def _apply(self, function: Callable[[Any, T], R], items: Sequence[T], is_threaded: bool) -> list[R]:

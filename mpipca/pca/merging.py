@@ -47,7 +47,8 @@ def summarize(data: Dataset) -> Document:
     data = data.in_first_precision()  # for the shift
     data = learn_columns(learn_whole_rows(data, cost), cost)[0].in_precision(EXACT).planned(cost)
     state = data.reduce(Scatter(data.workload)).state
-    n, scatter = int(state["count"][0]), state["products"]
+    n = int(state["count"][0])
+    scatter = state["products"]
     require(np.isfinite(scatter.diagonal()).all(), TOO_LARGE)
     products.mirror(scatter)
     products.add_outer(scatter, -state["sums"] / n, state["sums"])
@@ -67,7 +68,8 @@ def fit_merged(
     parts = [documents.load(path, "summary", cuts={"scatter": slice(0)}) for path in paths]
     preparation = _common_preparation(paths, parts).replacing(Standardize(bool(options.standardize)))
     _refuse_repeats(paths, parts)
-    n, d = sum(part.attributes["n_samples"] for part in parts), preparation.n_kept
+    n = sum(part.attributes["n_samples"] for part in parts)
+    d = preparation.n_kept
     require_size(n, d, options)
     reserved = 2 * 8 * d * d + eigen.working_bytes(d, options.n_components)
     Workload(n, d, 1, threads, Ledger(memory), 0).checked_plan(
@@ -146,7 +148,8 @@ def _common_preparation(paths: Sequence[PathLike], parts: list[Document]) -> Pre
         cure = "Summarize all parts with the same options and features."
         index = align(first.features, other.features, refusal, cure, exactly=True)
         require(index is None, f"{refusal}: its features are in another order. {cure}")
-        mine, theirs = first.stored(), other.stored()
+        mine = first.stored()
+        theirs = other.stored()
         for name in (name for name, entry in STORED.items() if entry.must_agree):
             is_moot = name == "feature_index" and first.features.names and other.features.names
             is_equal = to_json(mine.get(name)) == to_json(theirs.get(name))

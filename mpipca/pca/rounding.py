@@ -15,7 +15,8 @@ _FAR_SHIFT = 3  # standard deviations
 
 class SolveAgain(Exception):
     def __init__(self, shift: Array, precision: Precision) -> None:
-        self.shift, self.precision = shift, precision
+        self.shift = shift
+        self.precision = precision
 
 
 def require_single_suffices(data: Dataset, suffices: bool) -> None:

@@ -114,11 +114,13 @@ def model_without_components(
 
     A variance is also rounding if it is negligible and within its component's storing `noise`.
     """
-    statistics, largest = spectrum.statistics, spectrum.values[0]
+    statistics = spectrum.statistics
+    largest = spectrum.values[0]
     values = nonzero_values(spectrum, statistics.n - options.subtract_mean)
     rank = int(np.flatnonzero(values > np.minimum(noise, _NEGLIGIBLE * largest))[-1]) + 1
     if options.variance is not None:
-        spectrum, values = spectrum.first(rank), values[:rank]
+        spectrum = spectrum.first(rank)
+        values = values[:rank]
     if rank < len(values):
         warn(
             f"The data's numerical rank is {rank}: the other {len(values) - rank} of the {len(values)} "

@@ -15,7 +15,9 @@ _WIDE_RANGE = 8  # a ratio from which an axis is logarithmic
 
 
 def draw(figure: Any, model: KMeansModel) -> None:
-    ks, inertia, silhouette = model.tried_k, model.tried_inertia, model.tried_silhouette
+    ks = model.tried_k
+    inertia = model.tried_inertia
+    silhouette = model.tried_silhouette
     if ks is None or inertia is None or silhouette is None:
         _sizes(figure.subplots(), model)
         return

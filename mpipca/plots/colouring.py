@@ -30,7 +30,9 @@ class Colouring:
 
     def survey(self, n_rows: int) -> None:
         distinct: set[Any] = set()
-        low, high, is_number = np.inf, -np.inf, True
+        low = np.inf
+        high = -np.inf
+        is_number = True
         for part in spans(0, n_rows, PIECE_ROWS):
             values = settled(self.label.read(part.start, part.stop))
             if is_number := is_number and values.dtype.kind in "iuf":

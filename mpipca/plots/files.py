@@ -23,7 +23,9 @@ from mpipca.storage import documents, eigenvec, hdf5
 from mpipca.storage.results import SHARES
 from mpipca.storage.workspace import Workspace
 
-_SERIES, _MAPS = 4, 6  # that are drawn by default
+# How many are drawn by default.
+_SERIES = 4
+_MAPS = 6
 
 
 def draw_scores(
@@ -39,7 +41,9 @@ def draw_scores(
     require(not (assignments and color_by), "Colour by the assignments or by --color-by, not by both.")
     request = Request(ReadOptions(), workspace, "obsm/X_pca" if path.lower().endswith(".h5ad") else "scores")
     source = _eigenvec(path) if path.lower().endswith(eigenvec.SUFFIX) else open_files([path], request, ())
-    k, shares, families = source.features.count, _shares(path), source.row_labels.families
+    k = source.features.count
+    shares = _shares(path)
+    families = source.row_labels.families
     require(max(picked, default=0) < k, f"{path} holds {k} components. Give --components among those.")
 
     def titles(usual: int) -> dict[int, str]:

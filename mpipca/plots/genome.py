@@ -14,7 +14,8 @@ _LEAST_NAMED = 0.012  # of the width, that a chromosome needs for its name
 
 def draw(axes: Any, variants: Variants, values: Array) -> None:
     order = variants.in_order
-    chromosomes, positions = variants.chromosomes[order], variants.positions[order]
+    chromosomes = variants.chromosomes[order]
+    positions = variants.positions[order]
     positions = positions if positions.any() else np.arange(len(order))
     _, firsts, numbers = np.unique(chromosomes, return_index=True, return_inverse=True)
     widths = 1 + np.maximum.reduceat(positions, firsts) - positions[firsts]

@@ -22,7 +22,8 @@ from mpipca.sources.base import Source
 _MOST_PIXELS = 1000  # along a side; of more, every so many are drawn
 _MOST_SCENES = 4
 _PIECE_VALUES = 2**21
-_PANEL_WIDTH, _PER_LINE = 3.6, 3  # inches, and panels
+_PANEL_WIDTH = 3.6  # inches
+_PER_LINE = 3  # panels
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,8 @@ def scenes_of(source: Source) -> list[Scene]:
     for place in islice(np.ndindex(*(axes.shape[axis] for axis in others)), _MOST_SCENES):
         for axis, at in zip(others, place, strict=True):
             sides[axis] = np.array([at])
-        rows, shape = flat_index(sides, axes.shape), tuple(len(sides[axis]) for axis in shown)
+        rows = flat_index(sides, axes.shape)
+        shape = tuple(len(sides[axis]) for axis in shown)
         names = tuple(axes.names[axis] for axis in shown)
         plane = planes_of(Features(shape, grid=_grid(source, names, rows.reshape(shape))))[0][0]
         titles = (

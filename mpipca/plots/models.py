@@ -22,8 +22,13 @@ from mpipca.plots.planes import Plane, axis_title, colours_for, has_both_signs, 
 from mpipca.sources.base import Source
 from mpipca.storage.results import MODE
 
-_WIDTH, _TOP_HEIGHT, _HEADING_HEIGHT = 10.0, 2.7, 0.4  # inches
-_MOST_NAMES, _MOST_PLANES, _MOST_ROWS = 15, 4, 8
+# In inches.
+_WIDTH = 10.0
+_TOP_HEIGHT = 2.7
+_HEADING_HEIGHT = 0.4
+_MOST_NAMES = 15
+_MOST_PLANES = 4
+_MOST_ROWS = 8
 _LEAST_CURVE = 3  # features; fewer are drawn as bars
 # For each form: the panels in a row, a panel's height in inches, and how many are drawn by default.
 _FORMS = {
@@ -55,7 +60,8 @@ def draw(
     if isinstance(model, PCAModel):
         vectors = _components(model, list(picked) or list(range(min(count or usual, model._k))), planes)
         return _draw(features, vectors, partial(variances.draw, model=model), path, model.feature_index)
-    top, vectors = partial(clusters.draw, model=model), _centres(model, count or usual, form != "image")
+    top = partial(clusters.draw, model=model)
+    vectors = _centres(model, count or usual, form != "image")
     if form == "line" and count is None and _axis_of(features) is None and _is_noise(vectors.values):
         return style.save(path, top, (_WIDTH, _TOP_HEIGHT + _HEADING_HEIGHT))
     return _draw(features, vectors, top, path, model.feature_index)
@@ -63,8 +69,10 @@ def draw(
 
 def draw_rows(source: Source, noun: str, count: int | None, path: PathLike) -> None:
     """The first rows of a reconstruction in the features' own form, such as regimes as maps."""
-    n, along = min(source.n_rows, count or _MOST_ROWS), source.row_labels.coordinate
-    values, titles = as_dense(source.read(slice(0, n))).astype(float), [f"{noun} {row}" for row in range(n)]
+    n = min(source.n_rows, count or _MOST_ROWS)
+    along = source.row_labels.coordinate
+    values = as_dense(source.read(slice(0, n))).astype(float)
+    titles = [f"{noun} {row}" for row in range(n)]
     if along and along.is_time:
         titles = as_texts(times.as_text(along.changed(lambda all_times: all_times[:n])))
     heading = "Reconstruction" + (
@@ -100,7 +108,8 @@ def _draw(
     """`top` draws above the vectors. `index` has the features' places in the input."""
     planes, left_out = planes_of(features)
     form = _form(features, planes)
-    (per_row, height, _), top_height = _FORMS[form], _TOP_HEIGHT if top else 0
+    per_row, height, _ = _FORMS[form]
+    top_height = _TOP_HEIGHT if top else 0
     axis = _axis_of(features) or Coordinate(
         "feature", (), np.arange(features.count) if index is None else index, {}
     )

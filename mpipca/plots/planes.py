@@ -84,12 +84,15 @@ def _planes(owner: str, features: Features, start: int) -> Iterator[Plane]:
     def layers(values: Any) -> Array:
         return np.transpose(values, others + shown + colour).reshape(layout)
 
-    order, centres, titles = np.arange(layout[2]), None, ("longitude", "latitude")
+    order = np.arange(layout[2])
+    centres = None
+    titles = ("longitude", "latitude")
     if is_map:
         order, longitudes = _eastward(layers(angles[0])[0, ..., 0])
         centres = longitudes, layers(angles[1])[0, ..., 0][:, order]
     elif grid and (across := _scale(grid, shown[1])) and (upward := _scale(grid, shown[0])):
-        centres, titles = (across.values, upward.values), (axis_title(across), axis_title(upward))
+        centres = (across.values, upward.values)
+        titles = (axis_title(across), axis_title(upward))
     variable, units = (grid.variable, str(grid.attributes.get("units", ""))) if grid else (owner, "")
     places = np.ndindex(*(shape[axis] for axis in others))
     for cells, place in zip(layers(start + np.arange(features.count).reshape(shape)), places, strict=True):
@@ -114,7 +117,8 @@ def _scale(grid: Grid, axis: int) -> Coordinate | None:
 
 def _eastward(longitudes: Array) -> tuple[Array, Array]:
     """An order of the columns that joins a region across the seam, and their longitudes without a jump."""
-    steps, order = np.diff(longitudes[0]) % 360, np.arange(longitudes.shape[1])
+    steps = np.diff(longitudes[0]) % 360
+    order = np.arange(longitudes.shape[1])
     if (steps < 180).any() and steps.max() > 2 * np.median(steps) and steps.max() > 360 - steps.sum():
         order = np.roll(order, -1 - int(steps.argmax()))
     unwrapped = np.unwrap(np.unwrap(longitudes[:, order], period=360, axis=1), period=360, axis=0)

@@ -45,7 +45,8 @@ def draw(kind: str, rows: Rows, path: PathLike) -> None:
 def _curves(kind: str, rows: Rows, measure: str, axes: Any) -> None:
     by = "features" if kind == "grid" else "threads"
     for number, value in enumerate(sorted({row[by] for row in rows})):
-        own, colour = [row for row in rows if row[by] == value], style.COLOURS[number % len(style.COLOURS)]
+        own = [row for row in rows if row[by] == value]
+        colour = style.COLOURS[number % len(style.COLOURS)]
         x, y = np.array([[row["cores"], row[measure]] for row in own]).T
         extremes = np.array([[row["seconds_min"], row["seconds_max"]] for row in own])
         ratios = extremes.T / [row["seconds"] for row in own]
@@ -82,7 +83,8 @@ def _curves(kind: str, rows: Rows, measure: str, axes: Any) -> None:
 
 
 def _phases(kind: str, rows: Rows, axes: Any) -> None:
-    bottoms, hatches = np.zeros(len(rows)), ["///" if row["oversubscribed"] else "" for row in rows]
+    bottoms = np.zeros(len(rows))
+    hatches = ["///" if row["oversubscribed"] else "" for row in rows]
     for phase, colour in zip(PHASES, style.COLOURS, strict=False):
         heights = [row[phase] for row in rows]
         look = {"color": colour, "hatch": hatches, "edgecolor": "white", "linewidth": 0}
@@ -105,7 +107,8 @@ def _heat_map(rows: Rows, axes: Any) -> None:
     for row in rows:
         y = features.index(row["features"])
         x = layouts.index((row["cores"], row["ranks"], row["threads"]))
-        seconds[y, x], ink = row["seconds"], "black" if norm(row["seconds"]) > 0.55 else "white"
+        seconds[y, x] = row["seconds"]
+        ink = "black" if norm(row["seconds"]) > 0.55 else "white"
         text = f"{row['seconds']:.3g}" + " *" * row["oversubscribed"]
         axes.text(x, y, text, ha="center", va="center", color=ink)
         if row["oversubscribed"]:

@@ -17,8 +17,10 @@ from mpipca.plots import style
 from mpipca.plots.colouring import PALETTE, Colouring
 from mpipca.sources.base import Source
 
-_MOST_POINTS, _MOST_NAMES = 5000, 60
-_PIECE_ROWS, _PIECE_VALUES = 2**17, 2**21
+_MOST_POINTS = 5000
+_MOST_NAMES = 60
+_PIECE_ROWS = 2**17
+_PIECE_VALUES = 2**21
 
 Pieces = Callable[[], Iterator[tuple[Array, Array | None]]]  # points, and their colours
 
@@ -27,7 +29,8 @@ def draw_scatter(
     scores: Source, titles: dict[int, str], colouring: Colouring | None, output: PathLike
 ) -> None:
     """`titles` has those of the two components that are drawn, by their columns."""
-    n, (across, upward) = scores.n_rows, titles.values()
+    n = scores.n_rows
+    across, upward = titles.values()
     if colouring:
         colouring.survey(n)
 
@@ -61,7 +64,8 @@ def draw_scatter(
 def draw_series(scores: Source, along: Coordinate, titles: dict[int, str], output: PathLike) -> None:
     """These components against time."""
     series = np.asarray(scores.read(slice(0, scores.n_rows), np.array(list(titles))), float)
-    moments, numbers = _moments(along), along.values.astype(float)
+    moments = _moments(along)
+    numbers = along.values.astype(float)
     is_falling = (np.diff(numbers) < 0).all()
     restarts = 1 + np.flatnonzero((np.diff(numbers) < 0) & ~is_falling)  # as the members of an ensemble do
 
@@ -83,7 +87,8 @@ def draw_regimes(clusters: Array, along: Coordinate, output: PathLike) -> None:
     is_kept = clusters >= 0
 
     def compose(figure: Any) -> None:
-        axes, inks = figure.subplots(), PALETTE[clusters[is_kept] % len(PALETTE)]
+        axes = figure.subplots()
+        inks = PALETTE[clusters[is_kept] % len(PALETTE)]
         axes.scatter(_moments(along)[is_kept], clusters[is_kept], s=120, c=inks, marker="|", rasterized=True)
         axes.set(title="Clusters against time", xlabel=style.label(along.name), ylabel="cluster")
         axes.yaxis.set_major_locator(MaxNLocator(integer=True))
@@ -108,7 +113,8 @@ def _density(axes: Any, pieces: Pieces, n: int) -> None:
     require(ends.size, "Every row of the scores was dropped, so there is nothing to draw.")
     low = ends[:, 0].min(axis=0)
     size = np.maximum(ends[:, 1].max(axis=0) - low, 1e-30)
-    counts, inks = np.zeros(bins * bins), np.zeros((3, bins * bins))
+    counts = np.zeros(bins * bins)
+    inks = np.zeros((3, bins * bins))
     for points, colours in pieces():
         x, y = (((points[:, i] - low[i]) * (bins / size[i])).astype(np.intp) for i in (0, 1))
         cells = np.minimum(y, bins - 1) * bins + np.minimum(x, bins - 1)

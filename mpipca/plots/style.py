@@ -15,7 +15,8 @@ from mpipca.storage.atomic import replacing
 
 # Okabe and Ito's colours, which readers with colour blindness tell apart.
 COLOURS = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
-BLUE, RED = COLOURS[0], COLOURS[3]
+BLUE = COLOURS[0]
+RED = COLOURS[3]
 GREY = "#777777"
 _USUAL_STEP = 0.5  # the quantile of a curve's steps
 _GAP = 1.75  # usual steps: one missing month is a gap, and a long month is none
@@ -53,7 +54,8 @@ def broken_line(axes: Any, places: Array, values: Array, numbers: Array) -> None
     steps = np.abs(np.diff(numbers))
     usual = np.quantile(steps[steps > 0], _USUAL_STEP, method="lower") if (steps > 0).any() else np.inf
     gaps = 1 + np.flatnonzero(steps > _GAP * usual)
-    places, values = np.insert(places, gaps, places[gaps]), np.insert(values.astype(float), gaps, np.nan)
+    places = np.insert(places, gaps, places[gaps])
+    values = np.insert(values.astype(float), gaps, np.nan)
     is_drawn = np.r_[False, np.isfinite(values), False]
     is_alone = is_drawn[1:-1] & ~is_drawn[:-2] & ~is_drawn[2:]
     dots = {"marker": ".", "markersize": 2, "markevery": is_alone} if is_alone.any() else {}

@@ -40,7 +40,8 @@ def whole_periods(source: Source, period: str) -> tuple[Array, Coordinate, Array
 
 def _series(source: Source, dates: Coordinate) -> Array:
     """A number for each row's series. Other sample axes tell them apart, as do files that repeat times."""
-    labels, series = source.row_labels, np.zeros(source.n_rows, np.int64)
+    labels = source.row_labels
+    series = np.zeros(source.n_rows, np.int64)
 
     def codes(name: str) -> Array:
         values, places = matching.condensed(labels.columns[name], source.n_rows)

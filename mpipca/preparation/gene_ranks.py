@@ -8,7 +8,9 @@ from mpipca.preparation.statistics import Statistics
 
 _BINS = 20
 _NO_MEAN = 1e-12
-_SPAN, _DEGREE = 0.3, 2  # of the loess, as in Seurat
+# Of the loess, as in Seurat.
+_SPAN = 0.3
+_DEGREE = 2
 _LEAST_GENES = 15  # with fewer, a span holds no more points than the curve has coefficients
 
 
@@ -44,7 +46,8 @@ def expected_variances(means: Array, variances: Array) -> Array:
     """The loess of the variances on the means, in logarithms. A gene that does not vary gets 1."""
     from skmisc.loess import loess
 
-    varies, expected = variances > 0, np.ones(len(means))
+    varies = variances > 0
+    expected = np.ones(len(means))
     try:
         if len(np.unique(means[varies])) < _LEAST_GENES:
             raise ValueError("too few genes differ in their means")

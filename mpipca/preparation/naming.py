@@ -14,7 +14,8 @@ def by_row_names(values: Array, table: Source, source: Source, needed: Array | N
 
     Only the `needed` rows must have one, and the others then get 0.
     """
-    theirs, mine = _keys(table), _keys(source)
+    theirs = _keys(table)
+    mine = _keys(source)
     if theirs is None or mine is None or theirs == mine or len(values) != table.n_rows:
         return values
     places = {name: place for place, name in enumerate(theirs)}

@@ -128,7 +128,8 @@ class Preparation:
         return sum(self._of_kept(step).noise for step in self.steps)
 
     def name_of(self, kept: int) -> str:
-        selected, names = self.gaps.column_before(kept), self.features.names
+        selected = self.gaps.column_before(kept)
+        names = self.features.names
         return names[selected] if names else str(self[Select].column_before(selected))
 
     def of_features(self, flags: Array) -> "Preparation":
@@ -248,6 +249,7 @@ class Preparation:
         cure = "Check --dataset and --sample-axis."
         index_in_fit = self[Select].index
         is_same_width = theirs.count == self.input_features
+        index: Array | None
         if index_in_fit is not None and is_same_width and not are_labelled(self.features, theirs):
             index = index_in_fit
         else:

@@ -66,7 +66,8 @@ def _outside(is_selected: Array | None, index: Array | None) -> Array | None:
 
 def _without_labels(source: Source, read: ReadOptions, candidates: Array | None) -> Array | None:
     """Flags the candidates, but for a table's columns that give the rows their groups or weights."""
-    names, count = source.features.names or [], source.features.count
+    names = source.features.names or []
+    count = source.features.count
     words = [word for word in read.reading_labels if isinstance(word, str) and word in names]
     used = [names.index(word) for word in words if names.index(word) not in source.features.text_columns]
     if used and read.columns is None:

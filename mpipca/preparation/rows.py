@@ -19,7 +19,9 @@ class BadValue(Exception):
     """A value that cannot be used: its row in the input, and its column among those at hand."""
 
     def __init__(self, row: int, column: int, problem: str) -> None:
-        self.row, self.column, self.problem = row, column, problem
+        self.row = row
+        self.column = column
+        self.problem = problem
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,8 @@ class Rows:
         """In float64."""
         if not is_sparse(self.values):
             return stored.sum(axis=1, dtype=DOUBLE)
-        pointers, sums = self.values.indptr, np.zeros(len(self))
+        pointers = self.values.indptr
+        sums = np.zeros(len(self))
         is_filled = pointers[1:] > pointers[:-1]
         sums[is_filled] = np.add.reduceat(stored, pointers[:-1][is_filled], dtype=DOUBLE)
         return sums
@@ -91,7 +94,8 @@ class Rows:
         values = self.stored.astype(DOUBLE, copy=False)
         with np.errstate(over="ignore"):
             squares = self.row_sums(values**2) if is_sparse(self.values) else np.vecdot(values, values)
-        lengths, doubtful = np.sqrt(squares), ~((squares > _SAFE_SQUARES[0]) & (squares < _SAFE_SQUARES[1]))
+        lengths = np.sqrt(squares)
+        doubtful = ~((squares > _SAFE_SQUARES[0]) & (squares < _SAFE_SQUARES[1]))
         for place in np.flatnonzero(doubtful):
             row = Rows(self.values[place : place + 1], range(1)).stored.astype(DOUBLE)
             lengths[place] = np.hypot.reduce(row[np.isfinite(row)], initial=0)
@@ -133,7 +137,8 @@ class Rows:
         if not is_sparse(self.values):
             row, column = divmod(cell, self.values.shape[1])
         else:
-            row, column = self.values.indptr.searchsorted(cell, side="right") - 1, self.values.indices[cell]
+            row = self.values.indptr.searchsorted(cell, side="right") - 1
+            column = self.values.indices[cell]
         value = self.stored.flat[cell]
         problem = GAP if np.isnan(value) else problem.format(value=value)
         raise BadValue(int(self.numbers[row]), int(column), problem)

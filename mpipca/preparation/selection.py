@@ -55,7 +55,8 @@ def required_row_label(option: str, source: Source, word: str, by_stamps: bool =
 
 def text_labels(source: Source) -> dict[str, Label]:
     """The rows' names, and the labels that are neither a table's numbers nor made by mpipca."""
-    labels, names = source.row_labels, source.features.names or []
+    labels = source.row_labels
+    names = source.features.names or []
     numeric = set(names) - {names[place] for place in source.features.text_columns if names}
     passed_over = {FILE, *numeric, *labels.of_axes}
     others = (

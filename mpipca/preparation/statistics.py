@@ -39,15 +39,20 @@ class Statistics:
         noise: Array | float = 0,
     ) -> "Statistics":
         """The statistics of columns with these sums and squares about `shift`. Without `centre`, about 0."""
-        n, weight = int(moments["count"][0]), float(moments["weight"][0])
+        n = int(moments["count"][0])
+        weight = float(moments["weight"][0])
         divisor = weight - weight_of_a_copy(weight, n) or weight
-        sums, squares = moments["sums"], moments["squares"]
+        sums = moments["sums"]
+        squares = moments["squares"]
         with np.errstate(all="ignore"):
             if not centre:
-                squares, sums, shift = squares + shift * (2 * sums + weight * shift), 0 * shift, 0 * shift
+                squares = squares + shift * (2 * sums + weight * shift)
+                sums = 0 * shift
+                shift = 0 * shift
             offset = sums / weight
             variances = np.maximum(0, squares - weight * offset**2) / divisor
-            mean, scale = shift + offset, None
+            mean = shift + offset
+            scale = None
             factor = np.ones_like(mean) if factor is None else factor
             if standardize:
                 # What varies by less than its own rounding is constant, however small its neighbours are.

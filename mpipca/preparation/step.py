@@ -111,7 +111,9 @@ class Step:
     why_dropped: ClassVar[str] = ""  # ends the sentence "Rows were left out, ..."
 
     def __init_subclass__(cls, *, name: str, place: int, needs_whole_rows: bool) -> None:
-        cls.name, cls.place, cls.needs_whole_rows = name, place, needs_whole_rows
+        cls.name = name
+        cls.place = place
+        cls.needs_whole_rows = needs_whole_rows
 
     @classmethod
     def entries(cls) -> dict[str, Entry]:

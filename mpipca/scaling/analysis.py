@@ -67,7 +67,8 @@ def doubts(rows: list[Row]) -> list[str]:
 
 def _measures(records: list[dict[str, Any]]) -> Row:
     totals = [record["seconds"]["total"] for record in records]
-    seconds, first = median(totals), records[0]
+    seconds = median(totals)
+    first = records[0]
     disk_share = median(record["disk_bytes"] / record["bytes_per_pass"] for record in records)
     doubted = {
         "busy machine": median(record.get("busy_cores", 0) for record in records) > _BUSY_CORES,

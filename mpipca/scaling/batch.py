@@ -54,7 +54,9 @@ def cores_per_node(partition: str | None) -> int:
 
 def write_scripts(study: Study, folder: Path, site: Site) -> Path:
     """Returns the script that submits them all."""
-    directives, setup, scripts = site.directives(), site.setup_text(), folder / "slurm"
+    directives = site.directives()
+    setup = site.setup_text()
+    scripts = folder / "slurm"
     with write_errors(scripts):
         scripts.mkdir(exist_ok=True)
 

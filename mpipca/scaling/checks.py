@@ -17,23 +17,28 @@ def against_generator(study: Study, data: Path, record: dict[str, Any]) -> bool 
     """Within what a sample of this size may differ from its population; None where no answer is known."""
     if not study.has_known_answer:
         return None
-    known, n, d = documents.load(data, "data", only=("truth/",)), record["n_samples"], record["n_features"]
+    known = documents.load(data, "data", only=("truth/",))
+    n = record["n_samples"]
+    d = record["n_features"]
     if "msd" in record:
         expected = known.arrays["truth/msd"] * (1 - record["n_clusters"] / n)
-        excess, slack = record["msd"] / expected - 1, _SAME_INERTIA + 8 / np.sqrt(n * d)
+        excess = record["msd"] / expected - 1
+        slack = _SAME_INERTIA + 8 / np.sqrt(n * d)
         blobs_overlap = d < 8  # and then the best clustering beats the generator's
         return bool(excess < slack and (blobs_overlap or excess > -slack))
     truth = np.full(d, known.attributes["noise"] ** 2)
     truth[: len(known.arrays["truth/explained_variance"])] = known.arrays["truth/explained_variance"]
     found = np.array(record["explained_variance"])
-    expected, tails = truth[: len(found)], np.cumsum(truth[::-1])[::-1][: len(found)] / n
+    expected = truth[: len(found)]
+    tails = np.cumsum(truth[::-1])[::-1][: len(found)] / n
     slack = 8 * expected / np.sqrt(n) + 2 * np.sqrt(expected * tails) + 2 * tails
     return bool((np.abs(found - expected) <= slack).all())
 
 
 def agree(record: dict[str, Any], reference: dict[str, Any]) -> bool:
     name, tolerance = ("msd", _SAME_INERTIA) if "msd" in record else ("explained_variance", _SAME_VARIANCE)
-    mine, theirs = np.array(record[name]), np.array(reference[name])
+    mine = np.array(record[name])
+    theirs = np.array(reference[name])
     return mine.shape == theirs.shape and bool(np.allclose(mine, theirs, tolerance, 1e-12 * theirs.max()))
 
 

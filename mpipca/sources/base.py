@@ -153,7 +153,8 @@ class Source(ABC):
 
     def runs_of(self, rows: Array) -> list[Array]:
         """The rows, cut where a new read costs less than reading on, or where a read would grow too large."""
-        values, chunk = max(1, self.values_per_row), self.layout.chunk_rows
+        values = max(1, self.values_per_row)
+        chunk = self.layout.chunk_rows
         longest = max(1, int(_RUN_VALUES / values) // chunk) * chunk
         is_cut = np.diff(rows) > (chunk if chunk > 1 else max(1, _SKIP_VALUES / values))
         if rows[-1] - rows[0] >= 2 * len(rows):
@@ -179,7 +180,8 @@ class Source(ABC):
         """The same values, with labels."""
         other = copy.copy(self)
         other.kind = kind or self.kind
-        other.row_labels, other.features = rows, replace(self.features, **of_features)
+        other.row_labels = rows
+        other.features = replace(self.features, **of_features)
         return other
 
     def stop_within(self, start: int, stop: int, values: int) -> int:
@@ -231,7 +233,9 @@ class RangeSource(Source):
 
 def choose_array(request: Request, shapes: Mapping[str, tuple[int, ...]], usual: Sequence[str] = ()) -> str:
     """The array to read: the one asked for, one that a convention names, or the only plausible one."""
-    path, wanted, usual = request.path, request.dataset, [(request.usual_dataset or "").strip("/"), *usual]
+    path = request.path
+    wanted = request.dataset
+    usual = [(request.usual_dataset or "").strip("/"), *usual]
     candidates = listing((f"{name} {shape}" for name, shape in shapes.items()), 30)
     if wanted is not None:
         if wanted.strip("/") in shapes:

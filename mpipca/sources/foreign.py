@@ -52,7 +52,8 @@ def refuse_foreign(path: str, head: bytes) -> None:
     """Raise with a conversion, if the file's first bytes or its name show such a format."""
     name = path.removesuffix(".bgz")  # which no reader here unpacks
     starts = (suffix for start, suffix in _BY_START.items() if re.match(start, head, re.DOTALL))
-    suffix, stem = next(starts, suffix_of(name)), str(stem_of(name))
+    suffix = next(starts, suffix_of(name))
+    stem = str(stem_of(name))
     require(suffix not in (".bim", ".fam"), f"{path} is only a part of a PLINK fileset. Name {stem}.bed.")
     if suffix in _BY_SUFFIX:
         in_shell = {"path": shlex.quote(path), "stem": shlex.quote(stem)}

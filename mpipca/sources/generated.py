@@ -21,8 +21,10 @@ class Generated(RangeSource):
         tile: Callable[["np.random.Generator", int], Array],
         seed: int,
     ) -> None:
-        self.name, self.dtype = "generated data", dtype
-        self.n_rows, self.features = shape[0], Features(shape[1:])
+        self.name = "generated data"
+        self.dtype = dtype
+        self.n_rows = shape[0]
+        self.features = Features(shape[1:])
         size = min(self.n_rows, max(1, _TILE_VALUES // shape[1]))
         self.layout = Layout("generated", size, is_cheap=True)
         self._tile = lru_cache(2)(lambda number: tile(rng.stream(seed, "rows", number), size))

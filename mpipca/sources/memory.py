@@ -27,7 +27,8 @@ NAME = "the array"
 
 class MemorySource(RangeSource):
     def __init__(self, rows: Any, axes: Axes = None) -> None:
-        self.name, self.layout = NAME, Layout("held in memory", is_cheap=True)
+        self.name = NAME
+        self.layout = Layout("held in memory", is_cheap=True)
         if hasattr(rows, "tocsr"):
             rows = self._from_sparse(rows, axes)
         else:
@@ -39,7 +40,9 @@ class MemorySource(RangeSource):
             if len(own) != 1:
                 rows = rows.reshape(math.prod(rows.shape[: len(own)]), *rows.shape[len(own) :])
             self.layout = replace(self.layout, chunk_columns=1 if rows.ndim == 2 else None)
-        self._rows, self.dtype, self.n_rows = rows, rows.dtype, rows.shape[0]
+        self._rows = rows
+        self.dtype = rows.dtype
+        self.n_rows = rows.shape[0]
         self.features = Features(rows.shape[1:] or (1,))
         require(self.features.count, f"The array has shape {rows.shape}: it has no features.")
 
@@ -73,7 +76,9 @@ class LazyStore(Store):
 
     def __init__(self, array: Any, chunks: Any) -> None:
         """`chunks` has a length for each axis, or all the lengths along it, as dask gives them."""
-        self._array, self.shape, self.dtype = array, tuple(array.shape), np.dtype(array.dtype)
+        self._array = array
+        self.shape = tuple(array.shape)
+        self.dtype = np.dtype(array.dtype)
         are_known = all(size == size for size in self.shape)
         require(are_known, "The dask array does not know its shape. Call its compute_chunk_sizes() first.")
         self._chunks = [int(np.max(own)) for own in chunks or [1] * len(self.shape)]
@@ -92,8 +97,12 @@ class ShapeOnly(Source):
     """A matrix without its values, such as another rank's rows."""
 
     def __init__(self, name: str, n_rows: int, features: Features, labels: RowLabels | None = None) -> None:
-        self.name, self.layout, self.dtype = name, Layout("", chunk_columns=1, is_cheap=True), SINGLE
-        self.n_rows, self.features, self.row_labels = n_rows, features, labels or RowLabels()
+        self.name = name
+        self.layout = Layout("", chunk_columns=1, is_cheap=True)
+        self.dtype = SINGLE
+        self.n_rows = n_rows
+        self.features = features
+        self.row_labels = labels or RowLabels()
 
     def read(self, rows: Index, columns: Index | None = None) -> Matrix:
         raise NotImplementedError

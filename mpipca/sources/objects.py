@@ -86,7 +86,8 @@ def _of_frame(frame: Any, axes: Axes) -> Source:
         return transposed.labelled(
             _of_index(frame.columns[numeric]), "table", names=list(map(str, frame.index))
         )
-    names, others = list(map(str, frame.columns)), np.flatnonzero(~numeric).tolist()
+    names = list(map(str, frame.columns))
+    others = np.flatnonzero(~numeric).tolist()
     whole = (place for place, dtype in enumerate(frame.dtypes) if dtype.kind in "iu")
     rounded = [place for place in whole if (np.abs(rows[:, place]) >= EXACT_INTEGERS).any()]
     labels = _of_index(frame.index)
@@ -178,7 +179,8 @@ def _of_data_array(array: Any, axes: Axes, others: dict[str, Variable] | None = 
 
 
 def _variable(name: Any, one: Any) -> Variable:
-    dimensions, dtype = tuple(map(str, one.dims)), one.dtype
+    dimensions = tuple(map(str, one.dims))
+    dtype = one.dtype
     attributes = {key: one.encoding[key] for key in ("bounds",) if key in one.encoding} | one.attrs
     if isinstance(dtype, np.dtype):
         return Variable(str(name), dimensions, one.shape, dtype, attributes, partial(_values_at, one))

@@ -86,7 +86,8 @@ def parse_row_range(given: str | Span, n_rows: int) -> Span:
     match = re.fullmatch(r"\s*(\d*)\s*:\s*(\d*)\s*", text)
     if not match:
         raise InputError(f"--row-range {text} is not a range. Write it as a:b, counting from 0, b excluded.")
-    start, stop = int(match[1] or 0), int(match[2] or n_rows)
+    start = int(match[1] or 0)
+    stop = int(match[2] or n_rows)
     is_within = start < stop <= n_rows
     require(is_within, f"--row-range {text} is empty or out of bounds: it must lie within 0:{n_rows}.")
     return start, stop
@@ -107,12 +108,14 @@ def _one(parts: list[Source]) -> Source:
 
 def _open_all(files: list[str], request: Request, may_lack: bool = False) -> list[Source]:
     """A part without rows is passed over, unless all are like that. Many files are dealt to the ranks."""
-    workspace, found = request.workspace, list[Source | InputError]()
+    workspace = request.workspace
+    found = list[Source | InputError]()
     # The request travels without its workspace, since each rank has its own.
     request = replace(request, is_alone=len(files) == 1, workspace=Workspace(None, 0))
     while len(found) < len(files) and not any(isinstance(part, Source) for part in found):
         found.append(_open_part(request, may_lack, workspace, files[len(found)]))
-    open_part, later = partial(_open_part, replace(request, is_first=False), may_lack), files[len(found) :]
+    open_part = partial(_open_part, replace(request, is_first=False), may_lack)
+    later = files[len(found) :]
     if len(later) >= max(workspace.team.ranks, _MANY_FILES):
         found += workspace.team.map(open_part, later)
     else:  # all ranks may then help with each

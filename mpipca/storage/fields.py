@@ -54,7 +54,8 @@ def to_netcdf(result: Result, target: Path) -> None:
         for one in coordinates:
             created(one, list(range(one.values.ndim)), one.values.dtype, fill_value=False)[...] = one.values
         for field in fields:
-            order, dtype = result.order_of_axes(len(field.shape)), field.array.dtype
+            order = result.order_of_axes(len(field.shape))
+            dtype = field.array.dtype
             variable = created(field, order, dtype, fill_value=np.nan if dtype.kind == "f" else False)
             for box, values in _pieces(field, axes):
                 variable[tuple(box[axis] for axis in order)] = values.transpose(order)
@@ -98,7 +99,8 @@ def _layout(result: Result) -> tuple[SampleAxes, list[Coordinate], list[_Field]]
         name = along.dimensions[0] if along else axes.names[0] if axes else "row"
         axes = SampleAxes((name,), (result.n_rows,))
     of_rows = list(_row_coordinates(result, axes))
-    known, sizes = {one.name: one for one in of_rows}, dict(zip(axes.names, axes.shape, strict=True))
+    known = {one.name: one for one in of_rows}
+    sizes = dict(zip(axes.names, axes.shape, strict=True))
     fields = []
     for name, array in result.arrays.items():
         features = result.features or Features(array.shape[1:])
@@ -114,7 +116,8 @@ def _layout(result: Result) -> tuple[SampleAxes, list[Coordinate], list[_Field]]
             title = (part.grid.variable if part.grid else owner or name).replace("/", "_")
             while title in known or title in sizes:
                 title += "_"
-            shape, columns = (*axes.shape, *part.shape), place if owner else None
+            shape = (*axes.shape, *part.shape)
+            columns = place if owner else None
             fields.append(_Field(title, (*axes.names, *dimensions), shape, attributes, array, columns))
     return axes, list(known.values()), fields
 
@@ -141,7 +144,8 @@ def _row_coordinates(result: Result, axes: SampleAxes) -> Iterator[Coordinate]:
 
 def _narrowed(coordinate: Coordinate) -> Coordinate:
     """The coordinate without the axes along which it only repeats."""
-    dimensions, values = list(coordinate.dimensions), coordinate.values
+    dimensions = list(coordinate.dimensions)
+    values = coordinate.values
     for name in (name for name in coordinate.dimensions if name != coordinate.name):
         first = values.take([0], dimensions.index(name))
         if ((values == first) | ((values != values) & (first != first))).all():

@@ -87,7 +87,8 @@ def read_box(dataset: Any, box: tuple[slice, ...]) -> Array:
         return dataset[box]
     box += (slice(None),) * (dataset.ndim - len(box))
     ranges = [range(size)[part] for size, part in zip(dataset.shape, box, strict=True)]
-    shape, in_file = tuple(map(len, ranges)), dataset.id.get_space()
+    shape = tuple(map(len, ranges))
+    in_file = dataset.id.get_space()
     in_file.select_hyperslab(tuple(part.start for part in ranges), shape)
     values = np.empty(shape, dataset.dtype)
     dataset.id.read(h5py.h5s.create_simple(shape), in_file, values, dataset.id.get_type())
@@ -96,7 +97,8 @@ def read_box(dataset: Any, box: tuple[slice, ...]) -> Array:
 
 def _has_plain_bit_fields(dataset: Any) -> bool:
     """Whether its items hold bit fields, and lie in the file as NumPy would hold them."""
-    stored, dtype = dataset.id.get_type(), dataset.dtype
+    stored = dataset.id.get_type()
+    dtype = dataset.dtype
     is_plain = not dtype.hasobject and stored.get_size() == dtype.itemsize
     return is_plain and stored.detect_class(h5py.h5t.BITFIELD)
 

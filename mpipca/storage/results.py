@@ -17,7 +17,8 @@ from mpipca.labels.rows import NAMES, ArrayLabel, AxisLabel, Label, RowLabels, a
 from mpipca.storage.documents import Document
 
 SCORES = "scores"
-COMPONENT, MODE = "component", "mode"  # the axis of scores, and its numbers from 1, as exports have them
+COMPONENT = "component"  # the axis of scores
+MODE = "mode"  # its numbers from 1, as exports have them
 SHARES = "explained_variance_ratio"  # the attribute of scores that figures show
 
 

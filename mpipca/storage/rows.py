@@ -54,7 +54,8 @@ class InMemoryWriter:
     is_full = False
 
     def __init__(self, columns: Mapping[str, OutputArray], span: Span) -> None:
-        self._columns, (self._first, stop) = columns, span
+        self._columns = columns
+        self._first, stop = span
         self.arrays = {
             name: np.zeros((stop - self._first, *one.shape), one.dtype) for name, one in columns.items()
         }
@@ -74,8 +75,10 @@ class RowWriter:
     def __init__(
         self, group: Group, path: PathLike, columns: Mapping[str, OutputArray], offsets: Mapping[str, int]
     ) -> None:
-        self.columns, self._offsets = columns, offsets
-        self._group, self._path = group, path
+        self.columns = columns
+        self._offsets = offsets
+        self._group = group
+        self._path = path
         self.descriptor: int | None = None
         self.funnelled = False
         self._backlog: list[tuple[int, Array]] = []
@@ -111,7 +114,8 @@ class RowWriter:
         failure = None
         if not self._group.is_root:
             self._group.send(self._backlog, 0)
-            self._backlog, self._backlog_bytes = [], 0
+            self._backlog = []
+            self._backlog_bytes = 0
         for source in range(1, self._group.size) if self._group.is_root else ():
             backlog = self._group.receive(source)
             try:
@@ -132,7 +136,8 @@ def write_at(descriptor: int, offset: int, values: Array, path: PathLike) -> Non
     with atomic.write_errors(path):
         while rest.size:
             written = os.pwrite(descriptor, rest.data, offset)
-            rest, offset = rest[written:], offset + written
+            rest = rest[written:]
+            offset = offset + written
 
 
 @contextmanager

@@ -58,7 +58,8 @@ def to_parquet(result: Result, target: Path) -> None:
     def table_of(part: slice) -> Any:
         own = {name: read(part) for name, read in columns.items()}
         for name, array in result.arrays.items():
-            flat, width = array[part].reshape(-1), math.prod(array.shape[1:])
+            flat = array[part].reshape(-1)
+            width = math.prod(array.shape[1:])
             own[name] = flat if array.ndim == 1 else pyarrow.FixedSizeListArray.from_arrays(flat, width)
         return pyarrow.table(own, metadata=None if shares is None else {SHARES: to_json(shares)})
 
@@ -74,7 +75,10 @@ def to_frame(result: Result, index: Any = None) -> Any:
     """The kept labels and the values. Without `index`, the rows' names or times are the index."""
     import pandas as pd
 
-    n, kept, names, along = result.n_rows, dict(result.kept), result.rows.names, result.rows.coordinate
+    n = result.n_rows
+    kept = dict(result.kept)
+    names = result.rows.names
+    along = result.rows.coordinate
     if index is None and (naming := names or along):
         titles = (name for name, one in result.rows.columns.items() if one is naming)
         index = pd.Index(
@@ -112,7 +116,8 @@ def _arrow_reader(name: str, label: Label, n_rows: int) -> Callable[[slice], Any
     if isinstance(label, Coordinate) and label.is_time:
         dates = None if label.is_zoned else times.as_datetimes(label)
         label = _dates_as_text(name, label, n_rows) if dates is None else ArrayLabel(dates)
-    kind, is_dated = getattr(label, "arrow_type", None), label.read(0, 1).dtype.kind == "M"
+    kind = getattr(label, "arrow_type", None)
+    is_dated = label.read(0, 1).dtype.kind == "M"
     if name == NAMES and not (kind and pyarrow.types.is_temporal(kind)):
         kind = None
     plain = None if kind or is_dated else Plain.of(name, label, n_rows)

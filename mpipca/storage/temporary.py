@@ -40,7 +40,8 @@ def folder_in(parent: PathLike) -> Iterator[Path]:
         if other not in _own:  # opening a lock again would release it
             _remove_if_abandoned(other)
     while True:
-        folder, lock = parent / f".mpipca-{_HOST}-{os.urandom(6).hex()}.partial", None
+        folder = parent / f".mpipca-{_HOST}-{os.urandom(6).hex()}.partial"
+        lock = None
         try:
             with _creating:
                 _own.add(folder)

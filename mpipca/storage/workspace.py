@@ -17,7 +17,9 @@ class Workspace(ExitStack):
     ) -> None:
         """A dry one throws away what is written to it: a plan needs only an input's shape."""
         super().__init__()
-        self.memory, self._parent, self._is_dry = memory, parent, is_dry
+        self.memory = memory
+        self._parent = parent
+        self._is_dry = is_dry
         self.team = team or Team()
         self.team.own = self
         self._folder: Path | None = None

@@ -112,7 +112,9 @@ class ColumnReader:
 
 def open_columns(data: Dataset, access: ColumnAccess) -> ColumnReader:
     """Collective."""
-    source, runtime, everything = data.source, data._runtime, slice(0, data.source.n_rows)
+    source = data.source
+    runtime = data._runtime
+    everything = slice(0, data.source.n_rows)
     if access.is_direct:
         index = data.preparation[Select].index
 

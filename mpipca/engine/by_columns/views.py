@@ -53,11 +53,16 @@ class StoredColumns(RangeSource):
     row_noun = "columns"
 
     def __init__(self, data: Dataset, columns: ColumnReader, access: ColumnAccess) -> None:
-        self._columns, self.kept, self.original = columns, columns.kept, data.source
-        self.name, self.stamps = data.source.name, data.source.stamps
-        self.n_rows, self.features = data.preparation.features.count, Features((len(self.kept),))
+        self._columns = columns
+        self.kept = columns.kept
+        self.original = data.source
+        self.name = data.source.name
+        self.stamps = data.source.stamps
+        self.n_rows = data.preparation.features.count
+        self.features = Features((len(self.kept),))
         self.dtype = data.preparation.of_whole_rows.dtype(data.source.dtype)
-        window, is_cheap = min(self.n_rows, access.window), not access.needs_decoding
+        window = min(self.n_rows, access.window)
+        is_cheap = not access.needs_decoding
         if data.workload.genotype_rows:
             self.layout = Layout("by columns", is_cheap=True, genotype_rows=window)
         else:
@@ -171,9 +176,14 @@ class _ColumnsInMemory:
         centre: bool,
         may_drop: bool,
     ) -> None:
-        self.rows, self.weights, self.n_rows = rows, weights, len(rows)
+        self.rows = rows
+        self.weights = weights
+        self.n_rows = len(rows)
         self.is_left = np.ones(preparation.features.count, bool)
-        self._source, self._preparation, self._centre, self._may_drop = source, preparation, centre, may_drop
+        self._source = source
+        self._preparation = preparation
+        self._centre = centre
+        self._may_drop = may_drop
         self._noise: Array | float = 0
 
     @lazy
@@ -254,7 +264,8 @@ def stored_columns(data: Dataset) -> tuple[Dataset, Array]:
 
 def prepared_columns(data: Dataset, centre: bool) -> tuple[Dataset, PreparedColumns]:
     """Collective: the view whose rows are the prepared columns, and its source."""
-    (access, columns), gaps = _opened(data), data.preparation.gaps
+    access, columns = _opened(data)
+    gaps = data.preparation.gaps
     if gaps.drops_rows:  # only all columns together tell which
         stored = _view(data, StoredColumns(data, columns, access), access)
         census = Summed(stored.workload, _gaps_by_row, gaps=len(columns.kept))

@@ -26,7 +26,8 @@ def save(group: Group, path: PathLike, document: Document, divided: Mapping[str,
                 document.write_into(file, checksums=True)
                 file.attrs["divided"] = " ".join(divided)
                 for name, vectors in divided.items():
-                    shape, dtype = (len(vectors), vectors.length), vectors.local.dtype
+                    shape = (len(vectors), vectors.length)
+                    dtype = vectors.local.dtype
                     file.create_dataset(
                         f"divided/{name}", shape, dtype, chunks=(1, shape[1]), fletcher32=True
                     )

@@ -40,14 +40,18 @@ class Journal:
         every: float | None = None,
         stop: Event | None = None,
     ) -> None:
-        self._group, self.path, self._every, self._stop = group, path, every, stop or Event()
+        self._group = group
+        self.path = path
+        self._every = every
+        self._stop = stop or Event()
         self.interval = np.inf if path is None else DEFAULT_INTERVAL if every is None else every
         self.round_seconds = min(_ROUND_SECONDS, self.interval)  # so that a signal is heard in time
         self._due = perf_counter() + self.interval
         self._identity: dict[str, Any] = {}
         self._states: dict[str, State] = {}  # empty ones on all ranks but the first
         self._divided: dict[str, Vectors] = {}
-        self._place, self._passes_since = "start", 0
+        self._place = "start"
+        self._passes_since = 0
         self._partial: Document | None = None
         self.passes = 0
         self.resumed_rows = 0
@@ -68,7 +72,8 @@ class Journal:
     ) -> Iterating:
         """Collective: step until done, saving after any step. `start` gets what was last stored."""
         saved = self.recall(name)
-        current, is_new = start(saved), saved is None
+        current = start(saved)
+        is_new = saved is None
         del saved
         while True:
             is_done = self._group.flag_of_root(current.is_done)
@@ -76,7 +81,8 @@ class Journal:
                 self._record(name, current.stored)
             if is_done:
                 return current
-            current, is_new = step(current), True
+            current = step(current)
+            is_new = True
 
     def remember(self, name: str, compute: Callable[[], State]) -> State:
         """Collective: a result that a resumed job need not compute again."""
@@ -134,7 +140,8 @@ class Journal:
         label = f"{self._place}/{self._passes_since}/{kind}"
         if self.path is None:
             return label, [], None
-        partial, self._partial = self._partial, None
+        partial = self._partial
+        self._partial = None
         done, state = [], None
         has_rows = partial is not None and len(partial.arrays["finished_rows"])
         if partial and has_rows and label.endswith(partial.attributes["pass"]):
@@ -159,7 +166,8 @@ class Journal:
             Path(self.path).unlink(missing_ok=True)
 
     def _move_to(self, name: str) -> None:
-        self._place, self._passes_since = name, 0
+        self._place = name
+        self._passes_since = 0
 
     def _write(self, label: str, done: list[Span], summary: State) -> None:
         assert self.path is not None
@@ -176,7 +184,8 @@ class Journal:
     def _load(self, path: PathLike, defaults: Mapping[str, Any]) -> tuple[list[str], int, int]:
         if not os.path.exists(path):
             return [], 0, 0
-        saved, cure = checkpoint_file.load(path), checkpoint_file.CURE
+        saved = checkpoint_file.load(path)
+        cure = checkpoint_file.CURE
         for name, value in {**defaults, **json.loads(saved.arrays["job"])}.items():
             now = self._identity.get(name)
             values = f"{name} = {value!r}, and this job has {now!r}"

@@ -33,7 +33,8 @@ class Cache:
         with self._lock:
             if size > self._room or (shelf, key) in self._entries:
                 return False
-            self._entries[shelf, key], self._room = (value, size), self._room - size
+            self._entries[shelf, key] = value, size
+            self._room -= size
             return True
 
     def clear(self, shelf: Shelf) -> None:
@@ -52,7 +53,8 @@ class CachedSource(View):
 
     def __init__(self, inner: Source, cache: Cache, most_bytes: int) -> None:
         super().__init__(inner)
-        self._cache, self._room = cache, most_bytes
+        self._cache = cache
+        self._room = most_bytes
         self._starts: list[int] = []
 
     def read(self, rows: Index, columns: Index | None = None) -> Matrix:

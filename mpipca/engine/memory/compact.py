@@ -10,8 +10,11 @@ _FIRST_LOOK = 64  # values, which show at once that most prepared ones are no co
 
 class CompactRows:
     def __init__(self, rows: Matrix) -> None:
-        self._kind, self._dtype, self._width = type(rows), rows.dtype, rows.shape[1]
-        self._values, self._pointers = _as_counts(rows.data), rows.indptr
+        self._kind = type(rows)
+        self._dtype = rows.dtype
+        self._width = rows.shape[1]
+        self._values = _as_counts(rows.data)
+        self._pointers = rows.indptr
         self._columns = _as_smallest(rows.indices, self._width - 1)
 
     @property

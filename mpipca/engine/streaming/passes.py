@@ -151,7 +151,8 @@ class Passes:
                         summary.merge(sibling.state)
                         sibling.clear()
 
-        absorbers, scratch = [partial(absorb, own) for own in summaries], self.runtime.scratch
+        absorbers = [partial(absorb, own) for own in summaries]
+        scratch = self.runtime.scratch
         workers = [sweep.Worker(own, read, absorbers[i], scratch[i]) for i, own in enumerate(parts)]
         return workers, join_threads
 
@@ -169,7 +170,9 @@ class Passes:
         must_pause: Callable[[], bool] = bool,
     ) -> Generator[sweep.Vote, None, None]:
         """The votes of a whole pass, with its progress shown and its work tallied."""
-        runtime, n, row_bytes = self.runtime, self.workload.n_rows, self.workload.row_bytes
+        runtime = self.runtime
+        n = self.workload.n_rows
+        row_bytes = self.workload.row_bytes
         rows_done = sum(stop - start for start, stop in done)
         title = f"pass {runtime.journal.passes + 1}"
         runtime.progress.start(title, n, rows_done, row_bytes, self.reader.source.row_noun)

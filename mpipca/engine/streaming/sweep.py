@@ -29,7 +29,8 @@ class Worker:
     def __init__(
         self, windows: list[Span], read: Callable[[Span], Blocks], consume: Consumer, scratch: Scratch
     ) -> None:
-        self.scratch, self.clock = scratch, Clock()
+        self.scratch = scratch
+        self.clock = Clock()
         self.done: list[Span] = []
         self.rows_left = sum(stop - start for start, stop in windows)
         self.gaps = self.dropped_rows = 0
@@ -51,15 +52,18 @@ class Worker:
         seconds = self.clock.seconds
         for first, last in windows:
             self.done.append((first, first))
-            rows_after, began = self.rows_left - (last - first), perf_counter()
+            rows_after = self.rows_left - (last - first)
+            began = perf_counter()
             for (start, stop), rows in read((first, last)):
-                arrived, writing = perf_counter(), seconds["write"]
+                arrived = perf_counter()
+                writing = seconds["write"]
                 consume((start, stop), rows, self)
                 seconds["read"] += arrived - began
                 seconds["compute"] += perf_counter() - arrived - (seconds["write"] - writing)
                 self.gaps += rows.gaps
                 self.dropped_rows += stop - start - len(rows)
-                self.done[-1], self.rows_left = (first, stop), rows_after + last - stop
+                self.done[-1] = (first, stop)
+                self.rows_left = rows_after + last - stop
                 del rows  # so that the next block takes its memory, which is in the cache
                 yield
                 began = perf_counter()
@@ -75,10 +79,13 @@ class Vote:
 
 def rounds(runtime: Runtime, workers: list[Worker], must_pause: Callable[[], bool] = bool) -> Iterator[Vote]:
     """Collective: run the workers to their end, and yield after each vote."""
-    group, journal, rows_left = runtime.group, runtime.journal, 1
+    group = runtime.group
+    journal = runtime.journal
+    rows_left = 1
     with blas_threads(1 if len(workers) > 1 else runtime.resources.threads):
         while rows_left:
-            deadline, failure = perf_counter() + journal.round_seconds, None
+            deadline = perf_counter() + journal.round_seconds
+            failure = None
             helpers = [runtime.helpers.submit(worker.help, deadline, must_pause) for worker in workers[1:]]
             try:
                 workers[0].work(deadline, must_pause)

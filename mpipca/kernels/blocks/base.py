@@ -37,7 +37,10 @@ class Block(ABC):
         scratch: Scratch,
         weights: Array | None = None,
     ) -> None:
-        self.values, self.centering, self.scratch, self.weights = values, centering, scratch, weights
+        self.values = values
+        self.centering = centering
+        self.scratch = scratch
+        self.weights = weights
         self._rows = rows
 
     def __len__(self) -> int:
@@ -124,7 +127,8 @@ class Block(ABC):
 
     def gap_census(self) -> State:
         """Each column's number of gaps, and the weight and the sum of its values."""
-        (rows, columns, sums), weights = self._gaps, self.row_weights
+        rows, columns, sums = self._gaps
+        weights = self.row_weights
         present = weights.sum() - np.bincount(columns, weights[rows], len(sums))
         return {"gaps": np.bincount(columns, minlength=len(sums)), "present": present, "sums": sums}
 

@@ -31,7 +31,8 @@ class DenseRows(ctypes.Structure):
         values = np.asarray(values)
         if values.dtype not in _TYPES or values.strides[1] != values.itemsize or not values.flags.aligned:
             native = values.dtype.newbyteorder("=")
-            given, dtype = values, native if native in _TYPES else np.result_type(native, SINGLE)
+            given = values
+            dtype = native if native in _TYPES else np.result_type(native, SINGLE)
             values = scratch.get("converted", given.shape, dtype if dtype in _TYPES else DOUBLE)
             values[...] = given
         is_single = centering.dtype == SINGLE and table is None and values.dtype != DOUBLE

@@ -31,7 +31,8 @@ class SparseRows(ctypes.Structure):
     def __init__(
         self, values: Array, columns: Array, pointers: Array, width: int, weights: Array | None
     ) -> None:
-        pointers, count = np.ascontiguousarray(pointers, np.int64), len(pointers) - 1
+        pointers = np.ascontiguousarray(pointers, np.int64)
+        count = len(pointers) - 1
         is_inside = pointers[0] >= 0 and pointers[-1] <= min(len(values), len(columns))
         require(is_inside and (pointers[1:] >= pointers[:-1]).all(), _DAMAGED)
         self.arrays = np.ascontiguousarray(values), np.ascontiguousarray(columns, _INDEX), pointers
@@ -40,7 +41,8 @@ class SparseRows(ctypes.Structure):
         super().__init__(*map(address, self.arrays), count, width, *map(address, self.by_row))
 
     def part(self, which: slice) -> "SparseRows":
-        (start, stop, _), (values, columns, pointers) = which.indices(self.count), self.arrays
+        start, stop, _ = which.indices(self.count)
+        values, columns, pointers = self.arrays
         return SparseRows(values, columns, pointers[start : stop + 1], self.width, None)
 
     def panel(self, column_bytes: int, least_run: int = _LEAST_RUN) -> int:
@@ -63,13 +65,15 @@ class CompiledSparseBlock(SparseBlock, UsesKernels):
 
     def times(self, thin: Array, which: slice = slice(None)) -> Array:
         rows, dense = self._product_parts
-        rows, aligned = rows.part(which), ThinMatrix(products.cache_aligned(thin, self.centering.dtype))
+        rows = rows.part(which)
+        aligned = ThinMatrix(products.cache_aligned(thin, self.centering.dtype))
         padded = self.scratch.get("sparse times", (rows.count, aligned.step), self.centering.dtype)
         padded[...] = 0
         self._typed(
             "add_sparse_times", rows, rows.panel(min(_STRIP_BYTES, padded.strides[0])), aligned, padded
         )
-        scores, shifted = padded[:, : thin.shape[1]], self.centering.shifted
+        scores = padded[:, : thin.shape[1]]
+        shifted = self.centering.shifted
         if dense is not None:
             scores += dense.dense()[which] @ thin[shifted]
         elif shifted.size:
@@ -77,10 +81,13 @@ class CompiledSparseBlock(SparseBlock, UsesKernels):
         return scores
 
     def add_gram_times(self, thin: Array, total: Array) -> None:
-        (rows, dense), scores, shifted = self._product_parts, self.times(thin), self.centering.shifted
+        rows, dense = self._product_parts
+        scores = self.times(thin)
+        shifted = self.centering.shifted
         if self.weights is not None:
             scores *= self.weights[:, None]
-        aligned, dtype = ThinMatrix(products.cache_aligned(scores, scores.dtype)), scores.dtype
+        aligned = ThinMatrix(products.cache_aligned(scores, scores.dtype))
+        dtype = scores.dtype
         strip = min(aligned.step, _STRIP_BYTES // dtype.itemsize)
         panel = rows.panel(strip * dtype.itemsize)
         sums = self.scratch.get("zeros", (panel, strip), dtype)
@@ -98,10 +105,14 @@ class CompiledSparseBlock(SparseBlock, UsesKernels):
         return self._scores_at(np.zeros((1, self.values.shape[1])), np.zeros(len(self), np.int64))
 
     def times_sparse(self, folding: Matrix) -> Matrix:
-        rows, width = self._in_double, folding.shape[1]
-        values, columns = np.empty(rows.arrays[0].shape), np.empty(rows.arrays[0].shape, _INDEX)
-        pointers, marks = np.empty(len(self) + 1, np.int64), np.zeros(-(-width // 64), np.uint64)
-        places, signs = folding.indices.astype(_INDEX, copy=False), folding.data.astype(DOUBLE, copy=False)
+        rows = self._in_double
+        width = folding.shape[1]
+        values = np.empty(rows.arrays[0].shape)
+        columns = np.empty(rows.arrays[0].shape, _INDEX)
+        pointers = np.empty(len(self) + 1, np.int64)
+        marks = np.zeros(-(-width // 64), np.uint64)
+        places = folding.indices.astype(_INDEX, copy=False)
+        signs = folding.data.astype(DOUBLE, copy=False)
         self._checked(
             "fold", rows, places, signs, np.zeros(width), marks, len(marks), values, columns, pointers
         )
@@ -112,7 +123,8 @@ class CompiledSparseBlock(SparseBlock, UsesKernels):
         self._checked("add_sparse_by_label", self._in_double, np.ascontiguousarray(labels, np.int64), sums)
 
     def _scores_at(self, centres: Array, labels: Array) -> Array:
-        scores, labels = np.empty(len(self)), np.ascontiguousarray(labels, np.int64)
+        scores = np.empty(len(self))
+        labels = np.ascontiguousarray(labels, np.int64)
         self._checked(
             "sparse_scores_at", self._in_double, labels, np.ascontiguousarray(centres, DOUBLE), scores
         )
@@ -121,12 +133,17 @@ class CompiledSparseBlock(SparseBlock, UsesKernels):
     @lazy
     def _in_double(self) -> SparseRows:
         """The placed rows."""
-        centering, stored, (count, width) = self.centering, self.values, self.values.shape
+        centering = self.centering
+        stored = self.values
+        count, width = self.values.shape
         given = stored.data if stored.dtype == SINGLE else stored.data.astype(DOUBLE, copy=False)
         rows = SparseRows(given, stored.indices, stored.indptr, width, None)
-        ends, shifts = np.append(centering.shifted, width), centering.shift[centering.shifted].astype(DOUBLE)
+        ends = np.append(centering.shifted, width)
+        shifts = centering.shift[centering.shifted].astype(DOUBLE)
         room = len(given) + count * len(shifts)
-        values, columns, pointers = np.empty(room), np.empty(room, _INDEX), np.empty(count + 1, np.int64)
+        values = np.empty(room)
+        columns = np.empty(room, _INDEX)
+        pointers = np.empty(count + 1, np.int64)
         self._checked(f"subtract_float{8 * given.itemsize}", rows, ends, shifts, values, columns, pointers)
         if centering.factor is not None:
             values[: pointers[-1]] *= centering.factor[columns[: pointers[-1]]]
@@ -153,10 +170,13 @@ class CompiledSparseBlock(SparseBlock, UsesKernels):
 
     @lazy
     def _parts(self) -> tuple[SparseRows, Block | None]:
-        centering, rows, get = self.centering, self._described(self.values), self.scratch.get
+        centering = self.centering
+        rows = self._described(self.values)
+        get = self.scratch.get
         if centering.is_plain:
             return rows, None
-        shifted, shape = len(centering.shifted), rows.arrays[0].shape
+        shifted = len(centering.shifted)
+        shape = rows.arrays[0].shape
         dense = get("shifted", (len(self), shifted + 1), centering.dtype)
         values = get("rest", shape, centering.dtype)
         columns = get("rest columns", shape, _INDEX)

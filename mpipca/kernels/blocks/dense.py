@@ -24,7 +24,8 @@ class DenseBlock(Block):
 
     @lazy
     def _centred(self) -> Array:
-        values, centering = np.asarray(self.values), self.centering
+        values = np.asarray(self.values)
+        centering = self.centering
         if values.dtype == centering.dtype and centering.is_plain:
             return values
         centred = self.scratch.get("placed", values.shape, centering.dtype)
@@ -52,7 +53,8 @@ class DenseBlock(Block):
 
     def _by_column(self, add_rows: Callable[[Array], Array]) -> Array:
         """A long float32 sum of equal values drifts, so float64 takes over after a few rows."""
-        rows, width = self._centred, self._centred.shape[1]
+        rows = self._centred
+        width = self._centred.shape[1]
         whole = len(rows) - len(rows) % _SHORT_SUM
         total = np.zeros(width)
         for part in (rows[:whole].reshape(_SHORT_SUM, -1), rows[whole:]):

@@ -130,7 +130,8 @@ class _PeopleBlock(_GenotypeBlock):
         return self._scaled.sums_of_variants(self._scaled.values**2)
 
     def gap_census(self) -> State:
-        gaps, sums = self.values.gaps, self._scaled.sums_of_variants(np.nan_to_num(self._scaled.values))
+        gaps = self.values.gaps
+        sums = self._scaled.sums_of_variants(np.nan_to_num(self._scaled.values))
         return {"gaps": gaps, "present": len(self) - gaps, "sums": sums}
 
     def gaps_by_row(self) -> Array:

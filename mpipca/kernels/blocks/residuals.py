@@ -46,7 +46,8 @@ class ResidualBlock(Block):
         owners = np.arange(len(self)).repeat(np.diff(centred.indptr))
         norms = sizes - 2 * np.bincount(owners, centred.data * shown.fitted_at_stored(), len(self))
         cancelled = np.flatnonzero(norms < CANCELLED * np.abs(sizes))
-        origin, labels = np.zeros((1, vectors.shape[1])), np.zeros(len(cancelled), int)
+        origin = np.zeros((1, vectors.shape[1]))
+        labels = np.zeros(len(cancelled), int)
         norms[cancelled] = self.subset(cancelled).distances_to(origin, labels, np.zeros(1))
         return norms
 
@@ -78,7 +79,9 @@ class ResidualBlock(Block):
     @lazy
     def _own(self) -> Residuals:
         """The same residuals, with the coefficients of only this block's groups, and without cancellation."""
-        stored, design, coefficients = self.values.stored, self.values.design, self.values.coefficients
+        stored = self.values.stored
+        design = self.values.design
+        coefficients = self.values.coefficients
         used, places = np.unique(design.indices, return_inverse=True)
         if len(used) < len(coefficients) or self.values.cancels:
             design = sparse.csr_array((design.data, places, design.indptr), (len(self), len(used)))

@@ -24,7 +24,8 @@ class SparseBlock(Block):
         return self._centre(self.centering.dtype)
 
     def _centre(self, dtype: DType) -> Matrix:
-        centering, rows = self.centering, self.values.astype(dtype, copy=False)
+        centering = self.centering
+        rows = self.values.astype(dtype, copy=False)
         if centering.shift.any():
             rows = rows - sparse.csr_array(centering.shift[None].astype(dtype))[np.zeros(len(self), int)]
             rows.sort_indices()  # as the kernels need them
@@ -64,7 +65,8 @@ class SparseBlock(Block):
         return cells.row[missing], cells.col[missing], self._by_column(np.where(missing, 0, cells.data))
 
     def add_gram(self, total: Array) -> None:
-        rows, width = self.centred, len(total)
+        rows = self.centred
+        width = len(total)
         if rows.nnz <= self.dense_gram_density * len(self) * width:
             return self._add_sparse_gram(total)
         for part in spans(0, len(self), int(np.clip(_PIECE_VALUES // width, *_GRAM_ROWS))):

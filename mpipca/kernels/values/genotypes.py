@@ -33,7 +33,8 @@ class Genotypes:
 
     def __init__(self, packed: Array, n_people: int, places: Array | None = None) -> None:
         """`packed` has a row of bytes for each variant, or for each of these `places` in it."""
-        self._packed, self.n_people = packed, n_people
+        self._packed = packed
+        self.n_people = n_people
         self._places = np.arange(len(packed)) if places is None else places
         self.fills: Array | None = None  # the value of each variant's gaps, if that is not NaN
 
@@ -42,7 +43,8 @@ class Genotypes:
         """The variants of all the pieces, which have the same people."""
         if len(pieces) == 1:
             return pieces[0]
-        n_people, edges = pieces[0].n_people, np.cumsum([piece.shape[1] for piece in pieces])
+        n_people = pieces[0].n_people
+        edges = np.cumsum([piece.shape[1] for piece in pieces])
         packed = np.empty((edges[-1], bytes_for(n_people)), np.uint8)
         for piece, own in zip(pieces, np.split(packed, edges[:-1]), strict=True):
             own[...] = piece.packed()
@@ -114,10 +116,12 @@ class Genotypes:
 
     def joined(self, pieces: Sequence["Genotypes"]) -> "Genotypes":
         """The people of all the pieces, which have the same variants."""
-        n_people, start = sum(piece.n_people for piece in pieces), 0
+        n_people = sum(piece.n_people for piece in pieces)
+        start = 0
         packed = np.zeros((self.shape[1], bytes_for(n_people) + 1), np.uint8)
         for piece in pieces:
-            own, (first, people_before) = piece.packed(), divmod(start, PER_BYTE)
+            own = piece.packed()
+            first, people_before = divmod(start, PER_BYTE)
             own[:, -1:] &= 0xFF >> 2 * (-piece.n_people % PER_BYTE)  # other people may follow there
             packed[:, first : first + own.shape[1]] |= own << 2 * people_before
             packed[:, first + 1 : first + 1 + own.shape[1]] |= own >> 2 * (PER_BYTE - people_before)
@@ -164,7 +168,8 @@ class Genotypes:
         if isinstance(index, slice) and index.indices(self.n_people) == (0, self.n_people, 1):
             return self
         chosen = np.arange(self.n_people)[index]
-        steps, first = np.diff(chosen), int(chosen[0]) if chosen.size else 0
+        steps = np.diff(chosen)
+        first = int(chosen[0]) if chosen.size else 0
         if (steps == 1).all() and not first % PER_BYTE:
             return self._holding(self._packed[:, first // PER_BYTE :], len(chosen), self._places)
         if (kernels := compiled.active()) and (steps > 0).all():

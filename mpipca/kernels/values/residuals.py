@@ -25,7 +25,8 @@ class Residuals:
     def of(cls, stored: Matrix, groups: Array, times: Array | None, coefficients: Array) -> "Residuals":
         from scipy import sparse
 
-        values, columns = np.ones((len(groups), 1)), groups[:, None].astype(np.int32)
+        values = np.ones((len(groups), 1))
+        columns = groups[:, None].astype(np.int32)
         if times is not None:
             values = np.column_stack([values, times])
             columns = np.column_stack([columns, np.full_like(columns, len(coefficients) - 1)])
@@ -36,7 +37,8 @@ class Residuals:
 
     def _checked(self) -> "Residuals":
         """These residuals, knowing whether they cancel. A column's stored cells give a lower bound."""
-        columns, values = self.stored.indices, self.stored.data.astype(DOUBLE, copy=False)
+        columns = self.stored.indices
+        values = self.stored.data.astype(DOUBLE, copy=False)
         before, after = (np.bincount(columns, one**2) for one in (values, values - self.fitted_at_stored()))
         return replace(self, cancels=bool((after < CANCELLED * before).any()))
 
@@ -67,7 +69,8 @@ class Residuals:
         """Bounds on each column's fitted values."""
         if self.design.nnz == self.shape[0]:
             return self.coefficients.min(axis=0), self.coefficients.max(axis=0)
-        means, reach = self.coefficients[:-1], np.abs(self.design.data).max() * np.abs(self.coefficients[-1])
+        means = self.coefficients[:-1]
+        reach = np.abs(self.design.data).max() * np.abs(self.coefficients[-1])
         return means.min(axis=0) - reach, means.max(axis=0) + reach
 
     def scaled(self, factors: Array) -> "Residuals":

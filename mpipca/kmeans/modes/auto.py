@@ -26,7 +26,8 @@ _FORGONE_SHARE = 0.1  # of the least gain, that may be left untaken to save a wh
 
 def solve(attempt: Attempt) -> Clustering:
     """Where a step is likely to gain next to nothing, the pass that measures the result is the first one."""
-    start, tol = lloyd.starting_centres(attempt, _searched_centres), _least_gain(attempt)
+    start = lloyd.starting_centres(attempt, _searched_centres)
+    tol = _least_gain(attempt)
     is_hopeless = tol >= _HOPELESS_GAIN
     may_be_done = is_hopeless or _has_shortcut(attempt.data.workload, attempt.options.k)
     if may_be_done and attempt.start is None and not attempt.data.journal.has(STEPS_NAME):
@@ -37,7 +38,8 @@ def solve(attempt: Attempt) -> Clustering:
 
 def _finish(attempt: Attempt, first: State) -> Clustering:
     """Make exact steps until one gains too little."""
-    tol, max_iter = _least_gain(attempt), attempt.options.max_iter
+    tol = _least_gain(attempt)
+    max_iter = attempt.options.max_iter
     return run(attempt, first, max_iter, lambda step: step.gain <= tol * step.inertia, overshoot=True)
 
 
@@ -72,7 +74,8 @@ def _searched_centres(attempt: Attempt) -> Array:
     finder = finder if matrix is None else folding.FoldedFinder(finder, matrix)
     totals = data.reduce(ClusterSums(data.workload, k, finder)).state
     data.journal.forget("kmeans/rough")
-    means, is_filled = totals["sums"], totals["weights"] > 0
+    means = totals["sums"]
+    is_filled = totals["weights"] > 0
     np.divide(means, totals["weights"][:, None], out=means, where=is_filled[:, None])
     means[~is_filled] = means[is_filled.argmax()]  # copies, which the exact passes fill if they can
     return attempt.sphere.project(means)

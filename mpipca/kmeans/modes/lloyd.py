@@ -38,7 +38,8 @@ def cost(workload: Workload, options: KMeansOptions) -> Plan:
 
 def with_bounds(workload: Workload, k: int, plan_beside: Callable[[int], Plan], reserved: int) -> Plan:
     """The plan with room for bounds, if they are of use and cost no worker; or else the one without."""
-    plain, size = plan_beside(reserved), Bounds.memory(workload.slab_rows, k, workload.n_features)
+    plain = plan_beside(reserved)
+    size = Bounds.memory(workload.slab_rows, k, workload.n_features)
     if (
         workload.density is not None
         or compiled.active() is None

@@ -28,7 +28,9 @@ _REDUCING_COPIES = 4  # of the spare centres, while they are seeded from and clu
 
 
 def solve(attempt: Attempt) -> Clustering:
-    data, options, size = attempt.data, attempt.options, _batch_rows(attempt.data.workload, attempt.options)
+    data = attempt.data
+    options = attempt.options
+    size = _batch_rows(attempt.data.workload, attempt.options)
     count = options.epochs * -(-data.source.n_rows // size)
     batches = Batches(data, size, count, attempt.seed)
 
@@ -77,10 +79,12 @@ def _decay(rows: int, half_life: int) -> float:
 
 
 def _first_centres(data: Dataset, options: KMeansOptions, seed: int) -> Array:
-    count, n = _centre_count(data.n_samples, options), data.source.n_rows
+    count = _centre_count(data.n_samples, options)
+    n = data.source.n_rows
     wanted = _seeding_rows(data.workload, count) * n // data.n_samples  # more, where rows are dropped
     rows = data.take(rng.stratified(seed, "centres", n, wanted))
-    method, random = options.init_method or "random", rng.stream(seed, "seeds")
+    method = options.init_method or "random"
+    random = rng.stream(seed, "seeds")
     return rows[data.once(seeding.choose, rows, np.ones(len(rows)), count, method, random)]
 
 
@@ -88,7 +92,8 @@ def _reduce(attempt: Attempt, centres: Array, weights: Array) -> Clustering:
     """On one rank: cluster the spare centres (K, d), as weighted points, into k. The best trial wins."""
     options = attempt.options
     is_used = weights > 0
-    points, point_weights = centres[is_used], weights[is_used]
+    points = centres[is_used]
+    point_weights = weights[is_used]
     data = local_dataset(attempt.data, points, point_weights)
 
     def is_close(step: lloyd_steps.StepReport) -> bool:

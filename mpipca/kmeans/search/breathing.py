@@ -62,7 +62,8 @@ class BreathingSearch(Iteration):
 
 def find_centres(attempt: Attempt) -> Array:
     data, k = attempt.data, attempt.options.k
-    size, stages = batch_rows(data.workload, k), _stages(k, attempt.options.tol)
+    size = batch_rows(data.workload, k)
+    stages = _stages(k, attempt.options.tol)
     batches = Batches(data, size, len(stages), attempt.seed)
     if batches.per_epoch > 1:
         batches = replace(batches, constant_rows=attempt.sample.far_rows(size // 8))

@@ -30,8 +30,10 @@ def of_divided(outline: PCAModel, components: DividedComponents) -> PCAModel:
 
 
 def _rotated(model: PCAModel, count: int, total: Total, agreed: Callable[[Array], Array]) -> PCAModel:
-    deviations, k = np.sqrt(model.explained_variance), len(model.explained_variance)
-    rotation, criterion = np.eye(k), 0.0
+    deviations = np.sqrt(model.explained_variance)
+    k = len(model.explained_variance)
+    rotation = np.eye(k)
+    criterion = 0.0
 
     def moments(vectors: Array, _: object) -> State:
         lengths = np.linalg.norm(vectors * deviations, axis=1, keepdims=True)
@@ -43,7 +45,8 @@ def _rotated(model: PCAModel, count: int, total: Total, agreed: Callable[[Array]
         sums = total(moments, Summed, cubes=(k, k), products=(k, k))
         squares = np.vecdot(rotation.T, sums["products"].T)
         left, sizes, right = np.linalg.svd(agreed(sums["cubes"] - sums["products"] * squares / count))
-        before, criterion = criterion, float(agreed(sizes.sum()))
+        before = criterion
+        criterion = float(agreed(sizes.sum()))
         if criterion <= _SETTLED * count:  # every rotation is as good
             break
         rotation = agreed(left @ right)

@@ -68,7 +68,8 @@ def first_width(workload: Workload, options: PCAOptions) -> int:
 
 def working_bytes(workload: Workload, options: PCAOptions) -> int:
     """Of the blocks, and of rank 0's small problem."""
-    d, width = workload.n_features, first_width(workload, options)
+    d = workload.n_features
+    width = first_width(workload, options)
     width = width if options.n_components else d // 2
     values = workload.per_rank(d) * _WORKING_BLOCKS * width + d * width
     return workload.dtype.itemsize * values + 8 * _WORKING_BLOCKS * width**2

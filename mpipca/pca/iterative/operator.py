@@ -35,16 +35,19 @@ class Product(Moments):
     def __init__(self, data: Dataset, thin: Array, with_moments: bool, is_early: bool) -> None:
         workload = data.workload
         super().__init__(workload)
-        self.block_rows, self.columns = demand(workload, thin.shape[1]).rows, 2 * thin.shape[1]
+        self.block_rows = demand(workload, thin.shape[1]).rows
+        self.columns = 2 * thin.shape[1]
         # With few rows to a rank, a float64 total would be most of a sparse product's traffic.
         run = min(SINGLE_SUM_ROWS, workload.block_rows or self.block_rows, data.plan.window_rows)
         most_rows = workload.n_rows if data.source.layout.own_rows else workload.slab_rows
         is_short = workload.density is not None and most_rows <= _SHORT_TOTAL * run
         product = {"product": aligned_zeros(thin.shape, thin.dtype if is_short else DOUBLE)}
         self.state = self.state | product if with_moments else product
-        self._thin, self._with_moments = thin, with_moments
+        self._thin = thin
+        self._with_moments = with_moments
         self.divided = {"product": thin.dtype}
-        self._blocks, has_long_sums = count(), workload.values_per_row > SINGLE_SUM_ROWS
+        self._blocks = count()
+        has_long_sums = workload.values_per_row > SINGLE_SUM_ROWS
         self._tries_rounding = is_early and has_long_sums and thin.dtype == SINGLE
 
     def absorb(self, block: Block) -> None:
@@ -67,7 +70,9 @@ class CovarianceOperator:
     """The first product also finds the statistics, unless the scale is needed before it."""
 
     def __init__(self, data: Dataset, options: PCAOptions) -> None:
-        self._data, self._options, self._products = data, options, count()
+        self._data = data
+        self._options = options
+        self._products = count()
         if options.standardize:
             moments = data.journal.remember("pca/moments", lambda: data.reduce(Moments(data.workload)).state)
         else:
@@ -84,7 +89,8 @@ class CovarianceOperator:
 
     def times(self, vectors: Vectors) -> Vectors:
         """Collective: C times each of the vectors, in float64."""
-        data, scaled = self._data, vectors * self.factor if self._has_factor else vectors
+        data = self._data
+        scaled = vectors * self.factor if self._has_factor else vectors
         thin = cache_aligned(scaled.columns(data.centering.dtype), data.centering.dtype)
         is_early = next(self._products) < _TRIAL_PASSES
         state = data.reduce(Product(data, thin, self._statistics is None, is_early)).state

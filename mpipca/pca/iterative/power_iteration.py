@@ -26,14 +26,18 @@ class PowerIteration(Iteration):
     def __init__(
         self, options: PCAOptions, n_features: int, seed: int, limit: float, saved: State | None
     ) -> None:
-        self._options, self._seed, self._limit, state = options, seed, limit, saved or {}
+        self._options = options
+        self._seed = seed
+        self._limit = limit
+        state = saved or {}
         self._found = state.get("found", np.empty((0, n_features)))
         self._images = state.get("images", self._found)
         self._counts: list[int] = state["counts"].tolist() if saved else [0]  # of steps, by component
         self._polishes = int(state.get("polishes", 0))
         self._probes = Probes.restore(strip_prefix("probes", state))
         self.block = state["block"] if saved else self._outside_found(self._found, 1)
-        self.values, self.rounding = np.vecdot(self._found, self._images), 0.0
+        self.values = np.vecdot(self._found, self._images)
+        self.rounding = 0.0
         self.result: Spectrum | None = None
         if limit <= 1 and not saved:
             self._guess_the_rest()
@@ -47,7 +51,8 @@ class PowerIteration(Iteration):
         if self._probes:
             self._probe(self._probes.advanced(images, self._found, np.empty(0)), statistics)
         elif self._polishes:
-            self._found, self._images = self.block, images
+            self._found = self.block
+            self._images = images
             self._polishes += 1
             self._polish(statistics)
         else:
@@ -60,7 +65,9 @@ class PowerIteration(Iteration):
         return sum(self._counts) + max(0, self._polishes - 1) + probing
 
     def _deflated_step(self, images: Array, statistics: Statistics) -> None:
-        options, vector, found = self._options, self.block[0], self._found
+        options = self._options
+        vector = self.block[0]
+        found = self._found
         deflated = images[0] - (self.values * (found @ vector)) @ found  # (A - Σλvvᵀ)·vector
         deflated -= (found @ deflated) @ found
         values = np.append(self.values, vector @ deflated)
@@ -85,7 +92,8 @@ class PowerIteration(Iteration):
     def _guess_the_rest(self) -> None:
         """Spend the one pass that is left on as many vectors as were asked for."""
         missing = max(1, (self._options.n_components or 0) - len(self._found))
-        self.block, self._polishes = np.vstack([self._found, self._outside_found(self.block, missing)]), 1
+        self.block = np.vstack([self._found, self._outside_found(self.block, missing)])
+        self._polishes = 1
 
     def _polish(self, statistics: Statistics) -> None:
         ritz, k = self._ritz(statistics)
@@ -102,7 +110,8 @@ class PowerIteration(Iteration):
             self._finish(statistics, out_of_steps("power", is_settled, "--max-iter or --max-passes"))
 
     def _probe(self, probes: Probes, statistics: Statistics) -> None:
-        self._probes, self.block = probes, probes.current
+        self._probes = probes
+        self.block = probes.current
         ritz, k = self._ritz(statistics)
         allowed = ritz.values[:k][-1] * (1 + self._options.tol) + COVARIANCE_FLOOR * ritz.values[0]
         floor, ceiling = probes.bounds()
@@ -115,14 +124,16 @@ class PowerIteration(Iteration):
         subspace = Subspace(self._found, self._images)
         ritz = subspace.ritz(*subspace.eigenpairs())
         k = count_wanted(ritz.values, statistics, self._options)
-        self.values, self.rounding = ritz.values[:k], subspace.rounding(ritz, k or 1)
+        self.values = ritz.values[:k]
+        self.rounding = subspace.rounding(ritz, k or 1)
         return ritz, k
 
     def _finish(self, statistics: Statistics, doubt: str) -> None:
         ritz, k = self._ritz(statistics)
         pairs = ritz.values, Vectors.of(ritz.vectors), Vectors.of(ritz.residuals)
         found = Spectrum("power", statistics, *pairs, self._steps, doubt=doubt)
-        self.result, self.is_done = found.first(k or len(ritz.values)), True
+        self.result = found.first(k or len(ritz.values))
+        self.is_done = True
 
     def _outside_found(self, candidates: Array, count: int) -> Array:
         random = rng.stream(self._seed, "power", len(self._found))

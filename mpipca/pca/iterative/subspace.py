@@ -40,7 +40,8 @@ class Subspace:
     """Orthonormal rows, their images, and the covariance as they see it."""
 
     def __init__(self, basis: Array, images: Array) -> None:
-        self.basis, self.images = basis[:0], images[:0]
+        self.basis = basis[:0]
+        self.images = images[:0]
         self._projected = np.empty((0, 0))  # its lower triangle counts
         length = max(basis.shape[1], images.shape[1])
         self.widen(length)
@@ -60,7 +61,8 @@ class Subspace:
         return np.tril(self._projected) + np.tril(self._projected, -1).T
 
     def widen(self, length: int) -> None:
-        self.basis, self.images = padded(self.basis, length), padded(self.images, length)
+        self.basis = padded(self.basis, length)
+        self.images = padded(self.images, length)
 
     def narrow(self, others: list[Array], negligible: float) -> Array:
         """Change to the fewest coordinates that hold this and some unit rows. Returns their axes.
@@ -70,18 +72,21 @@ class Subspace:
         rest = np.vstack([self.images / norms(self.images).max(), *others])
         _, sizes, axes = np.linalg.svd(rest - rest @ self.basis.T @ self.basis, full_matrices=False)
         axes = np.linalg.qr(np.vstack([self.basis, axes[sizes > negligible]]).T).Q.T
-        self.basis, self.images = self.basis @ axes.T, self.images @ axes.T
+        self.basis = self.basis @ axes.T
+        self.images = self.images @ axes.T
         return axes
 
     def extend(self, vectors: Array, images: Array) -> None:
-        self.basis, self.images = np.vstack([self.basis, vectors]), np.vstack([self.images, images])
+        self.basis = np.vstack([self.basis, vectors])
+        self.images = np.vstack([self.images, images])
         self._projected = np.vstack([padded(self._projected, self.size), images @ self.basis.T])
 
     def absorb(self, vectors: Array, images: Array) -> None:
         """Extend by any vectors' new parts. Small ones are left out, as they would magnify rounding."""
         sizes = np.maximum(norms(vectors), np.finfo(float).tiny)[:, None]
         known = vectors @ self.basis.T
-        vectors, images = (vectors - known @ self.basis) / sizes, (images - known @ self.images) / sizes
+        vectors = (vectors - known @ self.basis) / sizes
+        images = (images - known @ self.images) / sizes
         squares, coefficients = np.linalg.eigh(vectors @ vectors.T)
         is_new = squares > MOSTLY_NEW**2
         coefficients = (coefficients[:, is_new] / np.sqrt(squares[is_new])).T
@@ -123,7 +128,8 @@ class Subspace:
         return values[::-1], np.ascontiguousarray(coefficients.T[::-1])
 
     def ritz(self, values: Array, coefficients: Array) -> RitzPairs:
-        vectors, residuals = coefficients @ self.basis, coefficients @ self.images
+        vectors = coefficients @ self.basis
+        residuals = coefficients @ self.images
         residuals -= values[:, None] * vectors
         return RitzPairs(values, vectors, residuals, norms(residuals))
 
@@ -132,8 +138,10 @@ class Subspace:
         coefficients = self.eigenpairs()[1][: size - first, first:]
         if first:
             coefficients = np.linalg.qr(coefficients.T).Q.T
-        vectors, images = coefficients @ self.basis[first:], coefficients @ self.images[first:]
-        self.basis, self.images = self.basis[:first], self.images[:first]
+        vectors = coefficients @ self.basis[first:]
+        images = coefficients @ self.images[first:]
+        self.basis = self.basis[:first]
+        self.images = self.images[:first]
         self._projected = self._projected[:first, :first]
         self.extend(vectors, images)
 

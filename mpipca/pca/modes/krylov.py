@@ -46,7 +46,8 @@ def solve(data: Dataset, options: PCAOptions, watcher: Watcher | None = None) ->
 
 
 def _search(data: Dataset, options: PCAOptions, watcher: Watcher | None) -> Spectrum:
-    covariance, sizes = operator.CovarianceOperator(data, options), _sizes(data.workload, options)
+    covariance = operator.CovarianceOperator(data, options)
+    sizes = _sizes(data.workload, options)
     was_in_frame = data.journal.recall_divided(_FRAME) is not None
     frame = Frame(data)
     if sizes.needs_frame or was_in_frame:
@@ -83,7 +84,8 @@ def _search(data: Dataset, options: PCAOptions, watcher: Watcher | None) -> Spec
 
     search = data.journal.iterate(_SEARCH, start, step)
     assert search.found is not None
-    values, vectors = search.found.values, frame.vectors(search.found.vectors)
+    values = search.found.values
+    vectors = frame.vectors(search.found.vectors)
     residuals = frame.vectors(search.found.residuals / values[0]).scaled_to(DOUBLE, values[0])
     return Spectrum(
         "krylov", covariance.statistics, values, vectors, residuals, search.passes, doubt=search.doubt

@@ -38,7 +38,8 @@ def solve(data: Dataset, options: PCAOptions) -> Spectrum:
 def cost(workload: Workload, options: PCAOptions) -> Plan:
     if _matrix_fits(workload, options):
         return _matrix_cost(workload, options)
-    d, k = workload.n_features, options.n_components or _LIKELY_COMPONENTS
+    d = workload.n_features
+    k = options.n_components or _LIKELY_COMPONENTS
     passes = k * min(_LIKELY_ITERATIONS, options.max_iter)
     passes = min(passes, options.max_passes or passes)
     return workload.plan(
@@ -67,7 +68,8 @@ def _matrix_fits(workload: Workload, options: PCAOptions) -> bool:
 
 
 def _matrix_cost(workload: Workload, options: PCAOptions) -> Plan:
-    d, k = workload.n_features, options.n_components or _LIKELY_COMPONENTS
+    d = workload.n_features
+    k = options.n_components or _LIKELY_COMPONENTS
     seconds = regular.scatter_seconds(workload) + k * _LIKELY_ITERATIONS * 8 * d * d / CACHED_BYTES_PER_SECOND
     return Scatter.plan(workload, "power", seconds, reserved=_WORKING_COPIES * 8 * k * d)
 
@@ -87,7 +89,8 @@ def _on_matrix(data: Dataset, options: PCAOptions) -> PowerIteration:
 
 
 def _by_passes(data: Dataset, options: PCAOptions) -> PowerIteration:
-    covariance, d = operator.CovarianceOperator(data, options), data.workload.n_features
+    covariance = operator.CovarianceOperator(data, options)
+    d = data.workload.n_features
     limit = (options.max_passes or np.inf) - options.standardize
 
     def step(iteration: PowerIteration) -> PowerIteration:

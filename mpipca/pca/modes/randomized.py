@@ -30,17 +30,21 @@ class Sketch(Moments):
     """H has one piece for each fixed tile of global rows, so ranks and blocks do not change it."""
 
     def __init__(self, workload: Workload, options: PCAOptions, seed: int) -> None:
-        self._height, self._seed, self._kind = _height(options), seed, options.sketch
+        self._height = _height(options)
+        self._seed = seed
+        self._kind = options.sketch
         super().__init__(workload, sketch=(self._height, workload.n_features), weights=self._height)
         self._tile = _tile_rows(self._height)
-        self.block_rows, self.columns = _demand(workload, options).rows, self._height
+        self.block_rows = _demand(workload, options).rows
+        self.columns = self._height
 
     def absorb(self, block: Block) -> None:
         super().absorb(block)
         tiles, places = np.divmod(block.rows, self._tile)
         edges = [0, *(np.flatnonzero(np.diff(tiles)) + 1), len(block)]
         for start, stop in pairwise(edges):
-            random, own = rng.stream(self._seed, self._kind, int(tiles[start])), places[start:stop]
+            random = rng.stream(self._seed, self._kind, int(tiles[start]))
+            own = places[start:stop]
             part = slice(start, stop)
             if self._kind == "sign":
                 bits = np.unpackbits(np.frombuffer(random.bytes(self._tile * self._height // 8), np.uint8))
@@ -66,7 +70,9 @@ class Sketch(Moments):
         The Hadamard matrix of a tile is the Kronecker product of two small ones. The first is one
         product; of the second, only the chosen rows are computed.
         """
-        rows, dtype, inner = block.dense()[part], block.centering.dtype, self._tile // _RADIX
+        rows = block.dense()[part]
+        dtype = block.centering.dtype
+        inner = self._tile // _RADIX
         padded = block.scratch.get("tile", (self._tile, rows.shape[1] + 1), dtype)
         signs = ((1 - 2 * flips[places]) * block.root_weights[part]).astype(dtype)
         if len(places) == self._tile:
@@ -93,7 +99,8 @@ def solve(data: Dataset, options: PCAOptions) -> Spectrum:
 
 
 def cost(workload: Workload, options: PCAOptions) -> Plan:
-    d, height = workload.n_features, _height(options)
+    d = workload.n_features
+    height = _height(options)
     return workload.plan(
         "randomized",
         _demand(workload, options),
@@ -125,7 +132,8 @@ def _tile_rows(height: int) -> int:
 
 
 def _demand(workload: Workload, options: PCAOptions) -> Demand:
-    d, height = workload.n_features, _height(options)
+    d = workload.n_features
+    height = _height(options)
     tile = _tile_rows(height)
     held = 16 * height * (d + tile)
     if options.sketch == "fjlt" and workload.density is None:

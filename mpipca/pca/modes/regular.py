@@ -59,13 +59,15 @@ def leading_eigenpairs(cross_products: Array, statistics: Statistics, options: P
 def _by_lapack(covariance: Array, statistics: Statistics, options: PCAOptions) -> Spectrum:
     values, vectors = eigen.largest_pairs(covariance, options.n_components)
     k = count_wanted(values, statistics, options) or len(values)
-    values, vectors = values[:k], vectors[:k].copy()
+    values = values[:k]
+    vectors = vectors[:k].copy()
     residuals = vectors @ covariance - values[:, None] * vectors
     return Spectrum("regular", statistics, values, Vectors.of(vectors), Vectors.of(residuals), from_gram=True)
 
 
 def cost(workload: Workload, options: PCAOptions) -> Plan:
-    d, solving = workload.n_features, eigen_seconds(workload)
+    d = workload.n_features
+    solving = eigen_seconds(workload)
     reserved = eigen.working_bytes(d, options.n_components)
     if is_filtered := _is_filtered(workload, options):
         solving = _filtering_seconds(workload, options)

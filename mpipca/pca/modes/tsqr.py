@@ -39,11 +39,13 @@ class Triangle(TreeSummary):
         self._tpqrt = dtpqrt
         side = workload.n_features + 1
         self.state = {"factor": np.zeros((side, side)), "count": np.zeros(1)}
-        self.block_rows, self.columns = _demand(workload).rows, workload.n_features
+        self.block_rows = _demand(workload).rows
+        self.columns = workload.n_features
 
     def absorb(self, block: Block) -> None:
         columns = block.scratch.get("qr", (len(self.state["factor"]), len(block)), DOUBLE)
-        columns[0], columns[1:] = 1, block.dense().T
+        columns[0] = 1
+        columns[1:] = block.dense().T
         if block.weights is not None:
             columns *= block.root_weights
         self.state["count"] += np.count_nonzero(block.row_weights)
@@ -62,7 +64,8 @@ class Triangle(TreeSummary):
 def solve(data: Dataset, options: PCAOptions) -> Spectrum:
     data = data.in_precision(EXACT)
     triangle = data.reduce(Triangle(data.workload)).state
-    ones, rows = triangle["factor"][0], triangle["factor"][1:].T
+    ones = triangle["factor"][0]
+    rows = triangle["factor"][1:].T
     weight = np.array([ones @ ones]) if data.source.is_weighted else triangle["count"]
     moments = {"count": triangle["count"], "weight": weight, "sums": ones @ rows}
     statistics = checked_statistics(data, moments | {"squares": np.einsum("ij,ij->j", rows, rows)}, options)
@@ -73,7 +76,8 @@ def solve(data: Dataset, options: PCAOptions) -> Spectrum:
 
 def cost(workload: Workload, options: PCAOptions) -> Plan:
     d = workload.n_features
-    divided, serial = _ROW_FLOPS * workload.slab_rows * d * d, (_SVD_FLOPS + 2 * workload.merge_levels) * d**3
+    divided = _ROW_FLOPS * workload.slab_rows * d * d
+    serial = (_SVD_FLOPS + 2 * workload.merge_levels) * d**3
     plan = workload.plan(
         "tsqr",
         _demand(workload),
@@ -99,7 +103,8 @@ def _singular_pairs(rows: Array, statistics: Statistics, options: PCAOptions) ->
     k = count_wanted(singular**2, statistics, options, QR_FLOOR) or size
     columns = np.zeros((rows.shape[1], k), order="F")
     columns[:size] = coefficients[:, :k]
-    values, vectors = singular[:k] ** 2, dgemqrt(reflectors[:, :size], panels, columns, overwrite_c=True)[0].T
+    values = singular[:k] ** 2
+    vectors = dgemqrt(reflectors[:, :size], panels, columns, overwrite_c=True)[0].T
     del reflectors
     images = (vectors @ rows.T) @ rows
     images -= values[:, None] * vectors

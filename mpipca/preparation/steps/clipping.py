@@ -36,7 +36,8 @@ class Clip(Step, name="clip", place=100, needs_whole_rows=False):
 
     def apply(self, rows: Rows) -> Rows:
         assert self.limits is not None
-        values, (low, high) = rows.values, self.limits
+        values = rows.values
+        low, high = self.limits
         if isinstance(values, Residuals):
             return replace(rows, values=replace(values, stored=_clipped(values.stored, low, high, values)))
         if is_sparse(values):

@@ -60,7 +60,8 @@ class Filter(Step, name="filters", place=10, needs_whole_rows=True):
             "cells": np.zeros(training.width(self)),
         }
         sums = training.summed(self, empty, self._add)
-        kept, weights = np.flatnonzero(sums["is_kept"]), training.weights
+        kept = np.flatnonzero(sums["is_kept"])
+        weights = training.weights
         require(
             kept.size or not self.follows_checks,
             "No row passes the filters. Give a larger --max-genes or --max-share, or a smaller --min-genes.",
@@ -121,7 +122,9 @@ class Normalize(Step, name="normalize", place=20, needs_whole_rows=True):
     @classmethod
     def requested(cls, request: StepRequest) -> Self:
         """A row is measured before --columns chooses, but without what is no feature, such as an ID."""
-        step, source, read = super().requested(request), request.source, request.read
+        step = super().requested(request)
+        source = request.source
+        read = request.read
         if not step.is_on:
             return step
         flags = (
@@ -160,10 +163,8 @@ class Normalize(Step, name="normalize", place=20, needs_whole_rows=True):
         def add(sums: State, block: Block) -> None:
             sums["totals"][block.rows] = _total(self._measured(Rows(block.values, block.rows)))
 
-        totals, weights = (
-            training.summed(self, {"totals": np.zeros(training.n_rows)}, add)["totals"],
-            training.weights,
-        )
+        totals = training.summed(self, {"totals": np.zeros(training.n_rows)}, add)["totals"]
+        weights = training.weights
         weights = np.ones(len(totals)) if weights is None else weights
         order = np.argsort(totals)
         order = order[(totals[order] > 0) & (weights[order] > 0)]
@@ -199,7 +200,7 @@ class Log(Step, name="log", place=60, needs_whole_rows=False):
     def requested(cls, request: StepRequest) -> Self:
         if request.read.log1p and request.source.log_base:
             warn(
-                f"{asked.source.name} is marked as logged (uns/log1p), and --log1p takes the logarithm "
+                f"{request.source.name} is marked as logged (uns/log1p), and --log1p takes the logarithm "
                 "again. Leave it out, or choose the counts with --dataset."
             )
         return super().requested(request)

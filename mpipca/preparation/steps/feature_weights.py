@@ -26,7 +26,9 @@ class FeatureWeights(Step, name="feature weights", place=110, needs_whole_rows=F
 
     @classmethod
     def requested(cls, request: StepRequest) -> Self:
-        given, features, chosen = request.read.feature_weights, request.source.features, request.features
+        given = request.read.feature_weights
+        features = request.source.features
+        chosen = request.features
         if given is None:
             return cls()
         if isinstance(given, str) and given == "coslat":
@@ -89,7 +91,8 @@ def _given_weights(
 def _by_coordinates(chosen: Features, field: Features, weights: Array, refusal: str) -> Array:
     """The weights may lack some of the grid's axes, and are then the same along those."""
     assert chosen.grid and field.grid
-    grid, known = chosen.grid, {one.meaning for one in field.grid.coordinates} | set(field.grid.dimensions)
+    grid = chosen.grid
+    known = {one.meaning for one in field.grid.coordinates} | set(field.grid.dimensions)
     axes = ((name, grid.along(name)) for name in grid.dimensions)
     is_shared = [name in known or (own and own.meaning in known) for name, own in axes]
     is_shared = is_shared if sum(map(bool, is_shared)) == len(field.shape) else [True] * len(is_shared)

@@ -53,10 +53,8 @@ class MaxGenes(RowCheck, Step, name="most genes", place=4, needs_whole_rows=True
 
     @classmethod
     def requested(cls, request: StepRequest) -> Self:
-        step, (flags, names) = (
-            super().requested(request),
-            columns.named(request.is_feature, request.source.features),
-        )
+        step = super().requested(request)
+        flags, names = columns.named(request.is_feature, request.source.features)
         return replace(step, counted_columns=flags, counted_names=names) if step.is_on else step
 
     def keeps(self, rows: Rows) -> Array:
@@ -79,7 +77,8 @@ class MaxShare(RowCheck, Step, name="largest shares", place=6, needs_whole_rows=
 
     @classmethod
     def requested(cls, request: StepRequest) -> Self:
-        step, source = super().requested(request), request.source
+        step = super().requested(request)
+        source = request.source
         if not step.limits:
             return step
         counted = np.ones(source.features.count, bool) if request.is_feature is None else request.is_feature

@@ -75,7 +75,8 @@ class Regress(Step, name="regression", place=80, needs_whole_rows=False):
 
     def learned(self, training: TrainingRows) -> Self:
         """Least squares. A group whose rows are all dropped, or weigh nothing, is forgotten."""
-        d, by_group = training.width(self), (self._group_count,)
+        d = training.width(self)
+        by_group = (self._group_count,)
         shapes = {"weights": by_group, "times": by_group, "sums": (*by_group, d)}
         shapes |= {"timed_sums": (d,), "squared_times": (1,)}
         sums = training.summed(
@@ -84,7 +85,8 @@ class Regress(Step, name="regression", place=80, needs_whole_rows=False):
         is_seen = sums["weights"] > 0
         require(is_seen.any(), "Every row that is left weighs nothing. Give some rows a positive weight.")
         weights = np.where(is_seen, sums["weights"], 1)
-        means, trend = sums["sums"] / weights[:, None], None
+        means = sums["sums"] / weights[:, None]
+        trend = None
         if self.times is not None:
             mean_times = sums["times"] / weights
             time_variation = sums["squared_times"][0] - mean_times @ sums["times"]
@@ -172,7 +174,8 @@ class Regress(Step, name="regression", place=80, needs_whole_rows=False):
         return values
 
     def _add(self, sums: State, block: Block) -> None:
-        groups, weights = self._known_groups(block.rows).astype(np.int64), block.row_weights
+        groups = self._known_groups(block.rows).astype(np.int64)
+        weights = block.row_weights
         block.add_by_label(sums["sums"], groups)
         sums["weights"] += np.bincount(groups, weights, self._group_count)
         if self.times is not None:

@@ -31,7 +31,9 @@ class Standardize(Step, name="scale", place=90, needs_whole_rows=False):
     scale: Array | None = by_feature("scale")
     constant_columns: Array | None = entry(None)
 
-    leaves, can_wait, decodes = "in place", True, False
+    leaves = "in place"
+    can_wait = True
+    decodes = False
 
     def learned(self, training: TrainingRows) -> Self:
         return self.taught(training.statistics(self))
@@ -79,7 +81,8 @@ class Direction(Step, name="direction", place=120, needs_whole_rows=True):
         lengths = self._lengths(rows)
         if (is_null := lengths <= self.least_length).any():
             rows.only(np.flatnonzero(is_null)).require_finite()
-            rows, lengths = rows.only(np.flatnonzero(~is_null)), lengths[~is_null]
+            rows = rows.only(np.flatnonzero(~is_null))
+            lengths = lengths[~is_null]
         if isinstance(rows.values, Residuals):
             return replace(rows, values=rows.values.scaled(1 / lengths))
         return rows.divided(lengths)

@@ -19,7 +19,9 @@ class Select(Step, name="select", place=30, needs_whole_rows=True):
 
     index: Array | None = entry("feature_index")
 
-    is_on, computes_values, decodes = True, False, False
+    is_on = True
+    computes_values = False
+    decodes = False
 
     @classmethod
     def requested(cls, request: StepRequest) -> Self:

@@ -90,7 +90,8 @@ class _GeneSelection:
             block = with_other_values(block, rows.values)
         if self.batches is None:
             return add_to(moments, block.moments())
-        batches, size = self.batches[block.rows].astype(np.int64), len(moments["count"])
+        batches = self.batches[block.rows].astype(np.int64)
+        size = len(moments["count"])
         moments["count"] += np.bincount(batches, block.row_weights > 0, size)
         moments["weight"] += np.bincount(batches, block.row_weights, size)
         block.add_by_label(moments["sums"].reshape(size, -1), batches)
@@ -99,7 +100,8 @@ class _GeneSelection:
 
     def _by_batch(self, moments: State) -> dict[int, Statistics]:
         """The statistics of each batch that has rows left, by its number."""
-        found, size = {}, len(moments["count"])
+        found = {}
+        size = len(moments["count"])
         for number in np.flatnonzero(moments["count"]) if size > 1 else range(1):
             own = {name: values.reshape(size, -1)[number] for name, values in moments.items()}
             if own["count"][0] < 2 and own["weight"][0] <= 1:
@@ -135,7 +137,8 @@ class GenesByDispersion(_GeneSelection, Step, name="dispersions", place=50, need
             return np.expm1(np.log(self.log_base or np.e) * rows.stored.astype(DOUBLE))
 
         add = partial(self._add, as_counts if self.log_base else None)
-        moments, wanted = training.summed(self, self._empty(training.width(self)), add), self.wanted or 0
+        moments = training.summed(self, self._empty(training.width(self)), add)
+        wanted = self.wanted or 0
         require(
             np.isfinite(moments["squares"]).all(),
             "--variable-genes takes the values for logarithms, and they are too large for that. "
@@ -144,7 +147,8 @@ class GenesByDispersion(_GeneSelection, Step, name="dispersions", place=50, need
         batches = list(self._by_batch(moments).values())
         if self.batches is None:
             return self._keeping(highest(dispersion_scores(batches[0].mean, batches[0].variances), wanted))
-        scores, votes = np.zeros((len(batches), len(batches[0].mean))), np.zeros(len(batches[0].mean))
+        scores = np.zeros((len(batches), len(batches[0].mean)))
+        votes = np.zeros(len(batches[0].mean))
         for own, batch in zip(scores, batches, strict=True):
             if (is_expressed := batch.mean > 0).any():
                 own[is_expressed] = dispersion_scores(batch.mean[is_expressed], batch.variances[is_expressed])
@@ -161,7 +165,8 @@ class GenesByVariance(_GeneSelection, Step, name="variances", place=15, needs_wh
 
     @classmethod
     def requested(cls, request: StepRequest) -> Self:
-        step, source = cls._of_method(request, "variance"), request.source
+        step = cls._of_method(request, "variance")
+        source = request.source
         if not step.is_on:
             return step
         import_extra("skmisc.loess", "cells", "--variable-genes-method variance")
@@ -176,7 +181,8 @@ class GenesByVariance(_GeneSelection, Step, name="variances", place=15, needs_wh
 
     def learned(self, training: TrainingRows) -> Self:
         assert self.candidates is not None
-        d, wanted = len(self.candidates), self.wanted or 0
+        d = len(self.candidates)
+        wanted = self.wanted or 0
         raw = training.summed(
             self, self._empty(d) | {"fractions": np.zeros(1)}, partial(self._add_counts, None)
         )
@@ -199,7 +205,8 @@ class GenesByVariance(_GeneSelection, Step, name="variances", place=15, needs_wh
             ]
         )
         ranks = np.argsort(np.argsort(-scores, axis=1), axis=1)
-        votes, medians = (ranks < wanted).sum(axis=0), np.full(d, np.inf)
+        votes = (ranks < wanted).sum(axis=0)
+        medians = np.full(d, np.inf)
         medians[votes > 0] = np.nanmedian(np.where(ranks < wanted, ranks, np.nan)[:, votes > 0], axis=0)
         order = np.lexsort((-votes, medians))
         return self._keeping(first_varying(order, wanted, list(batches.values())))

@@ -41,9 +41,13 @@ class SparseSource(RangeSource):
         check_not_empty(name, shape)
         require(len(shape) == 2 and parts.indices.dtype.kind in "iu", damage(name, "it is no matrix"))
         if axis:
-            shape, by_rows = shape[::-1], not by_rows
-        self.name, self._parts, self._by_rows = name, parts, by_rows
-        self.n_rows, self.features = shape[0], Features((shape[1],))
+            shape = shape[::-1]
+            by_rows = not by_rows
+        self.name = name
+        self._parts = parts
+        self._by_rows = by_rows
+        self.n_rows = shape[0]
+        self.features = Features((shape[1],))
         self.dtype = SINGLE if np.can_cast(parts.data.dtype, SINGLE) else DOUBLE
         self.stamps = parts.data.stamps
         density = parts.data.shape[0] / (shape[0] * shape[1])
@@ -58,11 +62,13 @@ class SparseSource(RangeSource):
 
     def _range(self, start: int, stop: int) -> Matrix:
         pointers = self._pointers(start, stop)
-        first, last = int(pointers[0]), int(pointers[-1])
+        first = int(pointers[0])
+        last = int(pointers[-1])
         data = self._parts.data.slab(first, last).astype(self.dtype, copy=False)
         indices = checked_indices(self.name, self._parts.indices.slab(first, last), self.features.count)
         index_type = np.int32 if max(last - first, self.features.count) < 2**31 else np.int64
-        indices, own_pointers = indices.astype(index_type, copy=False), (pointers - first).astype(index_type)
+        indices = indices.astype(index_type, copy=False)
+        own_pointers = (pointers - first).astype(index_type)
         rows = sparse.csr_array((data, indices, own_pointers), shape=(stop - start, self.features.count))
         if not rows.has_canonical_format:  # squares and logarithms need each cell once
             rows = rows.copy()
@@ -105,8 +111,11 @@ class EntrySource(Source):
     ) -> None:
         check_numeric(name, dtype)
         check_not_empty(name, shape)
-        self.name, self._pieces, self._is_transposed = name, pieces, is_transposed
-        self.n_rows, self.features = shape[is_transposed], Features((shape[not is_transposed],))
+        self.name = name
+        self._pieces = pieces
+        self._is_transposed = is_transposed
+        self.n_rows = shape[is_transposed]
+        self.features = Features((shape[not is_transposed],))
         self.dtype = SINGLE if np.can_cast(dtype, SINGLE) else DOUBLE
         self.layout = Layout("sparse entries, converted once to rows", density=count / (shape[0] * shape[1]))
 

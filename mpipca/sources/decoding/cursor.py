@@ -11,7 +11,8 @@ class Cursor:
 
     def __init__(self, batches: Callable[[int], Iterator[Any]], entries: Sequence[int] = (0,)) -> None:
         """`batches` yields the rows from one of the `entries` on, which is given by its number."""
-        self._batches, self._entries = batches, entries
+        self._batches = batches
+        self._entries = entries
         self._places: dict[int, tuple[int, Any, Iterator[Any]]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -19,17 +20,21 @@ class Cursor:
 
     def read(self, start: int, stop: int) -> list[Any]:
         """Fewer rows come only if the file has lost some."""
-        entry, pieces = bisect_right(self._entries, start) - 1, []
+        entry = bisect_right(self._entries, start) - 1
+        pieces = []
         first, batch, rest = self._places.pop(threading.get_ident(), (-1, (), iter(())))
         if not self._entries[entry] <= first <= start:
-            first, batch, rest = self._entries[entry], (), self._batches(entry)
+            first = self._entries[entry]
+            batch = ()
+            rest = self._batches(entry)
         while batch is not None:
             if len(batch) and first + len(batch) > start:
                 pieces.append(batch[max(0, start - first) : stop - first])
             if first + len(batch) >= stop:
                 self._places[threading.get_ident()] = first, batch, rest
                 break
-            first, batch = first + len(batch), next(rest, None)
+            first = first + len(batch)
+            batch = next(rest, None)
         return pieces
 
     def release(self) -> None:

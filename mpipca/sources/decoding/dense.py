@@ -33,7 +33,9 @@ class DenseSource(Source):
         check_not_empty(name, shape)
         self.sample_axes = sample_axes(name, axes, shape, dimensions)
         others = [axis for axis in range(len(shape)) if axis not in self.sample_axes]
-        self.name, self.stamps, self._packing = name, store.stamps, packing
+        self.name = name
+        self.stamps = store.stamps
+        self._packing = packing
         self.n_rows = math.prod(shape[axis] for axis in self.sample_axes)
         self.features = Features(tuple(shape[axis] for axis in others) or (1,))
         self.row_labels = plain_rows(shape, self.sample_axes)
@@ -42,7 +44,8 @@ class DenseSource(Source):
         order = [len(shape) - 1 - axis if transposed else axis for axis in (*self.sample_axes, *others)]
         self._row_axes = order[: len(self.sample_axes)]
         self._other_axes = order[len(self.sample_axes) :]
-        self._store, self._flat = store, None
+        self._store = store
+        self._flat = None
         if isinstance(store, RawStore) and order == sorted(order):
             self._flat = store.reshaped((self.n_rows, self.features.count))
         self._picked: tuple[Array, list[list[slice]], Array | None] | None = None
@@ -80,7 +83,8 @@ class DenseSource(Source):
         if self._flat is not None:
             return self._flat.read((rows, columns))
         assert self._layer_axis is not None
-        first, last = columns.start // self._layer, -(-columns.stop // self._layer)
+        first = columns.start // self._layer
+        last = -(-columns.stop // self._layer)
         values = self._box(rows.start, rows.stop, {self._layer_axis: slice(first, last)})
         skipped = first * self._layer
         return values.reshape(len(values), -1)[:, columns.start - skipped : columns.stop - skipped]
@@ -114,7 +118,8 @@ class DenseSource(Source):
 
     def _runs_around(self, index: Array) -> tuple[list[list[slice]], Array | None]:
         """For each axis, ranges that skip the chunks with no wanted cell; and the cells' places in those."""
-        runs, places = [], np.zeros(len(index), np.int64)
+        runs = []
+        places = np.zeros(len(index), np.int64)
         for axis, own in zip(self._other_axes, np.unravel_index(index, self.features.shape), strict=True):
             needed = np.flatnonzero(np.bincount(own))
             groups = np.split(needed, 1 + np.flatnonzero(np.diff(needed // self._store.chunk(axis)) > 1))

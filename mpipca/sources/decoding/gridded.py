@@ -113,7 +113,8 @@ def _without_rows(variable: Variable, rows: tuple[str, ...]) -> Coordinate | Non
 
 def _row_labels(coordinates: list[Coordinate], axes: SampleAxes) -> RowLabels:
     """Several sample axes become the one axis "row", along which each of their coordinates repeats."""
-    is_single, named = len(axes.names) == 1, {one.name for one in coordinates}
+    is_single = len(axes.names) == 1
+    named = {one.name for one in coordinates}
     if not (is_single and any(one.dimensions and not one.is_text for one in coordinates)):
         unnamed = (
             (name, size) for name, size in zip(axes.names, axes.shape, strict=True) if name not in named
@@ -121,7 +122,8 @@ def _row_labels(coordinates: list[Coordinate], axes: SampleAxes) -> RowLabels:
         coordinates = coordinates + [Coordinate(name, (name,), np.arange(size), {}) for name, size in unnamed]
     main = next((one.name for one in coordinates if one.is_time), "row")
     dimension = next(iter(axes.names), main) if len(axes.names) < 2 else "row"
-    grid, columns = Grid("", {}, axes.names, ()), dict[str, Label]()
+    grid = Grid("", {}, axes.names, ())
+    columns = dict[str, Label]()
 
     def along_rows(one: Coordinate) -> Coordinate:
         flat = one.changed(

@@ -14,7 +14,8 @@ _LONGEST_LINE = 64 * MIB
 
 def line_ranges(path: str, start: int, most: int, least_bytes: int | None = None) -> list[Span]:
     """Cut the file, from this byte on, into at most so many ranges of about one size."""
-    size, edges = os.path.getsize(path), {start}
+    size = os.path.getsize(path)
+    edges = {start}
     count = min(most, (size - start) // (least_bytes or _LEAST_BYTES))
     with open(path, "rb") as file:
         for number in range(1, count):
@@ -30,7 +31,8 @@ def open_range(path: str, span: Span) -> IO[bytes]:
 
 class _Range(io.RawIOBase):
     def __init__(self, path: str, span: Span) -> None:
-        self._file, self._stop = io.FileIO(path), span[1]
+        self._file = io.FileIO(path)
+        self._stop = span[1]
         self._file.seek(span[0])
 
     def readable(self) -> bool:

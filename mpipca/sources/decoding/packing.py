@@ -137,7 +137,8 @@ def _as_stored(marks: list[Any], in_file: DType, meant: DType) -> Array:
     """Some attributes' numbers in the values' type. One that no stored integer can equal is left out."""
     if in_file.kind != "f":
         declared, true = (np.iinfo(np.uint8 if dtype.kind == "b" else dtype) for dtype in (in_file, meant))
-        least, most = min(declared.min, true.min), max(declared.max, true.max)
+        least = min(declared.min, true.min)
+        most = max(declared.max, true.max)
         whole = (int(mark) for mark in marks if np.isfinite(mark) and mark == int(mark))
         marks = [(mark - true.min) % 2**true.bits + true.min for mark in whole if least <= mark <= most]
     with np.errstate(over="ignore"):  # a float64 mark such as 1e20 must round as the float32 values did

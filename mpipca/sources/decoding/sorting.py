@@ -53,14 +53,14 @@ class _Sorter:
         self, _: object, task: tuple[Iterable[Entries], Path]
     ) -> tuple[Iterable[Entries], list[int], Array]:
         """Write each piece after its bins' edges. Returns the part, those places and the bins' sizes."""
-        (part, path), places, sizes = task, [], np.zeros(_BINS, np.int64)
+        part, path = task
+        places = []
+        sizes = np.zeros(_BINS, np.int64)
         with write_errors(path), path.open("wb") as file:
             for first, second, values in part:
                 rows, columns = (second, first) if self.is_transposed else (first, second)
-                rows, columns = (
-                    checked_indices(self.name, rows, self.shape[0]),
-                    checked_indices(self.name, columns, self.shape[1]),
-                )
+                rows = checked_indices(self.name, rows, self.shape[0])
+                columns = checked_indices(self.name, columns, self.shape[1])
                 bins = (rows.astype(np.int64) // self.bin_rows).astype(np.uint16)
                 counts = np.bincount(bins, minlength=_BINS)
                 places.append(file.tell())
@@ -74,7 +74,8 @@ class _Sorter:
         self, pieces: list[tuple[Path, int]], _: object, task: tuple[list[Span], Path, Path]
     ) -> Array:
         """Write the values and the columns of some bands of bins. Returns the sizes of their rows."""
-        (bands, values_path, columns_path), sizes = task, []
+        bands, values_path, columns_path = task
+        sizes = []
         with write_errors(values_path), values_path.open("wb") as values, columns_path.open("wb") as columns:
             for low, high in bands:
                 band = np.concatenate(

@@ -48,12 +48,15 @@ class Variable:
 
     def coordinate(self, index: Any = ...) -> Coordinate:
         """Its values at an index as numbers with NaN for gaps, or as text."""
-        values, attributes = np.asarray(self.read(index)), self.plain_attributes
+        values = np.asarray(self.read(index))
+        attributes = self.plain_attributes
         if values.dtype.kind in "Mm" or (values.size and hasattr(values.flat[0], "calendar")):
             dated = times.from_dates(self.name, values)
-            values, attributes = dated.values, attributes | dated.attributes
+            values = dated.values
+            attributes = attributes | dated.attributes
         elif values.dtype.kind == "b":
-            values, attributes = values.astype(np.int8), attributes | {"dtype": "bool"}  # xarray's way
+            values = values.astype(np.int8)
+            attributes |= {"dtype": "bool"}  # xarray's way
         elif values.dtype.kind in "iuf":
             values = self._unpacked(values)
         else:

@@ -52,13 +52,15 @@ class FrameSource(RangeSource):
     def __init__(self, name: str, columns: list[str], groups: list[ColumnGroup], request: Request) -> None:
         require_table(request)
         require(groups, f"{name} has no numeric column. Check that it is the right table.")
-        self.name, self._groups = name, groups
+        self.name = name
+        self._groups = groups
         first = groups[0].store
         self.n_rows = first.shape[0]
         check_not_empty(name, (self.n_rows, len(columns)))
         types = [(one.store.dtype[one.member] if one.member else one.store.dtype).base for one in groups]
         self.dtype = SINGLE if all(np.can_cast(dtype, SINGLE) for dtype in types) else DOUBLE
-        self.stamps, self.layout = first.stamps, Layout(f"table, {first.layout}", first.chunk(0))
+        self.stamps = first.stamps
+        self.layout = Layout(f"table, {first.layout}", first.chunk(0))
         others = sorted(set(range(len(columns))).difference(*(group.places for group in groups)))
         self.features = Features((len(columns),), columns, text_columns=others)
 
@@ -159,7 +161,8 @@ def _index(stored: Label, kind: object, has_zone: bool) -> Label | None:
 
 def open_records(dataset: Any, request: Request) -> Source:
     """A dataset of a compound type, whose numeric members are the columns."""
-    label, store = f"{request.path}:{dataset.name.strip('/')}", HDF5Store(dataset)
+    label = f"{request.path}:{dataset.name.strip('/')}"
+    store = HDF5Store(dataset)
     require(
         dataset.ndim == 1, f"{label} holds records in {dataset.ndim} axes. Store a numeric array instead."
     )

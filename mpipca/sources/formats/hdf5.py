@@ -21,7 +21,8 @@ _MATRIX_OF_KIND = {"scores": "scores", "reconstruction": "X", "data": "X"}
 
 
 def open_hdf5(file: Any, request: Request) -> Source:
-    path, kind = request.path, documents.checked_kind(file, request.path)
+    path = request.path
+    kind = documents.checked_kind(file, request.path)
     if kind and kind not in _MATRIX_OF_KIND and request.dataset is None:
         raise InputError(f"{path} holds {kind!r}, not data. Check the order of the arguments.")
     if request.dataset is not None and isinstance(file.get(request.dataset or "/"), h5py.Dataset):
@@ -29,7 +30,8 @@ def open_hdf5(file: Any, request: Request) -> Source:
     else:
         usual = [_MATRIX_OF_KIND[kind]] if kind in _MATRIX_OF_KIND else []
         name = choose_array(request, _shapes(file, path), usual)
-    dataset, label = file[name], f"{path}:{name}"
+    dataset = file[name]
+    label = f"{path}:{name}"
     check_not_empty(label, dataset.shape or ())
     if dataset.dtype.names:
         from mpipca.sources.formats.frames import open_records
@@ -38,7 +40,8 @@ def open_hdf5(file: Any, request: Request) -> Source:
     check_numeric(label, dataset.dtype.base)
     if kind:
         hdf5.require_whole(dataset)
-    options, store = request.options, open_store(dataset)
+    options = request.options
+    store = open_store(dataset)
     packing = Packing.declared(label, dataset.attrs, store.dtype, None, bool(options.ignore_valid_range))
     if packing and options.missing in ("mean", "drop-rows"):
         packing.warn_of_stale_range(label, store)
@@ -57,7 +60,8 @@ def open_hdf5(file: Any, request: Request) -> Source:
 def stored_row_labels(file: Any, kind: str) -> RowLabels:
     """Of one of mpipca's own outputs."""
     stored = documents.load(file.filename, kind, only=("row_coordinate/", "label_names")).arrays
-    coordinate, columns = Coordinate.restore("row_coordinate", stored), dict[str, Label]()
+    coordinate = Coordinate.restore("row_coordinate", stored)
+    columns = dict[str, Label]()
     for name in stored.get("label_names", ()):
         dataset = file[name]
         about = json.loads(dataset.attrs.get("coordinate", "null"))

@@ -42,7 +42,8 @@ def open_market(request: Request) -> Source:
         head = b"".join(_header(file))
     height, width, count, layout, field, _ = mminfo(io.BytesIO(head))
     check_numeric(path, np.dtype(complex if field == "complex" else float))
-    lists, axis = _lists_beside(path), sample_axis(path, request.axes)
+    lists = _lists_beside(path)
+    axis = sample_axis(path, request.axes)
     barcodes, genes = map(_columns, lists) if lists else (np.empty((1, 0)), np.empty((1, 0)))
     sizes = len(genes[0]), len(barcodes[0])
     if lists and (height, width) not in (sizes, sizes[::-1]):
@@ -97,7 +98,9 @@ class _Lines:
         )
 
     def __iter__(self) -> Iterator[Entries]:
-        path, span, banner = self.path, self.span, self.head.splitlines(keepends=True)[0]
+        path = self.path
+        span = self.span
+        banner = self.head.splitlines(keepends=True)[0]
         with library_errors(path), open_range(path, span) if span else open_compressed(path, "rb") as file:
             file.read(0 if span else len(self.head))
             while lines := file.readlines(_PIECE_BYTES):
@@ -126,7 +129,8 @@ def _lists_beside(path: str) -> tuple[Path, Path] | None:
         paths = (Path(folder, f"{prefix}{stem}.tsv{suffix}") for stem in stems for suffix in (".gz", ""))
         return next((one for one in paths if one.is_file()), None)
 
-    cells, genes = found("barcodes"), found("features", "genes")
+    cells = found("barcodes")
+    genes = found("features", "genes")
     return (cells, genes) if cells and genes else None
 
 

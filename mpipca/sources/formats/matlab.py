@@ -36,7 +36,8 @@ def open_matlab_hdf5(file: Any, request: Request) -> Source:
 
     file.visititems(visit)
     name = _choose(request, shapes)
-    item, label = file[name], f"{request.path}:{name}"
+    item = file[name]
+    label = f"{request.path}:{name}"
     values = item if isinstance(item, h5py.Dataset) else item["data"]
     check_numeric(label, np.dtype(complex) if values.dtype.names else values.dtype)
     if isinstance(item, h5py.Dataset):

@@ -22,12 +22,15 @@ _LIBRARY_LOCK = threading.Lock()  # the NetCDF library is not thread-safe
 
 class NetCDFStore(Store):
     def __init__(self, path: str, name: str, variable: Any) -> None:
-        self._path, self._name = os.path.abspath(path), name
+        self._path = os.path.abspath(path)
+        self._name = name
         self._file: Any = None
         self._dataset: Any = None
         chunks = variable.chunking()
         self._chunks = tuple(chunks) if isinstance(chunks, list) else None
-        self.shape, self.dtype, self.stamps = variable.shape, variable.dtype, (Stamp.of(path),)
+        self.shape = variable.shape
+        self.dtype = variable.dtype
+        self.stamps = (Stamp.of(path),)
         self.layout = variable.group().data_model + (f", chunks of {self._chunks}" if self._chunks else "")
         self._inflater = _inflater(path, name, variable.shape) if self._chunks else None
 
@@ -118,7 +121,10 @@ def _visible(group: Any, name: str) -> Variable | None:
 def _described(variable: Any) -> Variable:
     import netCDF4
 
-    name, dimensions, shape, attributes = variable.name, variable.dimensions, variable.shape, vars(variable)
+    name = variable.name
+    dimensions = variable.dimensions
+    shape = variable.shape
+    attributes = vars(variable)
     is_ragged = isinstance(variable.datatype, netCDF4.VLType)
     dtype = np.dtype(object if is_ragged else variable.dtype)
     if dtype == "S1" and dimensions and dimensions != (name,):  # NetCDF-3's text has an axis of letters

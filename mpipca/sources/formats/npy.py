@@ -42,7 +42,8 @@ def open_npz(request: Request, label: str | None = None) -> Source:
             name = choose_array(request, shapes)
             store, transposed = unpacked(name)
             source = DenseSource(f"{path}:{name}", store, request.axes, transposed=transposed)
-    source.name, source.stamps = label or source.name, (Stamp.of(path),)
+    source.name = label or source.name
+    source.stamps = (Stamp.of(path),)
     return source
 
 
@@ -76,9 +77,11 @@ def _numeric_shape(archive: zipfile.ZipFile, name: str) -> tuple[int, ...]:
 def _sparse(request: Request, stores: dict[str, RawStore]) -> Source:
     from mpipca.sources.decoding.compressed_rows import CompressedArrays, EntrySource, SparseSource
 
-    path, axis = request.path, sample_axis(request.path, request.axes)
+    path = request.path
+    axis = sample_axis(request.path, request.axes)
     with np.load(path) as archive:
-        kind, shape = archive["format"].astype(str).item(), tuple(archive["shape"].tolist())
+        kind = archive["format"].astype(str).item()
+        shape = tuple(archive["shape"].tolist())
     parts = ("data", "row", "col") if kind == "coo" else ("data", "indices", "indptr")
     require(
         kind in ("csr", "csc", "coo") and len(shape) == 2 and set(parts) <= set(stores),

@@ -28,14 +28,18 @@ from mpipca.sources.base import (
 from mpipca.sources.decoding.cursor import Cursor
 
 _BATCH_VALUES = 2**20
-_LABEL_ROWS, _PROBE_ROWS = 2**14, 64
+_LABEL_ROWS = 2**14
+_PROBE_ROWS = 64
 
 
 class ParquetColumns:
     """Some columns of a file. As a label, the first of them."""
 
     def __init__(self, path: str, names: list[str], edges: list[int], batch_rows: int = _LABEL_ROWS) -> None:
-        self._path, self._names, self._edges, self._batch_rows = path, names, edges, batch_rows
+        self._path = path
+        self._names = names
+        self._edges = edges
+        self._batch_rows = batch_rows
         self._cursor = Cursor(self._batches, edges)
         self.arrow_type: Any = None
         self.period_type: str | None = None  # of pandas, if its numbers count such periods
@@ -83,17 +87,22 @@ class ParquetSource(RangeSource):
     kind = "table"
 
     def __init__(self, name: str, path: str, edges: list[int], read: list[str], features: Features) -> None:
-        self.name, self.stamps, self.n_rows, self.features = name, (Stamp.of(path),), edges[-1], features
+        self.name = name
+        self.stamps = (Stamp.of(path),)
+        self.n_rows = edges[-1]
+        self.features = features
         check_not_empty(name, (self.n_rows, features.count))
         chunk_rows = min(int(np.diff(edges).max()), max(256, _BATCH_VALUES // features.count))
-        self._columns, self._edges = ParquetColumns(path, read, edges, chunk_rows), edges
+        self._columns = ParquetColumns(path, read, edges, chunk_rows)
+        self._edges = edges
         self.layout = Layout(f"Parquet, in {len(edges) - 1:,} row groups", chunk_rows)
 
     def chunk_start(self, row: int) -> int:
         return row - (row - self._edges[bisect_right(self._edges, row) - 1]) % self.layout.chunk_rows
 
     def _range(self, start: int, stop: int) -> Matrix:
-        rows, filled = np.full((stop - start, self.features.count), np.nan, self.dtype), 0
+        rows = np.full((stop - start, self.features.count), np.nan, self.dtype)
+        filled = 0
         places = np.setdiff1d(np.arange(self.features.count), self.features.text_columns)
         for batch in self._columns.batches(start, stop) if places.size else ():
             by_column = np.array([self._numbers(one) for one in batch.columns])
@@ -124,7 +133,8 @@ class ListSource(ParquetSource):
             rows = self._numbers((lists if is_present.all() else lists.filter(is_present)).flatten())
             rows = rows.reshape(-1, width)
             if not is_present.all():
-                rows, present = np.full((len(lists), width), np.nan, self.dtype), rows
+                present = rows
+                rows = np.full((len(lists), width), np.nan, self.dtype)
                 rows[is_present] = present
             pieces.append(rows)
             start += len(lists)

@@ -17,7 +17,8 @@ from mpipca.sources.formats.plink_tables import People, read_bim
 from mpipca.sources.stores.base import RawStore
 from mpipca.units import MIB, count
 
-_BY_VARIANT, _BY_PERSON = b"\x6c\x1b\x01", b"\x6c\x1b\x00"
+_BY_VARIANT = b"\x6c\x1b\x01"
+_BY_PERSON = b"\x6c\x1b\x00"
 _CHUNK_BYTES = 32 * MIB  # of the people who are read together, which takes a call for each variant
 _CHUNK_RUNS = 16, 4096  # bytes of each variant in such a chunk
 _PIECE_BYTES = 8 * MIB  # that are held while people are picked from them
@@ -39,8 +40,11 @@ class Filesets(Source):
         ids: Words,
         variants: Variants,
     ) -> None:
-        self.name, self.stamps, self.n_rows = name, stamps, people.count
-        self._stores, self._people = stores, people
+        self.name = name
+        self.stamps = stamps
+        self.n_rows = people.count
+        self._stores = stores
+        self._people = people
         self._edges = np.cumsum([0, *(store.shape[0] for store in stores)])
         self.features = Features((len(ids),), ids, labels=variants.labels(ids), variants=variants)
         self.row_labels = people.labels
@@ -92,7 +96,8 @@ class Filesets(Source):
 
 
 def _of_store(store: RawStore, variants: Array, own_bytes: slice, n_people: int) -> Genotypes:
-    first, stop = int(variants[0]), int(variants[-1]) + 1
+    first = int(variants[0])
+    stop = int(variants[-1]) + 1
     has_all_people = own_bytes == slice(0, store.shape[1])
     if has_all_people and stop - first <= _SPARSEST * len(variants):
         return Genotypes(store.slab(first, stop), n_people, variants - first)
@@ -115,8 +120,11 @@ def open_plink(request: Request) -> Source:
         f"from before PLINK 1.0. For the last, rewrite it: {remake}",
     )
     encoding = options.encoding or "utf-8-sig"
-    bed, bim, fam = Stamp.of(path), _companion(path, ".bim"), _companion(path, ".fam")
-    (ids, variants), people = read_bim(bim, encoding, request.workspace.team), People.of(fam, encoding)
+    bed = Stamp.of(path)
+    bim = _companion(path, ".bim")
+    fam = _companion(path, ".fam")
+    ids, variants = read_bim(bim, encoding, request.workspace.team)
+    people = People.of(fam, encoding)
     shape = len(ids), bytes_for(people.count)
     size = len(_BY_VARIANT) + shape[0] * shape[1]
     require(

@@ -19,7 +19,8 @@ from mpipca.sources.stores.containers import Container, StoredLabel, decoded, is
 from mpipca.sources.stores.hdf5 import open_store
 from mpipca.storage import hdf5
 
-_LOOM_CELLS, _LOOM_GENES = ("CellID", "obs_names"), ("Gene", "var_names", "Accession")
+_LOOM_CELLS = ("CellID", "obs_names")
+_LOOM_GENES = ("Gene", "var_names", "Accession")
 
 
 def open_anndata(file: Any, request: Request, container: Container) -> Source:
@@ -29,7 +30,8 @@ def open_anndata(file: Any, request: Request, container: Container) -> Source:
     layers = {name.removeprefix("layers/"): name for name in shapes} | {name: name for name in shapes}
     wanted, usual = (name and layers.get(name, name) for name in (request.dataset, request.usual_dataset))
     name = choose_array(replace(request, dataset=wanted, usual_dataset=usual), shapes, ["X"])
-    item, label = file[name], f"{request.path}:{name}"
+    item = file[name]
+    label = f"{request.path}:{name}"
     axis = sample_axis(label, request.axes)
     source: Source
     if is_array(item):
@@ -54,7 +56,9 @@ def open_10x(file: Any, request: Request) -> Source:
         name: tuple(one["shape"][()].tolist()[::-1]) for name, one in groups.items() if "barcodes" in one
     }
     name = choose_array(request, shapes, ["matrix"])
-    group, label, container = file[name], f"{request.path}:{name}", Container.of(file)
+    group = file[name]
+    label = f"{request.path}:{name}"
+    container = Container.of(file)
     axis = sample_axis(label, request.axes)
     source = SparseSource(label, _compressed(container, group), shapes[name], True, axis)
     stored = {
@@ -77,7 +81,8 @@ def open_loom(file: Any, request: Request) -> Source:
     label = f"{request.path}:{name}"
     if name not in ("matrix", *layers):
         return DenseSource(label, open_store(file[name]), request.axes)
-    axis, frames = 1 if request.axes is None else sample_axis(label, request.axes), []
+    axis = 1 if request.axes is None else sample_axis(label, request.axes)
+    frames = []
     for group, prefix, usual in (("row_attrs", "var", _LOOM_GENES), ("col_attrs", "obs", _LOOM_CELLS)):
         columns = {key: StoredLabel.of(item) for key, item in file[group].items() if item.ndim == 1}
         index = next((columns.pop(key) for key in usual if key in columns), None)

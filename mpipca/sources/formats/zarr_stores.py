@@ -26,8 +26,12 @@ _STAMPED_FILES = 16  # of an array, which may have millions
 
 class ZarrStore(Store):
     def __init__(self, path: str, name: str, array: Any) -> None:
-        self._path, self._name, self._array = os.path.abspath(path), name, None
-        self.shape, self.dtype, self._chunks = array.shape, np.dtype(array.dtype), array.chunks
+        self._path = os.path.abspath(path)
+        self._name = name
+        self._array = None
+        self.shape = array.shape
+        self.dtype = np.dtype(array.dtype)
+        self._chunks = array.chunks
         self.layout = f"Zarr {array.metadata.zarr_format}, chunks of {array.chunks}"
         self.stamps = tuple(map(Stamp.of, islice(_files(Path(path, name)), _STAMPED_FILES)))
 
@@ -56,7 +60,8 @@ class _ZarrContainer(Container):
 
 
 def open_zarr(request: Request) -> Source:
-    path, root = request.path, _open(request.path)
+    path = request.path
+    root = _open(request.path)
     if hasattr(root, "shape"):
         return _open_array(request, path, root)
     if root.attrs.get("encoding-type") == "anndata" or ("obs" in root and "var" in root):
@@ -76,8 +81,10 @@ def open_zarr(request: Request) -> Source:
 
 def described(name: str, array: Any) -> Variable:
     """An array with the marks of its gaps as NetCDF states them. Its axes may have no names."""
-    attributes, dimensions = dict(array.attrs), _dimensions(array)
-    dtype, fill = np.dtype(array.dtype), array.fill_value
+    attributes = dict(array.attrs)
+    dimensions = _dimensions(array)
+    dtype = np.dtype(array.dtype)
+    fill = array.fill_value
     if dtype.kind == "f" and isinstance(mark := attributes.get("_FillValue"), str) and mark.endswith("="):
         attributes["_FillValue"] = np.frombuffer(base64.b64decode(mark), "<f8")  # since JSON has no NaN
     # In version 2 the value of unwritten chunks is xarray's mark. To others it is mostly a plain 0.
@@ -91,7 +98,8 @@ def described(name: str, array: Any) -> Variable:
 def _open_array(request: Request, label: str, array: Any, name: str = "") -> Source:
     """Its coordinates are the arrays beside it, whether the store was named or the array's own folder."""
     folder = Path(os.path.abspath(request.path), name)
-    field, store = described(folder.name, array), ZarrStore(request.path, name, array)
+    field = described(folder.name, array)
+    store = ZarrStore(request.path, name, array)
 
     def beside(other: str) -> Variable | None:
         found = _open(str(folder.parent / other)) if is_zarr(folder.parent / other) else None

@@ -56,9 +56,13 @@ class RawStore(Store):
     """Plain values in C order, from an offset in a file."""
 
     def __init__(self, stamp: Stamp, offset: int, shape: tuple[int, ...], dtype: DType) -> None:
-        self._stamp, self._offset = stamp, offset
+        self._stamp = stamp
+        self._offset = offset
         self._file: _Descriptor | None = None
-        self.shape, self.dtype, self.stamps, self.layout = shape, dtype, (stamp,), "contiguous"
+        self.shape = shape
+        self.dtype = dtype
+        self.stamps = (stamp,)
+        self.layout = "contiguous"
         if offset + math.prod(shape) * dtype.itemsize > stamp.size and stamp.path != os.devnull:
             raise hdf5.truncated(stamp.path)
 
@@ -78,9 +82,11 @@ class RawStore(Store):
 
     def rows(self, numbers: Array, part: slice | None = None) -> Array:
         """Of the first axis, each by a read of its own; perhaps only a part of the second axis."""
-        offsets, shape = self._offset + numbers.astype(np.int64) * self._stride(0), self.shape[1:]
+        offsets = self._offset + numbers.astype(np.int64) * self._stride(0)
+        shape = self.shape[1:]
         if part is not None:
-            offsets, shape = offsets + part.start * self._stride(1), (part.stop - part.start, *shape[1:])
+            offsets = offsets + part.start * self._stride(1)
+            shape = (part.stop - part.start, *shape[1:])
         return self._runs((len(numbers), *shape), offsets)
 
     def _runs(self, shape: tuple[int, ...], offsets: Array) -> Array:
@@ -111,8 +117,10 @@ class _Joined(Store):
     """The files of several cores, laid end to end along the first axis."""
 
     def __init__(self, parts: list[RawStore]) -> None:
-        self._parts, self._edges = parts, list(accumulate((part.shape[0] for part in parts), initial=0))
-        self.shape, self.dtype = (self._edges[-1], *parts[0].shape[1:]), parts[0].dtype
+        self._parts = parts
+        self._edges = list(accumulate((part.shape[0] for part in parts), initial=0))
+        self.shape = (self._edges[-1], *parts[0].shape[1:])
+        self.dtype = parts[0].dtype
         self.layout = parts[0].layout
 
     def chunk(self, axis: int) -> int:
@@ -146,7 +154,8 @@ class _Descriptor:
 
     def fill(self, buffer: Array, offsets: Array) -> None:
         """From runs of one size that start at these offsets."""
-        runs, kernels = buffer.reshape(len(offsets), -1), compiled.active()
+        runs = buffer.reshape(len(offsets), -1)
+        kernels = compiled.active()
         done = 0
         if kernels and len(runs) > 1:
             done = kernels.call("read_runs", self.number, offsets, *runs.shape, runs)
@@ -154,7 +163,8 @@ class _Descriptor:
             while (got := os.preadv(self.number, [run.data], offset)) < len(run):
                 if not got:
                     raise OSError("the file ends early")
-                run, offset = run[got:], offset + got
+                run = run[got:]
+                offset = offset + got
 
 
 def spilled(workspace: Workspace, values: Array) -> RawStore:

@@ -57,7 +57,8 @@ class StoredLabel:
             return self.values(file, slice(start, stop))
 
     def values(self, file: Any, part: slice = slice(None)) -> Array:
-        item, categories = file[self.name], self._categories(file)
+        item = file[self.name]
+        categories = self._categories(file)
         if categories is None:
             return decoded(item, part, self.member)
         codes = decoded(item if is_array(item) else item["codes"], part, self.member)
@@ -69,7 +70,8 @@ class StoredLabel:
         return np.array([*categories.tolist(), None], object)[codes]
 
     def _categories(self, file: Any) -> Array | None:
-        item, (frame, _, column) = file[self.name], self.name.rpartition("/")
+        item = file[self.name]
+        frame, _, column = self.name.rpartition("/")
         if self.member:  # before anndata 0.7
             places = [f"uns/{self.member}_categories"]
         else:
@@ -79,7 +81,8 @@ class StoredLabel:
 
 def decoded(item: Any, part: slice = slice(None), member: str | None = None) -> Array:
     if not is_array(item):  # nullable
-        values, is_missing = decoded(item["values"], part), item["mask"][part]
+        values = decoded(item["values"], part)
+        is_missing = item["mask"][part]
         blank: Any = np.nan if values.dtype.kind == "f" else None
         return np.where(is_missing, blank, values) if is_missing.any() else values
     records = hdf5.read_box(item, (part,))

@@ -27,13 +27,17 @@ def open_store(dataset: Any) -> Store:
 
 class HDF5Store(Store):
     def __init__(self, dataset: Any) -> None:
-        self._path, self._name = os.path.abspath(dataset.file.filename), dataset.name
+        self._path = os.path.abspath(dataset.file.filename)
+        self._name = dataset.name
         self._open: Any = None
         self._inflater = Inflater.of(dataset)
         self.shape = dataset.shape + dataset.dtype.shape  # items may be arrays
         self.dtype = dataset.dtype.base
-        self._chunks, self._needs_plugins = (1,) * dataset.ndim, False
-        files, filters, external = {self._path}, set(), set()
+        self._chunks = (1,) * dataset.ndim
+        self._needs_plugins = False
+        files = {self._path}
+        filters = set()
+        external = set()
         for stored in _stored_datasets(dataset, depth=0):
             _warn_of_holes(stored)
             files.add(os.path.abspath(stored.file.filename))
@@ -72,7 +76,8 @@ class HDF5Store(Store):
         self._open = None  # not closed, since another thread may be reading; the last user closes it
 
     def _filters(self, dataset: Any) -> set[str]:
-        properties, names = dataset.id.get_create_plist(), set()
+        properties = dataset.id.get_create_plist()
+        names = set()
         for code, _, _, description in map(properties.get_filter, range(properties.get_nfilters())):
             name = hdf5.text(description).partition(";")[0] or f"filter {code}"
             if code >= _FIRST_PLUGIN_FILTER:
@@ -110,7 +115,8 @@ def _stored_datasets(dataset: Any, depth: int) -> Iterator[Any]:
                 f"The virtual dataset in {owner} needs {name!r} in {path}, which is not there. Restore it.",
             )
             own = [one for one in mappings if (one.file_name, one.dset_name) == (file_name, name)]
-            spaces, sizes = [one.src_space for one in own], [one.vspace.get_select_npoints() for one in own]
+            spaces = [one.src_space for one in own]
+            sizes = [one.vspace.get_select_npoints() for one in own]
             require(
                 all(map(partial(_lies_in, file[name]), spaces, sizes)),
                 f"The virtual dataset in {owner} needs more of {name!r} than {path} holds. "
@@ -129,10 +135,13 @@ def _lies_in(dataset: Any, space: Any, size: int) -> bool:
 
 def _external_files(dataset: Any) -> set[str]:
     """Where HDF5 looks for a dataset's raw files. It reads zeros past the end of a short one."""
-    owner, paths, needed = dataset.file.filename, set(), dataset.nbytes
+    owner = dataset.file.filename
+    paths = set()
+    needed = dataset.nbytes
     prefix = os.fsdecode(dataset.id.get_access_plist().get_efile_prefix())
     for name, offset, size in dataset.external or ():
-        path, size = os.path.join(prefix, name), min(size, needed)
+        path = os.path.join(prefix, name)
+        size = min(size, needed)
         require(
             not size or (os.path.exists(path) and os.path.getsize(path) >= offset + size),
             f"{owner} keeps its values in {path}, which is missing or too short. Restore that file.",

@@ -12,7 +12,8 @@ from mpipca.arrays import Array, DType
 from mpipca.kernels.compiled import unshuffle
 from mpipca.sources.stores.base import Box
 
-_SHUFFLE, _DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
+_SHUFFLE = h5py.h5z.FILTER_SHUFFLE
+_DEFLATE = h5py.h5z.FILTER_DEFLATE
 _LEAST_CHUNK_BYTES = 2**12  # HDF5's own loop is faster over smaller chunks
 
 
@@ -73,7 +74,8 @@ def _pieces(part: slice, size: int) -> list[tuple[int, slice, slice]]:
     """Along one axis: where each chunk starts, and the common part as it lies in the chunk and in the box."""
     pieces = []
     for corner in range(part.start - part.start % size, part.stop, size):
-        start, stop = max(corner, part.start), min(corner + size, part.stop)
+        start = max(corner, part.start)
+        stop = min(corner + size, part.stop)
         in_chunk = slice(start - corner, stop - corner)
         pieces.append((corner, in_chunk, slice(start - part.start, stop - part.start)))
     return pieces

@@ -36,7 +36,8 @@ def borrowing(is_allowed: bool) -> Iterator[None]:
 
 def mapped(descriptor: int, offset: int, size: int) -> memoryview | None:
     """These bytes of an open file, if they may be borrowed and are in the page cache."""
-    leases, skipped = _leases.get(), offset % mmap.ALLOCATIONGRANULARITY
+    leases = _leases.get()
+    skipped = offset % mmap.ALLOCATIONGRANULARITY
     if leases is None or size < _LEAST_BYTES or sys.platform != "linux":
         return None
     try:

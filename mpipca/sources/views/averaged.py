@@ -23,7 +23,8 @@ class Averaged(View):
 
         A gap makes a gap of its period's mean, unless it `skips_gaps`. Weights count as copies.
         """
-        own, n = inner.layout, len(first_rows)
+        own = inner.layout
+        n = len(first_rows)
         length = inner.n_rows / n
         super().__init__(
             inner,
@@ -38,8 +39,11 @@ class Averaged(View):
         )
         self._members = np.argsort(periods, kind="stable")[np.count_nonzero(periods < 0) :]
         self._edges = np.r_[0, np.bincount(periods[periods >= 0]).cumsum()]
-        self._periods, self._skips_gaps = periods, skips_gaps
-        self.n_rows, self.dtype, self.is_weighted = n, DOUBLE, False
+        self._periods = periods
+        self._skips_gaps = skips_gaps
+        self.n_rows = n
+        self.dtype = DOUBLE
+        self.is_weighted = False
         labels = inner.row_labels.only(first_rows)
         if not labels.coordinate or not labels.coordinate.is_time:  # so that outputs tell the periods
             labels = replace(labels, coordinate=dates.changed(lambda values: values[first_rows]))
@@ -64,7 +68,8 @@ class Averaged(View):
         sums = np.zeros((len(wanted), width))
         weights = np.zeros((len(wanted), width if self._skips_gaps else 1))
         for piece in np.split(members, 1 + np.flatnonzero(np.diff(members // self._piece_rows))):
-            values, given = as_dense(self._inner.read(piece, columns)), self._inner.weights_of(piece)
+            values = as_dense(self._inner.read(piece, columns))
+            given = self._inner.weights_of(piece)
             owners, places = np.unique(wanted.searchsorted(self._periods[piece]), return_inverse=True)
             shares = np.ones(len(piece)) if given is None else given
             adding = sparse.csr_array((shares, (places, np.arange(len(piece)))))

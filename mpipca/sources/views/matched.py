@@ -15,11 +15,14 @@ class Matched(View):
 
     def __init__(self, inner: Source, match: Match, like: Features) -> None:
         super().__init__(inner, is_cheap=False, chunk_columns=None, density=None)
-        self._match, self.features, self.dtype = match, like, np.result_type(inner.dtype, SINGLE)
+        self._match = match
+        self.features = like
+        self.dtype = np.result_type(inner.dtype, SINGLE)
 
     def read(self, rows: Index, columns: Index | None = None) -> Matrix:
         own = slice(None) if columns is None else columns
-        places, is_swapped = self._match.places[own], self._match.is_swapped[own]
+        places = self._match.places[own]
+        is_swapped = self._match.is_swapped[own]
         is_absent = places == ABSENT
         stand_in = places.max(initial=0)  # for the absent ones, so that nothing more is read
         distinct, order = np.unique(np.where(is_absent, stand_in, places), return_inverse=True)

@@ -23,11 +23,17 @@ class OneRow(Source):
             numeric = np.setdiff1d(np.arange(own_features.count), own_features.text_columns)
             require(numeric.size, f"{array.name} has no numeric column. Check that it is the right table.")
             array = Reordered(array, numeric, own_features.subset(numeric))
-        self._array, self._width, self.n_rows = array, array.features.count, 1
-        self.name, self.stamps, self.kind = array.name, array.stamps, array.kind
-        self.dtype, self.features = array.dtype, array.features
+        self._array = array
+        self._width = array.features.count
+        self.n_rows = 1
+        self.name = array.name
+        self.stamps = array.stamps
+        self.kind = array.kind
+        self.dtype = array.dtype
+        self.features = array.features
         if array.n_rows > 1:
-            self.features, labels = _all_rows(array, own_features), RowLabels()
+            self.features = _all_rows(array, own_features)
+            labels = RowLabels()
         self.row_labels = replace(labels, names=ArrayLabel(np.array([os.path.basename(path)], object)))
         own = array.layout
         chunk_columns = own.chunk_columns if array.n_rows == 1 else own.chunk_rows * self._width
@@ -39,7 +45,8 @@ class OneRow(Source):
         if not isinstance(columns, slice):
             return pick_columns(self._flat(0, self._array.n_rows), columns)
         first = columns.start // self._width
-        values, skipped = self._flat(first, -(-columns.stop // self._width)), first * self._width
+        values = self._flat(first, -(-columns.stop // self._width))
+        skipped = first * self._width
         return values[:, columns.start - skipped : columns.stop - skipped]
 
     def with_row_access(self, workspace: Workspace) -> Source:
@@ -55,7 +62,8 @@ class OneRow(Source):
 
 def _all_rows(array: Source, with_text: Features) -> Features:
     """The features of all of an array's values. A table's columns keep their names, as an axis."""
-    own, count = array.features, array.n_rows * array.features.count
+    own = array.features
+    count = array.n_rows * array.features.count
     if own.count == 1:
         return Features((array.n_rows,), faults=own.faults)
     if not (own.names and with_text.names):

@@ -20,7 +20,8 @@ class OwnRows(View):
     @classmethod
     def joined(cls, own: Source, group: Group, with_labels: bool = False) -> "OwnRows":
         """Collective. All ranks must make the same plan, whatever types and chunks they hold."""
-        layout, is_sparse = own.layout, own.layout.density is not None
+        layout = own.layout
+        is_sparse = own.layout.density is not None
         is_wide = own.n_rows and not np.can_cast(own.dtype, SINGLE)
         counts = [own.n_rows, is_sparse, own.n_rows * (layout.density or 0), is_wide, own.dtype == SINGLE]
         n, sparse_ranks, stored, wide_ranks, single_ranks = group.sum(np.array(counts, DOUBLE))
@@ -39,7 +40,8 @@ class OwnRows(View):
             own_rows=(first, first + own.n_rows),
         )
         whole.dtype = DOUBLE if wide_ranks else SINGLE if single_ranks else group.broadcast(own.dtype)
-        whole.n_rows, whole._first = int(n), first
+        whole.n_rows = int(n)
+        whole._first = first
         if group.size > 1:
             whole.row_labels = _joined_labels(own, group) if with_labels else RowLabels()
         return whole

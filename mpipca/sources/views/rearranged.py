@@ -20,7 +20,8 @@ class View(Source):
     """It passes on whatever it does not change."""
 
     def __init__(self, inner: Source, **layout: Any) -> None:
-        self._inner, self.layout = inner, replace(inner.layout, **layout)
+        self._inner = inner
+        self.layout = replace(inner.layout, **layout)
         for name in Source.__annotations__.keys() - {"layout"}:
             setattr(self, name, getattr(inner, name))
 
@@ -54,7 +55,8 @@ class View(Source):
 class Weighted(View):
     def __init__(self, inner: Source, weights: Array) -> None:
         super().__init__(inner)
-        self._weights, self.is_weighted = weights, True
+        self._weights = weights
+        self.is_weighted = True
 
     def weights_of(self, rows: range | Array) -> Array:
         return self._weights[rows.start : rows.stop] if isinstance(rows, range) else self._weights[rows]
@@ -65,7 +67,8 @@ class Reordered(View):
 
     def __init__(self, inner: Source, index: Array, like: Features) -> None:
         super().__init__(inner, is_cheap=False, chunk_columns=None)
-        self._index, self.features = index, inner.features.reordered(index, like)
+        self._index = index
+        self.features = inner.features.reordered(index, like)
         self._picked: tuple[Index | None, Array] = None, index
 
     def read(self, rows: Index, columns: Index | None = None) -> Matrix:
@@ -84,7 +87,9 @@ class RowSubset(View):
         own_rows = inner.layout.own_rows and tuple(index.searchsorted(inner.layout.own_rows).tolist())
         chunk_rows = min(len(index), inner.layout.chunk_rows)
         super().__init__(inner, own_rows=own_rows, chunk_rows=chunk_rows, chunk_columns=None)
-        self._index, self.n_rows, self.row_labels = index, len(index), inner.row_labels.only(index)
+        self._index = index
+        self.n_rows = len(index)
+        self.row_labels = inner.row_labels.only(index)
         self.variant = hashlib.sha256(index.astype(np.int64).data).hexdigest()[:24]
 
     def read(self, rows: Index, columns: Index | None = None) -> Matrix:
@@ -115,11 +120,14 @@ class SideBySide(Source):
         first, *others = self._parts = list(parts.values())
         for other in others:
             _require_same_rows(first, other)
-        self.name, self.n_rows = " beside ".join(part.name for part in self._parts), first.n_rows
+        self.name = " beside ".join(part.name for part in self._parts)
+        self.n_rows = first.n_rows
         self.dtype = np.result_type(*(part.dtype for part in self._parts))
         self.features = Features.beside({name: part.features for name, part in parts.items()})
         self.stamps = tuple(dict.fromkeys(stamp for part in self._parts for stamp in part.stamps))
-        self.row_labels, self.log_base, self.kind = first.row_labels, first.log_base, first.kind
+        self.row_labels = first.row_labels
+        self.log_base = first.log_base
+        self.kind = first.kind
         self.variant = ",".join(parts)
         self._edges = np.cumsum([0, *(part.features.count for part in self._parts)])
         layout = Layout.joined([part.layout for part in self._parts], np.diff(self._edges))

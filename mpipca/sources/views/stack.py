@@ -22,7 +22,8 @@ OPEN_FILES = 16
 class Stack(Source):
     def __init__(self, parts: Sequence[Source], start: int = 0, stop: int | None = None) -> None:
         """Rows `start` to `stop` of the parts laid end to end. They have the same features."""
-        first, self._parts = parts[0], list(parts)
+        first = parts[0]
+        self._parts = list(parts)
         self._edges = [edge - start for edge in accumulate((part.n_rows for part in parts), initial=0)]
         self._recent: dict[Source, None] = {}
         self.n_rows = self._edges[-1] if stop is None else stop - start
@@ -30,7 +31,8 @@ class Stack(Source):
         self.layout = Layout.joined([part.layout for part in parts], np.diff(self._edges))
         self.dtype = np.result_type(*{part.dtype for part in parts})
         self.stamps = tuple(stamp for part in parts for stamp in part.stamps)
-        self.log_base, self.kind = next(filter(None, (part.log_base for part in parts)), None), first.kind
+        self.log_base = next(filter(None, (part.log_base for part in parts)), None)
+        self.kind = first.kind
         self.features = _joined_features([part.features for part in parts])
         self.row_labels = joined_labels(parts, self._edges, self.n_rows)
 
@@ -86,7 +88,9 @@ def stacked(parts: Sequence[Source], join: str | None) -> list[Source]:
     if len(parts) == 1:
         return list(parts)
     _compare_variables(parts)
-    wanted, first, lined_up = _shared_features(parts) if join else parts[0].features, parts[0], []
+    wanted = _shared_features(parts) if join else parts[0].features
+    first = parts[0]
+    lined_up = []
     for part in parts:
         cure = " Add --join inner to use those that all have." if wanted.names and not join else ""
         index = None

@@ -18,7 +18,8 @@ from mpipca.sources.base import Source
 
 def joined_labels(parts: Sequence[Source], edges: list[int], n_rows: int) -> RowLabels:
     """Those of so many rows from 0 on, where the parts start at these edges."""
-    start, labels = -edges[0], [part.row_labels for part in parts]
+    start = -edges[0]
+    labels = [part.row_labels for part in parts]
     rows = slice(start, start + n_rows)
 
     def stacked(own: list[Label | None]) -> Label:
@@ -33,7 +34,8 @@ def joined_labels(parts: Sequence[Source], edges: list[int], n_rows: int) -> Row
         with suppress(InputError):  # a further label in units that differ is no reason to refuse
             is_main = coordinate and name == coordinate.name
             columns[name] = coordinate if is_main else stacked([own.columns.get(name) for own in labels])
-    first, axes = labels[0], _joined_axes(labels)
+    first = labels[0]
+    axes = _joined_axes(labels)
     if axes and n_rows < math.prod(axes.shape):
         is_single = len(axes.shape) == 1
         axes = replace(axes, shape=(n_rows,)) if is_single else axes.only(start + np.arange(n_rows))
@@ -53,7 +55,8 @@ def joined_labels(parts: Sequence[Source], edges: list[int], n_rows: int) -> Row
 
 def _joined_axes(parts: Sequence[RowLabels]) -> SampleAxes | None:
     """Parts continue each other along their first sample axis. Scenes of one shape get an axis of files."""
-    first, shapes = parts[0].axes, [part.axes.shape for part in parts if part.axes]
+    first = parts[0].axes
+    shapes = [part.axes.shape for part in parts if part.axes]
     if first is None or len(shapes) < len(parts) or len({shape[1:] for shape in shapes}) > 1:
         return None
     length = sum(shape[0] for shape in shapes)
@@ -103,7 +106,8 @@ def joined_coordinate(
     parts: Sequence[Source], coordinates: Sequence[Any], is_quiet: bool = False
 ) -> Coordinate:
     """End to end, with times in the first one's units."""
-    first, pieces = coordinates[0], []
+    first = coordinates[0]
+    pieces = []
     for part, own in zip(parts, coordinates, strict=True):
         if first.is_time and own.is_time:
             pieces.append(times.converted(part.name, own, first, is_quiet))

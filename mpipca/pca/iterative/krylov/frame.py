@@ -81,7 +81,8 @@ class GrowingFrame(Frame):
         return np.hstack([known, weights]) * lengths
 
     def keep(self, coefficients: Array) -> None:
-        old, new = self._held.local, self._buffer[: len(coefficients)]
+        old = self._held.local
+        new = self._buffer[: len(coefficients)]
         coefficients = padded(coefficients, len(old)).astype(old.dtype)
         for part in spans(0, old.shape[1], _PIECE_VALUES // len(old)):
             new[:, part] = coefficients @ old[:, part]
@@ -91,7 +92,8 @@ class GrowingFrame(Frame):
         self._data.journal.keep_divided(name, self._held)
 
     def _append(self, vectors: Vectors) -> None:
-        old, new = len(self._held), len(self._held) + len(vectors)
+        old = len(self._held)
+        new = len(self._held) + len(vectors)
         if new > len(self._buffer):
             self._move_to_buffer(new + len(vectors))
         self._buffer[old:new] = vectors.local

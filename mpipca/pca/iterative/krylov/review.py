@@ -99,7 +99,9 @@ class RitzReview:
 
     def next_width(self) -> int:
         """Settled components need no more columns, unless a later pair may yet overtake them."""
-        ritz, k, options = self.ritz, self.k, self._options
+        ritz = self.ritz
+        k = self.k
+        options = self._options
         reaches_above = ritz.values + ritz.norms > self._values[k - 1] * (1 + options.tol)
         if not self._wanted or (self._unsettled & reaches_above)[k:].any():
             return self.width

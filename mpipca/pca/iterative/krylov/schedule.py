@@ -19,7 +19,8 @@ class ReviewSchedule:
     """A wide block is reviewed after every pass, and a narrow one only now and then."""
 
     def __init__(self, sizes: KrylovSizes, k: int | None, tol: float, state: State) -> None:
-        self._sizes, self._tol = sizes, tol
+        self._sizes = sizes
+        self._tol = tol
         self._history = list(state.get("history", []))  # each pass's worst residual; NaN without a review
         first_review = _FIRST_REVIEW * (k or 0) / (sizes.width - probes.COUNT) if sizes.is_narrow else 0
         self._next_review = int(state.get("next_review", first_review))
@@ -44,7 +45,8 @@ class ReviewSchedule:
 
     def note(self, review: RitzReview, subspace_size: int) -> float:
         """Set the next review. Returns the passes that are still expected."""
-        self._history[-1], width = review.worst_residual, self._sizes.width
+        self._history[-1] = review.worst_residual
+        width = self._sizes.width
         to_go = self._passes_to_go()
         if not self._sizes.is_narrow:
             return to_go
@@ -55,7 +57,8 @@ class ReviewSchedule:
 
     def _passes_to_go(self) -> float:
         """At the rate between the last two reviews."""
-        history, reviewed = self._history, np.flatnonzero(~np.isnan(self._history))
+        history = self._history
+        reviewed = np.flatnonzero(~np.isnan(self._history))
         if history[-1] <= self._tol:
             return 1
         if len(reviewed) < 2:

@@ -164,7 +164,9 @@ class KrylovSearch(Iteration):
             self._probes = self._probes.advanced(images[count:], self._subspace.basis, self._guide.directions)
             self._subspace.absorb(self.block[count:], images[count:])  # so that what they find is found
         self._schedule.count_pass()
-        self.passes, self.frame_to_keep, self._n_trusted = self._schedule.passes, None, 0
+        self.passes = self._schedule.passes
+        self.frame_to_keep = None
+        self._n_trusted = 0
         return images[:count]
 
     def _is_review_due(self) -> bool:
@@ -239,7 +241,8 @@ class KrylovSearch(Iteration):
         return new_parts @ axes.T
 
     def _require_reach(self, review: RitzReview) -> None:
-        fitting, options = review.width - probes.COUNT, self._options
+        fitting = review.width - probes.COUNT
+        options = self._options
         is_within_reach = review.k <= fitting or self.passes <= _GROWING_PASSES or self._sizes.holds_all
         require(
             options.n_components or is_within_reach,

@@ -89,7 +89,8 @@ def _sampled_guide(data: Dataset, options: PCAOptions, size: int, width: int, fa
 
 def _leading_eigenvectors(gram: Array, count: int, seed: int) -> Array:
     """Nearly the leading eigenvectors, as rows, far sooner than all of them could be had."""
-    gram, size = _finite(gram), len(gram)
+    gram = _finite(gram)
+    size = len(gram)
     gram /= max(gram.max(initial=0), np.finfo(float).tiny)
     axes = rng.normal(seed, "start", np.arange(size), min(_OVERSAMPLING * count, size)).T
     for _ in range(_SAMPLE_STEPS):
@@ -98,7 +99,8 @@ def _leading_eigenvectors(gram: Array, count: int, seed: int) -> Array:
 
 
 def _guide(scatter: State, factor: Array, centre: bool) -> State:
-    weight, matrix = scatter["weight"][0] or 1, scatter["products"]
+    weight = scatter["weight"][0] or 1
+    matrix = scatter["products"]
     products.mirror(matrix)
     if centre:
         products.add_outer(matrix, -scatter["sums"] / weight, scatter["sums"])

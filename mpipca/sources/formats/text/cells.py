@@ -15,7 +15,8 @@ from mpipca.arrays import Array
 
 EMPTY, GAP, NUMBER, ODD_NUMBER, WORD = range(5)
 GAPS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"]
-TRUE, FALSE = ["True", "TRUE", "true"], ["False", "FALSE", "false"]
+TRUE = ["True", "TRUE", "true"]
+FALSE = ["False", "FALSE", "false"]
 
 _NOT_A_NUMBER = "(?i:[-+]?nan)"  # as Arrow reads it among numbers
 _NUMBER = r"(?i)^[-+]?((\d+{mark}?\d*|{mark}\d+)(e[-+]?\d+)?|inf|infinity)$"
@@ -52,7 +53,8 @@ def classify(column: Any, decimal: str) -> tuple[Array, Array]:
 
 def label_kind(column: Any) -> str:
     """Of an Arrow array of text: "i" if all cells are whole numbers, "b" if all are flags, or else "f"."""
-    texts, patterns = pc.utf8_trim_whitespace(column), {"i": r"^[-+]?\d+$", "b": _any_of(TRUE + FALSE)}
+    texts = pc.utf8_trim_whitespace(column)
+    patterns = {"i": r"^[-+]?\d+$", "b": _any_of(TRUE + FALSE)}
     fitting = (kind for kind in patterns if pc.all(pc.match_substring_regex(texts, patterns[kind])).as_py())
     return next(fitting, "f")
 

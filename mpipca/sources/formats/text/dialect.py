@@ -18,8 +18,10 @@ from mpipca.sources.decoding.line_ranges import line_ranges, open_range
 
 SPACES = " "  # as a delimiter, any run of spaces and tabs
 _DELIMITERS = list(",;\t| ")
-_HEAD_LINES, _HEAD_CHARACTERS = (8, 200), 2**20  # at least and at most so many lines
-_SAMPLE_LINES, _SAMPLE_CHARACTERS = (2, 32), 2**13
+_HEAD_LINES = 8, 200  # at least and at most
+_HEAD_CHARACTERS = 2**20
+_SAMPLE_LINES = (2, 32)
+_SAMPLE_CHARACTERS = 2**13
 
 Record = tuple[int, list[str]]  # the number of its last line, and its cells
 

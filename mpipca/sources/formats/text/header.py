@@ -96,7 +96,8 @@ def _header_and_first_row(
 
 def _find_header(kinds: Array) -> tuple[int | None, int]:
     """The row of a header of words, if any, and the first row of data."""
-    is_number, is_word = (kinds == NUMBER) | (kinds == ODD_NUMBER), kinds == WORD
+    is_number = (kinds == NUMBER) | (kinds == ODD_NUMBER)
+    is_word = kinds == WORD
     later = slice(len(kinds) // 2, None)
     numeric = is_number[later].sum(axis=0) > is_word[later].sum(axis=0)
     numbers = (is_number | (kinds == GAP))[:, numeric].sum(axis=1)
@@ -129,7 +130,8 @@ def _counts_rows(values: Array, cells: list[str], dialect: Dialect, after_line: 
 def _is_numbering(kinds: Array, values: Array) -> bool:
     """Whether the first row is the 0, 1, 2... that pandas writes over unnamed columns."""
     numeric = kinds[0] == NUMBER
-    first, rest = values[0, numeric], values[1:, numeric]
+    first = values[0, numeric]
+    rest = values[1:, numeric]
     if not len(rest) or not np.array_equal(first, np.arange(len(first))):
         return False
     has_corner = kinds[0, 0] == EMPTY and (kinds[1:, 0] != EMPTY).all()
@@ -139,10 +141,13 @@ def _is_numbering(kinds: Array, values: Array) -> bool:
 def _doubt_first_row(path: str, kinds: Array, values: Array) -> None:
     """Wavelengths, years or numbers of samples may head the columns."""
     numeric = (kinds[0] == NUMBER) & (kinds[1:] == NUMBER).any(axis=0)
-    first, rest = values[0, numeric], values[1:, numeric]
+    first = values[0, numeric]
+    rest = values[1:, numeric]
     if len(first) < 2 or len(rest) < 2 or not np.isfinite(first).all():
         return
-    low, high, steps = np.nanmin(rest, axis=0), np.nanmax(rest, axis=0), np.diff(first)
+    low = np.nanmin(rest, axis=0)
+    high = np.nanmax(rest, axis=0)
+    steps = np.diff(first)
     is_ordered = (steps > 0).all() or (steps < 0).all()
     is_rarely_ordered = np.mean((np.diff(rest) * steps > 0).all(axis=1)) < 0.5
     is_far = len(rest) > 8 and np.mean(np.maximum(low - first, first - high) > _FAR * (high - low)) > 0.5

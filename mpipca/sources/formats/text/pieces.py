@@ -69,11 +69,11 @@ class Body:
 
     def _tidied(self, text: str, rest: IO[str]) -> str:
         """Plain CSV with a cell past the width, for any extra one. A last quoted cell is read to its end."""
-        lines, tidy, width = io.StringIO(text, newline="").readlines(), io.StringIO(), self.width
-        writer, reader = (
-            csv.writer(tidy),
-            self.dialect.reader(chain(lines, rest, iter(self._past_the_end, None))),
-        )
+        lines = io.StringIO(text, newline="").readlines()
+        tidy = io.StringIO()
+        width = self.width
+        writer = csv.writer(tidy)
+        reader = self.dialect.reader(chain(lines, rest, iter(self._past_the_end, None)))
         for cells in reader:
             if cells:
                 self._require_closed_quotes(cells)
@@ -100,7 +100,8 @@ class Body:
 
     def _parsed(self, text: str, text_columns: list[int], delimiter: str | None = None) -> Any:
         """Without a delimiter, the text has been tidied."""
-        data, types = text.encode(), dict.fromkeys((f"f{column}" for column in text_columns), pa.string())
+        data = text.encode()
+        types = dict.fromkeys((f"f{column}" for column in text_columns), pa.string())
         decimal = self.dialect.decimal if self.dialect.decimal.isascii() else None
         if not delimiter and ("0x" in text or "0X" in text or not decimal):
             types = dict.fromkeys((f"f{column}" for column in range(self.width + 1)), pa.string())

@@ -42,7 +42,8 @@ class Scan:
         """The scan of these lines and of those that follow."""
         if not (self.n_rows and later.n_rows):
             return self if self.n_rows else later
-        last, shift = later if later.n_filled else self, self.n_rows
+        last = later if later.n_filled else self
+        shift = self.n_rows
         mixed = np.where((self.kinds == "O") | (later.kinds == "O"), "O", "f")
         later_overlong = None if later.overlong is None else shift + later.overlong
         return Scan(
@@ -76,9 +77,12 @@ def copy_body(_: object, task: tuple[Body, list[int], Path]) -> Scan | InputErro
 
 
 def _scanned(table: Any, body: Body) -> tuple[Array, Scan]:
-    width, scan = body.width, Scan.empty(table.num_columns)
-    by_column, is_filled = np.empty((table.num_columns, len(table))), np.zeros(len(table), bool)
-    texts, is_overlong = [], np.zeros(len(table), bool)
+    width = body.width
+    scan = Scan.empty(table.num_columns)
+    by_column = np.empty((table.num_columns, len(table)))
+    is_filled = np.zeros(len(table), bool)
+    texts = []
+    is_overlong = np.zeros(len(table), bool)
     if typed := [number for number, kind in enumerate(table.schema.types) if kind in _KINDS]:
         by_column[typed] = cells.as_numbers(table.select(typed))
     for number, column in enumerate(table.columns):
@@ -89,7 +93,8 @@ def _scanned(table: Any, body: Body) -> tuple[Array, Scan]:
         texts.append(column)
         found, by_column[number] = cells.classify(column, body.dialect.decimal)
         scan.kinds[number] = cells.label_kind(column)
-        scan.words[number], scan.odd[number] = (found == cells.WORD).sum(), (found == cells.ODD_NUMBER).sum()
+        scan.words[number] = (found == cells.WORD).sum()
+        scan.odd[number] = (found == cells.ODD_NUMBER).sum()
         if (strays := np.flatnonzero(found >= cells.ODD_NUMBER)).size:
             scan.strays[number] = int(strays[0]), column[int(strays[0])].as_py().strip()
         (is_filled if number < width else is_overlong)[strays] = True
@@ -98,11 +103,14 @@ def _scanned(table: Any, body: Body) -> tuple[Array, Scan]:
     is_overlong |= is_number[width:].any(axis=0)
     largest = np.fmax.reduce(np.abs(by_column), axis=1, initial=0)
     scan.kinds[(largest >= _UNSIGNED[0]) & ((largest <= _UNSIGNED[1]) | (scan.kinds == "i"))] = "O"
-    scan.sums, scan.numbers = by_column.sum(axis=1, where=is_number), is_number.sum(axis=1)
-    scan.n_rows, scan.overlong = len(table), int(is_overlong.argmax()) if is_overlong.any() else None
+    scan.sums = by_column.sum(axis=1, where=is_number)
+    scan.numbers = is_number.sum(axis=1)
+    scan.n_rows = len(table)
+    scan.overlong = int(is_overlong.argmax()) if is_overlong.any() else None
     if is_filled.any():
         last = int(np.flatnonzero(is_filled)[-1])
-        scan.n_filled, scan.last_row = last + 1, by_column[:, last].copy()
+        scan.n_filled = last + 1
+        scan.last_row = by_column[:, last].copy()
         scan.last_words = [column[last].as_py() for column in texts]
     for name in "sums", "numbers", "words", "odd", "kinds", "last_row":
         setattr(scan, name, getattr(scan, name)[:width])

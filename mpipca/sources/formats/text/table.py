@@ -48,7 +48,9 @@ class TextLabel:
     """A column, parsed again when it is needed. Codes and names stay text, exactly as they were written."""
 
     def __init__(self, table: TextTable, column: int, kind: str) -> None:
-        self._table, self._column, self._kind = table, column, kind
+        self._table = table
+        self._column = column
+        self._kind = kind
         self._cursor: Cursor | None = None
 
     def read(self, start: int, stop: int) -> Array:
@@ -73,7 +75,8 @@ class TableSource(DenseSource):
 
     def __init__(self, table: TextTable, store: Store, axis: int) -> None:
         super().__init__(table.dialect.name, store, axis)
-        self._table, self.stamps = table, (Stamp.of(table.dialect.path),)
+        self._table = table
+        self.stamps = (Stamp.of(table.dialect.path),)
         description = f"text separated by {table.dialect.delimiter!r}, parsed once"
         self.layout = replace(self.layout, description=description)
 
@@ -148,7 +151,8 @@ def _copied(
     tasks = [(body, layout.word_columns, workspace.new_file(".bin")) for body in bodies]
     scans: list[Scan] = []
     for number, found in enumerate(workspace.team.map(copy_body, tasks, is_threaded=True)):
-        own, last = spans[number], spans[-1]
+        own = spans[number]
+        last = spans[-1]
         if isinstance(found, OpenQuote) and own and last and own != last:
             bodies[number:] = [replace(bodies[number], span=(own[0], last[1]))]
             found = copy_body(workspace, (bodies[number], *tasks[number][1:]))
