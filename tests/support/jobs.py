@@ -10,7 +10,8 @@ from pathlib import Path
 
 import psutil
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
+SUPPORT = Path(__file__).parent
 # CI sets this, with MPI4PY_LIBMPI, to repeat the MPI tests under another library.
 MPIRUN = shlex.split(os.environ.get("MPIPCA_TEST_MPIRUN", "mpirun"))
 TIMEOUT = 120

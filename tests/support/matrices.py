@@ -2,6 +2,9 @@
 
 import h5py
 import numpy as np
+import pandas as pd
+
+SPLITS = ["rows", "columns"]
 
 
 def write(path, values, name="X", **layout):
@@ -82,3 +85,12 @@ def assign(values, centres):
 
 def inertia_of_classes(values, classes):
     return sum((prepared(values[classes == one]) ** 2).sum() for one in np.unique(classes))
+
+
+def regression_residuals(values, groups, times=None, weights=None):
+    """The rows less their groups' means and any trend, by least squares."""
+    rows = np.asarray(values, float).reshape(len(values), -1)
+    design = pd.get_dummies(np.asarray(groups)).to_numpy(float)
+    design = design if times is None else np.column_stack([design, times - np.mean(times)])
+    root = np.ones((len(rows), 1)) if weights is None else np.sqrt(weights)[:, None]
+    return rows - design @ np.linalg.lstsq(root * design, root * rows)[0]

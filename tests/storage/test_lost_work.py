@@ -9,7 +9,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from jobs import cli, finish, program, ranks_of, refusal, script, start
+from jobs import SUPPORT, cli, finish, program, ranks_of, refusal, script, start
 from matrices import assert_exact, decaying, read, write
 
 from mpipca import InputError, fit_pca, load_model
@@ -187,5 +187,5 @@ def test_an_inputs_external_file_is_an_input():
 @pytest.mark.campaign
 def test_signals_at_random_moments():
     """A short run of the campaign; see its own help for a long one."""
-    report = finish(start([sys.executable, Path(__file__).with_name("signal_campaign.py"), 18]), timeout=280)
+    report = finish(start([sys.executable, SUPPORT / "signal_campaign.py", 18]), timeout=280)
     assert "18 signals" in report.stdout

@@ -1,6 +1,6 @@
 """Write one tiny file of every stored kind into tests/stored/, once for each format version.
 
-python tests/make_stored.py
+python tests/support/make_stored.py
 """
 
 import json

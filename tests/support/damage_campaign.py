@@ -1,6 +1,6 @@
 """Open damaged copies of a file of each format, and of models. Each must be read or refused in words.
 
-python tests/damage_campaign.py COPIES [FORMAT...]
+python tests/support/damage_campaign.py COPIES [FORMAT...]
 """
 
 import faulthandler

@@ -6,25 +6,16 @@ import pandas as pd
 import pytest
 import xarray as xr
 from fields import cells, field
-from jobs import STOP_AFTER, cli, record, refusal, script
-from matrices import assert_exact, assign, prepared, read, svd
+from jobs import STOP_AFTER, SUPPORT, cli, record, refusal, script
+from matrices import SPLITS, assert_exact, assign, prepared, read, regression_residuals, svd
 
 from mpipca import InputError, MpipcaWarning, fit_kmeans, fit_pca, load_model
 
 MODES = ["regular", "power", "krylov", "tsqr"]
-SPLITS = ["rows", "columns"]
-
-
-def residuals(values, groups, times=None, weights=None):
-    rows = np.asarray(values, float).reshape(len(values), -1)
-    design = pd.get_dummies(np.asarray(groups)).to_numpy(float)
-    design = design if times is None else np.column_stack([design, times - np.mean(times)])
-    root = np.ones((len(rows), 1)) if weights is None else np.sqrt(weights)[:, None]
-    return rows - design @ np.linalg.lstsq(root * design, root * rows)[0]
 
 
 def anomalies(one):
-    return residuals(one, one.time.dt.month, (one.time - one.time[0]).dt.days.values)
+    return regression_residuals(one, one.time.dt.month, (one.time - one.time[0]).dt.days.values)
 
 
 def clipped(rows, limit):
@@ -156,7 +147,7 @@ def test_sparse_rows_through_every_step(mode, steps, is_weighted):
     rows = np.log1p(whole.X.toarray().astype(float))
     if "center_by" in steps:
         groups = whole.obs[steps["center_by"].removeprefix("obs/")]
-        rows = residuals(rows, groups, np.arange(240) if "detrend" in steps else None, weights)
+        rows = regression_residuals(rows, groups, np.arange(240) if "detrend" in steps else None, weights)
     options = steps | {
         "log1p": True,
         "standardize": "clip" in steps,
@@ -208,7 +199,7 @@ def test_anomalies_there_and_back_through_a_checkpoint(split):
 @pytest.mark.mpi
 def test_each_rank_gives_its_own_part_of_a_field():
     code = f"""
-import sys; sys.path.insert(0, {str(__file__.rpartition("/")[0])!r})
+import sys; sys.path.insert(0, {str(SUPPORT)!r})
 from mpi4py import MPI
 import fields, mpipca
 rank = MPI.COMM_WORLD.rank
@@ -233,7 +224,9 @@ def test_filtered_cells_keep_their_places_in_an_anndata(split):
     is_kept = (counts > 0).sum(axis=1) >= 15
     is_common = (counts[is_kept] > 0).sum(axis=0) >= 30
     counts = counts[is_kept][:, is_common]
-    rows = residuals(np.log1p(100 * counts / counts.sum(axis=1, keepdims=True)), passed.obs.batch[is_kept])
+    rows = regression_residuals(
+        np.log1p(100 * counts / counts.sum(axis=1, keepdims=True)), passed.obs.batch[is_kept]
+    )
     assert 0 < is_kept.mean() < 1 and 0 < is_common.mean() < 1
     assert_exact(out.uns["pca"]["variance"], rows)
     np.testing.assert_allclose(out.obsm["X_pca"][is_kept], rows @ out.varm["PCs"][is_common], atol=1e-9)
@@ -263,7 +256,7 @@ def test_a_tables_columns_select_group_and_weigh_its_rows():
     copies = chosen.loc[chosen.index.repeat(chosen.w)]
     for given in ("t.csv", "t.parquet", frame):
         model = fit_pca(given, 2, select=["site=x,y", "day=2000-06:"], center_by="day.year", row_weights="w")
-        assert_exact(model.explained_variance, residuals(copies[list("abc")], copies.day.dt.year))
+        assert_exact(model.explained_variance, regression_residuals(copies[list("abc")], copies.day.dt.year))
 
 
 @pytest.mark.parametrize("whiten", [False, True])

@@ -7,9 +7,8 @@ import pytest
 import xarray as xr
 from fields import cells, field
 from jobs import cli, record, refusal
-from matrices import assert_exact, assign, decaying, prepared, read, svd, write
+from matrices import SPLITS, assert_exact, assign, decaying, prepared, read, regression_residuals, svd, write
 from scipy import sparse
-from test_analyses import SPLITS, residuals
 
 from mpipca import InputError, MpipcaWarning, fit_kmeans, fit_pca, load_model
 
@@ -35,7 +34,7 @@ def test_gaps_are_filled_before_the_anomalies_are_taken(split):
     whole.to_netcdf("f.nc")
     cli("pca f.nc -k 2 --center-by time.month --missing mean -o m.h5")
     cli("transform m.h5 f.nc -o s.h5 --split", split)
-    rows = residuals(whole.fillna(whole.mean("time")), whole.time.dt.month)
+    rows = regression_residuals(whole.fillna(whole.mean("time")), whole.time.dt.month)
     np.testing.assert_allclose(read("s.h5", "scores"), rows @ read("m.h5", "components").T, atol=1e-9)
 
 
@@ -73,7 +72,7 @@ def test_a_group_without_rows_is_forgotten(split, how):
         cli("transform m.h5 fit.h5ad -o s.h5 --split", split)
         cli("inverse m.h5 s.h5 -o back.h5 --split", split)
         assert np.isnan(read("back.h5", "X")).all(axis=1).tolist() == (groups == 1).tolist()
-        rows = residuals(values[groups != 1], groups[groups != 1])
+        rows = regression_residuals(values[groups != 1], groups[groups != 1])
         assert_exact(np.nanvar(read("s.h5", "scores"), axis=0, ddof=1), rows)
 
 
@@ -85,7 +84,7 @@ def test_sparse_rows_lose_no_digits_to_large_group_means(mode, steps):
     values[:, 0] += 1e7 * groups
     values[:, 1] += 1e8 * (groups == 2)  # sparse in all other groups
     values[:, 2] += 1e4 * np.arange(600) * ("detrend" in steps)
-    rows = residuals(values, groups, np.arange(600) if "detrend" in steps else None)
+    rows = regression_residuals(values, groups, np.arange(600) if "detrend" in steps else None)
     rows = prepared(rows, standardize="standardize" in steps)
     options = {"center_by": "obs/group", "mini_batch_size": 250, **steps}
     if mode == "kmeans":

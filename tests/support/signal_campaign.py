@@ -1,6 +1,6 @@
 """Send SIGINT, SIGTERM and SIGKILL to real jobs at seeded random moments, and check every file afterwards.
 
-python tests/signal_campaign.py SIGNALS [SEED]
+python tests/support/signal_campaign.py SIGNALS [SEED]
 """
 
 import os

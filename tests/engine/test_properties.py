@@ -1,11 +1,10 @@
 """Seeded random cases: splits, merge orders, types and layouts change nothing."""
 
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
-from jobs import finish, start
+from jobs import SUPPORT, finish, start
 from matrices import assert_exact, decaying, write
 
 from mpipca import fit_pca, rng
@@ -148,5 +147,5 @@ def test_a_printed_size_is_enough(random):
 @pytest.mark.campaign
 @pytest.mark.parametrize("ranks", [1, 3])
 def test_random_mixes_of_files_steps_modes_and_splits(ranks):
-    campaign = [sys.executable, "-m", "mpi4py", Path(__file__).with_name("option_campaign.py")]
+    campaign = [sys.executable, "-m", "mpi4py", SUPPORT / "option_campaign.py"]
     finish(start([*campaign, 100 * ranks, 25], ranks), timeout=280)

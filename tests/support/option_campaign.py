@@ -2,7 +2,7 @@
 
 Each model then goes through the command line's transform, evaluate and inverse.
 
-mpirun -n RANKS python -m mpi4py tests/option_campaign.py FIRST_SEED CASES
+mpirun -n RANKS python -m mpi4py tests/support/option_campaign.py FIRST_SEED CASES
 """
 
 import contextlib
