@@ -6,12 +6,29 @@ Neither this module nor `options` loads NumPy, which keeps `--help` quick.
 import math
 from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import dataclass, field, fields
+from enum import StrEnum
 from numbers import Integral, Real
 from typing import Any, Literal, TypeVar
 
 from mpipca.errors import InputError, require, suggestion
 
 MOST_STORED = 2**63 - 1  # files hold whole numbers in 64 bits
+
+
+class Section(StrEnum):
+    """The headings of --help, in their order: what everyone needs, each field's options, and SageMaker's."""
+
+    COMMON = "Options"
+    DATA = "Choosing the data"
+    RUNNING = "Running"
+    FILES = "Files"
+    PREPARING = "Preparing"
+    TUNING = "Tuning"
+    TEXT = "Text tables"
+    CLIMATE = "Climate fields"
+    CELLS = "Single cells"
+    GENOTYPES = "Genotypes"
+    SAGEMAKER = "SageMaker"
 
 
 @dataclass(frozen=True)
@@ -30,9 +47,10 @@ class Option:
     help: str
     default: Any = None
     usual: Any = None  # what a default of None stands for
-    section: str = "Options"  # of --help
+    section: Section = Section.COMMON
     commands: Container[str] | None = None  # that take it, if not all that take its group
-    aliases: tuple[str, ...] = ()
+    short_flag: str | None = None
+    sagemaker_flag: str | None = None  # its name there, if that is another
     is_step: bool = False  # some step of the preparation must claim it
     reads_labels: bool = False  # of the rows
     # Whether summaries of parts can use it, or the function that tells with which values they can.

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from mpipca.declaring import (
     SWITCH,
     Options,
+    Section,
     Values,
     fraction,
     number_or_word,
@@ -128,15 +129,18 @@ def _cluster_counts(flag: str, value: Any) -> int | tuple[int, ...]:
 
 _CHARACTER = Values("C", checked=_character)
 _SEEDING = one_of("random", "kmeans++", "k-means++")
-_of_input = partial(option, section="What a file is", merges=True)
+_of_input = partial(option, section=Section.FILES, merges=True)
 _of_file = partial(_of_input, inherited="by the fit's files")
-_selecting = partial(option, section="Selecting", merges=True)
+_of_text = partial(_of_file, section=Section.TEXT)
+_selecting = partial(option, section=Section.DATA, merges=True)
 _of_columns = partial(_selecting, Values("SPEC"), commands=(*_PREPARERS, "info"), identifies=False)
-_step = partial(option, section="Preparing", commands=_PREPARERS, is_step=True)
-_solver = partial(option, section="Solver")
-_minibatch = partial(option, section="Mode minibatch")
-_running = partial(option, section="Running", identifies=False)
-_standardize = partial(_step, SWITCH, "Divide each column by its standard deviation.", False)
+_step = partial(option, section=Section.PREPARING, commands=_PREPARERS, is_step=True)
+_of_cells = partial(_step, section=Section.CELLS)
+_of_genotypes = partial(_step, section=Section.GENOTYPES)
+_tuning = partial(option, section=Section.TUNING)
+_sagemakers = partial(option, section=Section.SAGEMAKER)
+_running = partial(option, section=Section.RUNNING, identifies=False)
+_standardize = partial(_step, SWITCH, "Scale each column to variance 1.", False, section=Section.COMMON)
 
 
 @dataclass(frozen=True)
@@ -150,27 +154,33 @@ class ReadOptions(Options):
         Values("NAME", checked=_datasets, repeats=True),
         "The array in the file. Several lie side by side.",
         identifies=False,
+        section=Section.DATA,
     )
     sample_axis: int | str | None = _of_input(
         Values("A", checked=_axes),
-        "The axes that count samples, by number or name; or file, for one a file.",
+        "The axes that count samples, by number or name; or file, for one row a file.",
         usual=0,
         inherited="always",
+        section=Section.DATA,
     )
-    format: str | None = _of_file(Values("NAME", checked=_format), "For a file whose name does not tell.")
+    format: str | None = _of_file(
+        Values("NAME", checked=_format), "The format, if the file's name does not tell."
+    )
     join: str | None = _of_input(one_of("inner"), "Stack on the features that all have.", inherited="always")
     ignore_valid_range: bool = _of_input(
-        SWITCH, "Keep values outside valid_range.", False, inherited="always"
+        SWITCH, "Keep values outside valid_range.", False, inherited="always", section=Section.CLIMATE
     )
-    header: bool | None = _of_file(SWITCH, "Text: whether the first row names the columns.")
-    delimiter: str | None = _of_file(_CHARACTER, "Text: what separates cells.")
-    decimal: str | None = _of_file(_CHARACTER, "Text: the decimal mark.")
-    skip_lines: int | None = _of_file(whole_number(0), "Text: lines above the table.")
-    comment: str | None = _of_file(_CHARACTER, "Text: what starts a comment.")
-    encoding: str | None = _of_file(Values("NAME", checked=_encoding), "Text: such as cp1252, if not utf-8.")
+    header: bool | None = _of_text(SWITCH, "Whether the first row names the columns.")
+    delimiter: str | None = _of_text(_CHARACTER, "What separates the cells.")
+    decimal: str | None = _of_text(_CHARACTER, "The decimal mark.")
+    skip_lines: int | None = _of_text(whole_number(0), "How many lines lie above the table.")
+    comment: str | None = _of_text(_CHARACTER, "What starts a comment.")
+    encoding: str | None = _of_text(
+        Values("NAME", checked=_encoding), "The encoding, such as cp1252, if not utf-8."
+    )
     select: str | Sequence[str] | Mapping[str, Any] | None = _selecting(
         Values("LABEL=SPEC", checked=lambda flag, value: value or None, repeats=True),
-        "Such as lat=-30:30, time.month=12,1,2, obs/batch=a or id=@FILE.",
+        "Select by label, such as lat=-30:30, time.month=12,1,2, obs/batch=a or id=@FILE.",
         reads_labels=True,
     )
     row_range: str | tuple[int, int] | None = _selecting(
@@ -187,35 +197,34 @@ class ReadOptions(Options):
         reads_labels=True,
         merges=False,
         inherited="always",
+        section=Section.CLIMATE,
     )
-    min_genes: int | None = _step(whole_number(0), "Drop rows with fewer positive values.", merges=True)
-    max_genes: int | None = _step(whole_number(0), "Drop rows with more positive values.", merges=True)
-    max_share: str | Sequence[str] | Mapping[str, float] | None = _step(
+    min_genes: int | None = _of_cells(whole_number(0), "Drop rows with fewer positive values.", merges=True)
+    max_genes: int | None = _of_cells(whole_number(0), "Drop rows with more positive values.", merges=True)
+    max_share: str | Sequence[str] | Mapping[str, float] | None = _of_cells(
         Values("PATTERN=X", checked=_shares, repeats=True),
         "Drop rows with a larger share of their sum in such columns: 'MT-*=0.2'.",
         merges=True,
     )
-    min_cells: int | None = _step(whole_number(0), "Then drop columns with fewer positive values.")
-    normalize_total: float | str | None = _step(
+    min_cells: int | None = _of_cells(whole_number(0), "Then drop columns with fewer positive values.")
+    normalize_total: float | str | None = _of_cells(
         Values("T|median", checked=_total),
         "Scale each row of counts to the sum T, or to their median sum.",
         merges=lambda total: total != "median",
     )
     normalize_rows: bool = _step(SWITCH, "Scale each row to length 1.", False, merges=True)
-    log1p: bool = _step(SWITCH, "Take log(1 + x).", False, merges=True)
-    variable_genes: int | None = _step(whole_number(1), "Keep the N most variable columns.")
-    variable_genes_method: str | None = _step(
+    log1p: bool = _of_cells(SWITCH, "Take log(1 + x).", False, merges=True)
+    variable_genes: int | None = _of_cells(whole_number(1), "Keep the N most variable columns.")
+    variable_genes_method: str | None = _of_cells(
         one_of("dispersion", "variance"), "scanpy's flavours seurat and seurat_v3.", usual="dispersion"
     )
-    variable_genes_by: str | None = _step(
+    variable_genes_by: str | None = _of_cells(
         Values("LABEL", checked=_label), "Rank the genes within each batch.", reads_labels=True
     )
-    min_maf: float | None = _step(fraction(0.5), "Genotypes: drop variants whose minor allele is rarer.")
-    max_missing: float | None = _step(fraction(1), "Genotypes: drop variants with a larger share of gaps.")
-    scale_alleles: bool | None = _step(
-        SWITCH,
-        "Genotypes: take (g - 2p) / sqrt(2p(1 - p)), and 0 for a gap. [default: yes for .bed]",
-        commands=_FITS,
+    min_maf: float | None = _of_genotypes(fraction(0.5), "Drop variants whose minor allele is rarer.")
+    max_missing: float | None = _of_genotypes(fraction(1), "Drop variants with a larger share of gaps.")
+    scale_alleles: bool | None = _of_genotypes(
+        SWITCH, "Take (g - 2p) / sqrt(2p(1 - p)), and 0 for a gap. [default: yes for .bed]", commands=_FITS
     )
     missing: str | None = _step(
         one_of("error", "drop-rows", "mean"),
@@ -223,33 +232,43 @@ class ReadOptions(Options):
         usual="error",
         commands=(*_PREPARERS, *_USES),
         merges=lambda way: way != "mean",
+        section=Section.DATA,
     )
     center_by: str | None = _step(
         Values("LABEL", checked=_label),
         "Subtract each group's mean; time.month gives anomalies.",
         reads_labels=True,
     )
-    detrend: bool = _step(SWITCH, "Remove each column's straight line in time.", False, reads_labels=True)
+    detrend: bool = _step(
+        SWITCH,
+        "Remove each column's straight line in time.",
+        False,
+        reads_labels=True,
+        section=Section.CLIMATE,
+    )
     baseline: str | None = option(
         one_of("model", "own", "none"),
         "Whose means and trend count: the fit's, this input's own, or none, for anomalies.",
         usual="model",
-        section="Preparing",
         commands=(*_USES, "inverse"),
         identifies=False,
+        section=Section.DATA,
     )
-    clip: float | None = _step(positive(), "With --standardize: limit scaled values to ±X.", commands=_FITS)
+    clip: float | None = _step(
+        positive(), "With --standardize: limit scaled values to ±X.", commands=_FITS, section=Section.CELLS
+    )
     feature_weights: Any = _step(
         Values("coslat|FILE"),
         "Multiply each column by a weight; coslat is sqrt(cos(latitude)).",
         commands=_FITS,
         merges=True,
         identifies=False,
+        section=Section.CLIMATE,
     )
     row_weights: Any = option(
         Values("FILE|LABEL"),
         "Count each row as so many copies.",
-        section="Preparing",
+        section=Section.PREPARING,
         commands=(*_FITS, "evaluate"),
         reads_labels=True,
         identifies=False,
@@ -302,17 +321,26 @@ class RunOptions(Options):
         "Working memory per rank, such as 2G. [default: a share of the node's]",
     )
     precision: str = _running(
-        one_of("auto", "double"), "auto multiplies in float32 where that is safe.", "auto", identifies=True
+        one_of("auto", "double"),
+        "auto multiplies in float32 where that is safe.",
+        "auto",
+        identifies=True,
+        section=Section.TUNING,
     )
     seed: int = _running(whole_number(0), "Fixes every random choice.", 0, identifies=True)
     progress: str | None = _running(
-        one_of("auto", "bar", "log", "none"), "On standard error. [default: auto]"
+        one_of("auto", "bar", "log", "none"),
+        "How progress is shown on standard error. [default: auto]",
+        section=Section.TUNING,
     )
     checkpoint: PathLike | None = _running(
         Values("FILE"), "Save progress here; the same command resumes from it.", commands=_FITS
     )
     checkpoint_every: float | None = _running(
-        positive("SECONDS", or_zero=True), "Time between saves. [default: 300]", commands=_FITS
+        positive("SECONDS", or_zero=True),
+        "Time between saves. [default: 300]",
+        commands=_FITS,
+        section=Section.TUNING,
     )
 
     def __post_init__(self) -> None:
@@ -326,30 +354,34 @@ class PCAOptions(Options):
     """A resumed job may change how long it goes on, and what is done with the result."""
 
     n_components: int | None = option(
-        whole_number(1), "How many components.", aliases=("-k", "--num-components")
+        whole_number(1), "How many components.", short_flag="-k", sagemaker_flag="--num-components"
     )
-    variance: float | None = option(positive("F"), "Instead of -k: the fewest that explain this share.")
+    variance: float | None = option(positive("F"), "Instead of -k: enough to explain this share.")
     whiten: bool = option(SWITCH, "Make transform give scores of variance 1.", False, identifies=False)
-    rotate: str | None = option(one_of("varimax"), "Rotate towards few large loadings.", identifies=False)
+    rotate: str | None = option(
+        one_of("varimax"), "Rotate towards few large loadings.", identifies=False, section=Section.CLIMATE
+    )
     standardize: bool = _standardize()
-    mode: str = _solver(
+    mode: str = option(
         one_of("auto", "regular", "randomized", "power", "krylov", "tsqr"),
         "The solver.",
         "auto",
-        aliases=("--algorithm-mode",),
+        sagemaker_flag="--algorithm-mode",
     )
-    extra_components: int = _solver(
+    extra_components: int = _sagemakers(
         whole_number(-1), "Added width of the sketch or block; -1 chooses by k.", -1
     )
-    sketch: str = _solver(one_of("sign", "fjlt"), "The random matrix of randomized.", "sign")
-    tol: float = _solver(positive(), "The largest eigen-residual allowed.", 1e-4)
-    max_passes: int | None = _solver(
+    sketch: str = _tuning(one_of("sign", "fjlt"), "The random matrix of randomized.", "sign")
+    tol: float = _tuning(positive(), "The largest eigen-residual allowed.", 1e-4)
+    max_passes: int | None = _tuning(
         whole_number(1), "Limit on passes. [default: 100 for krylov]", identifies=False
     )
-    max_iter: int = _solver(whole_number(1), "Limit on power's iterations per component.", 1000)
-    subtract_mean: bool = _solver(SWITCH, "Centre the columns. [default: yes]", True)
-    split: str = _solver(one_of("auto", "rows", "columns"), "How ranks share the matrix.", "auto")
-    mini_batch_size: int | None = _solver(whole_number(1), "Rows per block. [default: fits the cache]")
+    max_iter: int = _tuning(whole_number(1), "Limit on power's iterations per component.", 1000)
+    subtract_mean: bool = option(
+        SWITCH, "Centre the columns. [default: yes]", True, section=Section.PREPARING
+    )
+    split: str = _tuning(one_of("auto", "rows", "columns"), "How ranks share the matrix.", "auto")
+    mini_batch_size: int | None = _sagemakers(whole_number(1), "Rows per block. [default: fits the cache]")
 
     def __post_init__(self) -> None:
         require(
@@ -379,33 +411,39 @@ class KMeansOptions(Options):
     n_clusters: int | tuple[int, ...] | None = option(
         Values("N[,N...]", number_or_word, _cluster_counts),
         "How many clusters. Of several, the best by silhouette is saved.",
-        aliases=("-k",),
+        short_flag="-k",
     )
     metric: str = option(
         one_of("euclidean", "cosine"), "cosine clusters by direction.", "euclidean", is_step=True
     )
     standardize: bool = _standardize()
-    mode: str = _solver(one_of("auto", "minibatch", "lloyd"), "The solver.", "auto")
-    init_method: str | None = _solver(_SEEDING, "[default: kmeans++; random for minibatch, as in SageMaker]")
-    init: Any = _solver(
+    mode: str = option(one_of("auto", "minibatch", "lloyd"), "The solver.", "auto")
+    init_method: str | None = _tuning(
+        _SEEDING, "How the first centres are drawn. [default: kmeans++; random for minibatch]"
+    )
+    init: Any = _tuning(
         Values("FILE"), "Starting centres: a model, or any input of k rows.", identifies=False
     )
-    max_iter: int = _solver(whole_number(1), "Limit on Lloyd's steps.", 300)
-    tol: float = _solver(positive(or_zero=True), "Larger is faster, and smaller gives a lower loss.", 1e-4)
-    restarts: int = _solver(whole_number(1), "Keep the best of N runs.", 1)
-    mini_batch_size: int | None = _minibatch(whole_number(1), "Rows per batch. [default: 5000]")
-    extra_center_factor: int | str = _minibatch(
-        whole_number(1, or_auto=True), "Follow N·k centres; auto: 10.", "auto"
+    max_iter: int = _tuning(whole_number(1), "Limit on Lloyd's steps.", 300)
+    tol: float = option(positive(or_zero=True), "Larger is faster, and smaller gives a lower loss.", 0.0001)
+    restarts: int = option(whole_number(1), "Keep the best of N runs.", 1)
+    mini_batch_size: int | None = _sagemakers(
+        whole_number(1), "Rows per batch of mode minibatch. [default: 5000]"
     )
-    epochs: int = _minibatch(whole_number(1), "Passes over the data.", 1)
-    half_life_time_size: int = _minibatch(
+    extra_center_factor: int | str = _sagemakers(
+        whole_number(1, or_auto=True), "Follow N·k centres, and then reduce them to k; auto is 10.", "auto"
+    )
+    epochs: int = _sagemakers(whole_number(1), "Passes over the data.", 1)
+    half_life_time_size: int = _sagemakers(
         whole_number(0), "Halve a row's weight after N more; 0 is never.", 0
     )
-    local_lloyd_init_method: str = _minibatch(_SEEDING, "For reducing to k.", "kmeans++")
-    local_lloyd_max_iter: int = _minibatch(whole_number(1), "For reducing to k.", 300)
-    local_lloyd_tol: float = _minibatch(positive(or_zero=True), "For reducing to k.", 1e-4)
-    local_lloyd_num_trials: int | str = _minibatch(
-        whole_number(1, or_auto=True), "For reducing; auto: 10.", "auto"
+    local_lloyd_init_method: str = _sagemakers(_SEEDING, "How the reduction to k starts.", "kmeans++")
+    local_lloyd_max_iter: int = _sagemakers(whole_number(1), "Limit on the reduction's steps.", 300)
+    local_lloyd_tol: float = _sagemakers(
+        positive(or_zero=True), "The share of the loss that a step of it must gain.", 0.0001
+    )
+    local_lloyd_num_trials: int | str = _sagemakers(
+        whole_number(1, or_auto=True), "Keep the best of N reductions; auto is 10.", "auto"
     )
 
     def __post_init__(self) -> None:

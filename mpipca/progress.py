@@ -5,14 +5,15 @@ import sys
 from time import perf_counter
 from typing import Any
 
-_QUIET_SECONDS = 2.0  # `auto` says nothing about a job that ends sooner
-_LOG_SECONDS = 10.0
+_QUIET_SECONDS = 2.0  # `auto` draws no bar for a job that ends sooner
+_LOG_SECONDS = 10.0  # between two lines of a log, and under `auto` before the first
 
 
 class Progress:
     def __init__(self, style: str) -> None:
         self._silent_until = perf_counter() + (_QUIET_SECONDS if style == "auto" else 0)
         self._style = style
+        self._is_auto = style == "auto"
         self._bar: Any = None
         self.is_started = False
 
@@ -26,11 +27,18 @@ class Progress:
         self.is_started = True
 
     def update(self, done: int) -> None:
+        """Show that so many rows of the pass are done, unless it is too soon to say more."""
         now = perf_counter()
         if self._style == "none" or now < self._silent_until:
             return
+        if self._is_auto and done == self._rows and self._bar is None:
+            return  # a pass that is over is no news
         if self._style == "auto":
             self._style = "bar" if _someone_watches() else "log"
+            if self._style == "log":
+                self._silent_until += _LOG_SECONDS - _QUIET_SECONDS
+                if now < self._silent_until:
+                    return
         rate = (done - self._done_before) / max(now - self._started, 1e-9)
         throughput = f"{rate * self._row_bytes / 1e6:,.0f} MB/s"
         if self._style == "bar":

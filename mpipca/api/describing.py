@@ -16,7 +16,7 @@ from mpipca.parallel.launcher import library_version
 from mpipca.parallel.limits import cores_of, usable_cpus
 from mpipca.parallel.resources import blas_libraries
 from mpipca.storage import documents, hdf5
-from mpipca.units import format_size
+from mpipca.units import count, format_size
 from mpipca.version import __version__
 
 _MOST_ARRAYS = 20
@@ -67,7 +67,7 @@ def _array_facts(runtime: Runtime, paths: list[PathLike], read: ReadOptions) -> 
     row_names = source.row_labels.names
     coordinate = source.row_labels.coordinate
     axes = source.row_labels.axes
-    decoded = f"decoded in runs of {source.layout.chunk_rows:,} rows, and kept if memory allows"
+    decoded = f"decoded {count(source.layout.chunk_rows, 'row')} at a time, and kept if memory allows"
     held_as = "two-bit codes" if data.workload.genotype_rows else source.dtype.name
     facts = {
         "input": source.name,

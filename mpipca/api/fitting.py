@@ -27,6 +27,7 @@ from mpipca.preparation.steps.alleles import VariantFilter
 from mpipca.preparation.steps.selecting import Select
 from mpipca.sources.memory import ShapeOnly
 from mpipca.storage import documents
+from mpipca.units import count
 
 if TYPE_CHECKING:
     from mpipca.pca.components.divided import DividedComponents
@@ -213,7 +214,7 @@ def _starting_centres(runtime: Runtime, data: Dataset, options: KMeansOptions) -
     else:
         source, centres = read_small(runtime, given, "--init", options.k * preparation.input_features)
     do_agree = len(centres) == options.k
-    require(do_agree, f"--init has {len(centres)} rows, and -k is {options.k}. Make them agree.")
+    require(do_agree, f"--init has {count(len(centres), 'row')}, and -k is {options.k}. Make them agree.")
     return ShapeOnly(source.name, source.n_rows, source.features), centres
 
 
@@ -227,7 +228,7 @@ def _check_feature_dim(feature_dim: int | None, found: int) -> None:
     label_hint = " SageMaker takes a CSV's first column as a label: add --drop-columns 0."
     hint = label_hint if found - 1 == feature_dim else ""
     is_right = feature_dim in (None, found)
-    require(is_right, f"feature_dim is {feature_dim}, but the data has {found} features.{hint}")
+    require(is_right, f"feature_dim is {feature_dim}, but the data has {count(found, 'feature')}.{hint}")
 
 
 def _stored_options(options: FitOptions, read: ReadOptions, runtime: Runtime) -> dict[str, Any]:

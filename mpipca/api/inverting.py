@@ -26,6 +26,7 @@ from mpipca.storage import documents
 from mpipca.storage.documents import Document
 from mpipca.storage.results import component_numbers, score_places
 from mpipca.storage.rows import OutputArray
+from mpipca.units import count
 
 
 def inverse(runtime: Runtime, job: ModelJob, output: Output) -> JobResult:
@@ -75,10 +76,13 @@ def _components_to_use(job: ModelJob, model: PCAModel, scores: Dataset) -> int:
     width = scores.workload.n_features
     name = (as_paths(job.inputs) or [scores.source.name])[0]
     has_enough = (job.k or 0) <= width
-    require(has_enough, f"{name} holds {width} components, so {job.k} cannot be used. Give a smaller -k.")
+    require(
+        has_enough, f"{name} holds {count(width, 'component')}, so {job.k} cannot be used. Give a smaller -k."
+    )
     require(
         job.k or width <= model._k,
-        f"{name} has {width} columns, but the model only {model._k} components. Is it this model's scores?",
+        f"{name} has {width} columns, but the model only {count(model._k, 'component')}. "
+        "Is it this model's scores?",
     )
     return job.k or width
 

@@ -23,7 +23,7 @@ from mpipca.storage import atomic, fields, hdf5, tables
 from mpipca.storage.documents import Document
 from mpipca.storage.results import Result
 from mpipca.storage.rows import BACKLOG_BYTES, InMemoryWriter, OutputArray, RowWriter, writing_rows
-from mpipca.units import MIB
+from mpipca.units import MIB, count
 
 _BLOCK_BYTES = 4 * MIB  # of results
 _BLOCK_COPIES = 4
@@ -154,7 +154,7 @@ def report_mended(data: Dataset, gaps: int, dropped: int) -> None:
     data.preparation.gaps.tell(gaps, dropped)
     why = " or ".join(filter(None, (step.why_dropped for step in data.preparation.steps if step.drops_rows)))
     if dropped and why and not (gaps and data.preparation.gaps.drops_rows):
-        warn(f"{dropped:,} rows were left out, {why}. They keep their places, with NaN or cluster -1.")
+        warn(f"Left out {count(dropped, 'row')}, {why}. Such rows keep their places, with NaN or cluster -1.")
 
 
 def count_mended(runtime: Runtime) -> list[int]:

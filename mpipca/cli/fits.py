@@ -40,7 +40,7 @@ def kmeans(**given: Any) -> None:
 @flags.record
 @flags.dry_run
 def summarize(inputs: tuple[str, ...], **given: Any) -> None:
-    """Save the one-pass summary of some rows; pca merges any number of them.
+    """Save a summary of some rows, which pca can merge with others.
 
     \b
     Example:

@@ -14,7 +14,9 @@ from mpipca.units import count, format_size
 @click.argument("files", metavar="[FILE]...", nargs=-1)
 @flags.record
 def info(files: tuple[str, ...], **given: Any) -> None:
-    """Describe a data file or a model; with no file, the MPI, BLAS, cores and versions in use.
+    """Describe a data file, a model, or this machine.
+
+    With no file, it shows the MPI, BLAS, cores and versions in use.
 
     \b
     Example:

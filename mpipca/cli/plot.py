@@ -18,7 +18,7 @@ from mpipca.errors import InputError, import_extra, require
 @flags.value("--assignments", "FILE", "Colour scores by these clusters.")
 @flags.value("--color-by", "LABEL", "Colour scores by this label, such as obs/batch or time.season.")
 def plot(file: str, more: str | None, output: str, **given: Any) -> None:
-    """Draw a model, scores, clusters, a reconstruction or a scaling study.
+    """Draw a model, a result or a scaling study.
 
     \b
     Example:

@@ -48,7 +48,7 @@ _study = flags.together(
 
 @click.group()
 def scale() -> None:
-    """Run a scaling study of a pca or kmeans command, with a table, figures and a report.
+    """Time a fit on more and more cores, and report how it scales.
 
     \b
     Example:
@@ -89,7 +89,7 @@ def weak(**given: Any) -> None:
 @_study
 @_fit
 def grid(**given: Any) -> None:
-    """Time against threads and the number of features, as a heat map.
+    """Time against threads and features, as a heat map.
 
     \b
     Example:
@@ -103,7 +103,9 @@ def grid(**given: Any) -> None:
 @_rows
 @_study
 def power(small: bool | None, **given: Any) -> None:
-    """The classic grid: the uncentred power method from 10,000 features up, on 1 to 16 threads.
+    """The classic grid, of the uncentred power method.
+
+    It runs from 10,000 features up, on 1 to 16 threads.
 
     \b
     Example:
@@ -142,7 +144,7 @@ def run(folder: Path, nodes: int | None, data_only: bool | None) -> None:
 @scale.command(name="report")
 @click.argument("folder", metavar="DIR", type=Path)
 def rebuild(folder: Path) -> None:
-    """Build a study's table, figures and page again from its run records.
+    """Build a study's table, figures and page again.
 
     \b
     Example:

@@ -54,8 +54,9 @@ def _tried(model: "KMeansModel") -> list[str]:
 
 
 def _title(name: str, model: "Model") -> str:
-    features = " x ".join(f"{size:,}" for size in model.feature_shape)
-    return f"{name} of {model.n_samples:,} rows of {features} features, mode {model.mode}"
+    *outer, last = model.feature_shape
+    features = " x ".join([*(f"{size:,}" for size in outer), count(last, "feature")])
+    return f"{name} of {count(model.n_samples, 'row')} of {features}, mode {model.mode}"
 
 
 def _remarks(model: "Model") -> str:

@@ -22,7 +22,7 @@ _using = flags.together(flags.first_components, flags.split, flags.record)
 @flags.row_output
 @_using
 def transform(inputs: tuple[str, ...], **given: Any) -> None:
-    """Project rows on a PCA model, or assign them to a k-means model's clusters.
+    """Give each row its PCA scores, or its k-means cluster.
 
     The model's own selection, mask, weights and scaling are applied.
 
@@ -63,7 +63,9 @@ def inverse(scores: str, **given: Any) -> None:
 @flags.inputs()
 @_using
 def evaluate(inputs: tuple[str, ...], **given: Any) -> None:
-    """Measure a model on data: PCA's reconstruction error, or k-means' msd and ssd.
+    """Measure a model's loss on some rows.
+
+    That is the reconstruction error of a PCA, and the msd and ssd of k-means.
 
     \b
     Example:
@@ -83,7 +85,9 @@ def evaluate(inputs: tuple[str, ...], **given: Any) -> None:
 @flags.output("OUT", "The result: .nc, .csv or .npy.")
 @flags.first_components
 def export(model: str, k: int | None, output: str) -> None:
-    """Write a model's components or centres: as NetCDF on the input's grid, as CSV, or for NumPy.
+    """Write a model's components or centres for other tools.
+
+    NetCDF has them on the input's grid.
 
     \b
     Example:
@@ -102,7 +106,7 @@ def export(model: str, k: int | None, output: str) -> None:
 @flags.row_output
 @flags.record
 def convert(inputs: tuple[str, ...], **given: Any) -> None:
-    """Rewrite any input as a plain HDF5 matrix X, the fastest layout to read.
+    """Rewrite any input as plain HDF5, which is the fastest to read.
 
     Gaps stay NaN unless --missing is given. Sparse input becomes dense.
 

@@ -143,7 +143,10 @@ class Dataset:
         return replace(self, _ledger=self._ledger.reserving(purpose, size))
 
     def planned(self, cost: Cost, later: Callable[[int], int] | None = None) -> "Dataset":
-        """The view whose passes follow a plan. One that does not fit is refused as in `Workload.checked_plan`."""
+        """The view whose passes follow the plan that `cost` gives for its workload.
+
+        A plan that does not fit is refused, as in `Workload.checked_plan`.
+        """
         plan = self.workload.checked_plan(cost, later)
         source = self.source
         cache = self._runtime.cache

@@ -226,7 +226,7 @@ class Workload:
         )
 
     def _windows(self, demand: Demand, room: int) -> tuple[int, int, float]:
-        """The rows of a window, the number of workers, and each one's bytes, so as to fit the room if possible."""
+        """The rows of a window, the number of workers, and each one's bytes. They fit `room` if any can."""
         block = min(self.slab_rows, self.block_rows or demand.rows)
         chunk = self.chunk_rows
         row_bytes = max(DOUBLE.itemsize, self.row_bytes)

@@ -258,7 +258,7 @@ def _by_coordinates(centres: Array) -> Array:
 def _comment(result: State, data: Dataset, options: KMeansOptions) -> None:
     k = len(result["sizes"])
     if zeros := data.n_samples - int(result["sizes"].sum()):
-        warn(f"Left out {count(zeros, 'row')} of length 0, which have no direction. Their cluster is -1.")
+        warn(f"Left out {count(zeros, 'row')} of length 0. Such rows have no direction, and the cluster -1.")
     if empty := int((result["sizes"] == 0).sum()):
         warn(
             f"Only {count(k - empty, 'distinct cluster')} of the {k} asked for "

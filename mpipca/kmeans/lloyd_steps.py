@@ -121,7 +121,7 @@ class Lloyd(Iteration):
         return self.data.reduce(TopRows(self.data.workload, count, distances)).best()
 
     def _fill_empty_clusters(self) -> bool:
-        """Give each empty cluster one of the rows farthest from their centres. Returns whether any got one."""
+        """Give each empty cluster one of the rows farthest from their centres. Tell whether any got one."""
         totals = self._totals
         empty = np.flatnonzero(totals["counts"] == 0)
         far = self._farthest_rows(len(empty))

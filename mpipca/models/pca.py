@@ -19,6 +19,7 @@ from mpipca.sources.objects import open_object
 from mpipca.storage.documents import Document
 from mpipca.storage.results import SHARES, score_places
 from mpipca.storage.rows import OutputArray
+from mpipca.units import count
 
 _MOST_SHARES = 4000  # an attribute holds 64 KB
 PER_COMPONENT = (
@@ -151,7 +152,10 @@ class PCAModel(Model):
 
     def _first(self, k: int) -> Self:
         has_enough = 1 <= k <= self._k
-        require(has_enough, f"The model has {self._k} components, so {k} cannot be used. Give a smaller -k.")
+        require(
+            has_enough,
+            f"The model has {count(self._k, 'component')}, so {k} cannot be used. Give a smaller -k.",
+        )
         if self.rotation is not None:
             return replace(self, rotation=self.rotation[:, :k], rotated_variance=self._shown_variances[:k])
         return replace(self, **{name: getattr(self, name)[:k] for name in PER_COMPONENT})

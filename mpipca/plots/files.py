@@ -22,6 +22,7 @@ from mpipca.sources.opening import open_files
 from mpipca.storage import documents, eigenvec, hdf5
 from mpipca.storage.results import SHARES
 from mpipca.storage.workspace import Workspace
+from mpipca.units import count
 
 # How many are drawn by default.
 _SERIES = 4
@@ -32,7 +33,7 @@ def draw_scores(
     path: str,
     assignments: str | None,
     color_by: str | None,
-    count: int | None,
+    n_drawn: int | None,
     workspace: Workspace,
     output: PathLike,
     picked: Sequence[int] = (),
@@ -44,7 +45,9 @@ def draw_scores(
     k = source.features.count
     shares = _shares(path)
     families = source.row_labels.families
-    require(max(picked, default=0) < k, f"{path} holds {k} components. Give --components among those.")
+    require(
+        max(picked, default=0) < k, f"{path} holds {count(k, 'component')}. Give --components among those."
+    )
 
     def titles(usual: int) -> dict[int, str]:
         columns = picked or range(min(k, usual))
@@ -62,10 +65,10 @@ def draw_scores(
         colouring = Colouring(color_by, _label(source, path, color_by, request))
     if colouring is None and (scenes := maps.scenes_of(source)):
         return maps.draw_values(
-            source, scenes, titles(count or (_MAPS if len(scenes) == 1 else _MAPS // 2)), "Scores", output
+            source, scenes, titles(n_drawn or (_MAPS if len(scenes) == 1 else _MAPS // 2)), "Scores", output
         )
     if colouring is None and (along := times_of(source)):
-        return scores.draw_series(source, along, titles(count or _SERIES), output)
+        return scores.draw_series(source, along, titles(n_drawn or _SERIES), output)
     require(k > 1, f"{source.name} holds one component, and the plot needs two. Fit with -k 2 or more.")
     require(
         len(picked) in (0, 2),
@@ -89,7 +92,7 @@ def draw_clusters(path: str, workspace: Workspace, output: PathLike) -> None:
     )
 
 
-def draw_reconstruction(path: str, count: int | None, workspace: Workspace, output: PathLike) -> None:
+def draw_reconstruction(path: str, n_drawn: int | None, workspace: Workspace, output: PathLike) -> None:
     """Pixels as maps of some of their bands, and any other rows in their features' form."""
     request = Request(ReadOptions(), workspace)
     try:
@@ -98,9 +101,9 @@ def draw_reconstruction(path: str, count: int | None, workspace: Workspace, outp
         source = open_files([path], request, several.names)
     if not (scenes := maps.scenes_of(source)):
         are_centres = "n_clusters" in documents.load(path, "reconstruction", only=()).attributes
-        return models.draw_rows(source, "cluster" if are_centres else "row", count, output)
+        return models.draw_rows(source, "cluster" if are_centres else "row", n_drawn, output)
     d, axis = source.features.count, source.features.axis
-    bands = np.unique(np.linspace(0, d - 1, min(d, count or _MAPS // 2)).round().astype(int)).tolist()
+    bands = np.unique(np.linspace(0, d - 1, min(d, n_drawn or _MAPS // 2)).round().astype(int)).tolist()
     titles = {
         band: f"{axis_title(axis)}: {axis.values[band]!s:.8}" if axis else f"feature {band}" for band in bands
     }

@@ -21,6 +21,7 @@ from mpipca.plots import clusters, genome, style, variances
 from mpipca.plots.planes import Plane, axis_title, colours_for, has_both_signs, planes_of
 from mpipca.sources.base import Source
 from mpipca.storage.results import MODE
+from mpipca.units import count
 
 # In inches.
 _WIDTH = 10.0
@@ -50,7 +51,7 @@ class Shown:
 
 
 def draw(
-    model: PCAModel | KMeansModel, count: int | None, path: PathLike, picked: Sequence[int] = ()
+    model: PCAModel | KMeansModel, n_drawn: int | None, path: PathLike, picked: Sequence[int] = ()
 ) -> None:
     """`picked` are the components to draw, from 0, if not the first."""
     features = model._preparation.features
@@ -58,18 +59,18 @@ def draw(
     form = _form(features, planes)
     usual = _FORMS[form][2]
     if isinstance(model, PCAModel):
-        vectors = _components(model, list(picked) or list(range(min(count or usual, model._k))), planes)
+        vectors = _components(model, list(picked) or list(range(min(n_drawn or usual, model._k))), planes)
         return _draw(features, vectors, partial(variances.draw, model=model), path, model.feature_index)
     top = partial(clusters.draw, model=model)
-    vectors = _centres(model, count or usual, form != "image")
-    if form == "line" and count is None and _axis_of(features) is None and _is_noise(vectors.values):
+    vectors = _centres(model, n_drawn or usual, form != "image")
+    if form == "line" and n_drawn is None and _axis_of(features) is None and _is_noise(vectors.values):
         return style.save(path, top, (_WIDTH, _TOP_HEIGHT + _HEADING_HEIGHT))
     return _draw(features, vectors, top, path, model.feature_index)
 
 
-def draw_rows(source: Source, noun: str, count: int | None, path: PathLike) -> None:
+def draw_rows(source: Source, noun: str, n_drawn: int | None, path: PathLike) -> None:
     """The first rows of a reconstruction in the features' own form, such as regimes as maps."""
-    n = min(source.n_rows, count or _MOST_ROWS)
+    n = min(source.n_rows, n_drawn or _MOST_ROWS)
     along = source.row_labels.coordinate
     values = as_dense(source.read(slice(0, n))).astype(float)
     titles = [f"{noun} {row}" for row in range(n)]
@@ -148,7 +149,10 @@ def _draw(
 
 
 def _components(model: PCAModel, picked: list[int], planes: list[Plane]) -> Shown:
-    require(max(picked) < model._k, f"The model has {model._k} components. Give --components among those.")
+    require(
+        max(picked) < model._k,
+        f"The model has {count(model._k, 'component')}. Give --components among those.",
+    )
     shares = ["estimate" if model._is_estimate else f"{ratio:.1%}" for ratio in model._shares]
     prefix = "PC" if model.rotation is None else "Rotated PC"
     titles = [f"{prefix}{number + 1} ({shares[number]})" for number in picked]
@@ -158,12 +162,12 @@ def _components(model: PCAModel, picked: list[int], planes: list[Plane]) -> Show
     return Shown(model._vectors[picked], titles, "Loadings")
 
 
-def _centres(model: KMeansModel, count: int, as_departures: bool) -> Shown:
+def _centres(model: KMeansModel, n_drawn: int, as_departures: bool) -> Shown:
     """An image is known by its own look, and all else by how it differs from the mean."""
     sizes, centres = model.cluster_sizes, model.cluster_centers
-    largest = np.argsort(-sizes, kind="stable")[:count]
+    largest = np.argsort(-sizes, kind="stable")[:n_drawn]
     heading = "Centres" if len(largest) == len(sizes) else f"Centres of the {len(largest)} largest clusters"
-    titles = [f"#{number}: {sizes[number]:,} rows" for number in largest]
+    titles = [f"#{number}: {count(sizes[number], 'row')}" for number in largest]
     if not as_departures:
         return Shown(centres[largest], titles, heading, is_signed=False)
     departures = centres[largest] - sizes @ centres / sizes.sum()

@@ -108,7 +108,7 @@ class Step:
     # Where it leaves each column's values. The shift follows them.
     leaves: ClassVar[Literal["in place", "centred", "elsewhere"]] = "elsewhere"
     can_wait: ClassVar[bool] = False  # it can learn from the solver's first pass
-    why_dropped: ClassVar[str] = ""  # ends the sentence "Rows were left out, ..."
+    why_dropped: ClassVar[str] = ""  # ends the sentence "Left out 5 rows, ..."
 
     def __init_subclass__(cls, *, name: str, place: int, needs_whole_rows: bool) -> None:
         cls.name = name

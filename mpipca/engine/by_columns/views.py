@@ -144,7 +144,7 @@ class PreparedColumns(StoredColumns):
         return centred.T
 
     def _learn(self, start: int, stop: int) -> tuple[LearnedColumns, Rows]:
-        """Let the steps learn from these columns. Returns what they learned, and the columns after the steps."""
+        """Let the steps learn from these columns. Returns that, and the columns after the steps."""
         unlearned = self.outline.of_columns(start, stop)
         preparation, training = self._learned(unlearned, self._stored(start, stop).values)
         statistics = Statistics.of(training.moments, training.shift, self._centre, preparation.factor)

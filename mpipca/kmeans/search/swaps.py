@@ -101,7 +101,7 @@ def merged(data: Dataset, clusters: Clusters, k: int, groups: Groups | None) -> 
 
 
 def _merge_pairs(clusters: Clusters, goes: Array, stays: Array, sizes: Array, prices: Array) -> Array:
-    """Add each cluster that goes to the one that stays, in place. Returns the new centres' squared lengths."""
+    """Add each cluster that goes to the one that stays, in place. Returns the new centres' squares."""
     share = sizes[goes] / (sizes[goes] + sizes[stays])
     centres = clusters.centres[stays]
     centres += share[:, None] * (clusters.centres[goes] - centres)
@@ -134,7 +134,7 @@ class _Ward:
     is_left: Array
 
     def cheapest(self, asked: Array, ranges: list[slice], around: Array, own_part: slice) -> Array:
-        """For a part of the asked centres, a row each: its best partner in the ranges around it, and the price."""
+        """A row for each of some asked centres: its best partner in the ranges around it, and the price."""
         centres = asked[own_part]
         their_ranges = around[centres]
         partners = np.zeros(len(centres))

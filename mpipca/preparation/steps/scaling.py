@@ -66,7 +66,7 @@ class Direction(Step, name="direction", place=120, needs_whole_rows=True):
     weights: Array | None = entry(None)  # of the columns
     least_length: float = entry(None, 0)  # a shorter row holds only the rounding of earlier steps
 
-    drops_rows, why_dropped = True, "as they have no direction"
+    drops_rows, why_dropped = True, "for having no direction"
 
     @property
     def is_on(self) -> bool:

@@ -26,6 +26,7 @@ from mpipca.sources.base import (
     require_table,
 )
 from mpipca.sources.decoding.cursor import Cursor
+from mpipca.units import count
 
 _BATCH_VALUES = 2**20
 _LABEL_ROWS = 2**14
@@ -95,7 +96,7 @@ class ParquetSource(RangeSource):
         chunk_rows = min(int(np.diff(edges).max()), max(256, _BATCH_VALUES // features.count))
         self._columns = ParquetColumns(path, read, edges, chunk_rows)
         self._edges = edges
-        self.layout = Layout(f"Parquet, in {len(edges) - 1:,} row groups", chunk_rows)
+        self.layout = Layout(f"Parquet, in {count(len(edges) - 1, 'row group')}", chunk_rows)
 
     def chunk_start(self, row: int) -> int:
         return row - (row - self._edges[bisect_right(self._edges, row) - 1]) % self.layout.chunk_rows

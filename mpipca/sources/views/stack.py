@@ -15,6 +15,7 @@ from mpipca.sources.base import Cell, Layout, Source
 from mpipca.sources.views.rearranged import Reordered
 from mpipca.sources.views.stacked_labels import joined_coordinate, joined_labels
 from mpipca.storage.workspace import Workspace
+from mpipca.units import count
 
 OPEN_FILES = 16
 
@@ -122,7 +123,7 @@ def _shared_features(parts: Sequence[Source]) -> Features:
     )
     shared = first.subset(np.flatnonzero([name in everywhere for name in first.names or ()]))
     most = max(part.features.count for part in parts)
-    note(f"Kept the {shared.count:,} features that all inputs have, of up to {most:,}.")
+    note(f"Kept the {count(shared.count, 'feature')} that all inputs have, of up to {most:,}.")
     return shared
 
 
