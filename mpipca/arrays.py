@@ -70,6 +70,7 @@ def boxes(start: int, stop: int, sizes: Sequence[int]) -> Iterator[tuple[slice, 
 
 
 def is_sparse(rows: Matrix) -> bool:
+    """Whether the rows are a compressed sparse matrix. Asking SciPy would load it."""
     return hasattr(rows, "indptr")
 
 
@@ -101,7 +102,7 @@ def pick_columns(rows: Matrix, index: Index | None) -> Matrix:
 
 
 def _picked(rows: Array, index: Array) -> Array:
-    """Runs of neighbouring columns, such as a map's sea, are copied whole. `take` goes value by value."""
+    """Some columns of dense rows. Long runs, such as a map's sea, are copied whole, which is faster."""
     edges = np.r_[0, 1 + np.flatnonzero(np.diff(index) != 1), len(index)]
     if len(index) < _LEAST_RUN * len(edges) or len(rows) < _LEAST_RUN:
         return rows.take(index, axis=1)
@@ -111,6 +112,7 @@ def _picked(rows: Array, index: Array) -> Array:
 
 
 def join_rows(pieces: Sequence[Matrix]) -> Matrix:
+    """The rows of several matrices of one kind, as one matrix."""
     first = pieces[0]
     if len(pieces) == 1:
         return first
@@ -122,11 +124,12 @@ def join_rows(pieces: Sequence[Matrix]) -> Matrix:
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DType = DOUBLE) -> Array:
-    """They start on a cache line, so that no vector of them lies across two."""
+    """An array of zeros that starts on a cache line, so that no vector of the processor lies across two."""
     return _aligned(np.zeros, shape, dtype)
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
+    """As `aligned_zeros`, without setting the values."""
     return _aligned(np.empty, shape, dtype)
 
 
@@ -159,15 +162,18 @@ def expand_columns(values: Array, flags: Array, blank: float = np.nan) -> Array:
 
 
 def add_to(sums: State, terms: Mapping[str, Any]) -> None:
+    """Add each term, in place, to the array of its name."""
     for name, term in terms.items():
         sums[name] += term
 
 
 def add_prefix(prefix: str, entries: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries with "prefix/" before their names."""
     return {f"{prefix}/{name}": value for name, value in entries.items()}
 
 
 def strip_prefix(prefix: str, entries: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries whose names start with "prefix/", without that."""
     start = f"{prefix}/"
     return {name.removeprefix(start): value for name, value in entries.items() if name.startswith(start)}
 

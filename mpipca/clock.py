@@ -35,11 +35,13 @@ class Clock:
             self.add(name, self.unclaimed - before)
 
     def add(self, name: str, seconds: float) -> None:
+        """Charge a phase with some seconds, unless another phase is running."""
         if not self._running:
             self.seconds[name] += seconds
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
+        """A context whose time is charged to this phase, unless another is running."""
         if self._running:
             yield
             return

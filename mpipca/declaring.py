@@ -43,6 +43,8 @@ class Values:
 
 @dataclass(frozen=True)
 class Option:
+    """All that is declared about an option."""
+
     values: Values
     help: str
     default: Any = None
@@ -75,6 +77,7 @@ class Options:
 
     @classmethod
     def declared(cls) -> dict[str, Option]:
+        """The declaration of each option, by its name."""
         if forgotten := [item.name for item in fields(cls) if "option" not in item.metadata]:
             raise TypeError(f"{cls.__name__}.{forgotten[0]} must be declared with option().")
         return {item.name: item.metadata["option"] for item in fields(cls)}
@@ -88,10 +91,13 @@ SWITCH = Values(parse=bool)
 
 
 def is_given(value: Any) -> bool:
+    """Whether an option's value is neither None nor False. The number 0 is given."""
     return value is not None and value is not False
 
 
 def whole_number(least: int, most: int = MOST_STORED, or_auto: bool = False) -> Values:
+    """The values from `least` to `most`, and perhaps the word auto."""
+
     def checked(flag: str, value: Any) -> Any:
         if not (or_auto and value == "auto"):
             is_valid = isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
@@ -103,6 +109,8 @@ def whole_number(least: int, most: int = MOST_STORED, or_auto: bool = False) -> 
 
 
 def positive(metavar: str = "X", or_zero: bool = False) -> Values:
+    """The finite numbers above 0, and perhaps 0."""
+
     def checked(flag: str, value: Any) -> float:
         number = float(value) if isinstance(value, int | float) and abs(value) < 1e308 else math.nan
         require(
@@ -115,6 +123,8 @@ def positive(metavar: str = "X", or_zero: bool = False) -> Values:
 
 
 def fraction(most: float) -> Values:
+    """The numbers from 0 to `most`."""
+
     def checked(flag: str, value: Any) -> float:
         number: float = positive(or_zero=True).checked(flag, value)
         require(number <= most, f"{flag} is a share, at most {most}, not {value!r}.")
@@ -136,6 +146,7 @@ def number_or_word(text: str) -> int | str:
 
 
 def flag(name: str) -> str:
+    """The flag of an option, such as --max-iter for max_iter."""
     return "--" + name.replace("_", "-")
 
 
@@ -149,7 +160,7 @@ def pick(kind: type[Kind], keywords: Mapping[str, Any]) -> Kind:
 
 
 def plain(value: Any) -> Any:
-    """Any kind of number as Python's own: NumPy's overflow, and no file holds a Fraction."""
+    """Any kind of number as Python's own, since NumPy's can overflow and no file holds a Fraction."""
     if getattr(value, "shape", None) == ():
         value = value.item()
     if isinstance(value, Integral):
@@ -164,6 +175,7 @@ def taken_by(command: str, *kinds: type[Options]) -> dict[str, Option]:
 
 
 def reject_unknown(keywords: Mapping[str, Any], known: Collection[str]) -> None:
+    """Refuse a keyword that is not known, and suggest the nearest one."""
     for name in keywords:
         if name not in known:
             raise InputError(f"There is no option {name!r}. {suggestion(name, known)}")

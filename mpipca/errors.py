@@ -40,10 +40,12 @@ def out_of_memory(error: MemoryError) -> InputError:
 
 
 def note(message: str) -> None:
+    """Tell the user something that needs no action, through the logger."""
     _LOGGER.info(_WORDING.get()(message))
 
 
 def warn(message: str) -> None:
+    """Give an `MpipcaWarning`."""
     warnings.warn(_WORDING.get()(message), MpipcaWarning, stacklevel=2)
 
 
@@ -79,13 +81,17 @@ def overheard() -> Iterator[list[tuple[Callable[[str], None], str]]]:
 
 
 def require(condition: object, message: str) -> None:
+    """Raise an `InputError` unless the condition holds. The message names the cause and the cure."""
     if not condition:
         raise InputError(message)
 
 
 @contextmanager
 def library_errors(path: object) -> Iterator[None]:
-    """Libraries report damage as any of many types. What our own code raises is a bug, and stays one."""
+    """A context that turns what a library raises on reading this path into an `InputError`.
+
+    Libraries report damage as any of many types. What our own code raises is a bug, and stays one.
+    """
     try:
         yield
     except (InputError, MemoryError, Warning):
@@ -103,6 +109,7 @@ def library_errors(path: object) -> Iterator[None]:
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:
+    """Import an optional library, or refuse the `purpose` with the command that installs its extra."""
     try:
         return import_module(module)
     except ImportError as error:
@@ -113,6 +120,7 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:
+    """The first `most` items with commas between, and how many more there are."""
     texts = [str(item) for item in items]
     more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + more

@@ -130,6 +130,7 @@ class PCA(_Estimator):
         self.precision = precision
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Collective: fit to this rank's rows (n, d), or to files. `y` is not used."""
         X, rows, options = self._begin_fit(X, least_rows=2)
         wanted = self.n_components
         if wanted is None and rows:
@@ -143,7 +144,10 @@ class PCA(_Estimator):
 
     @property
     def model_(self) -> PCAModel:
-        """As in scikit-learn, it follows attributes that were assigned after the fit."""
+        """The fitted `PCAModel`.
+
+        As in scikit-learn, it follows attributes that were assigned after the fit.
+        """
         k = len(self.components_)
         model = self._model._first(min(k, self._model._k))
         return replace(
@@ -169,6 +173,7 @@ class PCA(_Estimator):
         self.noise_variance_ = unexplained / left_out if left_out else 0.0
 
     def transform(self, X: Any) -> Array:
+        """The scores (n, k) of rows (n, d)."""
         X = self._rows(X)
         return self.model_.transform(X).astype(X.dtype, copy=False)
 
@@ -184,6 +189,7 @@ class PCA(_Estimator):
         return np.linalg.inv(self.get_covariance())
 
     def inverse_transform(self, X: Any) -> Array:
+        """The rows (n, d) that scores (n, k) stand for."""
         check_is_fitted(self)
         X = check_array(X, dtype=_FLOATS)
         return self.model_.inverse(X).reshape(len(X), -1).astype(X.dtype, copy=False)
@@ -228,6 +234,7 @@ class KMeans(ClusterMixin, _Estimator):  # type: ignore[misc]
         self.precision = precision
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Collective: fit to this rank's rows (n, d), or to files. `y` is not used."""
         X, rows, options = self._begin_fit(X, least_rows=1 if self.n_clusters == 1 else 2)
         has_centres = not isinstance(self.init, str)
         init = self._drawn_centres(X, options["seed"]) if callable(self.init) else self.init
@@ -263,7 +270,10 @@ class KMeans(ClusterMixin, _Estimator):  # type: ignore[misc]
 
     @property
     def model_(self) -> KMeansModel:
-        """As in scikit-learn, it follows centres that were assigned after the fit."""
+        """The fitted `KMeansModel`.
+
+        As in scikit-learn, it follows centres that were assigned after the fit.
+        """
         return replace(self._model, cluster_centers=np.asarray(self.cluster_centers_, DOUBLE))
 
     @model_.setter
@@ -275,10 +285,12 @@ class KMeans(ClusterMixin, _Estimator):  # type: ignore[misc]
         self._n_features_out = len(model.cluster_centers)
 
     def predict(self, X: Any) -> Array:
+        """The closest cluster (n) of each row."""
         X = self._rows(X)
         return self.model_.transform(X).astype(np.int32)
 
     def transform(self, X: Any) -> Array:
+        """The distance (n, k) of each row from every centre."""
         X = self._rows(X)
         return self.model_.distances(X).astype(X.dtype, copy=False)
 

@@ -79,6 +79,8 @@ def _choices(option: Option) -> str:
 
 
 def _as_keywords(k: str, message: str) -> str:
+    """A message with Python's keywords in place of its flags."""
+
     def as_keyword(found: re.Match[str]) -> str:
         is_negated = found[1]
         name = found[2].replace("-", "_")

@@ -147,7 +147,8 @@ _standardize = partial(_step, SWITCH, "Scale each column to variance 1.", False,
 class ReadOptions(Options):
     """What is read, and how it is prepared.
 
-    Some identify a checkpoint not by their own value, but by the arrays, rows, columns or weights they name.
+    Those with `identifies=False` still identify a checkpoint, by the arrays, rows, columns or weights that
+    they name.
     """
 
     dataset: str | Sequence[str] | None = _of_input(
@@ -289,6 +290,7 @@ class ReadOptions(Options):
 
     @property
     def selections(self) -> list[tuple[str, str]]:
+        """The label and the spec of each --select."""
         if isinstance(self.select, Mapping):
             return [(word, _as_spec(value)) for word, value in self.select.items()]
         items = [self.select] if isinstance(self.select, str) else self.select or ()
@@ -300,7 +302,10 @@ class ReadOptions(Options):
         return [value for name, value in self.given().items() if self.declared()[name].reads_labels]
 
     def inheriting(self, of_fit: Mapping[str, Any], are_its_files: bool) -> "ReadOptions":
-        """These options, with a fit's where they are unset. It knows only how its own files are written."""
+        """These options, with a fit's where they are unset.
+
+        How files are written holds only for the fit's own.
+        """
         wanted = ("always", "by the fit's files") if are_its_files else ("always",)
         inherited = {
             name: of_fit[name]
@@ -312,6 +317,8 @@ class ReadOptions(Options):
 
 @dataclass(frozen=True)
 class RunOptions(Options):
+    """The resources of a job, and how it reports and saves its progress."""
+
     threads: int | None = _running(
         whole_number(1, _MOST_THREADS),
         "Threads per rank. [default: OMP_NUM_THREADS, else its share of the cores]",
@@ -351,7 +358,10 @@ class RunOptions(Options):
 
 @dataclass(frozen=True)
 class PCAOptions(Options):
-    """A resumed job may change how long it goes on, and what is done with the result."""
+    """The options of a PCA.
+
+    A resumed job may change how long it goes on, and what is done with the result.
+    """
 
     n_components: int | None = option(
         whole_number(1), "How many components.", short_flag="-k", sagemaker_flag="--num-components"
@@ -408,6 +418,8 @@ class PCAOptions(Options):
 
 @dataclass(frozen=True)
 class KMeansOptions(Options):
+    """The options of k-means."""
+
     n_clusters: int | tuple[int, ...] | None = option(
         Values("N[,N...]", number_or_word, _cluster_counts),
         "How many clusters. Of several, the best by silhouette is saved.",
@@ -458,13 +470,15 @@ class KMeansOptions(Options):
 
     @property
     def block_rows(self) -> int | None:
-        """In mode minibatch the option is the algorithm's batch, not the engine's block."""
+        """The rows of the engine's blocks, if set. In mode minibatch the option sets the batches instead."""
         return None if self.mode == "minibatch" else self.mini_batch_size
 
     @property
     def ks(self) -> tuple[int, ...]:
+        """All the numbers of clusters to try."""
         return self.n_clusters if isinstance(self.n_clusters, tuple) else (int(self.n_clusters or 0),)
 
     @property
     def k(self) -> int:
+        """The largest number of clusters."""
         return max(self.ks)

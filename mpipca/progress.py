@@ -10,6 +10,8 @@ _LOG_SECONDS = 10.0  # between two lines of a log, and under `auto` before the f
 
 
 class Progress:
+    """The display of a job's passes, in one of the styles of --progress."""
+
     def __init__(self, style: str) -> None:
         self._silent_until = perf_counter() + (_QUIET_SECONDS if style == "auto" else 0)
         self._style = style
@@ -18,6 +20,7 @@ class Progress:
         self.is_started = False
 
     def start(self, label: str, rows: int, done: int, row_bytes: float, noun: str = "rows") -> None:
+        """Begin a pass over so many rows, of which some may be done already."""
         self._label = label
         self._rows = rows
         self._row_bytes = row_bytes
@@ -72,6 +75,7 @@ class Progress:
 
 
 def _someone_watches() -> bool:
+    """Whether standard error leads to a terminal."""
     # Under mpirun a rank's standard error is a pipe, so ask whether the launcher's is a terminal.
     if sys.stderr.isatty():
         return True

@@ -9,6 +9,7 @@ from mpipca.arrays import Array
 
 
 def stream(seed: int, purpose: str, *numbers: int) -> "np.random.Generator":
+    """A generator that depends only on the seed, a purpose and some numbers."""
     return np.random.default_rng([seed, crc32(purpose.encode()), *numbers])
 
 

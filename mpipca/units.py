@@ -10,6 +10,7 @@ MOST_BYTES = 2**60  # more than any machine has, and still a 64-bit number
 
 
 def parse_size(size: str | int) -> int:
+    """The bytes of a size such as 512M or 2G, in powers of 1024."""
     match = re.fullmatch(rf"(\d+\.?\d*|\.\d+) ?(?:([{_PREFIXES}])I?)?B?", str(size).strip().upper())
     if not match or not float(match[1]):
         raise InputError(f"{size!r} is not a size. Write it like 512M or 2G.")
@@ -25,5 +26,6 @@ def format_size(size: float) -> str:
 
 
 def count(number: int, noun: str) -> str:
+    """A number and its noun, such as "1 row" or "2,000 rows"."""
     plural = "" if number == 1 else "es" if noun.endswith("s") else "s"
     return f"{number:,} {noun}{plural}"

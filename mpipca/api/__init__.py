@@ -1,1 +1,5 @@
-"""Open, plan, solve and save: the steps shared by the command line and Python callers."""
+"""Each job from its inputs to its outputs, for the command line and for Python callers alike.
+
+`public` has the functions that `import mpipca` offers. A fit is in `fitting`, transform and evaluate are in
+`applying`, and inverse is in `inverting`.
+"""

@@ -20,7 +20,7 @@ _PIECE_VALUES = 2**21
 def write_anndata(
     model: PCAModel | KMeansModel, features: Features, index: Array | None, result: Result, target: Path
 ) -> None:
-    """As `to_anndata`, to a file. Only the scores are copied in pieces."""
+    """Write what `to_anndata` gives to a file. The scores are copied in pieces."""
     _annotations(model, features, index, result).write_h5ad(target, convert_strings_to_categoricals=False)
     if (scores := result.arrays.get(SCORES)) is not None:
         with h5py.File(target, "r+") as out:
@@ -31,7 +31,7 @@ def write_anndata(
 
 
 def to_anndata(model: PCAModel | KMeansModel, features: Features, index: Array | None, result: Result) -> Any:
-    """`index` places the model's features among the input's `features`."""
+    """A result as an AnnData. `index` places the model's features among the input's `features`."""
     if result.features:
         import anndata
 
@@ -46,6 +46,7 @@ def to_anndata(model: PCAModel | KMeansModel, features: Features, index: Array |
 def _annotations(
     model: PCAModel | KMeansModel, features: Features, index: Array | None, result: Result
 ) -> Any:
+    """An AnnData with all of a result but its scores."""
     import anndata
     import pandas as pd
 
@@ -93,7 +94,7 @@ def _var(features: Features) -> Any:
 
 
 def _frame(columns: dict[str, Any], names: list[str]) -> Any:
-    """AnnData stores dates and other objects only as text, and text with gaps only as categories."""
+    """A data frame that AnnData can store. Dates and objects become text, and text with gaps categories."""
     import pandas as pd
 
     frame = pd.DataFrame(columns, pd.Index(names, dtype=object))

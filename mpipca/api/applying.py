@@ -136,7 +136,10 @@ def _errors_by_rows(runtime: Runtime, model: AnyModel, data: Dataset) -> State:
 
 
 def _as_eigenvec(output: Output, model: AnyModel, source: Source) -> Output:
-    """With columns of length 1 on the fit's own people, and the eigenvalues of ZZᵀ / variants."""
+    """The output in plink2's layout and scale.
+
+    Its columns have length 1 on the fit's own people, and its eigenvalues are those of ZZᵀ / variants.
+    """
     assert output.path is not None
     if not isinstance(model, PCAModel):
         raise InputError(

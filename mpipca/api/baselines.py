@@ -85,6 +85,7 @@ class Means:
 
 
 def warn_of_drift(model: Model, means: State, n_rows: int) -> None:
+    """Warn if the mean result of so many rows lies much further from the fit's than chance allows."""
     if n_rows and (drift := model._drift(means)) > _USUAL_DRIFT + _OF_ONE_ROW / np.sqrt(n_rows):
         warn(
             f"On average, these rows lie {drift:,.0f} standard deviations from the fit's. If they are "

@@ -1,4 +1,7 @@
-"""Using a PCA model that is too large for one rank. Each reads the parts for its own columns."""
+"""Using a PCA model that is too large for one rank.
+
+Each rank reads its own columns of it and of the input.
+"""
 
 from collections.abc import Callable
 
@@ -28,7 +31,10 @@ _LARGE_MODEL = 128 * MIB  # for each rank to hold whole, with its copies
 
 
 def is_better(split: str | None, data: Dataset, k: int, model_bytes: int, is_direct: bool) -> bool:
-    """Whether to split by columns. An exchange of the input pays only where the whole model would not fit."""
+    """Whether to use a model by columns, given the value of --split.
+
+    An input that must first be exchanged goes so only if the whole model would not fit.
+    """
     rows = data.workload
     if split not in (None, "auto"):
         return split == "columns"
@@ -41,7 +47,10 @@ def is_better(split: str | None, data: Dataset, k: int, model_bytes: int, is_dir
 
 
 class Projection:
-    """The scores of all rows, as sums over the ranks' columns. Those of a dropped row are NaN."""
+    """The `scores` (n, k) of all rows, on every rank, as sums over the ranks' columns.
+
+    A dropped row's are NaN.
+    """
 
     def __init__(self, data: Dataset, reader: ModelReader, k: int) -> None:
         self._data = data
@@ -67,7 +76,10 @@ class Projection:
         report_mended(data, int(sums["gaps"][0]), n - len(self._kept))
 
     def errors(self) -> State:
-        """The count, weight and total of the rows' squared errors. The scores must not be whitened."""
+        """Collective: the rows' count, their weight and their total squared error.
+
+        The scores must be plain.
+        """
         scores = self.scores[self._kept]
         weights = all_weights(self._data)
         weights = np.ones(len(scores)) if weights is None else weights[self._kept]
@@ -87,7 +99,7 @@ class Projection:
         return totals | self._reduce(error, total=1)
 
     def _reduce(self, function: Callable[[PCAModel, Rows], State], **shapes: Shape) -> State:
-        """Sum a function of the model of some features, and of their prepared rows."""
+        """Collective: sum a function of each window's part of the model, and of its prepared rows."""
 
         def of_block(block: Block) -> State:
             model = self._reader.of(*block.span)
@@ -104,7 +116,10 @@ class Projection:
 def reconstruction(
     runtime: Runtime, data: Dataset, reader: ModelReader, k: int, d: int
 ) -> tuple[Dataset, Callable[[Block], State]]:
-    """A view with a row for each feature, and the function that gives its column of the output."""
+    """Collective: a view with a row for each feature, and the function from a block of it to those columns.
+
+    `data` holds the scores, which every rank gets whole.
+    """
     rows, dtype = data.workload, data.precision.products
     data = data.planned(lambda own: own.scan(reserved=_score_bytes(own, k)))
     numbers = np.arange(rows.n_rows)

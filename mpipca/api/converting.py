@@ -18,7 +18,10 @@ from mpipca.storage.rows import OutputArray
 
 
 def convert(runtime: Runtime, paths: list[PathLike], read: ReadOptions, output: Output) -> dict[str, Any]:
-    """Collective. Values keep their type and their gaps, unless an option changes them."""
+    """Collective: write the inputs as one dense matrix, and return the run record.
+
+    Values keep their type and their gaps, unless an option changes them.
+    """
     whole = open_dataset(runtime, paths, replace(read, scale_alleles=False))
     data = learn_features(learn_whole_rows(whole, learning_cost), learning_cost)
     if read.missing is None and not data.preparation.after_gaps:

@@ -24,6 +24,7 @@ _IN_BRIEF = ("n_samples", "rows along", "feature_shape", "grid", "units", "size"
 
 
 def machine() -> dict[str, Any]:
+    """The libraries, the kernels and the hardware that a job would use here."""
     import psutil
 
     libraries = ((one["internal_api"], one["version"], one.get("architecture")) for one in blas_libraries())

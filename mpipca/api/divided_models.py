@@ -1,4 +1,4 @@
-"""A PCA model whose arrays over the features are spread over the ranks: saving it, or gathering it."""
+"""Saving or gathering a PCA model whose arrays over the features are divided among the ranks."""
 
 import numpy as np
 
@@ -31,6 +31,7 @@ def save(runtime: Runtime, outline: PCAModel, components: DividedComponents, pat
 
 
 def require_room(k: int, d: int, memory: int) -> None:
+    """Refuse to give a rank with so much memory a whole model of k components and d features."""
     size = DOUBLE.itemsize * (k + _OTHER_ARRAYS) * d
     require(
         size <= memory,
@@ -40,6 +41,6 @@ def require_room(k: int, d: int, memory: int) -> None:
 
 
 def gathered(outline: PCAModel, components: DividedComponents) -> PCAModel:
-    """Collective."""
+    """Collective: the whole model, on every rank."""
     require_room(outline._k, outline._preparation.features.count, components.data.workload.memory)
     return components.completed(outline)

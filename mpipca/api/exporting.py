@@ -21,7 +21,7 @@ from mpipca.storage.tables import csv_writer, write_table
 
 
 def export(runtime: Runtime, model_path: PathLike, k: int | None, output: PathLike) -> str:
-    """On one rank. Tells what it wrote."""
+    """On one rank: write a model's first k vectors. Returns "components" or "centres", for the message."""
     suffix = Path(output).suffix.lower()
     require(
         suffix in (".nc", ".csv", ".npy"),
@@ -50,7 +50,7 @@ def export(runtime: Runtime, model_path: PathLike, k: int | None, output: PathLi
 
 
 def _to_csv(model: Model, vectors: Array, path: Path) -> None:
-    """A line for each component or centre, as in the model, and so a table that --init takes."""
+    """Write a line for each component or centre. That is a table that --init takes."""
     index = model.feature_index
     is_pca = model.kind == "pca"
     places = range(vectors.shape[1]) if index is None else index
@@ -63,7 +63,7 @@ def _to_csv(model: Model, vectors: Array, path: Path) -> None:
 
 
 def _by_variant(features: Features, components: Array, path: Path) -> None:
-    """A line for each variant, with its loadings."""
+    """Write a line for each variant, with its loadings."""
     assert features.variants
     about = {"id": np.array(features.names, object)} | features.variants.columns()
     columns: list[Label] = [*map(ArrayLabel, about.values()), ArrayLabel(components.T)]

@@ -129,7 +129,7 @@ def plan_fit(
     shape: tuple[int, int] | None,
     ranks: int | None,
 ) -> dict[str, Any]:
-    """The plan for some files, or for a float32 matrix of a given shape. No row is read."""
+    """Collective: the plan for some files, or for a float32 matrix of a given shape. No row is read."""
     if shape is None:
         data = _open(runtime, inputs, read, options, shape_only=True)
     else:
@@ -205,6 +205,7 @@ def _warn_of_genome(model: Model, components: "DividedComponents | None") -> Non
 
 
 def _starting_centres(runtime: Runtime, data: Dataset, options: KMeansOptions) -> tuple[ShapeOnly, Array]:
+    """On one rank: the features and the values (k, d) that --init gives."""
     preparation = data.preparation
     paths = as_paths(options.init)
     given = load_model(paths[0]) if paths and documents.kind_of(paths[0]) == "kmeans" else options.init
@@ -219,6 +220,7 @@ def _starting_centres(runtime: Runtime, data: Dataset, options: KMeansOptions) -
 
 
 def _aligned(data: Dataset, source: ShapeOnly, centres: Array) -> Array:
+    """The centres with their columns in the order of the data's selected features."""
     own = data.preparation
     index = replace(own, steps=(own[Select],)).bound_to(source)[Select].index
     return centres if index is None else centres[:, index]
@@ -232,7 +234,7 @@ def _check_feature_dim(feature_dim: int | None, found: int) -> None:
 
 
 def _stored_options(options: FitOptions, read: ReadOptions, runtime: Runtime) -> dict[str, Any]:
-    """Those that are numbers or short text; the model's own attributes then replace any of the same name."""
+    """The options that a model stores: those that are numbers or short text."""
     given = vars(read) | vars(options)
     given |= {other: given[name] for name, other in RENAMED_OPTIONS.items()}
     given |= {"seed": runtime.options.seed, "precision": runtime.options.precision}

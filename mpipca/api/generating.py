@@ -21,6 +21,8 @@ from mpipca.storage.rows import OutputArray
 
 @dataclass(frozen=True)
 class Recipe:
+    """The flags of `mpipca generate`, with their defaults."""
+
     rows: int
     features: int
     kind: str = "spectrum"
@@ -34,6 +36,7 @@ class Recipe:
 
 
 def generate(runtime: Runtime, recipe: Recipe, output: PathLike) -> dict[str, Any]:
+    """Collective: write the data of a recipe with its known answer, and return the run record."""
     seed = runtime.options.seed
     d = recipe.features
     dtype = np.dtype(recipe.dtype)

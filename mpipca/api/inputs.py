@@ -46,9 +46,11 @@ def open_dataset(
     may_lack_variants: bool = False,
     labels: Sequence[str] | None = None,
 ) -> Dataset:
-    """Collective. With `fitted`, the input gets a model's preparation instead of a new one.
+    """Collective: open files or this rank's rows, select from them, and give them their preparation.
 
-    `labels` says that rows in memory need their labels on all ranks, and which columns are among those.
+    With `fitted`, that is a model's preparation, and otherwise a new one that has yet to learn. With
+    `shape_only`, no row is read. If `labels` is given, rows in memory get their labels on all ranks, and the
+    columns that it names are among those.
     """
     group = runtime.group
     paths = as_paths(inputs)
@@ -95,7 +97,7 @@ def open_dataset(
 
 
 def read_small(runtime: Runtime, given: Any, option: str, most_values: int) -> tuple[Source, Array]:
-    """On one rank: a side input, such as weights or starting centres, whole and dense."""
+    """On one rank: the source and the dense values of a side input, such as weights or starting centres."""
     paths = as_paths(given)
     request = Request(ReadOptions(), runtime.workspace)
     if isinstance(given, Mapping):  # from names to numbers
@@ -128,7 +130,7 @@ def _open(
 
 
 def _averaged(runtime: Runtime, source: Source, period: str, skips_gaps: bool) -> Averaged:
-    """Collective."""
+    """Collective: the view with a row for each whole period."""
     periods, dates, first_rows = runtime.group.on_root(whole_periods, source, period)
     start, stop = source.layout.own_rows or (0, source.n_rows)
     own = periods[start:stop]
@@ -155,7 +157,7 @@ def _as_counted_by(fitted: Preparation, runtime: Runtime, source: Source, may_la
 
 
 def _row_weights(runtime: Runtime, source: Source, given: Any, selected: Array | None) -> Array:
-    """One for each row of the input, whether it is selected or not."""
+    """On one rank: a weight for each row of the input, whether it is selected or not."""
     is_word = isinstance(given, str)
     if is_word and (selection.row_label(source, given) is not None or not os.path.exists(given)):
         label = selection.required_row_label("--row-weights", source, given)
@@ -177,6 +179,7 @@ def _row_weights(runtime: Runtime, source: Source, given: Any, selected: Array |
 def _own_rows(
     runtime: Runtime, rows: Any, read: ReadOptions, sample_weight: Any, labels: Sequence[str] | None
 ) -> Source:
+    """Collective: the source of all the rows that the ranks hold in memory."""
     group = runtime.group
     with group.together():
         require(read.row_range is None, "row_range is for files, not arrays.")
@@ -200,7 +203,7 @@ def _own_rows(
 
 
 def _with_columns_as_labels(source: Source, words: Sequence[Any]) -> Source:
-    """No rank can read another's columns, so those that the words name join the labels."""
+    """The source with the columns that these words name among its labels, which other ranks can get."""
     names = (word for word in words if isinstance(word, str) and word in (source.features.names or ()))
     found = {name: label for name in names if source.n_rows and (label := selection.row_label(source, name))}
     held = {name: ArrayLabel(read_all(label, source.n_rows)) for name, label in found.items()}

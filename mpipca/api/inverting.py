@@ -126,7 +126,7 @@ def _open_scores(runtime: Runtime, job: ModelJob, model: PCAModel, centres: Arra
 
 
 def _centres_as_scores(clusters: KMeansModel, name: object, k: int) -> Array:
-    """A component that the clusters were not fitted on gets the score 0."""
+    """A k-means model's centres as rows of scores. A component that it was not fitted on gets 0."""
     preparation = clusters._preparation
     centres = np.nan_to_num(clusters.cluster_centers)
     places, width = preparation.input_index, preparation.input_features
@@ -145,7 +145,7 @@ def _centres_as_scores(clusters: KMeansModel, name: object, k: int) -> Array:
 
 
 def _checked_centres(path: PathLike | KMeansModel, model: PCAModel) -> Array | None:
-    """Those of a k-means model, as scores; None for a file of scores."""
+    """On one rank: a k-means model's centres as scores; None for a file of scores that fit the model."""
     if isinstance(path, KMeansModel):
         return _centres_as_scores(path, "The k-means model", model._k)
     kind = documents.kind_of(path)

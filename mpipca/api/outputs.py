@@ -39,12 +39,15 @@ _OTHER_FORMATS = [
 
 @dataclass(frozen=True)
 class Output:
+    """Where a job's results by row go, and with which labels."""
+
     path: PathLike | None  # None for a result in memory
     keep: tuple[str, ...] = ()  # the labels to copy
     export: Export | None = None  # for a format that needs more than the rows
 
     @classmethod
     def of(cls, flags: Mapping[str, Any]) -> "Output":
+        """The output that a command's flags ask for."""
         return cls(flags["output"], tuple(flags.get("keep") or ()))
 
     @property
@@ -70,9 +73,10 @@ def write_rows(
     function: Callable[[Block], State],
     held: int = 0,
 ) -> Result:
-    """Collective: one pass, beside `held` bytes. Other formats than HDF5 are copied from it by rank 0.
+    """Collective: one pass, in which `function` gives each block's rows of these `arrays`.
 
-    Without a path, the result comes back with its arrays: this rank's own rows, if each holds its own.
+    The pass leaves `held` bytes free. Other formats than HDF5 are copied from HDF5 by rank 0. Without a path,
+    the result comes back with its arrays, which have only this rank's rows if each rank holds its own.
     """
     row_bytes = sum(array.row_bytes for array in arrays.values())
     block_rows = max(1, min(data.workload.rows_in(MIB), _BLOCK_BYTES // row_bytes))
@@ -98,13 +102,14 @@ def write_rows(
 
 
 def shape_of(data: Dataset) -> dict[str, int]:
-    """For the run record."""
+    """The shape of the data, as the run record names it."""
     return {"n_samples": data.source.n_rows, "n_features": data.preparation.features.count}
 
 
 def _writing(
     runtime: Runtime, output: Output, result: Result, arrays: Mapping[str, OutputArray], n_rows: int
 ) -> AbstractContextManager[RowWriter]:
+    """Collective: a context with the writer of an output file, which is published at its end."""
     assert output.path is not None
     export = output.export or _EXPORTS.get(output.suffix)
     if export is None:
@@ -145,6 +150,7 @@ def _require_free_names(result: Result, arrays: Mapping[str, OutputArray]) -> No
 
 
 def warn_of_suffix(path: PathLike | None, what: str, cure: str) -> None:
+    """Warn that a file will be HDF5, if its name promises another format."""
     if path is not None and (suffix := Path(path).suffix.lower()) in _OTHER_FORMATS:
         warn(f"{path} will be {what} in HDF5, though it is named {suffix}. {cure}")
 
@@ -163,12 +169,16 @@ def count_mended(runtime: Runtime) -> list[int]:
 
 
 def absolute(paths: Any) -> list[str]:
-    """Those of files; none for what is in memory."""
+    """The absolute paths of inputs that are files; an empty list for what is in memory."""
     return [os.path.abspath(path) for path in as_paths(paths) or ()]
 
 
 def _kept_labels(source: Source, output: Output) -> dict[str, Label]:
-    """Rows along several axes get those. An AnnData gets all of obs, and of several inputs each row's."""
+    """The labels that an output carries: those of --keep, and any that its rows cannot do without.
+
+    Rows along several axes get those axes. An AnnData gets all of obs, and each row's file if there are
+    several.
+    """
     columns = source.row_labels.columns
     lists = ([given] if given in columns else given.split(",") for given in output.keep)
     words = [word.strip() for listed in lists for word in listed]
@@ -183,7 +193,7 @@ def _kept_labels(source: Source, output: Output) -> dict[str, Label]:
 
 
 def _needs_families(source: Source, output: Output) -> bool:
-    """A table gets them only where the names alone would not tell people apart."""
+    """Whether to keep the people's FID. A table needs it only where their names alone repeat."""
     names, n = source.row_labels.names, source.n_rows
     if not (names and source.row_labels.families):
         return False

@@ -163,7 +163,7 @@ def _write_record(group: Group, path: PathLike | None, record: dict[str, Any]) -
 
 
 def _require_same_on_all_ranks(group: Group, keywords: dict[str, Any], left_out: list[bool]) -> None:
-    """Ranks that disagree would wait for each other in different places."""
+    """Collective: refuse options that differ between ranks, which would then wait in different places."""
     comparable = {name: one if isinstance(one, str | int | float) else None for name, one in keywords.items()}
     comparable |= {name: keywords.get(name) for name in ("n_clusters", "keep")}
     first_ranks = group.broadcast((comparable, left_out))

@@ -21,6 +21,7 @@ from mpipca.storage.atomic import check_outputs
 def summarize(
     runtime: Runtime, paths: Sequence[PathLike], read: ReadOptions, block_rows: int | None, output: PathLike
 ) -> dict[str, Any]:
+    """Collective: save the summary of some files' rows, and return the run record."""
     from mpipca.pca import merging
 
     _require_mergeable(read)
@@ -60,6 +61,7 @@ def _require_mergeable(read: ReadOptions) -> None:
 def plan_summary(
     runtime: Runtime, paths: Sequence[PathLike], read: ReadOptions, block_rows: int | None
 ) -> dict[str, Any]:
+    """Collective: the plan of `summarize`. No row is read."""
     from mpipca.pca import merging
 
     workload = open_dataset(runtime, paths, read, block_rows=block_rows, shape_only=True).workload
@@ -67,6 +69,7 @@ def plan_summary(
 
 
 def are_summaries(paths: Sequence[PathLike] | None) -> bool:
+    """Whether the inputs are summaries. A mix of those and data is refused."""
     if not paths or documents.kind_of(paths[0]) != "summary":
         return False
     for path in paths:
@@ -78,6 +81,7 @@ def are_summaries(paths: Sequence[PathLike] | None) -> bool:
 def fit_summaries(
     runtime: Runtime, paths: Sequence[PathLike], read: ReadOptions, options: PCAOptions
 ) -> tuple[PCAModel, int]:
+    """Collective: the model of all the summaries' rows, and its number of iterations."""
     from mpipca.pca import merging
 
     for name in read.given():

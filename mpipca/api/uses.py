@@ -1,4 +1,4 @@
-"""What transform, inverse and evaluate share: their request, and the loading of their model."""
+"""What transform, inverse and evaluate share: their job, and the loading of its model."""
 
 import os
 from collections.abc import Callable
@@ -45,6 +45,8 @@ class ModelJob:
 
 @dataclass(frozen=True)
 class JobResult:
+    """What transform or inverse has made, and from what."""
+
     record: dict[str, Any]
     result: Result  # with its arrays, if it went to no file
     model: AnyModel  # bound to the source
@@ -53,6 +55,7 @@ class JobResult:
 
 
 def facts_for_record(model: Model, reader: ModelReader | None) -> dict[str, Any]:
+    """The entries of the run record that describe the model and the split."""
     split = "rows" if reader is None else "columns"
     return {"mode": model.mode, "n_features": model._preparation.features.count, "split": split}
 
@@ -69,7 +72,7 @@ def may_go_by_columns(job: ModelJob, output: Output | None) -> bool:
 
 
 def load_on_all(runtime: Runtime, model: PathLike | AnyModel, *how: Any) -> AnyModel:
-    """Collective: `load_for` on all ranks."""
+    """Collective: `load_for` on all ranks. Only rank 0 reads a file."""
     if as_paths(model):
         return runtime.group.on_root(load_for, runtime, model, *how)
     with runtime.group.together():
@@ -77,6 +80,7 @@ def load_on_all(runtime: Runtime, model: PathLike | AnyModel, *how: Any) -> AnyM
 
 
 def open_reader(runtime: Runtime, path: Any, outline: PCAModel) -> ModelReader:
+    """Collective: a reader of the model's file, which closes when the job ends."""
     with runtime.group.together():
         return runtime.at_end.enter_context(closing(ModelReader(path, outline)))
 

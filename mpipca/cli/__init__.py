@@ -1,1 +1,1 @@
-"""The command line, one module per command. Only this package prints results or exits."""
+"""The command line. Only this package prints results or exits."""

@@ -46,10 +46,12 @@ def _flag_of(name: str, option: Option) -> Decorator:
 
 
 def together(*decorators: Decorator) -> Decorator:
+    """One decorator that applies all of these, in the order in which they would be written."""
     return lambda function: reduce(lambda command, add: add(command), reversed(decorators), function)
 
 
 def value(name: str, metavar: str | None, help: str, kind: Any = str, **settings: Any) -> Decorator:
+    """A flag that takes a value, and belongs to one command alone."""
     return click.option(name, cls=Flag, type=kind, metavar=metavar, help=help, **settings)
 
 

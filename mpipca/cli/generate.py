@@ -1,3 +1,5 @@
+"""The command that writes test data."""
+
 from dataclasses import fields
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""The command that describes files and the machine."""
+
 from typing import Any
 
 import click

@@ -25,14 +25,14 @@ _MALLOC_SETTINGS = {-3: 32 * MIB, -1: 64 * MIB}  # glibc's M_MMAP_THRESHOLD and 
 
 
 def _keep_freed_memory() -> None:
-    """glibc would hand each large block back to the system, and the next one would fault on every page."""
+    """Have glibc keep large freed blocks, or each new one would fault on every page."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         for setting in _MALLOC_SETTINGS.items():
             mallopt(*setting)
 
 
 def load_numpy_quietly() -> None:
-    """On loading, each rank's OpenBLAS would start a spinning thread a core. The plan sets them later."""
+    """Import NumPy with one BLAS thread, or each rank would start a spinning thread a core."""
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", _SPIN_LOG_CYCLES)
     if "OPENBLAS_NUM_THREADS" not in os.environ:
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -43,6 +43,7 @@ def load_numpy_quietly() -> None:
 
 @contextmanager
 def ranks(has_checkpoint: bool = False) -> Iterator["Group"]:
+    """A context with the group of the launcher's ranks, once the process is set up for a job."""
     _keep_freed_memory()
     load_numpy_quietly()
     import mpipca.engine.runtime  # noqa: F401  (before the clock starts: loading is part of the launch)
@@ -57,6 +58,7 @@ def ranks(has_checkpoint: bool = False) -> Iterator["Group"]:
 
 @contextmanager
 def job(flags: dict[str, Any]) -> Iterator["Runtime"]:
+    """A context with the runtime that a command's flags ask for."""
     with ranks(bool(flags.get("checkpoint"))) as group, _running(group, flags) as runtime:
         yield runtime
 
@@ -75,6 +77,7 @@ def report(group: "Group", flags: dict[str, Any], record: dict[str, Any], text: 
 
 
 def report_written(runtime: "Runtime", flags: dict[str, Any], record: dict[str, Any], what: str) -> None:
+    """Collective: report that a job has written `what` to its output."""
     text = f"Wrote {what} of {count(record['n_samples'], 'row')} to {flags['output']}.\n{timing(record)}"
     report(runtime.group, flags, record, text)
 
@@ -85,6 +88,7 @@ def run_fit(
     flags: dict[str, Any],
     describe: Callable[[Any], str],
 ) -> None:
+    """Run or plan the command pca or kmeans. `describe` gives the text for its model."""
     inputs = flags["inputs"]
     is_dry = flags["dry_run"]
     require(is_dry or not (flags["shape"] or flags["ranks"]), "--shape and --ranks only plan. Add --dry-run.")
@@ -110,6 +114,7 @@ def run_fit(
 
 
 def timing(record: dict[str, Any]) -> str:
+    """The two lines that tell a job's resources and where its time went."""
     seconds = record["seconds"]
     split = " by columns" if record["split"] == "columns" else ""
     phases = ", ".join(f"{name} {value:.2f}" for name, value in seconds.items() if name != "total")
@@ -121,6 +126,7 @@ def timing(record: dict[str, Any]) -> str:
 
 
 def describe_plan(plan: dict[str, Any]) -> str:
+    """The text of --dry-run."""
     rows = {
         "data": f"{plan['n_samples']:,} x {plan['n_features']:,}, products in {plan['precision']}",
         "ranks": f"{plan['ranks']:,} x {count(plan['threads'], 'thread')}, split by {plan['split']}",
@@ -133,6 +139,7 @@ def describe_plan(plan: dict[str, Any]) -> str:
 
 
 def table(rows: Mapping[str, str]) -> str:
+    """Names and values in two columns."""
     width = max(map(len, rows))
     return "\n".join(f"{name:<{width}}  {value}" for name, value in rows.items())
 

@@ -27,6 +27,8 @@ _MODULES = {  # of the commands, which are imported only when needed
 
 
 class Commands(click.Group):
+    """The program's commands, each of which is imported only when it is needed."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
@@ -47,6 +49,7 @@ def program() -> None:
 
 
 def main() -> NoReturn:
+    """Run the command line, and exit with the status for how the job ended."""
     gc.disable()  # collecting during the imports is a tenth of a short job
     if sys.argv[1:2] != ["scale"]:  # a study must live to end its launcher
         signals.end_at_once()
@@ -75,7 +78,10 @@ def main() -> NoReturn:
 
 
 def _fail_together(message: str, status: int) -> NoReturn:
-    """Rank 0 speaks before any rank exits, since a launcher may kill the job at the first exit."""
+    """Print a message once, and exit on all ranks.
+
+    Rank 0 speaks before any rank exits, since a launcher may kill the job at the first exit.
+    """
     world = _world()
     is_root = world is None or world.rank == 0
     if is_root:

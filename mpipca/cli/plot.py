@@ -1,3 +1,5 @@
+"""The command that draws figures."""
+
 import re
 from pathlib import Path
 from typing import Any
@@ -34,7 +36,7 @@ def plot(file: str, more: str | None, output: str, **given: Any) -> None:
 
 
 def _components(text: str | None) -> list[int]:
-    """Their places, from 0."""
+    """The places, from 0, of the components that --components names."""
     is_list = text is None or re.fullmatch(r"[1-9]\d*(, *[1-9]\d*)*", text)
     require(is_list, f"--components {text} is not a list of numbers from 1. Write it like 1,3.")
     return list(dict.fromkeys(int(word) - 1 for word in text.split(","))) if text else []

@@ -1,3 +1,5 @@
+"""The commands of scaling studies."""
+
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

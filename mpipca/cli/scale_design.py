@@ -19,6 +19,7 @@ _CHANGE_THE_ANSWER = ("standardize", "init", *ReadOptions.declared())
 
 
 def design(kind: str, given: dict[str, Any]) -> Study:
+    """The study that the flags ask for. A dry run of its fit checks them, and gives the mode."""
     fit = list(given["fit"])
     path = given["input"] and os.path.abspath(given["input"])
     settings = _parse(fit)

@@ -13,12 +13,16 @@ _ROOT_CLEANING_SECONDS = 5.0  # rank 0 has most of the files, and may be in a ca
 
 
 def end_at_once() -> None:
-    """Until MPI has started. That keeps the GIL, for ever if a rank is gone, so no handler would run."""
+    """Let SIGINT end the process without a handler, until `install` is called.
+
+    Starting MPI keeps the GIL, for ever if a rank is gone, so no handler would run.
+    """
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def install(has_checkpoint: bool, is_root: bool) -> None:
+    """Have SIGUSR1 and SIGTERM stop a job that has a checkpoint. Other signals end it, without its files."""
     stopping = {signal.SIGUSR1, signal.SIGTERM} if has_checkpoint else set()
     ending = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP} - stopping
     ending = {number for number in ending if signal.getsignal(number) != signal.SIG_IGN}  # as under nohup

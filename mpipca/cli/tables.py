@@ -14,6 +14,7 @@ _MOST_LINES = 12
 
 
 def pca_table(model: "PCAModel") -> str:
+    """A PCA's variances and their shares, under a title."""
     header = f"{'component':>9}  {'variance':>14}"
     title = _title("PCA", model)
     lines = [f"{number:>9}  {variance:>14.8g}" for number, variance in enumerate(model.explained_variance, 1)]
@@ -33,6 +34,7 @@ def pca_table(model: "PCAModel") -> str:
 
 
 def kmeans_table(model: "KMeansModel") -> str:
+    """The sizes of a model's clusters, and its loss."""
     sizes = model.cluster_sizes
     lines = [f"{number:>9}  {size:>14,}  {size / model.n_samples:>7.2%}" for number, size in enumerate(sizes)]
     header = f"{'cluster':>9}  {'rows':>14}  {'share':>7}"

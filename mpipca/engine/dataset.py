@@ -37,7 +37,10 @@ S = TypeVar("S", bound=Summary)
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Every method that reads or computes is collective, and gives all ranks the same result."""
+    """A source's rows after a preparation and a centring. It is frozen: its methods give new views.
+
+    Every method that reads or computes is collective, and gives all ranks the same result.
+    """
 
     _runtime: Runtime
     _reader: Reader
@@ -56,7 +59,7 @@ class Dataset:
         preparation: Preparation | None = None,
         block_rows: int | None = None,
     ) -> "Dataset":
-        """A source's rows, uncentred and in float64."""
+        """The dataset of a source's rows, uncentred and in float64."""
         reader = Reader(source, preparation or Preparation.none_for(source))
         centering = Centering.none(reader.preparation.n_kept)
         return cls(runtime, reader, runtime.ledger, centering, _block_rows=block_rows)
@@ -71,7 +74,7 @@ class Dataset:
 
     @property
     def n_samples(self) -> int:
-        """The rows that are not dropped for their gaps."""
+        """The number of rows that are not dropped for their gaps."""
         return self.source.n_rows - self.preparation.gaps.dropped_rows
 
     @property
@@ -84,6 +87,7 @@ class Dataset:
 
     @cached_property
     def workload(self) -> Workload:
+        """The shape of these rows and the job's resources, from which plans are made."""
         source = self.source
         layout = self.source.layout
         preparation = self.preparation
@@ -110,22 +114,24 @@ class Dataset:
 
     @cached_property
     def plan(self) -> Plan:
+        """The plan that its passes follow: that of a light pass, unless it was `planned`."""
         return self._plan or self.workload.scan()
 
     # Other views
 
     def with_preparation(self, preparation: Preparation, source: Source | None = None) -> "Dataset":
-        """The uncentred rows after another preparation, perhaps of another view of the same features."""
+        """The view of the uncentred rows after another preparation, and perhaps from another source."""
         reader = Reader(source or self.source, preparation, self.precision.rounds_values)
         centering = Centering.none(preparation.n_kept, self.precision.products)
         return replace(self, _reader=reader, centering=centering, _plan=None)
 
     def centred(self, shift: Array, factor: Array | None = None) -> "Dataset":
+        """The view whose blocks show (row - shift) · factor, for two arrays (d)."""
         centering = Centering(shift, self.precision.products, factor, self.precision.rounds_values)
         return replace(self, centering=centering)
 
     def in_precision(self, precision: Precision) -> "Dataset":
-        """It shares this view's cached rows, if they are the same in that precision."""
+        """The view in another precision. It shares this view's cached rows, if they are the same in both."""
         reader = self._reader
         source = self.source.in_precision(precision.products)
         if (source, precision.rounds_values) != (reader.source, reader.rounds):
@@ -164,7 +170,10 @@ class Dataset:
     # Passes
 
     def reduce(self, summary: S, rows: Array | RowPicker | None = None) -> S:
-        """One pass over all rows, or over some: their rising numbers, or a function that gives those."""
+        """Let a summary absorb the rows in one pass, combine it over the ranks, and return it.
+
+        `rows` limits the pass to some: their rising numbers, or a function that gives those within a range.
+        """
         if rows is None:
             self._passes.reduce(summary)
         elif callable(rows):
@@ -179,14 +188,17 @@ class Dataset:
         self._passes.map(function, writer, block_rows)
 
     def take(self, rows: Array, precision: Precision = EXACT) -> Array:
-        """Some rows, dense and centred, without those that were dropped."""
+        """The rows with these rising numbers as a centred array (m, d), without any that a step drops."""
         shape = (self.workload.n_features,)
         gathered = Gathered(rows, lambda block: {"values": block.dense()}, precision.products, values=shape)
         state = self.in_precision(precision).reduce(gathered, rows).state
         return state["values"] if state["is_present"].all() else state["values"][state["is_present"] > 0]
 
     def sample_rows(self, size: int, purpose: str, run: int = 1) -> Array:
-        """About `size` rows, the first among them, in runs all over the input or in a few of its chunks."""
+        """The rising numbers of about `size` rows, the first row among them.
+
+        They come in runs of `run` rows all over the input, or in longer runs from a few of its chunks.
+        """
         n, chunk = self.source.n_rows, self.source.layout.chunk_rows
         if size >= n:
             return np.arange(n)
@@ -203,13 +215,16 @@ class Dataset:
     # Work without a pass
 
     def once(self, function: Callable[..., T], *arguments: Any) -> T:
-        """The small dense algebra, and any decision that rounding could tip: it is done in one place."""
+        """Call a function on rank 0, and give all ranks its result.
+
+        This is for the small dense algebra, and for any decision that rounding could tip.
+        """
         group, threads = self._runtime.group, self._runtime.resources.solving_threads
         with group.clock.phase("solve"), blas_threads(threads), np.errstate(all="ignore"):
             return group.on_root(function, *arguments)
 
     def agreed(self, value: T) -> T:
-        """One version of a value that was computed outside `once`, for a decision that rounding could tip."""
+        """Rank 0's version of a value that all ranks computed, for a decision that rounding could tip."""
         return self._runtime.group.broadcast(value)
 
     @cached_property

@@ -1,4 +1,7 @@
-"""Datasets that a solver makes of its own results, and its other work on all ranks. All are collective."""
+"""What solvers ask of a dataset besides passes: further views, and work that the ranks share.
+
+These functions may use the dataset's runtime, which solvers may not. Those that read or send are collective.
+"""
 
 import ctypes
 from collections.abc import Callable
@@ -22,7 +25,7 @@ from mpipca.sources.views.rearranged import RowSubset, Weighted
 
 
 def prefetched(data: Dataset, rows: RowPicker) -> Dataset:
-    """A view of these rows alone, for many small reductions."""
+    """A view that holds only these rows, read once, for many small reductions."""
     collected = Collected(data.workload, lambda block: Rows(block.values, block.rows))
     parts = folded(data, None).reduce(collected, rows).parts
     held = Rows.joined(parts) if parts else None
@@ -39,7 +42,10 @@ def folded(data: Dataset, folding: Matrix | None) -> Dataset:
 def spilled(
     data: Dataset, width: int, function: Callable[[Block], tuple[Array, State]], **sums: int
 ) -> tuple[Dataset, State]:
-    """One pass to a dataset of new float64 rows, in bounded memory; and sums taken on the way."""
+    """One pass that makes a new dataset of float64 rows (n, width), in bounded memory.
+
+    `function` gives a block's new rows, and terms for some sums of the given sizes. Those are returned too.
+    """
     runtime = data._runtime
     first, last = data._slab
     with runtime.group.together():
@@ -58,12 +64,12 @@ def spilled(
 
 
 def of_rows(data: Dataset, numbers: Array) -> Dataset:
-    """The view of only these rising rows, numbered anew."""
+    """The view of only the rows with these rising numbers, numbered anew."""
     return data.with_preparation(data.preparation, RowSubset(data.source, numbers))
 
 
 def local_dataset(data: Dataset, values: Array, weights: Array) -> Dataset:
-    """A small float64 dataset on this rank alone, for use inside `once`."""
+    """A small dataset of weighted float64 rows on this rank alone, for use inside `once`."""
     group = Group()
     return Dataset.of(
         data._runtime.aside(group), OwnRows.joined(Weighted(MemorySource(values), weights), group)
@@ -71,7 +77,7 @@ def local_dataset(data: Dataset, values: Array, weights: Array) -> Dataset:
 
 
 def divided(data: Dataset, whole: Array | None = None) -> Vectors:
-    """The rows of a matrix that all ranks have, divided by features; or no vectors yet."""
+    """The rows of a matrix (count, d) that all ranks have, divided by features. Without one, no vectors."""
     whole = np.empty((0, data.workload.n_features)) if whole is None else whole
     return Vectors.of(whole, data._runtime.group)
 
@@ -93,19 +99,19 @@ def divided_rows(data: Dataset, rows: Array) -> Vectors:
 
 
 def free_buffers(data: Dataset) -> None:
-    """Give back the memory of the work so far, before passes that would not reuse it."""
+    """Hand the memory of the work so far back to the system, before work that would not reuse it."""
     data._runtime.scratch.clear()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 
 
 def own_rows(data: Dataset) -> Span:
-    """The rows that this rank meets in a pass, for what a solver remembers of each."""
+    """The range of rows that this rank meets in a pass."""
     return data._slab
 
 
 def all_weights(data: Dataset) -> Array | None:
-    """The weight of every row, if they have any."""
+    """The weight (n) of every row, on all ranks; None if the rows have no weights."""
     if not data.source.is_weighted:
         return None
     weights = np.zeros(data.source.n_rows)
@@ -115,7 +121,10 @@ def all_weights(data: Dataset) -> Array | None:
 
 
 def fill_in_parts(data: Dataset, table: Array, function: Callable[[slice], Array]) -> Array:
-    """Fill a contiguous table, of whose rows each rank computes a part: that of `Summary.divided`."""
+    """Fill a contiguous array on all ranks. Each computes `function` for its own part of the rows.
+
+    The parts are those of `Summary.divided`.
+    """
     group = data._runtime.group
     with group.together(), group.clock.phase("compute"), np.errstate(all="ignore"):
         if (own := group.part_of(len(table))).stop > own.start:
@@ -124,12 +133,15 @@ def fill_in_parts(data: Dataset, table: Array, function: Callable[[slice], Array
 
 
 def computing(data: Dataset) -> AbstractContextManager[None]:
-    """A block whose work on divided vectors counts as computing, and so not as serial."""
+    """A context whose time counts as computing, and so not as serial, since all ranks share its work."""
     return data._runtime.group.clock.otherwise("compute")
 
 
 def show_progress(data: Dataset, number: int, count: int, reads: float) -> None:
-    """For a pass made of `count` small reductions. It counts as `reads` passes if it decoded that much."""
+    """Show the progress of a pass that is made of `count` small reductions, at the one with this number.
+
+    After the last, it counts as `reads` passes if it decoded the input so often.
+    """
     progress, n = data._runtime.progress, data.source.n_rows
     if not number or not progress.is_started:
         progress.start(f"pass {data.journal.passes + 1}", n, number * n // count, data.workload.row_bytes)

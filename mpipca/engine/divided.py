@@ -18,9 +18,10 @@ OfFeatures = Callable[[Array, Array], Array]  # of vectors' entries for some fea
 
 @dataclass(frozen=True, eq=False)
 class Vectors:
-    """A matrix with a vector in each row. Arithmetic is NumPy's, and needs no message.
+    """A matrix (count, length) with a vector in each row, of which each rank holds a range of the columns.
 
-    Every method that returns a plain array is collective, and gives all ranks the same one.
+    Arithmetic is NumPy's, and needs no message. Every method that returns a plain array is collective, and
+    gives all ranks the same one.
     """
 
     local: Array  # this rank's columns
@@ -38,7 +39,7 @@ class Vectors:
 
     @property
     def features(self) -> slice:
-        """Those that this rank holds."""
+        """The range of features that this rank holds."""
         return self.group.part_of(self.length)
 
     @property
@@ -46,11 +47,14 @@ class Vectors:
         return np.arange(self.features.start, self.features.stop)
 
     def with_local(self, local: Array) -> "Vectors":
-        """Other vectors over the same features."""
+        """Other vectors over the same features, of which this rank holds these columns."""
         return replace(self, local=local)
 
     def divided_like(self, other: "Vectors") -> "Vectors":
-        """These vectors in the same parts as the others, if each rank has them whole."""
+        """These vectors divided as the others are.
+
+        Each rank must have them whole, or in those parts already.
+        """
         return self if self.group is other.group else Vectors.of(self.local, other.group)
 
     def gaussian(self, count: int, seed: int, purpose: str, draw: int) -> "Vectors":
@@ -58,10 +62,11 @@ class Vectors:
         return self.with_local(rng.normal(seed, purpose, self._numbers, count, draw))
 
     def joined(self, other: "Vectors") -> "Vectors":
+        """These vectors, and then the others."""
         return self.with_local(np.vstack([self.local, other.local]))
 
     def scaled_to(self, dtype: DType, factors: Array | float) -> "Vectors":
-        """Times a number, or a column of them, and then in another type."""
+        """The vectors times a number, or a column of numbers, and only then rounded to a type."""
         scaled = np.empty_like(self.local, dtype)
         return self.with_local(np.multiply(self.local, factors, scaled, casting="same_kind", dtype=DOUBLE))
 
@@ -85,7 +90,7 @@ class Vectors:
         return self.with_local(self.local - other.local)
 
     def __mul__(self, factors: ArrayLike) -> "Vectors":
-        """Times a number, a row with one for each feature, or a column with one for each vector."""
+        """The vectors times a number, a row with one for each feature, or a column with one for each."""
         return self.with_local(self.local * self._own_factors(factors))
 
     def __imul__(self, factors: ArrayLike) -> "Vectors":
@@ -101,7 +106,7 @@ class Vectors:
         return self.with_local(coefficients.astype(self.local.dtype, copy=False) @ self.local)
 
     def subtract_outer(self, left: Array, right: Array) -> None:
-        """In place, with a number for each vector on the left and one for each feature on the right."""
+        """Subtract the outer product of `left` (count) and `right` (length), in place."""
         add_outer(self.local.T, right[self.features], -left)
 
     def is_finite(self) -> bool:
@@ -124,27 +129,29 @@ class Vectors:
         return self.group.sum(np.einsum("ij,ij,j->i", self.local, self.local, weights[self.features]))
 
     def norms(self) -> Array:
+        """The Euclidean length of each vector."""
         local = norms(self.astype(DOUBLE).local) if self.local.size else np.zeros(len(self))
         largest = np.maximum(self.group.max(local.copy()), np.finfo(DOUBLE).tiny)  # squares may underflow
         return largest * np.sqrt(self.group.sum((local / largest) ** 2))
 
     def greatest(self, function: OfFeatures) -> Array:
-        """Each vector's greatest value of a function, or 0."""
+        """Each vector's greatest value of a function of its entries, or 0 if that is more."""
         values = function(self.local, self._numbers) if self.local.size else self.local
         return self.group.max(values.max(axis=1, initial=0).astype(DOUBLE))
 
     def every(self, step: int) -> Array:
-        """The entries of features that lie so far apart, from the first."""
+        """The entries of every `step`-th feature, from the first, with a row for each vector."""
         entries = np.zeros((len(self), -(-self.length // step)))
         is_taken = self._numbers % step == 0
         entries[:, self._numbers[is_taken] // step] = self.local[:, is_taken]
         return self.group.sum(entries)
 
     def columns(self, dtype: DType) -> Array:
-        """The whole vectors as the columns of a matrix."""
+        """The whole vectors as the columns of a matrix (length, count)."""
         whole = aligned_empty((self.length, len(self)), dtype)
         whole[self.features] = self.local.T
         return self.group.join_parts(whole)
 
     def gathered(self) -> Array:
+        """The whole vectors as the rows of a matrix (count, length)."""
         return self.local if self.group.size == 1 else np.ascontiguousarray(self.columns(self.local.dtype).T)

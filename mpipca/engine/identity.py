@@ -17,7 +17,10 @@ _PROBE_BYTES = 2**15
 
 
 def open_journal(data: Dataset, command: str, groups: Sequence[Options], **digests: str | None) -> None:
-    """Collective: take up the job's checkpoint. `digests` stand for options that name arrays."""
+    """Collective: take up the job's checkpoint, if it was made for this data and these groups of options.
+
+    `digests` stand for further options that name arrays.
+    """
     if data.options.checkpoint is None:
         return
     source = data.source
@@ -52,6 +55,7 @@ def origins(source: Source) -> list[dict[str, Any]]:
 
 
 def _fingerprint(part: Source) -> str | None:
+    """A digest of an array's name and of its files' contents."""
     contents = [_contents(stamp.path) for stamp in part.stamps if not stamp.is_external]
     return _digest([_array_name(part), contents])
 

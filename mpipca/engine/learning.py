@@ -1,4 +1,8 @@
-"""Letting the steps learn from all columns at once, by passes over the rows."""
+"""Letting the steps learn from all columns at once, by passes over the rows.
+
+A fit calls `learn_whole_rows` before it chooses its split. By rows it then calls `learn_columns`. Each takes
+the `cost` of the fit, so that a job that cannot fit is refused before these passes.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -31,7 +35,7 @@ S = TypeVar("S", bound=Step)
 
 
 def learn_whole_rows(data: Dataset, cost: Cost) -> Dataset:
-    """Collective: the data after the steps on whole rows have learned. `cost` is that of the fit."""
+    """Collective: the data after the steps that need whole rows have learned."""
     preparation = data.preparation
     learners = (step for step in preparation.steps if step.learns and type(step) is not Gaps)
     has_passes = any(not step.can_wait for step in learners)
@@ -53,11 +57,11 @@ def _learn(data: Dataset, cost: Cost, steps: Iterable[Step]) -> Dataset:
 
 
 def learn_columns(data: Dataset, cost: Cost, centre: bool = True) -> tuple[Dataset, Array]:
-    """Collective: the data after the other steps have learned, about its shift; and some of its rows.
+    """Collective: the data after all other steps have learned, with its shift; and some shifted rows (m, d).
 
-    The shift is each column's median in a sample: a stored value, so a constant column becomes
-    exactly zero and a sparse one stays sparse; and within about a standard deviation of the mean,
-    so sums of shifted products do not cancel.
+    The shift is each column's median in a sample. That is a stored value, so a constant column becomes
+    exactly zero and a sparse one stays sparse. It is also within about a standard deviation of the mean, so
+    sums of shifted products do not cancel.
     """
     data = learn_features(data, cost)
     steps = data.preparation.between(Gaps.place)
@@ -73,7 +77,7 @@ def learn_columns(data: Dataset, cost: Cost, centre: bool = True) -> tuple[Datas
 
 
 def learn_again(data: Dataset, step: S) -> S:
-    """Collective: what a step learns from rows that a model's earlier steps have prepared."""
+    """Collective: a step after it has learned anew, from rows that a model's earlier steps have prepared."""
     training = _StreamedRows(
         data.with_preparation(data.preparation.replacing(step)), learning_cost, centre=True
     )
@@ -82,7 +86,7 @@ def learn_again(data: Dataset, step: S) -> S:
 
 
 def learning_cost(workload: Workload, sum_bytes: int = 0) -> Plan:
-    """The plan of a pass that learns. Only the sample of long rows, and its copy, are worth counting."""
+    """The plan of a pass in which a step sums so many bytes."""
     sample_bytes = 2 * DOUBLE.itemsize * min(workload.n_rows, _SAMPLE_ROWS[0]) * workload.n_features
     column_bytes = COLUMN_BYTES + max(workload.feature_bytes, sum_bytes // workload.n_features)
     return replace(workload, dtype=DOUBLE).scan(reserved=sample_bytes, column_bytes=column_bytes)
@@ -94,13 +98,16 @@ def with_learning(plan: Plan, workload: Workload) -> Plan:
 
 
 def expected_workload(data: Dataset, slack: float = 1) -> Workload:
-    """The workload that the steps will leave, as far as that is known before they have learned."""
+    """The workload that the steps will leave, as far as that is known before they have learned.
+
+    A step that keeps a given number of features is taken to keep `slack` times as many.
+    """
     most = int(slack * data.preparation.most_features)
     return replace(data.workload, n_features=min(data.workload.n_features, most))
 
 
 class _StreamedRows:
-    """The `TrainingRows` of a dataset's rows. Each sum is a pass, which a checkpoint remembers."""
+    """The `TrainingRows` of a whole dataset. Each sum is a pass, which a checkpoint remembers."""
 
     def __init__(self, data: Dataset, cost: Cost, centre: bool) -> None:
         self.data = data
@@ -160,7 +167,10 @@ class _StreamedRows:
         return preparation
 
     def _mask(self, gaps: Gaps) -> None:
-        """Now the features are known, so a job that cannot fit is refused before further passes."""
+        """Drop the masked columns from the shift and the sample. The features are then known.
+
+        So a job that cannot fit is refused here, before further passes.
+        """
         if gaps.means is not None:
             self.shift = np.where(self.unseen, np.nan_to_num(gaps.means, posinf=0, neginf=0), self.shift)
         self.shift = self.data.precision.as_shift(gaps.kept(self.shift))
@@ -169,6 +179,7 @@ class _StreamedRows:
         self.data.workload.checked_plan(self._cost)
 
     def _follow(self, step: Step) -> None:
+        """Move the shift to where a step leaves the values."""
         self._moments = None
         if step.leaves == "centred":
             self.shift = np.zeros_like(self.shift)
@@ -191,6 +202,8 @@ class _StreamedRows:
 
 
 class _Sums(Summary):
+    """The sums that a step asks for."""
+
     def __init__(
         self, step: Step, workload: Workload, empty: State, add: Callable[[State, Block], None]
     ) -> None:
@@ -209,6 +222,7 @@ def _sample_of(data: Dataset) -> Array:
 
 
 def _medians(sample: Array) -> Array:
+    """The lower median (d) of each column's values in a sample; 0 if it has none."""
     rows = sample[:: max(1, len(sample) // _MEDIAN_ROWS)] if np.isfinite(sample).all() else sample
     medians = np.zeros(rows.shape[1])
     for part in spans(0, len(medians), _SAMPLE_VALUES // len(rows)) if len(rows) else ():

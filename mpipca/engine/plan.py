@@ -46,6 +46,8 @@ class Demand:
 
 @dataclass(frozen=True)
 class Plan:
+    """How a job would run on one rank: its passes, their time and message, and the bytes of memory."""
+
     mode: str
     passes: int
     seconds: float
@@ -67,10 +69,11 @@ class Plan:
         return replace(self, seconds=self.seconds + seconds)
 
     def with_peak_memory(self, memory: int) -> "Plan":
-        """The plan of a job that needs so much at another time."""
+        """The plan of a job that also needs so many bytes at some time outside its passes."""
         return replace(self, memory=max(self.memory, memory))
 
     def described(self, workload: "Workload") -> dict[str, Any]:
+        """The plan as --dry-run reports it."""
         return {
             "n_samples": workload.n_rows,
             "n_features": workload.n_features,
@@ -89,7 +92,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Workload:
-    """The shape of the data, and the resources for it."""
+    """The shape of the data and the resources for it: all that a plan depends on."""
 
     n_rows: int
     n_features: int
@@ -112,6 +115,7 @@ class Workload:
         return self.ledger.total
 
     def reserving(self, purpose: str, size: int) -> "Workload":
+        """The workload whose plans leave so many bytes for something else."""
         return replace(self, ledger=self.ledger.reserving(purpose, size))
 
     def folded(self, width: int) -> "Workload":
@@ -120,6 +124,7 @@ class Workload:
 
     @property
     def slab_rows(self) -> int:
+        """The most rows that a rank has."""
         return self.per_rank(self.n_rows)
 
     @property
@@ -132,7 +137,7 @@ class Workload:
 
     @property
     def read_seconds(self) -> float:
-        """Of one pass, from the page cache."""
+        """The time in which a rank reads its slab once, from the page cache."""
         return self.reads * self.slab_bytes / CACHED_BYTES_PER_SECOND / self.threads
 
     @property
@@ -142,6 +147,7 @@ class Workload:
 
     @property
     def merge_levels(self) -> float:
+        """The depth of a tree over the ranks."""
         return float(np.log2(self.ranks))
 
     @property
@@ -149,10 +155,11 @@ class Workload:
         return self.genotype_rows or self.chunk_rows
 
     def per_rank(self, rows: int) -> int:
+        """The most that a rank gets of so many things."""
         return -(-rows // self.ranks)
 
     def rows_in(self, size: int, least: int = 16) -> int:
-        """Rows per block for blocks of about this many bytes; sparse blocks are whole windows."""
+        """The rows of a block of about `size` bytes, a power of two. A sparse block is a whole window."""
         if self.density is not None:
             return max(least, int(2 * _WINDOW_BYTES / max(self.row_bytes, 16)))
         fitting = max(least, size // (self.n_features * self.dtype.itemsize))
@@ -164,7 +171,7 @@ class Workload:
         return 2 * self.slab_rows * self.values_per_row * columns / self.threads / rate
 
     def thin_product_seconds(self, columns: float) -> float:
-        """The same for a few columns."""
+        """The time to multiply every row by a few columns, for which genotypes stay coded."""
         return self.product_seconds(columns) / (_GENOTYPE_GAIN if self.genotype_rows else 1)
 
     def plan(
@@ -196,7 +203,7 @@ class Workload:
         return (self.slab_bytes + read_again) / SLOW_BYTES_PER_SECOND / decoders
 
     def scan(self, per_row: int = 0, reserved: int = 0, column_bytes: int = COLUMN_BYTES) -> Plan:
-        """The plan of one light pass."""
+        """The plan of one light pass, with scratch of so many bytes for each row and each column."""
         block_rows = self.rows_in(BLOCK_BYTES, least=1)
         demand = Demand(block_rows, column_bytes * self.n_features, per_row, least_rows=1)
         return self.plan("scan", demand, seconds=0, message=0, reserved=reserved)
@@ -205,12 +212,15 @@ class Workload:
         return plan.memory <= self.memory + 1
 
     def memory_needed(self, cost: Cost, memory: int) -> int:
-        """The memory that the plan would take if the job had so much, and might fall back on float64."""
+        """The memory that the plan would take if the job had this much, and might fall back on float64."""
         given = replace(self, ledger=replace(self.ledger, total=memory))
         return max(cost(replace(given, dtype=dtype)).memory for dtype in {self.dtype, DOUBLE})
 
     def checked_plan(self, cost: Cost, later: Callable[[int], int] | None = None) -> Plan:
-        """The plan, or a refusal that names enough memory, also for what the job `needs` later."""
+        """The plan that `cost` gives, if it fits. Otherwise a refusal names a --memory that is enough.
+
+        `later` gives what later parts of the job would need, if it had some amount of memory.
+        """
         plan = cost(self)
         if self.fits(plan):
             return plan
@@ -257,5 +267,6 @@ class Workload:
         return window, workers, worker_bytes(window)
 
     def allreduce_seconds(self, message: int) -> float:
+        """The time of an Allreduce of so many bytes."""
         transfer = 2 * message * (1 - 1 / self.ranks) / NETWORK_BYTES_PER_SECOND
         return transfer + 2 * self.merge_levels * NETWORK_LATENCY

@@ -32,7 +32,7 @@ _TRIAL_SIZE = 512  # rows and columns of the product that is tried in both preci
 
 @dataclass(frozen=True)
 class Precision:
-    """Totals are float64 whatever this says."""
+    """The type of a job's products, and what is rounded to it. Totals are always float64."""
 
     products: DType
     rounds_values: bool = False  # prepared values are rounded to that type before their shift, and cached so
@@ -92,13 +92,16 @@ def _has_few_digits(source: Source, preparation: Preparation) -> bool:
 
 
 def sizes_of(sample: Array, shift: Array, factor: Array | None) -> Array:
-    """The sizes that products will meet in each column, from some shifted rows."""
+    """The sizes of the numbers that products will meet, from some shifted rows (m, d)."""
     largest = np.maximum(sample.max(axis=0, initial=0), -sample.min(axis=0, initial=0))
     return np.concatenate([largest, np.abs(shift), [] if factor is None else factor])
 
 
 def variance_ratio_of(sample: Array, k: int, centre: bool, standardize: bool) -> float:
-    """A guess of the first variance over the k-th. It saves a float32 pass that would be repeated."""
+    """A guess of the first variance over the k-th, from some rows.
+
+    It saves a float32 pass that would fail.
+    """
     rows = sample[:: max(1, len(sample) // _GUESSING_ROWS)]
     rows = rows - rows.mean(axis=0) if centre else rows.copy()
     if standardize:
@@ -108,7 +111,7 @@ def variance_ratio_of(sample: Array, k: int, centre: bool, standardize: bool) ->
 
 
 def squares_fit_single(variances: Array, offsets: Array) -> bool:
-    """Whether float32 held the columns' squares."""
+    """Whether the squares of columns with these variances and offsets neither overflowed nor underflowed."""
     sizes = np.where(variances > 0, variances, offsets**2)
     return bool(np.isfinite(variances).all() and sizes.any() and sizes[sizes > 0].min() >= _LEAST_VARIANCE)
 
@@ -119,14 +122,14 @@ def can_iterate(values: Array, rounding: float, tol: float) -> bool:
 
 
 def rounding_errors(dtype: DType, values: Array, vectors: Vectors, second_moments: Array) -> Array:
-    """What the products' rounding may have added to each variance, and to each residual."""
+    """What the products' rounding may have added to each variance, and to each residual: an array (2, k)."""
     weighed = vectors.weighed_squares(second_moments)
     own = np.array([_OWN_ROUNDINGS * weighed, 2 * np.sqrt(weighed) * np.sqrt(second_moments.sum())])
     return float(np.finfo(dtype).epsneg) * (own + _LEAK * values[0])
 
 
 def storing_errors(values: Array, vectors: Vectors, means: Array) -> Array:
-    """As `rounding_errors`, for values that were rounded to float32 before their shift."""
+    """As `rounding_errors`, from rounding values with these means (d) to float32 before their shift."""
     along = np.sqrt(vectors.weighed_squares(means**2))
     sizes = np.array([2 * along, np.full_like(along, np.linalg.norm(means))])
     return float(np.finfo(SINGLE).epsneg) * np.sqrt(np.abs(values)) * sizes
@@ -146,7 +149,7 @@ def drifts(block: Block, thin: Array) -> bool:
 
 
 def trial_step(n_features: int) -> int:
-    """The columns of the sample that `measured_errors` needs are this far apart."""
+    """How far apart the columns are that `measured_errors` tries."""
     return -(-n_features // _TRIAL_SIZE)
 
 
@@ -168,4 +171,5 @@ def measured_errors(sample: Array, vectors: Vectors, factor: Array) -> Array:
 
 
 def meets_single_bound(errors: Array, values: Array, tol: float) -> bool:
+    """Whether errors (2, k) keep the variances within `PROMISE`, and the residuals within half of --tol."""
     return bool((errors[0] <= PROMISE * values).all() and (errors[1] <= tol / 2 * values).all())

@@ -1,4 +1,4 @@
-"""What lasts for a whole job: its ranks, threads, memory, cache, checkpoint and tally of work."""
+"""What lasts for a whole job: its ranks, threads, memory, cache, checkpoint and count of work."""
 
 import os
 import resource
@@ -41,6 +41,8 @@ def _disk_bytes() -> int:
 
 @dataclass
 class WorkDone:
+    """What the passes have done so far, for the run record."""
+
     flops: float = 0  # of all ranks
     bytes_per_pass: int = 0
     gaps: int = 0  # that this rank mended in the last pass
@@ -50,6 +52,8 @@ class WorkDone:
 
 @dataclass(frozen=True)
 class Runtime:
+    """The state of a job on one rank. `running` makes it."""
+
     group: Group
     options: RunOptions
     resources: Resources
@@ -66,11 +70,11 @@ class Runtime:
 
     @property
     def ledger(self) -> Ledger:
-        """The memory before anything is held."""
+        """A ledger of the rank's memory in which nothing is held yet."""
         return Ledger(self.resources.memory)
 
     def aside(self, group: Group) -> "Runtime":
-        """For work on a solver's own small data, which is neither saved, shown nor counted."""
+        """A runtime for work on a solver's own small data, which is neither saved, shown nor counted."""
         return replace(
             self, group=group, journal=Journal(group), progress=Progress("none"), work_done=WorkDone()
         )
@@ -123,6 +127,11 @@ def running(
     reads: Sequence[PathLike | None] = (),
     is_dry: bool = False,
 ) -> Iterator[Runtime]:
+    """Collective: the runtime of a job, whose threads and temporary files end with the context.
+
+    The `outputs` are checked first: they must be writable, and none of the files that the job `reads`.
+    Setting `stop` asks the job to save a checkpoint and end.
+    """
     resources = allot(group, options.threads, options.memory, is_dry)
     with group.together():
         kernels = compiled.active_name()
@@ -145,7 +154,7 @@ def running(
 
 
 def _peak_bytes() -> int:
-    """Linux's getrusage would also count what the parent held when it started this process."""
+    """The process's peak memory. On Linux, getrusage would also count what its parent held at the start."""
     if sys.platform == "linux":
         with open("/proc/self/status") as status:
             return next(1024 * int(line.split()[1]) for line in status if line.startswith(("VmHWM", "VmRSS")))

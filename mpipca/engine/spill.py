@@ -24,6 +24,8 @@ def spill_room(workload: Workload) -> int:
 
 
 class Spill:
+    """A matrix that is filled by rows: in memory if it fits `room` bytes, or else in a temporary file."""
+
     def __init__(self, runtime: Runtime, shape: tuple[int, int], dtype: DType, room: int) -> None:
         self.shape = shape
         self.dtype = dtype
@@ -39,6 +41,7 @@ class Spill:
             runtime.at_end.callback(self._store.release)
 
     def put(self, first_row: int, rows: Array) -> None:
+        """Write some consecutive rows."""
         if self._array is not None:
             self._array[first_row : first_row + len(rows)] = rows
         else:

@@ -19,7 +19,11 @@ T = TypeVar("T")
 
 
 class Summary(ABC):
-    """A sum over rows. All blocks have one shift, so their states simply add."""
+    """A sum over rows, in the named arrays of its `state`. All blocks have one shift, so states simply add.
+
+    A checkpoint knows an unfinished pass by its summary's `kind`, or else by the name of its class. So a
+    subclass that is renamed must keep its old name in checkpoints.
+    """
 
     state: State
     block_rows: int
@@ -34,14 +38,16 @@ class Summary(ABC):
     kind = ""  # in a checkpoint, if not the class's name
 
     @abstractmethod
-    def absorb(self, block: Block) -> None: ...
+    def absorb(self, block: Block) -> None:
+        """Add a block's rows to the state."""
 
     @property
     def nbytes(self) -> int:
-        """What a sibling would take."""
+        """The bytes that a sibling would take."""
         return sum(array.nbytes for array in self.state.values())
 
     def merge(self, other: State) -> None:
+        """Add the state of another summary of this kind."""
         for name, array in self.state.items():
             (np.maximum if name in self.greatest else np.add)(array, other[name], out=array)
 
@@ -51,7 +57,10 @@ class Summary(ABC):
             (group.max if name in self.greatest else group.sum)(array)
 
     def finish(self, group: Group) -> None:
-        """Collective: the last merge of a pass."""
+        """Collective: combine the ranks' states at the end of a pass.
+
+        Arrays that are `divided` stay in parts.
+        """
         parts = {name: group.sum_part(self.state.pop(name), dtype) for name, dtype in self.divided.items()}
         self.combine(group)
         self.state |= parts
@@ -86,7 +95,7 @@ class TreeSummary(Summary):
 
 
 class Weighed(Summary):
-    """How many rows weigh something, and their total weight. Every sum over rows is weighted."""
+    """The count of the rows that weigh something, their total weight, and further sums of these shapes."""
 
     def __init__(self, workload: Workload, **shapes: Shape) -> None:
         shapes = {"count": 1, "weight": 1} | shapes
@@ -109,7 +118,10 @@ class Moments(Weighed):
 
 
 class Scatter(Weighed):
-    """The column sums and the d x d cross-products."""
+    """The column sums (d), and the upper triangle of the cross-products (d, d).
+
+    If it `is_divided`, each rank ends with a range of the whole matrix's rows.
+    """
 
     def __init__(self, workload: Workload, is_divided: bool = False) -> None:
         d = workload.n_features
@@ -128,6 +140,7 @@ class Scatter(Weighed):
 
     @classmethod
     def plan(cls, workload: Workload, mode: str, seconds: float = 0, reserved: int = 0) -> Plan:
+        """The plan of a pass into a scatter, for a mode that adds so many seconds and bytes."""
         d = workload.n_features
         demand = cls.demand(workload)
         return workload.plan(mode, demand, seconds=seconds, message=8 * (d * d + d + 1), reserved=reserved)
@@ -144,6 +157,7 @@ class Scatter(Weighed):
         super().finish(group)
 
     def moments(self) -> State:
+        """The state of the `Moments` of the same rows."""
         squares = self.state["squares"] if self.divided else self.state["products"].diagonal().copy()
         return {name: self.state[name] for name in ("count", "weight", "sums")} | {"squares": squares}
 
@@ -161,7 +175,7 @@ class Summed(Summary):
 
 
 class Greatest(Summed):
-    """Their greatest entries instead."""
+    """The greatest entries of the arrays that a function gives for each block. None may be negative."""
 
     def __init__(self, workload: Workload, function: Callable[[Block], State], **shapes: Shape) -> None:
         super().__init__(workload, function, **shapes)
@@ -169,7 +183,7 @@ class Greatest(Summed):
 
 
 class Disjoint(Summary):
-    """Each row has a place of its own, so all threads fill one summary."""
+    """A summary in which each row has a place of its own, so that all threads can fill the same one."""
 
     nbytes = 0
 
@@ -178,7 +192,10 @@ class Disjoint(Summary):
 
 
 class Gathered(Disjoint):
-    """Arrays with an entry for each of some rows, which a function gives; and whether the row came."""
+    """A function's entries for each of some rows, on all ranks.
+
+    The array "is_present" flags the rows that no step has dropped.
+    """
 
     def __init__(
         self,

@@ -1,8 +1,8 @@
-"""What spares a row most of its search in Lloyd's next step, after Hamerly's lower bound.
+"""Bounds that spare a row most of its search in Lloyd's next step, after Hamerly (2010).
 
-A row's clearance is a distance within which its own centre is the only one. When the centres move, it
-shrinks by the longest move. A few centres nearly always move far, which would leave no row any clearance.
-So these, the movers, are searched for each row, and the clearance shrinks by the longest of the other moves.
+A row's clearance is a distance within which its own centre is the only one. When the centres move, it shrinks
+by the longest move. A few centres nearly always move far, which would leave no row any clearance. So these,
+the movers, are searched for each row, and the clearance shrinks by the longest of the other moves.
 """
 
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Moves:
         return cls(np.arange(k), np.zeros(k))
 
     def movers(self, lanes: int) -> int:
-        """How many of the first centres are movers, in whole vectors."""
+        """How many of the first centres are movers: a multiple of the `lanes` of the processor's vectors."""
         return round(_MOVER_SHARE * len(self.labels) / lanes) * lanes
 
 
@@ -43,10 +43,11 @@ class Bounds:
 
     @staticmethod
     def memory(rows: int, k: int, d: int) -> int:
+        """The bytes of the bounds of so many rows, for centres (k, d)."""
         return _BYTES_PER_ROW * rows + 8 * k * d
 
     def follow(self, centres: Array) -> Moves:
-        """Begin a step with these centres."""
+        """Begin a step with these centres (k, d). Returns how they have moved since the last."""
         parts = cached_pieces(centres)
         lengths = np.concatenate([norms(centres[part] - self._centres[part]) for part in parts])
         lengths = np.nan_to_num(lengths, nan=np.inf, posinf=np.inf) * _LENGTHENED
@@ -64,11 +65,13 @@ class Bounds:
         return labels, clearances
 
     def keep(self, rows: Array, labels: Array, clearances: Array) -> None:
+        """Store the labels and the clearances of some rising rows."""
         own, places = self._places_of(rows)
         self._labels[places] = labels[own]
         self._clearances[places] = clearances[own]
 
     def forget(self, rows: Array) -> None:
+        """Have some rising rows searched in full at the next step."""
         self._labels[self._places_of(rows)[1]] = -1
 
     def _places_of(self, rows: Array) -> tuple[slice, Index]:

@@ -18,7 +18,7 @@ _SINGLE_SIZES = 1e-25, 1e25  # of shifts and factors whose parts stay normal flo
 
 @dataclass(frozen=True)
 class Centering:
-    """How a block shows its rows: as (row - shift) · factor, in `dtype`. The shift is near the mean."""
+    """How a block shows its rows: as (row - shift) · factor, in `dtype`. Both arrays have d entries."""
 
     shift: Array
     dtype: DType = DOUBLE
@@ -27,10 +27,11 @@ class Centering:
 
     @classmethod
     def none(cls, n_features: int, dtype: DType = DOUBLE) -> "Centering":
+        """The centring that leaves rows as they are."""
         return cls(np.broadcast_to(0.0, n_features), dtype)  # takes no memory before a plan allows it
 
     def apply(self, rows: Array) -> Array:
-        """Dense rows as a block would show them, in float64."""
+        """Dense rows (..., d) as a block would show them, in a new float64 array."""
         centred = aligned_empty(rows.shape, DOUBLE)  # so that a screen can use centres without a copy
         centred[...] = rows
         if not self.is_plain:
@@ -41,6 +42,7 @@ class Centering:
 
     @lazy
     def is_plain(self) -> bool:
+        """Whether it changes no value."""
         return self.factor is None and not self.shift.any()
 
     def of_columns(self, columns: slice | Array) -> "Centering":
@@ -49,13 +51,16 @@ class Centering:
 
     @lazy
     def in_double(self) -> tuple[Array, Array | None]:
-        """The shift and the factor, contiguous."""
+        """The shift and the factor as contiguous float64 arrays."""
         factor = None if self.factor is None else np.ascontiguousarray(self.factor, DOUBLE)
         return np.ascontiguousarray(self.shift, DOUBLE), factor
 
     @lazy
     def in_single(self) -> tuple[Array, ...]:
-        """The arrays of (row - high - low) · scale; `high` alone if that is all; none if float32 fails."""
+        """The float32 arrays with which a row is centred as (row - high - low) · scale.
+
+        It is just `high` if that is enough, and empty if float32 cannot hold them.
+        """
         factor = np.ones(len(self.shift)) if self.factor is None else self.factor
         sizes = np.abs([self.shift, factor])
         if not ((sizes == 0) | ((_SINGLE_SIZES[0] < sizes) & (sizes < _SINGLE_SIZES[1]))).all():
@@ -66,7 +71,7 @@ class Centering:
 
     @lazy
     def shifted(self) -> Array:
-        """The columns that have a shift."""
+        """The numbers of the columns whose shift is not 0."""
         return np.flatnonzero(self.shift)
 
     @lazy
@@ -75,7 +80,7 @@ class Centering:
 
     @lazy
     def slots(self) -> Array:
-        """Each column's place among the shifted ones, or their count."""
+        """Each column's place among the shifted ones. The other columns get the place after the last."""
         slots = np.full(len(self.shift), len(self.shifted), np.int32)
         slots[self.shifted] = np.arange(len(self.shifted))
         return slots

@@ -43,11 +43,12 @@ def available() -> list[str]:
 
 
 def active_name() -> str:
+    """The name of the set in use: the one that MPIPCA_KERNELS names, or else the fastest."""
     return _checked_name(os.environ.get("MPIPCA_KERNELS", ""))
 
 
 def active() -> Kernels | None:
-    """None stands for NumPy's twins of the kernels."""
+    """The compiled set in use; None if NumPy's twins of the kernels do the work."""
     return _loaded(active_name())
 
 
@@ -77,7 +78,7 @@ doubles = partial(_members, ctypes.c_double)
 
 
 def unshuffle(planes: Array, out: Array) -> None:
-    """Fill a contiguous array from the first bytes of all its values, then the second ones, and so on."""
+    """Undo HDF5's shuffle filter into `out`. `planes` has the first bytes of all values, then the second."""
     if kernels := active():
         kernels.call("unshuffle", planes, out.size, out.itemsize, out)
     else:

@@ -13,11 +13,15 @@ _PANEL = 64  # LAPACK's work space, in columns
 
 
 def working_bytes(size: int, k: int | None) -> int:
+    """The bytes that `largest_pairs` takes besides its matrix of this size."""
     return 8 * size * (4 * size if size <= _NUMPY_SIZE else 4 * (k or size // 2) + _PANEL)
 
 
 def largest_pairs(matrix: Array, k: int | None) -> tuple[Array, Array]:
-    """At least k values, or all, in falling order; and their vectors as rows. The matrix is put back."""
+    """The k largest eigenvalues or more, in falling order, and their vectors as rows. None is all.
+
+    The matrix is overwritten meanwhile, and then put back.
+    """
     if len(matrix) <= _NUMPY_SIZE:
         values, columns = np.linalg.eigh(matrix)
         return values[::-1], columns.T[::-1]
@@ -37,12 +41,15 @@ def largest_pairs(matrix: Array, k: int | None) -> tuple[Array, Array]:
 
 
 def inverse_factor(gram: Array) -> Array:
-    """The lower triangular mixes that make vectors with this Gram matrix orthonormal."""
+    """The inverse of a Gram matrix's Cholesky factor. Its rows combine the vectors into orthonormal ones."""
     return _inverse_of_lower(np.linalg.cholesky(gram))
 
 
 def _inverse_of_lower(matrix: Array) -> Array:
-    """NumPy's inverse does eight times the work, and SciPy takes longer still to load."""
+    """The inverse of a lower triangular matrix, by halves.
+
+    NumPy's inverse does eight times the work, and SciPy takes longer still to load.
+    """
     if len(matrix) <= _PANEL:
         return np.tril(np.linalg.inv(matrix))
     half = len(matrix) // 2
@@ -54,7 +61,10 @@ def _inverse_of_lower(matrix: Array) -> Array:
 
 
 def _by_bisection(matrix: Array, k: int) -> tuple[Array, Array]:
-    """As dsyevr does for a subset. Asked by position it loses pairs that tie, so this asks by value."""
+    """The k largest eigenvalues in rising order, and their vectors as columns, by the steps of dsyevr.
+
+    That routine loses pairs that tie when it is asked for some by position, so this asks by value.
+    """
     from scipy.linalg import lapack
 
     d = len(matrix)

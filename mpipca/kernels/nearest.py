@@ -17,7 +17,10 @@ _CANCELLED = 1e8  # times its error, for one that is good to eight digits
 
 
 class Nearest:
-    """Finds what float64 differences would, whatever the products' type. The lowest index wins a tie."""
+    """The search for each row's nearest one among some centres (k, d).
+
+    It finds what float64 differences would, whatever the products' type. The lowest label wins a tie.
+    """
 
     def __init__(self, centres: Array, dtype: DType, bounds: Bounds | None = None) -> None:
         self.centres = centres
@@ -27,12 +30,13 @@ class Nearest:
         self._tile_rows = max(32, _TILE_CELLS // len(centres))
 
     def labels(self, block: Block) -> Array:
+        """The label (n) of each row's nearest centre."""
         return self.locate(block)[0]
 
     def locate(self, block: Block, precise: bool = False, sums: Array | None = None) -> tuple[Array, Array]:
-        """The labels, and squared distances: rough ones or, if `precise`, good to 1% at the worst.
+        """Each row's label and its squared distance, which is rough or, if `precise`, good to 1%.
 
-        Each weighted row is added to the row of `sums` that its label names.
+        Each weighted row is added to the row of `sums` (k, d) that its label names.
         """
         return self._screened(block, sums) or self._unscreened(block, precise, sums)
 
@@ -44,7 +48,7 @@ class Nearest:
         return labels, block.distances_to(self.centres, labels, self._squares)
 
     def distances(self, block: Block) -> Array:
-        """The Euclidean distance of each row from every centre."""
+        """The Euclidean distance (n, k) of each row from every centre."""
         squares = np.empty((len(block), len(self.centres)))
         norms = block.squared_norms[:, None]
         for part in spans(0, len(block), self._tile_rows):
@@ -54,7 +58,7 @@ class Nearest:
         return np.sqrt(squares)
 
     def several(self, block: Block, count: int) -> Array:
-        """For each row, the labels of about the nearest few centres, which are not all, in no order."""
+        """The labels (n, count) of about the nearest centres of each row, in no order. `count` is below k."""
         labels = np.empty((len(block), count), np.int64)
         is_sure = np.empty(len(block), bool)
         norms = block.squared_norms
@@ -71,6 +75,7 @@ class Nearest:
         return labels
 
     def _screened(self, block: Block, sums: Array | None) -> tuple[Array, Array] | None:
+        """The result of `locate` by the compiled 8-bit screen; None where that is of no use."""
         is_worthwhile = block.has_screen and len(block) * self.centres.size >= _LEAST_SCREENED
         if not is_worthwhile or not self._screen:
             return None
@@ -97,6 +102,7 @@ class Nearest:
         return labels, distances
 
     def _by_products(self, block: Block, precise: bool) -> tuple[Array, Array]:
+        """The labels and squared distances by a product with all centres, with near-ties settled."""
         labels = np.empty(len(block), np.int64)
         norms = block.squared_norms
         best, runner_up = np.empty((2, len(block)))
@@ -122,7 +128,7 @@ class Nearest:
         return judge._by_differences(block.subset(doubtful, judge._dtype))
 
     def _by_differences(self, block: Block) -> tuple[Array, Array]:
-        """Measures every centre that products cannot rule out."""
+        """The labels and squared distances, by measuring every centre that products cannot rule out."""
         labels = np.empty(len(block), np.int64)
         distances = np.empty(len(block))
         norms = block.squared_norms
@@ -143,10 +149,12 @@ class Nearest:
         return float(max(of_product, np.finfo(DOUBLE).eps * np.sqrt(self.centres.shape[1])))
 
     def _error(self, block: Block, norms: Array, distances: Array) -> Array:
+        """A bound on the error of each row's score."""
         underflow = np.finfo(self._dtype).tiny * self.centres.shape[1]
         return self._rounding(block) * (4 * norms + np.abs(distances)) + underflow
 
     def _of_pairs(self, block: Block, rows: Array, centres: Array) -> Array:
+        """The squared distance of each of some rows from the centre that is paired with it."""
         squares = np.empty(len(rows))
         if self._is_too_wide(block):
             for part in spans(0, len(rows), _TILE_CELLS // max(1, block.longest_sum)):
@@ -163,7 +171,7 @@ class Nearest:
         return block.is_sparse and self.centres.shape[1] > _MOST_DENSE_COLUMNS
 
     def _scores(self, block: Block, part: slice) -> Array:
-        """|x - c|² = |x|² + (|c|² - 2x·c), and the bracket, the score, ranks the centres."""
+        """The score |c|² - 2x·c (rows, k) of some rows. It ranks the centres as |x - c|² does."""
         scores = block.times(self._columns, part)
         scores *= -2
         scores += self._squares.astype(self._dtype, copy=False)

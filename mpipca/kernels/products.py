@@ -18,7 +18,10 @@ _MIRROR_TILE = 128
 
 
 def cache_aligned(thin: Array, dtype: DType) -> Array:
-    """The matrix with each row on cache lines of its own, as kernels take it. Copied only if need be."""
+    """The matrix with each row on cache lines of its own, as kernels take it.
+
+    It is copied only if need be.
+    """
     step, column_step = thin.strides
     is_aligned = step > 0 and not step % LINE_BYTES and not thin.ctypes.data % LINE_BYTES
     if is_aligned and thin.dtype == dtype and column_step == dtype.itemsize:
@@ -48,16 +51,18 @@ def _add_gram_by_tiles(rows: Array, total: Array, scratch: Scratch) -> None:
 
 
 def gram_scratch_bytes(width: int) -> int:
+    """The bytes of the buffer that `add_gram` takes for rows of this width."""
     return 8 * (min(width, GRAM_TILE) + _GRAM_PADDING) ** 2
 
 
 def mirror(matrix: Array) -> None:
+    """Copy a square matrix's upper triangle to its lower one, in place."""
     for rows in spans(0, len(matrix), _MIRROR_TILE):
         matrix[rows.stop :, rows] = matrix[rows, rows.stop :].T
         matrix[rows, rows] = np.triu(matrix[rows, rows]) + np.triu(matrix[rows, rows], 1).T
 
 
 def add_outer(matrix: Array, left: Array, right: Array) -> None:
-    """matrix += left·rightᵀ, without a temporary of the matrix's size."""
+    """Add the outer product of two vectors to a matrix, without a temporary of the matrix's size."""
     for rows in cached_pieces(matrix):
         matrix[rows] += np.outer(left[rows], right)

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class lazy(cached_property[T]):
-    """Python 3.11's `cached_property` locks all instances of a class, so threads would take turns."""
+    """A `cached_property` without a lock. Python 3.11's locks all instances, so threads would take turns."""
 
     def __get__(self, instance: Any, owner: Any = None) -> T:  # type: ignore[override]
         value = vars(instance)[self.attrname] = self.func(instance)
@@ -31,6 +31,7 @@ class Scratch:
         return Scratch()
 
     def get(self, name: str, shape: tuple[int, ...], dtype: DType) -> Array:
+        """An array in the buffer of this name, which holds whatever its last user left."""
         size = math.prod(shape) * dtype.itemsize
         buffer = self._buffers.get(name)
         if buffer is None or buffer.size < size:

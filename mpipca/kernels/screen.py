@@ -27,6 +27,8 @@ class ScreenResults(ctypes.Structure):
 
 
 class Screen(ctypes.Structure):
+    """The centres in 8 bits, with the bounds on their error by which the kernel rules most of them out."""
+
     _fields_ = integers("count", "width")
     _fields_ += addresses("exact", "labels", "codes", "offsets", "squares", "steps", "sizes")
     _fields_ += doubles("per_unit", "roughness") + integers("movers") + doubles("longest_move", "drift")
@@ -62,7 +64,7 @@ def screen_of(centres: Array, squares: Array, moves: Moves, kernels: Kernels) ->
 
 
 def _padded_centres(centres: Array, width: int) -> Array:
-    """In float64 and padded. Many centres leave no memory for a needless copy."""
+    """The centres in float64, padded to this width. They are copied only if need be."""
     is_plain = centres.dtype == DOUBLE and centres.flags.c_contiguous and centres.shape[1] == width
     if is_plain and not centres.ctypes.data % LINE_BYTES:
         return centres

@@ -11,6 +11,6 @@ FLAGS = {"portable": [], "avx2": _AVX2, "avx512": _AVX512, "avx512vnni": [*_AVX5
 
 
 def library_paths() -> dict[str, Path]:
-    """Named after the sources, so that a library from before an edit is never called."""
+    """The file of each set. Its name holds a digest of the sources, so a stale library is never loaded."""
     digest = crc32(b"".join(path.read_bytes() for path in sorted(FOLDER.glob("*.[ch]"))))
     return {name: FOLDER / f"{name}-{digest:08x}.so" for name in FLAGS}

@@ -1,1 +1,1 @@
-"""The k-means solvers, one module each."""
+"""k-means clustering of a dataset. `fit` is the entry, and runs one of the `modes`."""

@@ -16,7 +16,7 @@ _RESTART_STRIDE = 0x9E3779B97F4A7C15  # keeps one seed's restarts apart from the
 
 @dataclass(frozen=True)
 class Attempt:
-    """What every solver is given. It may move the centres of `start` in place."""
+    """One run of a mode, for one k. A solver may move the centres of `start` (k, d) in place."""
 
     data: Dataset
     options: KMeansOptions
@@ -27,15 +27,17 @@ class Attempt:
 
     @property
     def seed(self) -> int:
+        """The seed of this restart."""
         return (self.data.options.seed + self.number * _RESTART_STRIDE) % 2**63
 
     def seeds(self, count: int) -> Array:
+        """Collective: so many rows (count, d) to start from, drawn as --init-method says."""
         return self.sample.seeds(count, self.options.init_method or "kmeans++", self.seed, self.data)
 
 
 @dataclass(frozen=True)
 class Clustering:
-    """What every solver returns: centres among the rows as blocks show them."""
+    """A solver's result. Its centres (k, d) are shifted and scaled as the blocks show their rows."""
 
     centres: Array
     n_iter: int
@@ -51,6 +53,8 @@ class KMeansSolver(Protocol):
 
     STEP_LIMIT: str  # the flag to raise if it has not converged
 
-    def solve(self, attempt: Attempt) -> Clustering: ...
+    def solve(self, attempt: Attempt) -> Clustering:
+        """Collective: find k centres."""
 
-    def cost(self, workload: Workload, options: KMeansOptions) -> Plan: ...
+    def cost(self, workload: Workload, options: KMeansOptions) -> Plan:
+        """The plan for a workload. It reads nothing and asks no other rank."""

@@ -18,7 +18,9 @@ _READ_BYTES = 128 * MIB  # of plain input; larger reads gain nothing
 
 @dataclass
 class Batches:
-    """The input is cut into strata of `per_epoch` rows, and each gives every batch one row, from a random
+    """A sequence of `count` mini-batches of about `size` rows.
+
+    The input is cut into strata of `per_epoch` rows. Each stratum gives every batch one row, from a random
     place on. So a batch covers a sorted file evenly, and consecutive batches need neighbouring rows.
     """
 
@@ -32,6 +34,7 @@ class Batches:
 
     @property
     def per_epoch(self) -> int:
+        """How many batches hold all rows once."""
         return -(-self.data.source.n_rows // self.size)
 
     def batch(self, number: int) -> tuple[Dataset, RowPicker]:
@@ -67,6 +70,7 @@ class Batches:
         return uncached * min(1, batches * self.size * workload.chunk_rows / workload.n_rows)
 
     def _rows(self, numbers: range, start: int, stop: int) -> Array:
+        """The rising numbers of the rows from `start` to `stop` that are in any of these batches."""
         per_epoch = self.per_epoch
         if len(numbers) >= per_epoch:
             return np.arange(start, stop)
@@ -78,7 +82,10 @@ class Batches:
 
 
 def room_for_batches(workload: Workload, share: str, size: int) -> int:
-    """Each read decodes every chunk that it touches, so compressed input is read in few large ones."""
+    """The bytes for batches of `size` rows that are read ahead; 0 if not even one fits.
+
+    Each read decodes every chunk that it touches, so compressed input is read in few large ones.
+    """
     room = min(workload.ledger.allowance(share), 2 * _held_bytes(workload, workload.n_rows))
     room = room if workload.needs_decoding else min(room, _READ_BYTES)
     return room if room >= _held_bytes(workload, size) else 0
@@ -100,5 +107,5 @@ def reading_ahead(workload: Workload, room: int, plan_beside: Callable[[int], Pl
 
 
 def _held_bytes(workload: Workload, rows: int) -> int:
-    """Rows and their numbers: as they are read, joined and picked."""
+    """The bytes of a rank's part of so many rows and their numbers: as read, joined and picked."""
     return int(3 * (workload.per_rank(rows) + 1) * (workload.row_bytes + 16))

@@ -1,4 +1,4 @@
-"""From a dataset to a k-means model, through any solver: each is a `solve` and a pure `cost`."""
+"""From a dataset to a k-means model: each k and each restart in turn, and an exact measure of the best."""
 
 from dataclasses import replace
 from functools import partial
@@ -50,7 +50,10 @@ def cost(workload: Workload, options: KMeansOptions) -> Plan:
 
 
 def fit(data: Dataset, options: KMeansOptions, init: Array | None) -> tuple[KMeansModel, Precision]:
-    """Fit data whose steps before `Gaps` have learned. `init` holds centres (k, d) in the input's units."""
+    """Collective: the model, and the precision of its products.
+
+    The data's steps before `Gaps` have learned. `init` holds centres (k, d) in the input's units.
+    """
     data, preparation, mean = _scaled(data, options)
     init = None if init is None else preparation.gaps.kept(init)
     require(init is None or np.isfinite(init).all(), "--init holds a value that is not finite. Mend it.")
@@ -83,6 +86,7 @@ def fit(data: Dataset, options: KMeansOptions, init: Array | None) -> tuple[KMea
 
 
 def _best(data: Dataset, options: KMeansOptions, init: Array | None, mean: Array) -> State:
+    """The measured result of the best k and restart, as `_measure` gives it."""
     sphere = Sphere.of(data.centering) if options.metric == "cosine" else Sphere()
     start = None if init is None else sphere.project(data.centering.apply(init))
     sample = Sample(data, options.k if options.mode == "lloyd" else 1)
@@ -101,6 +105,7 @@ def _costs_digits(centering: Centering, result: State) -> Array:
 
 
 def _total_weight(data: Dataset, n_clustered: int) -> float | None:
+    """The weight of the rows that have a cluster; None if the rows have no weights."""
     if (weights := all_weights(data)) is None:
         return None
     is_whole = n_clustered == len(weights)
@@ -108,6 +113,7 @@ def _total_weight(data: Dataset, n_clustered: int) -> float | None:
 
 
 def _best_k(attempt: Attempt, mean: Array) -> State:
+    """The result with the highest silhouette, and the inertia and the silhouette of every k."""
     data, options = attempt.data, attempt.options
 
     def at(best: State | None) -> PlainState:
@@ -129,6 +135,7 @@ def _best_k(attempt: Attempt, mean: Array) -> State:
 
 
 def _best_restart(attempt: Attempt, mean: Array) -> State:
+    """The result with the lowest inertia, among the restarts for one k."""
     data = attempt.data
     options = attempt.options
     is_seeded = attempt.start is None
@@ -241,7 +248,10 @@ def _as_saved(attempt: Attempt, centres: Array, mean: Array) -> Array:
 
 
 def _by_coordinates(centres: Array) -> Array:
-    """Their order, rounded so that the order of summation cannot swap two clusters."""
+    """The order that sorts the centres by their coordinates.
+
+    Those are rounded first, so that the order of a sum cannot swap two clusters.
+    """
     ranks = np.zeros(len(centres), int)
     for part in spans(0, centres.shape[1], _ORDERING_COLUMNS):
         sizes = np.abs(centres[:, part]).max(axis=0)
@@ -256,6 +266,7 @@ def _by_coordinates(centres: Array) -> Array:
 
 
 def _comment(result: State, data: Dataset, options: KMeansOptions) -> None:
+    """Warn of rows without a direction, of empty clusters, and of a result that has not converged."""
     k = len(result["sizes"])
     if zeros := data.n_samples - int(result["sizes"].sum()):
         warn(f"Left out {count(zeros, 'row')} of length 0. Such rows have no direction, and the cluster -1.")

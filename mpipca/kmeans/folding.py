@@ -22,6 +22,7 @@ _FOLDED_VALUE = 4000  # coordinates of centres whose moves take as long as foldi
 
 
 def is_wide(workload: Workload) -> bool:
+    """Whether the rows are sparse, and wide enough to be folded."""
     return workload.density is not None and workload.n_features > 2 * WIDTH
 
 
@@ -31,7 +32,10 @@ def pays(workload: Workload, k: int) -> bool:
 
 
 def matrix(data: Dataset, sampled_rows: Array) -> Matrix:
-    """The columns are dealt out by their size in a sample, so that no two large ones share a place."""
+    """Collective: the sparse matrix (d, WIDTH) that folds the rows.
+
+    The columns are dealt out by their size in a sample, so that no two large ones share a place.
+    """
     from scipy import sparse
 
     columns = np.arange(data.workload.n_features)
@@ -51,7 +55,7 @@ def matrix(data: Dataset, sampled_rows: Array) -> Matrix:
 
 @dataclass(frozen=True)
 class FoldedFinder:
-    """Gives whole rows their centres among folded ones. The sums are those of the whole rows."""
+    """A `Finder` that compares rows with folded centres, but adds up the whole rows."""
 
     among_folded: Finder
     folding: Matrix

@@ -1,4 +1,7 @@
-"""Groups of neighbouring centres, so that the search among thousands need look at only a few groups."""
+"""Groups of neighbouring centres, so that a row need be compared with only a few groups of them.
+
+This is the inverted file of nearest-neighbour search (Sivic and Zisserman, 2003), built on the centres.
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -23,19 +26,20 @@ BLOCK_BYTES = 8 * MIB  # so that each group gets enough of a block's rows to rep
 
 
 def are_needed(k: int) -> bool:
+    """Whether so many centres are searched faster by groups."""
     return k >= _LEAST_GROUPED
 
 
 @dataclass(frozen=True)
 class Groups:
-    """Of centres that lie in the order of their groups."""
+    """The groups of some centres, which lie sorted by group: each one's range of them, and its mean."""
 
     ranges: list[slice]
     means: Array
 
     @classmethod
     def found(cls, data: Dataset, centres: Array) -> tuple["Groups | None", Array]:
-        """The groups, by a few steps of Lloyd's, and the order to put the centres in. Collective."""
+        """Collective: the groups, by a few steps of Lloyd's, and the order to put the centres in."""
         means = centres[::_GROUP].copy()
         labels = np.empty(len(centres), np.int64)
         points = _as_block(centres)
@@ -51,7 +55,10 @@ class Groups:
         return cls([slice(*ends) for ends in pairwise(edges)], means), np.argsort(labels, kind="stable")
 
     def around(self, data: Dataset, centres: Array) -> Array:
-        """For each centre, its own group and the two nearest: a twin may lie across a border. Collective."""
+        """Collective: for each centre, its own group and the two nearest (k, 3).
+
+        A twin may lie across a border.
+        """
         own = np.repeat(
             np.arange(len(self.ranges)), [members.stop - members.start for members in self.ranges]
         )
@@ -71,7 +78,7 @@ def _labels_of(points: Block, means: Array, own: slice) -> Array:
 
 
 class NearestInGroups:
-    """As `Nearest`, but among the centres of the few groups whose means are closest to the row."""
+    """A `Finder` among the centres of the few groups whose means are closest to a row."""
 
     def __init__(self, centres: Array, groups: Groups, dtype: DType) -> None:
         self._ranges = groups.ranges
@@ -99,4 +106,5 @@ class NearestInGroups:
 
 
 def finder(centres: Array, groups: Groups | None, dtype: DType) -> Nearest | NearestInGroups:
+    """The search for each row's centre: by groups if there are any, and otherwise exact."""
     return NearestInGroups(centres, groups, dtype) if groups else Nearest(centres, dtype)

@@ -1,4 +1,4 @@
-"""What the modes share: their task and result, and Lloyd's step."""
+"""Lloyd's step, which all modes share: assign each row to a centre, and move each to its rows' mean."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ _ROUNDING = 64 * float(np.finfo(DOUBLE).eps)
 
 @dataclass(frozen=True)
 class StepReport:
-    """What one step did."""
+    """What one step did, for the test of whether to stop."""
 
     shift: float  # the centres' squared movements, added up
     gain: float  # by how much their move lowered the inertia
@@ -36,7 +36,7 @@ class StepReport:
 
 
 class Lloyd(Iteration):
-    """The centres move in place, since many of them leave no memory for copies."""
+    """The state of a run of steps. The centres (k, d) move in place, as there may be no memory for a copy."""
 
     stores_its_end = True
 
@@ -94,19 +94,26 @@ class Lloyd(Iteration):
         return totals
 
     def _bounds(self) -> Bounds | None:
-        """From the second step on: the first moves too far for them, and may be the only one."""
+        """The bounds for this step, if any.
+
+        The first step moves too far for them, and may be the only one.
+        """
         if self._kept_bounds is None and self.n_iter and self.data.plan.has_bounds:
             self._kept_bounds = Bounds(own_rows(self.data), self.centres)
         return self._kept_bounds
 
     def _bend_to_sphere(self, moves: Array) -> None:
+        """Change the moves (k, d), in place, so that they end on the sphere of the cosine metric."""
         if self._sphere.middle is not None:
             for part in cached_pieces(moves):
                 moves[part] = self._sphere.project(self.centres[part] + moves[part]) - self.centres[part]
             moves[np.vecdot(moves, moves) <= _ROUNDING**2] = 0
 
     def _strides(self, moves: Array, squares: Array) -> Array:
-        """A centre that keeps its direction goes further than its mean."""
+        """The multiple (k) of its move that each centre makes.
+
+        One that keeps its direction passes its mean.
+        """
         sizes = np.sqrt(squares * np.vecdot(self._last_move, self._last_move))
         return np.where(np.vecdot(moves, self._last_move) > _SAME_DIRECTION * sizes, _OVERSHOOT, 1)
 
@@ -148,7 +155,10 @@ class Lloyd(Iteration):
 
 
 def pull(sums: Array, weights: Array, centres: Array, masses: Array) -> Array:
-    """The moves of centres of these masses that have just got rows of these weights. Made in `sums`."""
+    """The moves (k, d) of centres towards the means of some new rows. They overwrite those rows' `sums`.
+
+    The new rows have these `weights` (k). A centre moves by their share of its mass, which includes them.
+    """
     for part in cached_pieces(sums):
         moves = sums[part]
         is_pulled = weights[part] > 0
@@ -160,7 +170,10 @@ def pull(sums: Array, weights: Array, centres: Array, masses: Array) -> Array:
 
 
 def follow(attempt: Attempt, centres: Array, batch: State, masses: Array) -> None:
-    """Pull the centres towards a batch whose sums are divided, and use those up. Each rank moves its part."""
+    """Collective: pull the centres, in place, towards a batch's rows. This uses up the batch's sums.
+
+    Each rank has the sums of a part of the centres, and moves those.
+    """
     own_sums = batch.pop("sums")
 
     def moved(own: slice) -> Array:
@@ -190,7 +203,10 @@ def run(
     is_close: Callable[[StepReport], bool],
     overshoot: bool = False,
 ) -> Clustering:
-    """Step until `is_close`, at most until `max_iter` steps are made in all. It uses up the `first` state."""
+    """Collective: step until a step `is_close`, or `max_iter` have been made. This uses up the `first` state.
+
+    That holds the "centres", and may hold the totals of a pass that has assigned the rows to them.
+    """
 
     def start(saved: State | None) -> Lloyd:
         lloyd = Lloyd(attempt, saved or first)

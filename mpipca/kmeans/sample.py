@@ -1,7 +1,8 @@
-"""Rows that stand in for the data where starting centres are chosen.
+"""A sample of rows that stands in for the data where starting centres are chosen.
 
-Rows that lie far from a few rough centres are likelier to be drawn and weigh less, so a tiny far
-cluster is always represented (priority sampling). Wide rows are projected on leading directions.
+Rows that lie far from a few rough centres are likelier to be drawn, and then weigh less. So a tiny far
+cluster is always represented (priority sampling: Duffield, Lund and Thorup, 2007). Wide rows are projected on
+their leading directions.
 """
 
 from dataclasses import dataclass, field
@@ -33,14 +34,14 @@ _PRIORITY_BYTES = 200  # for each row of the sample, while the rows of highest p
 
 @dataclass
 class Sample:
-    """Drawn in one pass when it is first needed, for all restarts and all k."""
+    """The sample of a dataset. One pass draws it when it is first needed, for all restarts and all k."""
 
     data: Dataset
     most_seeds: int
     _pools: dict[tuple[int, int], tuple[Array, Array, Array]] = field(default_factory=dict)
 
     def seeds(self, count: int, method: str, seed: int, view: Dataset) -> Array:
-        """Rows to start from, as a view of the data shows them."""
+        """Collective: so many rows (count, d) to start from, as `view` shows them."""
         shape = _pool_rows(count), _width(self.data.workload, count)
         if shape not in self._pools:
             self._pools = {shape: self._pool(*shape)}
@@ -102,6 +103,7 @@ class Sample:
 
 
 def memory(workload: Workload, seeds: int) -> int:
+    """The bytes that the sample takes while so many seeds are chosen from it."""
     workload = workload.folded(folding.WIDTH) if folding.is_wide(workload) else workload
     width = _width(workload, seeds)
     n = workload.n_rows
@@ -124,6 +126,7 @@ def _width(workload: Workload, seeds: int) -> int:
 
 
 def _prioritize(data: Dataset, size: int) -> State:
+    """Collective: one pass for the `size` rows of highest priority, with their importance as notes."""
     workload, seed = data.workload, data.options.seed
     pilot_rows = int(np.clip(_PILOT_VALUES // workload.n_features, 32, 512))
     pilot = data.take(data.sample_rows(pilot_rows, "pilot", run=4))

@@ -9,7 +9,10 @@ _TIE = 1e-9  # the order of a sum, and so the number of ranks, could decide betw
 
 
 def choose(rows: Array, weights: Array, k: int, method: str, random: "np.random.Generator") -> Array:
-    """The positions of k rows. Rows repeat only if fewer than k differ."""
+    """On one rank: the positions of k of the weighted rows (n, d).
+
+    They repeat only if fewer than k differ.
+    """
     if method == "random":
         return _distinct(rows, weights, k, random)
     rows = rows.astype(DOUBLE, copy=False)
@@ -17,6 +20,7 @@ def choose(rows: Array, weights: Array, k: int, method: str, random: "np.random.
 
 
 def _distinct(rows: Array, weights: Array, k: int, random: "np.random.Generator") -> Array:
+    """The positions of k different rows, drawn at random by their weights."""
     order = np.argsort(random.exponential(size=len(rows)) / weights)
     first_copies: dict[int, int] = {}
     for position in order:
@@ -30,9 +34,11 @@ def _distinct(rows: Array, weights: Array, k: int, random: "np.random.Generator"
 def kmeans_plus_plus(
     rows: Array, columns: Vectors, weights: Array, k: int, random: "np.random.Generator", trials: int
 ) -> Array:
-    """Draw each centre by its squared distance from those so far; of several draws, keep the most useful.
+    """The positions of k rows, by greedy k-means++ (Arthur and Vassilvitskii, 2007).
 
-    `columns` are those of `rows`. If they are divided, each rank measures its part of the rows.
+    Each is drawn by its squared distance from those so far. Of so many `trials`, the one that lowers the
+    inertia most is kept. `columns` are those of `rows` (n, d). If they are divided, this is collective, and
+    each rank measures its part of the rows.
     """
     squares = np.vecdot(rows, rows)
     own = columns.features

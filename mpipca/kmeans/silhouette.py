@@ -1,7 +1,7 @@
-"""Rousseeuw's silhouette of a clustering: of some rows, by their distances from many more.
+"""Rousseeuw's silhouette (1987) of a clustering: that of some rows, by their distances from many more.
 
-It is exact where the first are all the rows. A row that is alone in its cluster scores 0, and so
-does every row if there is only one cluster.
+It is exact if the first are all the rows. A row that is alone in its cluster scores 0, and so does every row
+if there is only one cluster.
 """
 
 import numpy as np
@@ -25,7 +25,10 @@ _COMPARED_PER_CLUSTER = 32
 
 
 def sampled(data: Dataset, centres: Array, options: KMeansOptions) -> float:
-    """Every k of a job is judged on the same rows."""
+    """Collective: the mean silhouette for these centres (k, d).
+
+    Every k of a job is judged on the same rows.
+    """
     data = data.in_precision(EXACT)
     n = data.source.n_rows
     n_compared = max(_LEAST_COMPARED, _COMPARED_PER_CLUSTER * options.k)
@@ -43,6 +46,7 @@ def sampled(data: Dataset, centres: Array, options: KMeansOptions) -> float:
 
 
 def memory(workload: Workload, k: int) -> int:
+    """The bytes that `sampled` takes."""
     rows = _judged_rows(workload, k)
     return 8 * (3 * rows * workload.n_features + (1 + workload.threads) * (rows * k + _TABLE_VALUES))
 
@@ -52,6 +56,7 @@ def _judged_rows(workload: Workload, k: int) -> int:
 
 
 def _mean_score(sums: Array, sizes: Array, labels: Array, weights: Array) -> float:
+    """The weighted mean silhouette of m rows, from their summed distances (k, m) from each cluster's rows."""
     places = np.arange(len(labels))
     others = sizes[labels] - np.minimum(1, weights)  # a weight counts as so many copies
     within = sums[labels, places] / others

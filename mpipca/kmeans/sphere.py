@@ -12,19 +12,23 @@ _NO_DIRECTION = 1e-12  # the length of a mean of rows that cancel
 
 @dataclass(frozen=True)
 class Sphere:
-    """Where centres may lie. Without a middle, as under the Euclidean metric, that is anywhere."""
+    """Where centres may lie: at distance 1 from a middle.
+
+    Without one, as for the Euclidean metric, anywhere.
+    """
 
     middle: Array | None = None  # the point 0, as blocks show it
 
     @classmethod
     def of(cls, centering: Centering) -> "Sphere":
+        """The unit sphere around 0, as blocks with this centring show it."""
         return cls(centering.apply(np.zeros_like(centering.shift)))
 
     def folded(self, folding: Matrix | None) -> "Sphere":
         return self if self.middle is None or folding is None else Sphere(self.middle @ folding)
 
     def project(self, centres: Array) -> Array:
-        """In place. A centre without a direction gets the first axis, which is as good as any."""
+        """Move the centres (k, d) onto the sphere, in place. One without a direction gets the first axis."""
         if self.middle is not None:
             for part in cached_pieces(centres):
                 directions = centres[part] - self.middle

@@ -1,4 +1,4 @@
-"""The passes of k-means."""
+"""The summaries that the passes of k-means fill."""
 
 from collections.abc import Callable
 from types import MappingProxyType
@@ -28,11 +28,12 @@ _LOWEST_OCTAVE = -(2**11)
 class Finder(Protocol):
     """What gives rows their centres: `Nearest`, or something faster and rougher."""
 
-    def locate(self, block: Block, precise: bool, sums: Array | None) -> tuple[Array, Array]: ...
+    def locate(self, block: Block, precise: bool, sums: Array | None) -> tuple[Array, Array]:
+        """Each row's label and squared distance, as `Nearest.locate` gives them."""
 
 
 def demand(workload: Workload, k: int) -> Demand:
-    """The sums, and the centres as the search for the nearest one needs them."""
+    """What a thread needs to assign rows: the sums, and the centres in the forms that the search uses."""
     held = _BYTES_PER_COORDINATE * k * workload.n_features + 800 * k + 4 * MIB
     rows = min(workload.rows_in(groups.BLOCK_BYTES if groups.are_needed(k) else _BLOCK_BYTES, 96), 2**14)
     return Demand(rows, held, per_row=128, suits_blas=compiled.active() is None)
@@ -53,7 +54,10 @@ class _ByCluster(Summary):
 
 
 class ClusterSums(_ByCluster):
-    """What a step of Lloyd's needs. Unlike weights, counts of rows that weigh something have no rounding."""
+    """Each cluster's sums (k, d), weight and count, and a rough inertia: what a step of Lloyd's needs.
+
+    The counts are of rows that weigh something. Unlike the weights, they have no rounding.
+    """
 
     def __init__(self, workload: Workload, k: int, finder: Finder) -> None:
         super().__init__(workload, k)
@@ -69,7 +73,10 @@ class ClusterSums(_ByCluster):
 
 
 class BatchSums(_ByCluster):
-    """Each cluster's sums over a batch, and one of its rows, drawn by its share of the inertia."""
+    """Each cluster's sums and inertia over a batch, and one of its rows, drawn by its share of that inertia.
+
+    Each row gets a lot: a random key in the high bits, and its number in the low ones. The greatest lot wins.
+    """
 
     greatest = ("lots",)
     divided = MappingProxyType({"sums": DOUBLE})
@@ -96,7 +103,7 @@ class BatchSums(_ByCluster):
 
     @staticmethod
     def drawn_rows(state: State) -> Array:
-        """-1 for a cluster whose rows all lie on its centre."""
+        """The number of each cluster's drawn row; -1 if all its rows lie on its centre."""
         lots = state["lots"]
         return np.where(lots > 0, lots % 2**_ROW_BITS, -1)
 
@@ -119,7 +126,10 @@ class Tally(_ByCluster):
 
 
 class TopRows(TreeSummary):
-    """The rows with the largest positive keys, each with a note. Of equal keys, the first rows win."""
+    """The `size` rows with the largest positive keys, each with a note. Of equal keys, the first rows win.
+
+    `rate` gives a block's keys and notes.
+    """
 
     def __init__(self, workload: Workload, size: int, rate: Callable[[Block], tuple[Array, Array]]) -> None:
         self._size = size
@@ -140,12 +150,13 @@ class TopRows(TreeSummary):
         self._offer(*(other[name][: other["filled"][0]] for name in ("keys", "notes", "rows")))
 
     def best(self) -> State:
-        """Keys, notes and rows, by falling key."""
+        """The "keys", "notes" and "rows" of those rows, by falling key."""
         entries = {name: self.state[name][: self.state["filled"][0]] for name in ("keys", "notes", "rows")}
         order = np.lexsort((entries["rows"], -entries["keys"]))[: self._size]
         return {name: array[order] for name, array in entries.items()}
 
     def _offer(self, keys: Array, notes: Array, rows: Array) -> None:
+        """Add the rows whose keys may be among the largest. When the arrays are full, only the best stay."""
         state = self.state
         filled = int(self.state["filled"][0])
         good = np.flatnonzero((keys > 0) & (keys >= state["least"][0]))

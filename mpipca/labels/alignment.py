@@ -17,11 +17,11 @@ _REGRID = "Regrid it to the same coordinates first, such as with xarray's interp
 
 
 class _Mismatch(Exception):
-    pass
+    """The features differ. The message says how."""
 
 
 class _OtherGrid(_Mismatch):
-    """No option cures this."""
+    """The grids differ, which no option cures."""
 
 
 def align(
@@ -33,10 +33,10 @@ def align(
     exactly: bool = False,
     usual: Array | None = None,
 ) -> Array | None:
-    """Where `found` has each wanted feature; None if they are the same. Otherwise raises.
+    """The place in `found` of each wanted feature; None if the two are the same. Other features are refused.
 
-    The message is `refusal`, the cause and `cure`. `exactly` admits no further features. `usual` is
-    where the features once stood, which settles repeated names. Features without labels go by position.
+    The message is `refusal`, the cause and `cure`. `exactly` admits no further features. `usual` is where the
+    features once stood, which settles repeated names. Features without labels go by position.
     """
     try:
         index = _located(wanted, found, usual)
@@ -56,7 +56,7 @@ def are_labelled(wanted: Features, found: Features) -> bool:
 
 
 def _share_titles(wanted: Features, found: Features) -> bool:
-    """As a table's columns and the stations of a grid may."""
+    """Whether some features have the same titles, as a table's columns and the stations of a grid may."""
     return not set(wanted.titles or ()).isdisjoint(found.titles or ())
 
 
@@ -137,6 +137,7 @@ def _require_same_alleles(wanted: Features, found: Features, index: Array | None
 
 
 def _by_coordinates(wanted: Features, found: Features) -> Array | None:
+    """The place of each wanted cell in another grid, whose axes may be longer, reversed or swapped."""
     mine, theirs = wanted.grid, found.grid
     assert mine and theirs
     _warn_of_other_quantity(mine, theirs)
@@ -175,7 +176,7 @@ def _by_coordinates(wanted: Features, found: Features) -> Array | None:
 
 
 def _paired_axes(wanted: Features, found: Features) -> dict[str, str | None]:
-    """By meaning, then by name, then in order. An axis of length 1 needs no partner."""
+    """The other grid's axis for each wanted one: by meaning, by name, or in order. Length 1 needs none."""
     mine, theirs = wanted.grid, found.grid
     assert mine and theirs
 
@@ -201,6 +202,7 @@ def _paired_axes(wanted: Features, found: Features) -> dict[str, str | None]:
 
 
 def _places_in(found: Coordinate, wanted: Coordinate) -> Array:
+    """The place of each of a coordinate's values among another's."""
     theirs, mine = (values.reshape(-1) for values in _in_same_units(found, wanted))
     if theirs.shape == mine.shape and _agree(theirs, mine, wanted).all():
         return np.arange(len(mine))
@@ -222,7 +224,7 @@ def _places_in(found: Coordinate, wanted: Coordinate) -> Array:
 
 
 def _require_same_cells(wanted: Features, cut: Grid, shape: tuple[int, ...], order: list[int]) -> None:
-    """In all that both grids state, such as a curved grid's latitudes, or the level of the whole field."""
+    """Refuse grids that differ in any other coordinate, such as curved latitudes or the field's level."""
     assert wanted.grid
     for own in wanted.grid.coordinates:
         their = cut.find(own.name if own.meaning not in _PLACES else own.meaning)

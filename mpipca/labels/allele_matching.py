@@ -21,12 +21,17 @@ _COMPLEMENTS = {"A": "T", "T": "A", "C": "G", "G": "C"}
 
 @dataclass(frozen=True)
 class Match:
+    """Where an input has each of a model's variants, and which allele it counts."""
+
     places: Array  # of each wanted variant, or ABSENT
     is_swapped: Array  # the input counts the other allele
 
 
 def match(wanted: Features, found: Features, owner: str, usual: Array, may_lack: bool) -> Match:
-    """Both have variants. `usual` is where the wanted ones once stood, which settles repeated IDs."""
+    """Find the wanted variants among those found. Absent ones are refused, unless the input `may_lack` them.
+
+    `usual` is where the wanted ones once stood, which settles repeated IDs.
+    """
     assert wanted.variants and found.variants
     is_usual = _stand_at(usual, wanted, found)
     places = usual if is_usual else _by_id(wanted, found)
@@ -62,7 +67,10 @@ def _stand_at(places: Array, wanted: Features, found: Features) -> bool:
 
 
 def _by_id(wanted: Features, found: Features) -> Array:
-    """A repeated ID is told apart by its alleles, if they differ."""
+    """The place of each wanted variant by its ID.
+
+    A repeated ID is told apart by its alleles, if they differ.
+    """
     assert wanted.names and found.names and wanted.variants and found.variants
     numbers = {name: number for number, name in enumerate(found.names)}
     places = np.array([numbers.get(name, ABSENT) for name in wanted.names])

@@ -17,6 +17,8 @@ STORED = ("feature_", "grid/", "parts/", "variants/")  # how the names of the st
 
 @dataclass(frozen=True, eq=False)
 class Features:
+    """The shape of one row, and what is known about its features: names, a grid, variants or other labels."""
+
     shape: tuple[int, ...]
     names: list[str] | None = None
     grid: Grid | None = None
@@ -29,6 +31,7 @@ class Features:
 
     @classmethod
     def beside(cls, parts: Mapping[str, "Features"]) -> "Features":
+        """The features of several named arrays, flattened and side by side."""
         starts = np.cumsum([0, *(part.count for part in parts.values())]).tolist()
         placed = list(zip(parts.values(), starts, strict=False))
         names = None
@@ -58,9 +61,11 @@ class Features:
 
     @property
     def masks(self) -> list[str]:
+        """The names of the labels that can stand for a set of columns."""
         return [name for name, label in self.labels.items() if isinstance(label, str) or label.dtype == bool]
 
     def label(self, name: str) -> Array:
+        """A label's value for each feature. One on which the inputs differ is refused."""
         found = self.labels[name]
         if isinstance(found, str):
             raise InputError(found)
@@ -74,6 +79,7 @@ class Features:
             start += part.count
 
     def subset(self, index: Array | None) -> "Features":
+        """The features at these places, as a flat list; or all of them, without their further labels."""
         if index is None:
             return Features(self.shape, self.names, self.grid, parts=self.parts, variants=self.variants)
         titles = self.titles
@@ -81,7 +87,7 @@ class Features:
         return Features((len(index),), names, variants=self.variants and self.variants[index])
 
     def cut(self, index: Array | None) -> "Features":
-        """As `chosen`, for rising places. A grid survives if its chosen cells form one."""
+        """As `subset`, for rising places. A grid survives if the cells at those places form one."""
         if index is not None and self.parts:
             spans = ((name, own.start, own.stop) for name, _, own in self.pieces())
             owns = {name: index[(start <= index) & (index < stop)] - start for name, start, stop in spans}
@@ -94,7 +100,7 @@ class Features:
         return self.subset(index)
 
     def reordered(self, index: Array, like: "Features") -> "Features":
-        """Those at these places, which are `like`'s, with all that the input says about them."""
+        """The features at these places, which match `like`, with all that this input says about them."""
         new_place = dict(zip(index.tolist(), range(len(index)), strict=True)) if self.names else {}
         return replace(
             like,
@@ -104,10 +110,12 @@ class Features:
         )
 
     def listed(self, columns: Iterable[int]) -> str:
+        """The titles or numbers of some features, for a message."""
         titles = self.titles
         return listing((titles[place] if titles else place for place in columns), 20)
 
     def require_numbers(self, owner: str, index: Array | None) -> None:
+        """Refuse the features at these places, or all, if any of them holds text."""
         for column, fault in self.faults.items():
             require(index is not None and column not in index, fault)
         text = [column for column in self.text_columns if index is None or column in index]
@@ -135,7 +143,7 @@ class Features:
 
 
 def flat_index(places: Sequence[Array], shape: Sequence[int]) -> Array:
-    """Of the cells that lie at these places of each axis."""
+    """The flat positions of the cells that lie at these places of each axis."""
     index = np.zeros((), np.int64)
     for own, size in zip(places, shape, strict=True):
         index = np.add.outer(index * size, own)

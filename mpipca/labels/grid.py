@@ -54,6 +54,7 @@ class Coordinate:
 
     @property
     def is_angle(self) -> bool:
+        """Whether it is a latitude or a longitude."""
         return self.meaning in _DIRECTIONS and not self.is_text
 
     @property
@@ -88,7 +89,7 @@ class Coordinate:
 
     @cached_property
     def slack(self) -> float:
-        """By how much a number, or an angle in degrees, may differ from a value and still mean it."""
+        """How far a number, or an angle in degrees, may lie from one of its values and still mean it."""
         if self.is_angle:
             return _ROUNDING * (360 if self.meaning == "longitude" else 90)
         if self.values.dtype.kind != "f":
@@ -148,6 +149,8 @@ class Coordinate:
 
 @dataclass(frozen=True, eq=False)
 class Grid:
+    """The axes of a field's features, with their coordinates, and the field's own name and attributes."""
+
     variable: str
     attributes: dict[str, Any]
     dimensions: tuple[str, ...]  # of the features
@@ -168,7 +171,7 @@ class Grid:
         return next(named, numbers[0] if len(numbers) == 1 else next(names, None))
 
     def broadcast(self, coordinate: Coordinate, values: Array, shape: tuple[int, ...]) -> Array:
-        """Values that lie as a coordinate's do, for every cell."""
+        """Values that lie along a coordinate's axes, repeated for every cell of a grid of this shape."""
         own = [self.dimensions.index(name) for name in coordinate.dimensions]
         sizes = [size if number in own else 1 for number, size in enumerate(shape)]
         return np.broadcast_to(values.transpose(np.argsort(own).tolist()).reshape(sizes), shape)
@@ -179,7 +182,10 @@ class Grid:
         return None if found is None else self.broadcast(found, found.in_degrees, shape)
 
     def cut(self, places: dict[str, Array]) -> "Grid":
-        """With only these places of some axes. An axis without a coordinate gets one that tells them."""
+        """The grid with only these places of some axes.
+
+        An axis without a coordinate gets one that tells them.
+        """
         coordinates = []
         for coordinate in self.coordinates:
             for axis, dimension in enumerate(coordinate.dimensions):

@@ -31,11 +31,13 @@ def row_label(labels: RowLabels, word: str) -> Label | None:
 
 
 def names_of(labels: RowLabels) -> list[str]:
+    """All the words that name a label of the rows."""
     dated = [name for name, one in labels.columns.items() if isinstance(one, Coordinate) and one.is_time]
     return [*labels.columns, *(f"{name}.{part}" for name in dated for part in times.PARTS)]
 
 
 def unknown(option: str, word: str, owner: str, known: list[str]) -> InputError:
+    """The error for a word that names no label."""
     hint = f"{suggestion(word, known)}" if known else "It has none."
     listed = f" It has: {listing(known, 20)}." if hint.startswith("Did") else ""
     return InputError(f"{option}: {owner} has no label {word!r}. {hint}{listed}")

@@ -17,7 +17,7 @@ _MISSING_STEP = 0.8  # of that step, by which a period must fall short: February
 
 @dataclass(frozen=True)
 class Periods:
-    """Each array has an entry for each period of each series, such as the members of an ensemble."""
+    """The periods of some rows. Each series, such as a member of an ensemble, has periods of its own."""
 
     of_rows: Array  # each row's period, by its place here
     first_rows: Array  # the earliest row

@@ -20,9 +20,10 @@ _TOO_FEW = "A label of the input has fewer values than there are rows. Write the
 
 
 class Label(Protocol):
-    """Numbers, flags, dates, or objects with None for a gap.
+    """A value for each row: numbers, flags, dates, or objects with None for a gap.
 
-    It may tell its `categories`, the `arrow_type` that it came with, and the `attributes` of a coordinate.
+    It may also tell its `categories`, the `arrow_type` that it came with, and the `attributes` of a
+    coordinate.
     """
 
     def read(self, start: int, stop: int) -> Array: ...
@@ -52,6 +53,8 @@ class SampleAxes:
 
 @dataclass(frozen=True)
 class RowLabels:
+    """All that an input knows about its rows."""
+
     names: Label | None = None
     coordinate: Coordinate | None = None  # such as the times
     columns: Mapping[str, Label] = field(default_factory=dict)
@@ -94,6 +97,8 @@ class RowLabels:
 
 @dataclass(frozen=True, eq=False)
 class ArrayLabel:
+    """A label whose values are in memory."""
+
     values: Array
     categories: Any = None
 
@@ -135,6 +140,8 @@ class ConstantLabel:
 
 @dataclass(frozen=True, eq=False)
 class _Picked:
+    """A label's values for the rows with these rising numbers."""
+
     label: Label
     index: Array
 
@@ -173,6 +180,7 @@ def as_coordinate(name: str, label: Label, n_rows: int) -> Label:
 
 
 def joined(pieces: list[Array]) -> Array:
+    """Pieces of a label as one array, of objects if they differ in kind."""
     kinds = {"i" if piece.dtype.kind in "biuf" else piece.dtype.kind for piece in pieces}
     return np.concatenate(pieces, dtype=object if len(kinds) > 1 else None)
 

@@ -94,7 +94,10 @@ def matches(
 
 
 def _lines(word: str, spec: str) -> list[str]:
-    """Those of the file that @FILE names. Without such a file, @ is part of a value."""
+    """The values in the file that @FILE names.
+
+    Without such a file there are none, and @ is part of a value.
+    """
     path = os.path.expanduser(spec[1:])
     if not (spec.startswith("@") and os.path.exists(path)):
         return []
@@ -129,6 +132,7 @@ def _may_span(item: str) -> bool:
 
 
 def _named(item: str, values: Array, is_time: bool, axis: Coordinate | None, word: str) -> Array:
+    """Flags the values that one item of a spec names."""
     if values.dtype.kind != "U":
         return _numbers(_FLAGS.get(item.lower(), item), values, axis, word.endswith(_CYCLIC))
     if is_time and (item[:1].isdecimal() or not (values == item).any()):
@@ -147,6 +151,7 @@ def _ends(item: str) -> tuple[Decimal, Decimal]:
 
 
 def _numbers(item: str, values: Array, axis: Coordinate | None, is_cyclic: bool) -> Array:
+    """Flags the numbers in a range. One of longitudes runs eastward, and a cyclic one may wrap around."""
     low, high = _ends(item)
     slack = axis.slack if axis else 0
     if axis and axis.meaning == "longitude" and math.isfinite(low) and math.isfinite(high):
@@ -159,7 +164,10 @@ def _numbers(item: str, values: Array, axis: Coordinate | None, is_cyclic: bool)
 
 
 def _between(values: Array, low: Decimal, high: Decimal, slack: float) -> Array:
-    """Both ends count, and so does what an end becomes in float32. Whole numbers are compared exactly."""
+    """Flags the values from `low` to `high`, with what an end becomes in float32.
+
+    Integers compare exactly.
+    """
     if values.dtype.kind in "biu":
         least, most = (min(max(end, Decimal(-(2**64))), Decimal(2**64)) for end in (low, high))
         whole = values.view(np.uint8) if values.dtype.kind == "b" else values
@@ -177,7 +185,7 @@ def _between(values: Array, low: Decimal, high: Decimal, slack: float) -> Array:
 
 
 def _dates(item: str, texts: Array) -> Array:
-    """A date stands for all of its year, month or day."""
+    """Flags the dates in a range. An end stands for all of its year, month or day."""
     low, high = _date_ends(item)
     if high and low[: len(high)] > high:
         low, high = high, low
@@ -219,7 +227,7 @@ def _sortable(texts: Array) -> Array:
 
 
 def _texts(item: str, texts: Array) -> Array:
-    """Numbers count by their value, also within texts: 1:22 includes 3, and s1:s12 includes s3."""
+    """Flags the texts in a range. Numbers count by value: 1:22 includes 3, and s1:s12 includes s3."""
     is_equal = np.asarray(texts == item)
     if not is_equal.any() and re.match(r"\d{4}-\d\d-\d\d", str(texts[0])):
         return _dates(item, texts)
@@ -239,6 +247,7 @@ def _texts(item: str, texts: Array) -> Array:
 
 
 def _contents(word: str, values: Array) -> str:
+    """A sentence that tells which values a label has."""
     distinct = np.unique(values[values != ""] if values.dtype.kind == "U" else values)
     is_scale = len(distinct) > _LISTED and (values.dtype.kind != "U" or re.match(r"\d{4}-", distinct[0]))
     if values.dtype.kind == "f" and np.array_equal(distinct.astype(SINGLE), distinct):

@@ -38,12 +38,13 @@ _NO_DATE = ("", "NA", "N/A", "NaT", "NaN", "nan", "None", "null")
 
 
 def calendar_of(times: Coordinate) -> str:
+    """The name of the times' calendar, in one spelling."""
     calendar = str(times.attributes.get("calendar", "standard")).lower()
     return _SAME_CALENDARS.get(calendar, calendar)
 
 
 def are_usual(times: Coordinate) -> bool:
-    """Whether other libraries read them as dates too. They do not count in months or years."""
+    """Whether other libraries read them as dates too, which those in months or years they do not."""
     try:
         dates_of(times.changed(lambda values: values.reshape(-1)[:1]))
     except InputError:
@@ -78,7 +79,7 @@ def numbers_of(dates: Any, like: Coordinate) -> Array:
 
 
 def pieces_of(times: Coordinate) -> Iterator[Coordinate]:
-    """A few thousand times after the other, since a date as an object takes hundreds of bytes."""
+    """The times in pieces of a few thousand, since a date as an object takes hundreds of bytes."""
     flat = times.changed(np.ravel)
     for part in spans(0, max(1, len(flat.values)), rows.OBJECT_ROWS):
         yield flat.changed(itemgetter(part))

@@ -1,1 +1,1 @@
-"""Fitted models and the preparation of their input."""
+"""The fitted models, their files, and their use on rows in memory."""

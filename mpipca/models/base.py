@@ -39,7 +39,10 @@ RENAMED_OPTIONS = {"mode": "requested_mode", "format": "input_format"}
 
 @dataclass(eq=False, kw_only=True, repr=False)
 class Model(ABC):
-    """A model's public attributes are its file's datasets and attributes."""
+    """A fitted model. Its public attributes are its file's datasets and attributes.
+
+    Members with an underscore are for the rest of mpipca, and no promise to its users.
+    """
 
     kind: ClassVar[str]
     _copies: ClassVar[int]  # of its vectors, while it is used on files
@@ -54,22 +57,27 @@ class Model(ABC):
 
     @property
     def feature_shape(self) -> tuple[int, ...]:
+        """The shape of one row of the selected features."""
         return self._preparation.features.shape
 
     @property
     def feature_names(self) -> list[str] | None:
+        """The names of the selected features, if they have any."""
         return self._preparation.features.names
 
     @property
     def feature_index(self) -> Array | None:
+        """The positions of the selected features in the input, unless they are all of its columns."""
         return self._preparation[Select].index
 
     @property
     def feature_weights(self) -> Array | None:
+        """The weight (d) of each feature, with `feature_weights`."""
         return self._preparation[FeatureWeights].weights
 
     @property
     def scale(self) -> Array | None:
+        """The divisor (d) of each feature, with `standardize`."""
         return self._preparation[Standardize].scale
 
     def save(self, path: PathLike) -> None:
@@ -85,7 +93,7 @@ class Model(ABC):
         return f"<{type(self).__name__}: {size}, fitted on {self.n_samples} rows by {self.mode}>"
 
     def _results(self) -> dict[str, Any]:
-        """For the run record."""
+        """The entries of a fit's run record."""
         shape = {"n_samples": self.n_samples, "n_features": self._preparation.features.count}
         return {"mode": self.mode, "converged": self.converged, **shape}
 
@@ -100,6 +108,7 @@ class Model(ABC):
 
     @property
     def _nbytes(self) -> int:
+        """The bytes that it takes while it is used on files."""
         return self._copies * DOUBLE.itemsize * self._k * self._preparation.features.count
 
     @abstractmethod
@@ -108,7 +117,7 @@ class Model(ABC):
 
     @abstractmethod
     def _column_means(self) -> Array | None:
-        """Those of the prepared rows of the fit, if it knows them."""
+        """The means (d) of the fit's prepared rows, if it knows them."""
 
     @abstractmethod
     def _centering(self, dtype: DType, is_sparse: bool) -> Centering:
@@ -132,11 +141,11 @@ class Model(ABC):
 
     @abstractmethod
     def _mean_results(self, centering: Centering, row: Array, error: float) -> State:
-        """Such means, from the mean row as blocks show it and the mean of `_squared_errors`."""
+        """The means for `_drift`, from the mean row as blocks show it and the mean of `_squared_errors`."""
 
     @abstractmethod
     def _losses(self, total: float, weight: float) -> dict[str, float]:
-        """For the run record, from the sum of those errors."""
+        """The losses for the run record, from the rows' total squared error and their weight."""
 
     @property
     def _input_means(self) -> Array | None:
@@ -164,6 +173,7 @@ class Model(ABC):
 
     @classmethod
     def _restore(cls, document: Document) -> Self:
+        """The model that a file holds."""
         stored = document.attributes | document.arrays
         optional = [item.name for item in fields(cls) if item.default is None]
         names = (name for name in cls._stored_fields() if name in stored or name not in optional)
@@ -187,7 +197,7 @@ class Model(ABC):
         return {"sample_axis": None if is_named and not has_names else axes, "dataset": dataset}
 
     def _source_of(self, rows: Any) -> Source:
-        """The caller's rows. If they have dates, they are averaged as the fit's were."""
+        """The source of the caller's rows. If they have dates, they are averaged as the fit's were."""
         require(
             as_paths(rows) is None,
             "A model's methods take rows in memory, not paths. For files, call mpipca.transform.",

@@ -21,7 +21,10 @@ def as_dataset(
     numbers: dict[str, Described],
     attributes: dict[str, Any],
 ) -> Any:
-    """`vectors` lie along `axis` and the features, and `numbers` along `axis` alone."""
+    """An xarray Dataset of `vectors` (k, d) on the features' grid, and of `numbers` (k).
+
+    `axis` has the name and the coordinate of their first axis. The vectors `in_units` get the input's units.
+    """
     xarray = import_extra("xarray", "netcdf", "A model as a dataset")
     variables = {name: (axis[0], one, {"long_name": meaning}) for name, (one, meaning) in numbers.items()}
     dataset = xarray.Dataset(variables, dict([axis]), attributes)

@@ -22,6 +22,8 @@ _TRIED = ("tried_k", "tried_inertia", "tried_silhouette")
 
 @dataclass(eq=False, kw_only=True, repr=False)
 class KMeansModel(Model):
+    """A fitted k-means: the `cluster_centers` (k, d) in the input's units, their sizes and the inertia."""
+
     kind = "kmeans"
     _copies = 4  # as stored, masked, shifted and coded
 
@@ -63,7 +65,10 @@ class KMeansModel(Model):
         return super()._document().add({"metric": self.metric})
 
     def _in_metric(self, lengths: Array) -> Array:
-        """Between points of length 1, 1 - cos is half the squared distance."""
+        """Euclidean distances in the model's metric.
+
+        Between points of length 1, 1 - cos is half their square.
+        """
         return lengths**2 / 2 if self.metric == "cosine" else lengths
 
     @property

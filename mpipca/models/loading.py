@@ -19,7 +19,10 @@ def load_model(path: PathLike) -> PCAModel | KMeansModel:
 
 
 def load_outline(path: PathLike, components: int = 0) -> PCAModel | KMeansModel:
-    """A PCA model with no number for any feature, unless some components are asked for."""
+    """A model's outline, which for a PCA lacks the arrays over the features.
+
+    If some first `components` are asked for, it has those, and all else but the group means.
+    """
     if documents.kind_of(path) != "pca":
         return load_model(path)
     nothing = (..., slice(0))
@@ -41,6 +44,7 @@ class ModelReader:
         self._file.close()
 
     def of(self, start: int, stop: int) -> PCAModel:
+        """The model of the features from `start` to `stop`."""
         file = self._file
         outline = self._outline
         columns = slice(start, stop)
@@ -74,6 +78,7 @@ def _load(path: PathLike, cuts: dict[str, Any]) -> PCAModel | KMeansModel:
 
 
 def _is_sound(model: PCAModel | KMeansModel, cuts: dict[str, Any]) -> bool:
+    """Whether the model's arrays fit each other, but for those that were read only in part."""
     stored = model._document()
     arrays = stored.arrays
     d = model._preparation.features.count

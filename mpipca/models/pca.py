@@ -34,6 +34,8 @@ PER_COMPONENT = (
 
 @dataclass(eq=False, kw_only=True, repr=False)
 class PCAModel(Model):
+    """A fitted PCA: its unit `components` (k, d), their variances (k), and the `mean` (d)."""
+
     kind = "pca"
     _copies = 5  # as stored, masked, scaled, transposed and rounded
 
@@ -93,7 +95,7 @@ class PCAModel(Model):
 
     @property
     def _shown_variances(self) -> Array:
-        """Scores, figures and exports show the rotated components, if there are any."""
+        """The variances (k) that scores, figures and exports show: the rotated ones, if there are any."""
         return self.explained_variance if self.rotated_variance is None else self.rotated_variance
 
     @property
@@ -106,12 +108,12 @@ class PCAModel(Model):
 
     @property
     def _divisor(self) -> float:
-        """Of the variances: n - 1, if every row weighed 1."""
+        """The divisor of the variances: n - 1, if every row weighed 1."""
         return float(self.singular_values[0] ** 2 / self.explained_variance[0])
 
     @property
     def _unit_scales(self) -> Array:
-        """What gives each column of the fit's own scores the length 1."""
+        """The factors (k) that give each column of the fit's own scores the length 1."""
         variances = np.ones(self._k) if self.whiten else self._shown_variances
         return _inverse(np.sqrt(self._divisor * variances))
 
@@ -125,20 +127,23 @@ class PCAModel(Model):
 
     @property
     def _factor(self) -> Array | None:
-        """Of every feature, masked ones included."""
+        """The preparation's factor (d), with NaN for the masked features."""
         factor = self._preparation.factor
         return None if factor is None else self._preparation.gaps.expanded(factor)
 
     @property
     def _patterns(self) -> Array:
-        """In the input's units. A feature of weight 0 has left no trace, and gets NaN."""
+        """Each feature's regression (k, d) on the scores of variance 1, in the input's units.
+
+        A feature of weight 0 has left no trace, and gets NaN.
+        """
         components, factor = self._vectors, self._factor
         patterns = components * np.sqrt(self._shown_variances[: len(components), None])
         return patterns if factor is None else patterns / np.where(factor == 0, np.nan, factor)
 
     @property
     def _is_estimate(self) -> bool:
-        """A sketch measures no residuals. Its variances run high, so they are no shares of the total."""
+        """Whether it comes from a sketch, whose variances run high and so are no shares of the total."""
         return bool(np.isnan(self.eigen_residuals).all())
 
     def _results(self) -> dict[str, Any]:
@@ -190,7 +195,10 @@ class PCAModel(Model):
         return {"reconstruction_error": total / weight}
 
     def _centering(self, dtype: DType, is_sparse: bool) -> Centering:
-        """Nearly centred. The rest of the mean, and the factor, go on the small side of each product."""
+        """A shift near the mean.
+
+        The rest of the mean, and the factor, go on the small side of each product.
+        """
         shift = self._preparation.gaps.kept(self.mean)
         if is_sparse:  # a column whose mean is within its spread may stay unshifted, and so sparse
             factor = self._preparation.factor
@@ -198,6 +206,7 @@ class PCAModel(Model):
         return Centering(shift.astype(dtype).astype(DOUBLE), dtype)
 
     def _projector(self, centering: Centering) -> Callable[[Block], Array]:
+        """The function from a block with this centring to its scores (n, k)."""
         factor, dtype = self._preparation.factor, centering.dtype
         basis = self._preparation.gaps.kept(self.components).T * (1 if factor is None else factor[:, None])
         if self.whiten or self.rotation is not None:
@@ -217,7 +226,7 @@ class PCAModel(Model):
         return lambda block: block.reconstruction_errors(offset, basis)
 
     def _reconstructor(self, dtype: DType) -> Callable[[Array, Array], Array]:
-        """For scores, and the numbers of their rows."""
+        """The function from scores (n, k), and the numbers of their rows, to those rows (n, d)."""
         basis, factor = self._vectors, self._factor
         if factor is not None:
             basis = basis * _inverse(factor)
@@ -235,5 +244,5 @@ class PCAModel(Model):
 
 
 def _inverse(values: Array) -> Array:
-    """0 stays 0."""
+    """The reciprocals, with 0 for 0."""
     return np.divide(1, values, np.zeros_like(values), where=values != 0)

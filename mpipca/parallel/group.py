@@ -38,6 +38,7 @@ class Group:
         return self._allreduce(array, "SUM")
 
     def max(self, array: Array) -> Array:
+        """The greatest entries of a contiguous array over the ranks, in place."""
         return self._allreduce(array, "MAX")
 
     def part_of(self, count: int, rank: int | None = None) -> slice:
@@ -78,6 +79,7 @@ class Group:
         return array
 
     def any(self, flag: bool) -> bool:
+        """Whether the flag is set on any rank."""
         return bool(self.max(np.array([int(flag)]))[0])
 
     def flag_of_root(self, flag: bool) -> bool:
@@ -223,7 +225,10 @@ class Group:
 
 
 def _await(done: Callable[[], bool]) -> None:
-    """MPI's own waits spin, which takes cores from the rank that everyone is waiting for."""
+    """Wait until `done` says so, and sleep meanwhile.
+
+    MPI's own waits spin, which takes cores from the rank that everyone is waiting for.
+    """
     start = time.perf_counter()
     while not done():
         waited = time.perf_counter() - start

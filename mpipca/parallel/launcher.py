@@ -94,7 +94,10 @@ def _declared_size() -> tuple[str | None, int]:
 
 
 def _is_in_srun_shell() -> bool:
-    """In `srun -n 4 --pty bash`, a typed command inherits the step's size, but runs on one task only."""
+    """Whether this command was typed in a shell such as `srun -n 4 --pty bash`.
+
+    It then inherits the step's size, but runs on one task only.
+    """
     task = os.environ.get("SLURM_TASK_PID")
     has_own_mpirun = "MPI_LOCALNRANKS" in os.environ or "OMPI_COMM_WORLD_SIZE" in os.environ
     if "SLURM_PTY_PORT" not in os.environ or task == str(os.getpid()) or has_own_mpirun:

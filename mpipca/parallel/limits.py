@@ -12,30 +12,32 @@ _TOPOLOGY = Path("/sys/devices/system/cpu")
 
 
 def usable_cpus(pid: int = 0) -> frozenset[int]:
-    """Hardware threads, of which a core may have several."""
+    """The hardware threads on which a process may run. A core may have several."""
     if hasattr(os, "sched_getaffinity"):
         return frozenset(os.sched_getaffinity(pid))
     return frozenset(range(os.cpu_count() or 1))
 
 
 def cores_of(cpus: frozenset[int]) -> frozenset[str]:
+    """A name for each core that has some of these hardware threads."""
     files = {cpu: _TOPOLOGY / f"cpu{cpu}/topology/thread_siblings_list" for cpu in cpus}
     return frozenset(file.read_text() if file.exists() else str(cpu) for cpu, file in files.items())
 
 
 def number_in(variable: str) -> int:
-    """0 if the variable holds none."""
+    """The first number in an environment variable; 0 if it holds none."""
     text = os.environ.get(variable, "").partition(",")[0].strip()
     return int(text) if text.isdigit() else 0
 
 
 def cpu_quota() -> float:
-    """In cores, for all of the node's ranks."""
+    """The cores' worth of time that control groups allow all of the node's ranks."""
     quotas = _cgroup_limits("cpu.max") + _cgroup_limits("cpu.cfs_quota_us", "cpu.cfs_period_us")
     return min((quota / period for quota, period in quotas), default=float("inf"))
 
 
 def memory_per_rank(ranks_on_node: int) -> int:
+    """A rank's bytes of the least memory that the node, SLURM, a control group or ulimit allows."""
     cpus = number_in("SLURM_CPUS_ON_NODE") or ranks_on_node
     installed = os.sysconf("SC_PHYS_PAGES") * resource.getpagesize()
     of_node = [installed, number_in("SLURM_MEM_PER_NODE") * MIB, number_in("SLURM_MEM_PER_CPU") * MIB * cpus]

@@ -23,7 +23,7 @@ _MEMORY_FRACTION = 0.6  # the rest is for Python, MPI and the page cache
 
 @dataclass(frozen=True)
 class Resources:
-    """The same on every rank, so that all of them make the same plan."""
+    """A rank's threads and bytes of memory. They are the same on all ranks, so all make the same plan."""
 
     threads: int
     memory: int
@@ -34,7 +34,10 @@ class Resources:
 
 
 def allot(group: Group, threads: int | None, memory: str | int | None, is_dry: bool = False) -> Resources:
-    """Collective. A dry run may plan with more memory than this process is allowed."""
+    """Collective: the resources from --threads and --memory, or else from the node's. It warns of a bad fit.
+
+    A dry run may plan with more memory than this process is allowed.
+    """
     cpus = limits.usable_cpus()
     cores = limits.cores_of(cpus)
     nodes_cpus, nodes_cores = zip(*group.on_node((cpus, cores)), strict=True)
@@ -82,18 +85,18 @@ def blas_libraries() -> list[dict[str, Any]]:
 
 @cache
 def _controller(scipy_is_loaded: bool) -> Any:
-    """SciPy brings a BLAS of its own, so the search is repeated once it is loaded."""
+    """The handle on the BLAS libraries. SciPy brings one of its own, so its loading makes a new handle."""
     return ThreadpoolController()
 
 
 def _own_part(own: frozenset[Hashable], of_all_ranks: Sequence[frozenset[Hashable]]) -> float:
-    """Each processor is divided evenly among the ranks that may use it."""
+    """How many processors a rank gets, if each is divided evenly among the ranks that may use it."""
     users = Counter(processor for usable in of_all_ranks for processor in usable)
     return round(sum(1 / users[processor] for processor in own), 6)
 
 
 def _allowed_cores(cpus_per_core: int) -> int:
-    """Under SLURM the job's cores are the ones it is bound to, and the rest are other people's."""
+    """The node's cores that the job may use. Under SLURM, the rest are other people's."""
     if cpus := limits.number_in("SLURM_CPUS_ON_NODE"):
         return cpus // cpus_per_core
     try:

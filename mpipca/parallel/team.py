@@ -17,7 +17,7 @@ R = TypeVar("R")
 
 
 class Team:
-    """Outside `lead`, and inside a task, it is this rank alone."""
+    """The ranks and threads that help rank 0 within `lead`. At any other time it is this rank alone."""
 
     def __init__(self, group: Group | None = None, threads: int = 1) -> None:
         self._group = group or Group()

@@ -1,4 +1,4 @@
-"""From a dataset to a PCA model: by rows or by columns, through any solver."""
+"""From a dataset to a PCA model: by rows or by columns, in any mode."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +20,8 @@ from mpipca.pca.spectrum import Spectrum, to_model
 
 @dataclass(frozen=True)
 class Fit:
+    """A fitted PCA, whose components are still divided among the ranks."""
+
     model: PCAModel  # without its parts
     spectrum: Spectrum
     components: DividedComponents

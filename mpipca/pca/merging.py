@@ -1,4 +1,8 @@
-"""Summaries as users store them: the scatter of some rows, which merges with any number of others."""
+"""The files of `mpipca summarize`: making the summary of some rows, and fitting a PCA to several.
+
+Each holds a count, a mean and a centred scatter matrix. They merge by the update of Chan, Golub and LeVeque
+(1979), which adds a term for the distance between two means.
+"""
 
 import json
 from collections.abc import Sequence
@@ -37,13 +41,16 @@ _SLACK = 1e-6  # of a scatter's entry, against the squares on its diagonal; far 
 
 
 def cost(workload: Workload) -> Plan:
-    """Products are float64, since the k that will be asked of the summary is not known."""
+    """The plan of `summarize`. Its products are float64, since the k of the later fit is not known."""
     workload = replace(workload, dtype=DOUBLE)
     return with_learning(Scatter.plan(workload, "regular"), workload)
 
 
 def summarize(data: Dataset) -> Document:
-    """The mean is `shift + offset`; kept apart, they hold more digits than their sum."""
+    """Collective: the summary of all rows, from one pass.
+
+    Their mean is `shift + offset`. Kept apart, the two hold more digits than their sum.
+    """
     data = data.in_first_precision()  # for the shift
     data = learn_columns(learn_whole_rows(data, cost), cost)[0].in_precision(EXACT).planned(cost)
     state = data.reduce(Scatter(data.workload)).state
@@ -60,7 +67,7 @@ def summarize(data: Dataset) -> Document:
 def fit_merged(
     paths: Sequence[PathLike], options: PCAOptions, threads: int, memory: int, seed: int
 ) -> tuple[PCAModel, int]:
-    """The model of all the parts' rows, and the number of iterations. This is no collective."""
+    """On one rank: the model of all the summaries' rows, and the number of iterations that it took."""
     require(
         options.mode in ("auto", "regular", "power"),
         f"--mode {options.mode} needs the rows themselves. Summaries take regular or power.",
@@ -103,7 +110,7 @@ def _by_power(scatter: Array, statistics: Statistics, options: PCAOptions, seed:
 
 
 def _merge(paths: Sequence[PathLike]) -> tuple[Array, Array]:
-    """The mean and the centred scatter of all the parts' rows, with one part in memory at a time."""
+    """The mean (d) and the centred scatter (d, d) of all the summaries' rows. It loads one at a time."""
     n, shift, offset, scatter = _load(paths[0])
     for path in paths[1:]:
         more, own_shift, own_offset, own_scatter = _load(path)
@@ -142,6 +149,7 @@ def _is_scatter(matrix: Array, lengths: Array) -> bool:
 
 
 def _common_preparation(paths: Sequence[PathLike], parts: list[Document]) -> Preparation:
+    """The preparation that all the summaries share. Summaries that differ in it are refused."""
     first, *others = (Preparation.restore(part, _ATTRIBUTES, _ARRAYS) for part in parts)
     for path, other in zip(paths[1:], others, strict=True):
         refusal = f"The summary {path} does not match {paths[0]}"
@@ -158,6 +166,7 @@ def _common_preparation(paths: Sequence[PathLike], parts: list[Document]) -> Pre
 
 
 def _refuse_repeats(paths: Sequence[PathLike], parts: list[Document]) -> None:
+    """Refuse summaries that hold the same rows of the same file."""
     ranges = sorted(
         (origin["fingerprint"], *origin["rows"], number, origin["name"])
         for number, part in enumerate(parts)

@@ -1,4 +1,4 @@
-"""The candidate plans of a fit, one for each split and mode that the options allow, and the choice."""
+"""Choosing how to fit: a plan for each split and mode that the options allow, and the best of those."""
 
 import math
 from dataclasses import replace
@@ -53,17 +53,18 @@ def _considers_columns(rows: Workload, options: PCAOptions) -> bool:
 
 
 def best_plan_on_columns(view: Workload, options: PCAOptions) -> Plan:
-    """The plan for the transposed workload, once the columns are at hand."""
+    """The plan for a workload whose rows are the columns of the input, once those are at hand."""
     return _choose(_candidates(view, options, "columns"), view, options)
 
 
 def loading_bytes(view: Workload, options: PCAOptions) -> int:
-    """What the split by columns holds to turn its result into components."""
+    """The bytes that the split by columns holds to turn its eigenvectors into components."""
     vectors = view.n_features + view.threads * view.rows_read_together
     return _RESULT_COPIES * 8 * (options.n_components or _LIKELY_COMPONENTS) * vectors + spill_room(view)
 
 
 def require_size(n: int, d: int, options: PCAOptions) -> None:
+    """Refuse data of n rows and d features that cannot have the wanted components."""
     require(n > 1, "The data has only one row, and a variance needs two. Check --sample-axis and --dataset.")
     require(
         (options.n_components or 0) <= min(n, d),
@@ -78,7 +79,7 @@ def _candidates(workload: Workload, options: PCAOptions, split: str) -> list[Pla
 
 
 def _by_columns(view: Workload, options: PCAOptions, exchange: Plan) -> list[Plan]:
-    """The solvers' plans, with the exchange before them and the pass for the components after."""
+    """The modes' plans for a transposed workload, with the exchange before and the components' pass after."""
     projection = (
         view.thin_product_seconds(2 * (options.n_components or _LIKELY_COMPONENTS)) + view.read_seconds
     )

@@ -1,4 +1,4 @@
-"""When a solver must start again: about a better shift, or in float64."""
+"""The checks that make a solver start again, about a better shift or in float64."""
 
 import numpy as np
 
@@ -14,18 +14,24 @@ _FAR_SHIFT = 3  # standard deviations
 
 
 class SolveAgain(Exception):
+    """Raised on all ranks when the shift or the precision was not good enough. It holds better ones."""
+
     def __init__(self, shift: Array, precision: Precision) -> None:
         self.shift = shift
         self.precision = precision
 
 
 def require_single_suffices(data: Dataset, suffices: bool) -> None:
+    """Raise `SolveAgain` for float64, if the products are float32 and a check of them has failed."""
     if data.precision != EXACT and not suffices:
         raise SolveAgain(data.centering.shift, EXACT)
 
 
 def checked_statistics(data: Dataset, moments: State, options: PCAOptions) -> Statistics:
-    """The statistics of these moments, if the shift and the precision were good enough for them."""
+    """Collective: the statistics of these moments.
+
+    Raises `SolveAgain` if the shift is far from their mean, or if float32 could not hold their squares.
+    """
     shift = data.centering.shift
     statistics = data.once(data.preparation.statistics, moments, shift, options.subtract_mean)
     require_single_suffices(data, precision.squares_fit_single(statistics.variances, statistics.offset))

@@ -1,4 +1,4 @@
-"""Running any solver until its shift and its precision were good enough."""
+"""Running a mode, again and again if need be, until its shift and its precision were good enough."""
 
 from dataclasses import replace
 
@@ -19,9 +19,9 @@ from mpipca.pca.spectrum import Spectrum
 
 
 def solve(data: Dataset, options: PCAOptions, sample: Array, cost: Cost) -> tuple[Spectrum, Dataset]:
-    """Solve, and return the spectrum with the dataset it came from, which may have moved to float64.
+    """Collective: the spectrum, and the dataset that it came from, which may have moved to float64.
 
-    `sample` holds some shifted rows, which this may change.
+    `sample` holds some shifted rows (m, d), which this may change.
     """
     shift = data.centering.shift
     step = precision.trial_step(len(shift))

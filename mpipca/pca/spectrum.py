@@ -1,4 +1,4 @@
-"""What every solver returns, and the one place that truncates it, fixes its signs and judges it."""
+"""What every mode returns, and how that becomes a model: its rank, its signs and whether it converged."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ SIGN_TIE = 1e-3
 
 @dataclass(frozen=True)
 class Spectrum:
-    """Leading eigenpairs of the prepared covariance C, in descending order."""
+    """The k leading eigenpairs of the prepared rows' covariance C, by falling variance."""
 
     mode: str
     statistics: Statistics
@@ -43,6 +43,7 @@ class Spectrum:
     precision: Precision = EXACT  # of those products
 
     def first(self, k: int) -> "Spectrum":
+        """The spectrum of the first k pairs."""
         first = replace(self, values=self.values[:k], vectors=self.vectors[:k], residuals=self.residuals[:k])
         return first if self.rounding is None else replace(first, rounding=self.rounding[:k])
 
@@ -50,15 +51,17 @@ class Spectrum:
 class PCASolver(Protocol):
     """Each mode is a module with these two functions."""
 
-    def solve(self, data: Dataset, options: PCAOptions) -> Spectrum: ...
+    def solve(self, data: Dataset, options: PCAOptions) -> Spectrum:
+        """Collective: the wanted eigenpairs of the data's covariance."""
 
-    def cost(self, workload: Workload, options: PCAOptions) -> Plan: ...
+    def cost(self, workload: Workload, options: PCAOptions) -> Plan:
+        """The plan for a workload. It reads nothing and asks no other rank."""
 
 
 def count_wanted(
     values: Array, statistics: Statistics, options: PCAOptions, floor: float = COVARIANCE_FLOOR
 ) -> int | None:
-    """How many of these descending variances the options ask for; None if they are too few to tell."""
+    """How many of these falling variances -k or --variance asks for; None if they are too few to tell."""
     if options.n_components is not None:
         return options.n_components if options.n_components <= len(values) else None
     assert options.variance is not None
@@ -71,10 +74,11 @@ def count_wanted(
 
 
 class NoVariation(InputError):
-    pass
+    """All rows are equal."""
 
 
 def require_variation(statistics: Statistics) -> None:
+    """Refuse data whose variances overflow, underflow or are all 0."""
     statistics.require_finite()
     statistics.require_no_underflow()
     if not statistics.total_variance > 0:
@@ -85,7 +89,10 @@ def require_variation(statistics: Statistics) -> None:
 def to_model(
     spectrum: Spectrum, options: PCAOptions, preparation: Preparation, stored: DType, n_samples: int
 ) -> tuple[PCAModel, Vectors]:
-    """Collective: the model without its components, and those."""
+    """Collective: the model without its components, and the components (k, d) with their final signs.
+
+    `stored` is the type that the values had in the input.
+    """
     statistics = spectrum.statistics
     noise = spectrum.vectors.weighed_squares(
         storing_noise(stored, statistics.variances, statistics.mean, statistics.factor)
@@ -95,14 +102,14 @@ def to_model(
 
 
 def nonzero_values(spectrum: Spectrum, most: int) -> Array:
-    """With 0 for those that are the computation's rounding, and after the `most` that the rows can have."""
+    """The variances (k), with 0 for those that are only rounding and for those past the `most` possible."""
     values = np.where(spectrum.values > spectrum.floor * spectrum.values[0], spectrum.values, 0)
     values[most:] = 0
     return values
 
 
 def storing_noise(stored: DType, variances: Array, mean: Array, factor: Array) -> Array:
-    """The variance that rounding to the stored type may have added to each prepared column."""
+    """The variance (d) that rounding to the stored type may have added to each prepared column."""
     step = float(np.finfo(SINGLE if stored.kind == "f" and stored.itemsize <= 4 else DOUBLE).eps)
     return ((step * factor) ** 2 * variances + (step * factor * mean) ** 2) / 4
 
@@ -110,9 +117,10 @@ def storing_noise(stored: DType, variances: Array, mean: Array, factor: Array) -
 def model_without_components(
     spectrum: Spectrum, options: PCAOptions, preparation: Preparation, noise: Array, n_samples: int
 ) -> PCAModel:
-    """The model without its components.
+    """Collective: the model of a spectrum, with an empty array for its components.
 
-    A variance is also rounding if it is negligible and within its component's storing `noise`.
+    It warns of a low numerical rank, and of residuals that miss --tol. A variance counts as rounding if it is
+    negligible and also within the `noise` (k) that storing may have added to it.
     """
     statistics = spectrum.statistics
     largest = spectrum.values[0]
@@ -148,9 +156,10 @@ def model_without_components(
 
 
 def signs(greatest: Callable[[OfFeatures], Array], n_features: int) -> Array:
-    """Of the loadings that tie for the largest, the first is positive, so that rounding cannot flip it.
+    """Collective: the sign (k) that makes each component's largest loading positive.
 
-    `greatest` gives each component's greatest value of a function.
+    Of loadings that nearly tie, the first counts, so that rounding cannot flip a sign. `greatest` gives each
+    component's greatest value of a function over all features.
     """
     least = (1 - SIGN_TIE) * greatest(lambda loadings, _: np.abs(loadings))[:, None]
 
@@ -169,11 +178,13 @@ def _signed(vectors: Vectors) -> Vectors:
 
 
 def out_of_steps(mode: str, is_settled: bool, limit: str) -> str:
+    """The warning for an iteration that reached the `limit` of its steps."""
     what = "it has yet to rule out a component that it missed" if is_settled else "its residuals miss --tol"
     return f"Mode {mode} has not converged: {what}. Raise {limit}, or use --mode regular."
 
 
 def _has_converged(spectrum: Spectrum, residuals: Array, tol: float) -> bool:
+    """Whether the result counts as converged. If not, this warns of the reason."""
     doubt = spectrum.doubt
     if not (doubt or spectrum.is_direct or residuals.max() <= tol):
         doubt = (

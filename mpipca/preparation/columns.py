@@ -39,6 +39,7 @@ def flags(source: Source, spec: ColumnSpec | None, option: str) -> Array:
 
 
 def _parse(source: Source, spec: ColumnSpec, option: str) -> Array:
+    """The places of the columns that a spec names, in its order."""
     names: dict[str, list[int]] = {}
     for place, name in enumerate(_titles(source.features)):
         names.setdefault(name, []).append(place)
@@ -81,7 +82,7 @@ def _titles(features: Features) -> list[str]:
 
 
 def named(flags: Array | None, features: Features) -> tuple[Array | None, list[str] | None]:
-    """Flags of some columns, and their names, by which they are found again in other input."""
+    """The flags of some columns, or None for all, and their names, by which other input shows them."""
     if flags is None or flags.all():
         return None, features.names
     return flags, features.subset(np.flatnonzero(flags)).names

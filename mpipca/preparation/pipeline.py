@@ -30,7 +30,11 @@ S = TypeVar("S", bound=Step)
 
 @dataclass(frozen=True, eq=False)
 class Preparation:
-    """The steps before `BY_COLUMN` always run on whole rows. The others may run on a few columns."""
+    """The steps of a job or a model, in their order. `preparation[Kind]` gives the step of a kind.
+
+    The steps before `BY_COLUMN` always run on whole rows. The others may run on a few columns. The *selected*
+    features are those after `Select`, and the *kept* ones those of them that `Gaps` does not mask.
+    """
 
     features: Features  # the selected ones
     input_features: int
@@ -40,6 +44,7 @@ class Preparation:
 
     @classmethod
     def none_for(cls, source: Source) -> "Preparation":
+        """The preparation that leaves a source's rows as they are."""
         return cls(source.features, source.features.count)
 
     def __getitem__(self, kind: type[S]) -> S:
@@ -58,17 +63,19 @@ class Preparation:
         return replace(self, steps=tuple(step for step in self.steps if type(step) is not kind))
 
     def before(self, place: int) -> "Preparation":
-        """The first steps, up to this place."""
+        """The preparation of only the steps before this place."""
         features = self.features if place > Select.place else Features((self.input_features,))
         steps = tuple(step for step in self.steps if step.place < place)
         return replace(self, features=features, steps=steps)
 
     @property
     def of_whole_rows(self) -> "Preparation":
+        """The preparation of the steps that always run on whole rows."""
         return self.before(BY_COLUMN)
 
     @property
     def column_steps(self) -> list[Step]:
+        """The steps that may run on a few columns at a time."""
         return self.between(BY_COLUMN)
 
     def between(self, first: float, stop: float = np.inf) -> list[Step]:
@@ -81,6 +88,7 @@ class Preparation:
 
     @property
     def can_go_by_columns(self) -> bool:
+        """Whether the split by columns can run these steps."""
         # By columns, the rows with gaps are found before any step has learned.
         drops_late = self.gaps.drops_rows and self.between(BY_COLUMN, Gaps.place)
         return not drops_late and not any(step.needs_whole_rows for step in self.column_steps)
@@ -108,6 +116,7 @@ class Preparation:
 
     @cached_property
     def n_kept(self) -> int:
+        """The number of features that solvers see."""
         return self.features.count - self.gaps.findings()["masked"]
 
     @property
@@ -128,6 +137,7 @@ class Preparation:
         return sum(self._of_kept(step).noise for step in self.steps)
 
     def name_of(self, kept: int) -> str:
+        """The name of a kept column, or else its number in the input."""
         selected = self.gaps.column_before(kept)
         names = self.features.names
         return names[selected] if names else str(self[Select].column_before(selected))
@@ -150,7 +160,7 @@ class Preparation:
     # Learning
 
     def learned(self, training: TrainingRows, steps: Iterable[Step]) -> "Preparation":
-        """The preparation after these of its steps have learned from the table, one after the other."""
+        """The preparation after these of its steps have learned from some rows, one after the other."""
         preparation = self
         for kind in map(type, steps):
             if not preparation.n_kept:  # a few columns may all be masked
@@ -187,6 +197,7 @@ class Preparation:
 
     @property
     def decodes(self) -> bool:
+        """Whether some step needs genotypes as numbers."""
         return any(step.decodes for step in self.steps)
 
     def dtype(self, stored: DType) -> DType:
@@ -223,6 +234,7 @@ class Preparation:
         return values
 
     def require_finite(self, prepared: Rows, source: Source) -> None:
+        """Refuse prepared rows that hold a gap or an infinity, by its place in the source."""
         with self.locating(source):
             prepared.require_finite()
 
@@ -300,6 +312,7 @@ class Preparation:
         return self.replacing(*(_with_each_array(step, arrays.get, even_absent=True) for step in self.steps))
 
     def stored(self) -> dict[str, Any]:
+        """All that a file holds of it, by the stored names."""
         own: dict[str, Any] = {"input_features": self.input_features, "sample_axis": self.sample_axis}
         own |= {"sample_places": self.sample_places} if self.sample_places else {}
         return own | self._entries() | self.features.stored()

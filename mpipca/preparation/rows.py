@@ -26,6 +26,8 @@ class BadValue(Exception):
 
 @dataclass(frozen=True)
 class Rows:
+    """Some rows' values (n, d), with their numbers in the input."""
+
     values: Matrix
     numbers: range | Array  # in the whole input, rising
     gaps: int = 0  # missing values that were mended
@@ -57,7 +59,7 @@ class Rows:
         return int(self.values.gaps.sum() if self.are_genotypes else np.count_nonzero(np.isnan(self.stored)))
 
     def filled(self, fills: Array) -> "Rows":
-        """With each column's number in place of its gaps."""
+        """The rows with a number for each column in place of its gaps."""
         if self.are_genotypes:
             return replace(self, values=self.values.filled(fills))
         stored = self.stored
@@ -65,6 +67,7 @@ class Rows:
         return self.with_stored(np.where(is_gap, self.by_column(fills), stored)) if is_gap.any() else self
 
     def with_stored(self, stored: Array) -> "Rows":
+        """The rows with other `stored` values."""
         return replace(self, values=with_values(self.values, stored) if is_sparse(self.values) else stored)
 
     def by_row(self, values: Array) -> Array:
@@ -72,10 +75,11 @@ class Rows:
         return values.repeat(np.diff(self.values.indptr)) if is_sparse(self.values) else values[:, None]
 
     def by_column(self, values: Array) -> Array:
+        """Each stored value's entry in an array with one for each column."""
         return values[self.values.indices] if is_sparse(self.values) else values
 
     def row_sums(self, stored: Array) -> Array:
-        """In float64."""
+        """Each row's sum, in float64, of an array that is laid out as `stored` is."""
         if not is_sparse(self.values):
             return stored.sum(axis=1, dtype=DOUBLE)
         pointers = self.values.indptr
@@ -90,7 +94,7 @@ class Rows:
         return self.row_sums(is_positive if counted is None else is_positive & self.by_column(counted))
 
     def lengths(self) -> Array:
-        """Euclidean, over the finite values."""
+        """Each row's Euclidean length, over its finite values."""
         values = self.stored.astype(DOUBLE, copy=False)
         with np.errstate(over="ignore"):
             squares = self.row_sums(values**2) if is_sparse(self.values) else np.vecdot(values, values)
@@ -102,26 +106,31 @@ class Rows:
         return lengths
 
     def divided(self, lengths: Array) -> "Rows":
+        """Each row divided by its number, unless that is 0."""
         divisors = self.by_row(np.where(lengths > 0, lengths, 1))
         spare = divisors if is_sparse(self.values) else None  # which is new, and as large as the result
         return self.with_stored(np.divide(self.stored, divisors, out=spare))
 
     def only(self, places: Array) -> "Rows":
+        """The rows at these places."""
         return replace(self, values=self.values[places], numbers=np.asarray(self.numbers)[places])
 
     def columns(self, index: Array) -> "Rows":
         return replace(self, values=pick_columns(self.values, index))
 
     def part(self, places: slice) -> "Rows":
+        """The rows in a range of places."""
         is_whole = places.stop - places.start == len(self)
         return Rows(self.values if is_whole else self.values[places], self.numbers[places])
 
     def between(self, start: int, stop: int) -> "Rows":
+        """The rows whose numbers lie in a range."""
         if isinstance(self.numbers, range):
             return self.part(slice(start - self.numbers.start, stop - self.numbers.start))
         return self.part(slice(*self.numbers.searchsorted([start, stop]).tolist()))
 
     def among(self, wanted: Array) -> "Rows":
+        """The rows whose numbers are among these rising ones."""
         if isinstance(self.numbers, range):
             return Rows(self.values[wanted - self.numbers.start], wanted)
         places = self.numbers.searchsorted(wanted)
@@ -144,6 +153,7 @@ class Rows:
         raise BadValue(int(self.numbers[row]), int(column), problem)
 
     def require_finite(self) -> None:
+        """Raise `BadValue` for the first gap or infinity."""
         if self.are_genotypes:  # one variant with a gap is enough to decode
             for column in np.flatnonzero(self.values.gaps)[:1]:
                 row = np.isnan(self.values[:, column : column + 1]).argmax()

@@ -47,6 +47,7 @@ def row_label(source: Source, word: str, by_stamps: bool = False) -> Label | Non
 
 
 def required_row_label(option: str, source: Source, word: str, by_stamps: bool = False) -> Label:
+    """As `row_label`, but a word that names none is refused as the value of this option."""
     found = row_label(source, word, by_stamps)
     if found is None:
         raise matching.unknown(option, word, source.name, matching.names_of(source.row_labels))
@@ -98,7 +99,7 @@ def groups_of(option: str, source: Source, word: str, by_stamps: bool = False) -
 
 
 def selected_rows(source: Source, read: ReadOptions) -> Array | None:
-    """Their rising numbers; None if that is all of them."""
+    """The rising numbers of the rows that --select leaves; None if that is all of them."""
     flags = np.ones(source.n_rows if read.selections else 1, bool)
     for word, spec in read.selections:
         if is_of_features(source.features, word):
@@ -113,7 +114,7 @@ def selected_rows(source: Source, read: ReadOptions) -> Array | None:
 
 
 def selected_features(features: Features, read: ReadOptions) -> Array | None:
-    """Flags; None if no selection is of features."""
+    """Flags the features that --select leaves; None if no selection is of features."""
     own = [(word, spec) for word, spec in read.selections if is_of_features(features, word)]
     flags = np.ones(features.count, bool) if own else None
     for word, spec in own:
@@ -140,11 +141,13 @@ def enclosing(features: Features, flags: Array) -> Array:
 
 
 def is_of_features(features: Features, word: str) -> bool:
+    """Whether a word names a label of the features."""
     coordinates = [part.grid.find(word) for _, part, _ in features.pieces() if part.grid]
     return any(one and one.dimensions for one in coordinates) or _label_name(features, word) is not None
 
 
 def checked_weights(weights: Array, option: str, n_rows: int) -> Array:
+    """The weights as float64, once it is clear that each row has one that is finite and not negative."""
     require(weights.dtype.kind in "biuf", f"{option} names text. Give it numbers.")
     has_one_each = weights.shape == (n_rows,)
     require(has_one_each, f"{option} has shape {weights.shape}; give one weight a row, {n_rows:,} in all.")
@@ -153,7 +156,7 @@ def checked_weights(weights: Array, option: str, n_rows: int) -> Array:
 
 
 def _matches(features: Features, word: str, spec: str) -> Iterator[tuple[slice, Array]]:
-    """An array that lacks the label, beside others that have it, is left whole."""
+    """For each array that has the label: its place among the features, and flags for those that match."""
     if name := _label_name(features, word):
         yield slice(None), specs.matches(word, spec, [settled(features.label(name))])
         return

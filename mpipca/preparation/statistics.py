@@ -16,7 +16,7 @@ SMALLEST = 1e-145  # squares of smaller deviations lose digits to underflow
 
 @dataclass(frozen=True)
 class Statistics:
-    """Arrays cover the kept columns."""
+    """The means, variances and scales of some rows. Each array has an entry for each kept column."""
 
     n: int  # rows that weigh something
     weight: float  # of them all
@@ -71,15 +71,16 @@ class Statistics:
 
     @property
     def second_moments(self) -> Array:
-        """Of the shifted, scaled columns: the size of what was multiplied, and so of its rounding."""
+        """The mean square of each shifted and scaled column, which sets the size of its rounding."""
         return (self.variances + self.offset**2) * self.factor**2
 
     def require_finite(self) -> None:
+        """Refuse values whose squares overflow."""
         are_finite = np.isfinite(self.variances).all() and np.isfinite(self.total_variance * self.weight)
         require(are_finite, TOO_LARGE)
 
     def require_no_underflow(self) -> None:
-        """Of all columns together, since any few of them may be negligible."""
+        """Refuse data in which the squares of even the largest column underflow."""
         _require_normal_squares((self._sizes * self.factor).max(keepdims=True))
 
     def covariance(self, cross_products: Array) -> Array:
@@ -92,7 +93,10 @@ class Statistics:
 
 
 def weight_of_a_copy(total: float, n: int | np.integer) -> float:
-    """A weight counts copies of its row. Weights that average less than 1 can only be proportions."""
+    """The weight that counts as one copy of a row, if n rows have this total.
+
+    That is 1, but for weights that average less than 1, which can only be proportions.
+    """
     return min(1, total / n) if n else 1
 
 

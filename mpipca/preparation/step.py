@@ -75,7 +75,7 @@ class TrainingRows(Protocol):
 
     @property
     def shift(self) -> Array:
-        """A point near the mean, which the blocks subtract. Before `Gaps` there is none."""
+        """A point (d) near the mean, which the blocks subtract. Before `Gaps` there is none."""
 
     @property
     def unseen(self) -> Array:
@@ -83,7 +83,7 @@ class TrainingRows(Protocol):
 
     @property
     def weights(self) -> Array | None:
-        """Those of all rows, if they are weighted."""
+        """The weight of every row, if they are weighted."""
 
     def width(self, step: "Step") -> int:
         """How many columns reach the step."""
@@ -91,10 +91,13 @@ class TrainingRows(Protocol):
     def summed(
         self, step: "Step", empty: State, add: Callable[[State, Block], None], stage: str = ""
     ) -> State:
-        """Zeros, to which `add` has added every block in float64. A step may ask once for each `stage`."""
+        """Sum something over all rows: `add` adds each float64 block to the `empty` arrays, which come back.
+
+        A step may ask once for each `stage`.
+        """
 
     def statistics(self, step: "Step") -> Statistics:
-        """Each column's mean and scale. A step may ask for this instead."""
+        """Each column's mean and scale, which a step may ask for in place of sums of its own."""
 
     def advance(self, step: "Step", preparation: "Preparation") -> "Preparation":
         """Let the rows pass a step that has learned. Gives the preparation without what the step drops."""
@@ -102,6 +105,8 @@ class TrainingRows(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Step:
+    """One thing that is done to the rows. A step is frozen, so what it learns comes back as a new one."""
+
     name: ClassVar[str]  # of its sums in a checkpoint
     place: ClassVar[int]  # steps run by rising place
     needs_whole_rows: ClassVar[bool]  # or else it treats each column by itself
@@ -117,6 +122,7 @@ class Step:
 
     @classmethod
     def entries(cls) -> dict[str, Entry]:
+        """The declaration of each of its fields, by the field's name."""
         if forgotten := [item.name for item in fields(cls) if "entry" not in item.metadata]:
             raise TypeError(f"{cls.__name__}.{forgotten[0]} must be declared with entry() or its like.")
         return {item.name: item.metadata["entry"] for item in fields(cls)}
@@ -129,16 +135,18 @@ class Step:
 
     @property
     def is_on(self) -> bool:
-        """Only such steps are part of a preparation."""
+        """Whether it does anything. Only such steps are part of a preparation."""
         return any(is_given(getattr(self, name)) for name in self.entries())
 
     # Learning
 
     @property
     def learns(self) -> bool:
+        """Whether it must see the data before it can be applied."""
         return type(self).learned is not Step.learned
 
     def learned(self, training: TrainingRows) -> Self:
+        """The step with what it needs to know about the rows that reach it."""
         return self
 
     def narrowed(self, preparation: "Preparation", source: Source) -> tuple["Preparation", Array | None]:
@@ -156,6 +164,7 @@ class Step:
 
     @property
     def changes_rows(self) -> bool:
+        """Whether `apply` does anything."""
         return type(self).apply is not Step.apply
 
     @property
@@ -199,34 +208,39 @@ class Step:
         return values
 
     def column_before(self, column: int) -> int:
+        """The place that one of its columns had before this step."""
         return column
 
     # Meeting other input
 
     @property
     def row_labels(self) -> list[str]:
-        """Those that it reads, and that scores must carry for `invert`."""
+        """The labels of the rows that it reads, and that scores must carry for `invert`."""
         return []
 
     def for_columns(self, find: FindColumns) -> Self:
+        """The step for other input, in which `find` locates any columns that it knows by their place."""
         return self
 
     def for_rows(self, source: Source | None, are_all_used: bool, are_scores: bool) -> Self:
-        """The step for this source's rows, or for rows without labels."""
+        """The step for this source's rows, or for rows without labels.
+
+        `are_all_used` says that no earlier step drops any, and `are_scores` that they are to be inverted.
+        """
         return self
 
     def of_rows(self, index: Array) -> Self:
-        """Before it has learned: the step for these of its rows."""
+        """The step for only the rows at these places, before it has learned."""
         return self
 
     # Planning
 
     @property
     def numbers_per_feature(self) -> int:
-        """How many it sums or learns, if that is more than a few."""
+        """How many numbers it sums or learns for each feature, if that is more than a few."""
         return 0
 
     @property
     def most_features(self) -> int | None:
-        """How many it will leave, if that is known beforehand."""
+        """How many features it will leave, if that is known beforehand."""
         return None

@@ -1,1 +1,5 @@
-"""Readers that show any input as a matrix of rows, one module per format."""
+"""Any input as a matrix of rows.
+
+`base` says what a source is. `opening` makes one of files, with a module of `formats/`, and `objects` makes
+one of what a Python caller holds. `views/` shows sources differently.
+"""

@@ -40,6 +40,7 @@ class Stamp:
         return cls(os.path.abspath(path), status.st_size, status.st_mtime_ns, is_external)
 
     def check(self) -> None:
+        """Refuse the file if it is gone, or has changed since."""
         cure = "Inputs must be on a shared file system."
         if temporary.holds(self.path):
             cure = "It is a copy of the input beside the output, so put the output on a shared file system."
@@ -59,10 +60,12 @@ class NoRows(InputError):
 
 
 class NoSuchArray(InputError):
-    pass
+    """The file lacks the array that --dataset names."""
 
 
 class SeveralArrays(InputError):
+    """The file has several arrays that could be meant, with these names."""
+
     def __init__(self, message: str, names: Sequence[str] = ()) -> None:
         super().__init__(message)
         self.names = names
@@ -84,10 +87,12 @@ class Request:
 
     @property
     def is_one_row(self) -> bool:
+        """Whether each file is one sample."""
         return self.options.sample_axis == "file"
 
     @property
     def axes(self) -> Axes:
+        """The sample axes that the user named, if any."""
         return None if self.is_one_row else self.options.sample_axis
 
 
@@ -123,7 +128,10 @@ class Layout:
 
 
 class Source(ABC):
-    """Rank 0 opens a source and sends it to the others, so it holds no open file until it is read."""
+    """A matrix (n_rows, features.count) with its labels, of which any rows and columns can be read.
+
+    Rank 0 opens a source and sends it to the others, so it holds no open file until it is read.
+    """
 
     name: str
     layout: Layout
@@ -148,7 +156,7 @@ class Source(ABC):
 
     @property
     def values_per_row(self) -> float:
-        """How many a row stores, on average."""
+        """How many values a row stores, on average."""
         return self.features.count * (1 if self.layout.density is None else self.layout.density)
 
     def runs_of(self, rows: Array) -> list[Array]:
@@ -170,14 +178,15 @@ class Source(ABC):
         return join_rows(pieces)
 
     def in_precision(self, dtype: DType) -> Self:
-        """A source that computes its values may give them in the products' type."""
+        """The source for products of this type. One that computes its values may give them in that type."""
         return self
 
     def weights_of(self, rows: range | Array) -> Array | None:
+        """The weights of the rows with these numbers; None if the rows have none."""
         return None
 
     def labelled(self, rows: RowLabels, kind: Any = None, **of_features: Any) -> Self:
-        """The same values, with labels."""
+        """The same values, with these labels of the rows and these fields of `Features`."""
         other = copy.copy(self)
         other.kind = kind or self.kind
         other.row_labels = rows
@@ -189,6 +198,7 @@ class Source(ABC):
         return stop
 
     def chunk_start(self, row: int) -> int:
+        """The first row of the chunk that holds this row."""
         return row - row % self.layout.chunk_rows
 
     def pieces(self, start: int, stop: int) -> list[tuple["Source", int, int]]:
@@ -207,15 +217,17 @@ class Source(ABC):
         return self, row, column
 
     def why_missing(self, row: int, column: int) -> str | None:
-        """If the file holds a number there."""
+        """The end of a message on why a cell counts as a gap, if the file holds a number there."""
         return None
 
     def position(self, row: int, column: int) -> str:
+        """The words that tell a user where a cell is."""
         part, row, column = self.cell(row, column)
         label = f" ({part.features.names[column]!r})" if part.features.names else ""
         return f"{part.place_of(row)}, column {column}{label}"
 
     def place_of(self, row: int) -> str:
+        """The words that tell a user where a row is."""
         return f"{self.name}, counting from 0: row {row}"
 
 
@@ -251,6 +263,7 @@ def choose_array(request: Request, shapes: Mapping[str, tuple[int, ...]], usual:
 
 
 def check_numeric(name: str, dtype: DType) -> None:
+    """Refuse an array whose values are not real numbers."""
     require(
         dtype.kind != "c",
         f"{name} holds complex numbers, and mpipca has no complex PCA or k-means. Their magnitudes, or their "
@@ -261,12 +274,14 @@ def check_numeric(name: str, dtype: DType) -> None:
 
 
 def check_not_empty(name: str, shape: tuple[int, ...]) -> None:
+    """Refuse an array without values."""
     require(len(shape) and all(shape), f"{name} has shape {shape}: it is empty. Give an array with rows.")
 
 
 def sample_axes(
     name: str, given: Axes, shape: tuple[int, ...], dimensions: Sequence[str] = ()
 ) -> tuple[int, ...]:
+    """The numbers of the axes that --sample-axis names, in an array with this shape and these dimensions."""
     if isinstance(given, tuple):
         return given
     axes = []
@@ -288,13 +303,14 @@ def plain_rows(shape: tuple[int, ...], axes: tuple[int, ...]) -> RowLabels:
 
 
 def sample_axis(name: str, given: Axes) -> int:
-    """Of a matrix."""
+    """The axis, 0 or 1, that --sample-axis names in a matrix."""
     is_axis = given in (None, 0, 1, -1, -2)
     require(is_axis, f"--sample-axis {given} does not fit {name}, a matrix. Give 0 or 1.")
     return int(given in (1, -1))
 
 
 def require_table(request: Request) -> None:
+    """Refuse --sample-axis for a table that can be read only by its rows."""
     require(
         not request.axes,
         f"{request.path} is a table, whose samples are its rows. Leave out --sample-axis, "
@@ -307,4 +323,5 @@ def is_compressed(path: str) -> bool:
 
 
 def open_compressed(path: str, mode: str, **options: Any) -> Any:
+    """Open a file, through the decompressor that its suffix names."""
     return _OPENERS.get(os.path.splitext(path)[1].lower(), open)(path, mode, **options)

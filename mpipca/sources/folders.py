@@ -53,7 +53,7 @@ def files_in(path: str, options: ReadOptions) -> list[str]:
 
 
 def suffix_of(path: str) -> str:
-    """In lower case, and without that of a compression."""
+    """A path's suffix in lower case, without that of a compression."""
     return Path(re.sub(_COMPRESSION, "", path.lower())).suffix
 
 
@@ -91,7 +91,7 @@ def partitions_of(file: str) -> dict[str, Any]:
 
 
 def _partition(value: str) -> int | str:
-    """Month 01 is the number 1, but a longer code keeps its leading zeros."""
+    """The value in a folder's name. Month 01 is the number 1, but a longer code keeps its leading zeros."""
     return value if value.startswith("0") and len(value) > 2 else number_or_word(value)
 
 
@@ -109,7 +109,7 @@ def _refuse_versions(folder: str) -> None:
 
 
 def _refuse_same_cells(folder: str, files: list[str]) -> None:
-    """Cell Ranger and STARsolo write the raw and the filtered cells, and several matrices of each."""
+    """Refuse a folder with several matrices of the same cells, as Cell Ranger and STARsolo write them."""
 
     def cells_of(file: str) -> str:
         parent, name = os.path.split(os.path.relpath(file, folder))

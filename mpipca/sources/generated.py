@@ -14,6 +14,8 @@ _TILE_VALUES = 2**20
 
 
 class Generated(RangeSource):
+    """A source whose rows `tile` draws, a fixed number at a time, from a generator for each such tile."""
+
     def __init__(
         self,
         shape: tuple[int, int],

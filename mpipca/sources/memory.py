@@ -26,6 +26,8 @@ NAME = "the array"
 
 
 class MemorySource(RangeSource):
+    """The source of an array or a sparse matrix in memory. It never writes to it."""
+
     def __init__(self, rows: Any, axes: Axes = None) -> None:
         self.name = NAME
         self.layout = Layout("held in memory", is_cheap=True)

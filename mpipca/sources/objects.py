@@ -26,6 +26,10 @@ from mpipca.sources.views.rearranged import SideBySide
 
 
 def open_object(rows: Any, axes: Axes = None, datasets: Sequence[str] = ()) -> Source:
+    """The source of an object, with its labels.
+
+    `datasets` chooses among the arrays of one that has several.
+    """
     axes = None if axes == "file" else axes
     if is_dataset(rows):
         return _of_dataset(rows, axes, datasets)
@@ -54,7 +58,7 @@ def is_frame(rows: Any) -> bool:
 
 
 def _of_array(array: Any, axes: Axes) -> Source:
-    """Arrays of h5py and Zarr mean what they do as files, with their packing and their marks of gaps."""
+    """The source of an array. One of h5py or Zarr keeps its packing and its marks of gaps, as a file does."""
     if hasattr(array, "group") and hasattr(array, "format"):  # AnnData's sparse matrix on disk
         from mpipca.sources.decoding.compressed_rows import CompressedArrays, SparseSource
 
@@ -100,7 +104,10 @@ def _of_frame(frame: Any, axes: Axes) -> Source:
 
 
 def _of_index(index: Any) -> RowLabels:
-    """An index names the rows, unless it only counts them. Each named level is a label too."""
+    """The labels of a frame's index.
+
+    It names the rows, unless it only counts them; a named level is a label.
+    """
     levels = ((name, level) for level, name in enumerate(index.names) if name is not None)
     columns = dict[str, Label](
         {str(name): PandasLabel(index.get_level_values(level)) for name, level in levels}
@@ -146,7 +153,7 @@ def _in_memory(frame: Any) -> Any:
 
 
 def _of_dataset(dataset: Any, axes: Axes, datasets: Sequence[str]) -> Source:
-    """Without a choice, all its fields lie side by side."""
+    """The source of some of an xarray Dataset's fields, or else of all, side by side."""
     variables = {str(name): _variable(name, one) for name, one in dataset.variables.items()}
     names = list(datasets) or [name for name in fields_among(variables) if name in dataset.data_vars]
     absent = [name for name in names if name not in variables]
@@ -159,7 +166,7 @@ def _of_dataset(dataset: Any, axes: Axes, datasets: Sequence[str]) -> Source:
 
 
 def _of_data_array(array: Any, axes: Axes, others: dict[str, Variable] | None = None) -> Source:
-    """`others` are the variables of its dataset, among which the bounds of its times are."""
+    """The source of a DataArray. `others` are its dataset's variables, such as the bounds of its times."""
     field = _variable(array.name or "values", array.variable)
     own = {str(name): _variable(name, one.variable) for name, one in array.coords.items()}
     variables = coordinates_of(field, ((others or {}) | own).get, list(own))

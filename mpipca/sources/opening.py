@@ -61,7 +61,10 @@ _IN_HDF5 = ("hdf5", "h5ad", "loom", "10x")
 
 
 def open_files(paths: Sequence[PathLike], request: Request, datasets: Sequence[str]) -> Source:
-    """`request` is what is asked of every file. Several `datasets` lie side by side."""
+    """The source of some files or folders, stacked by rows. Several `datasets` lie side by side.
+
+    `request` is what is asked of every file.
+    """
     require(paths, "No input was given. Name at least one file.")
     options = request.options
     files = [file for path in paths for file in files_in(os.fspath(path), options)]
@@ -82,6 +85,7 @@ def open_files(paths: Sequence[PathLike], request: Request, datasets: Sequence[s
 
 
 def parse_row_range(given: str | Span, n_rows: int) -> Span:
+    """The start and the stop that --row-range gives, for an input of so many rows."""
     text = given if isinstance(given, str) else ":".join("" if end is None else str(end) for end in given)
     match = re.fullmatch(r"\s*(\d*)\s*:\s*(\d*)\s*", text)
     if not match:
@@ -107,7 +111,7 @@ def _one(parts: list[Source]) -> Source:
 
 
 def _open_all(files: list[str], request: Request, may_lack: bool = False) -> list[Source]:
-    """A part without rows is passed over, unless all are like that. Many files are dealt to the ranks."""
+    """The source of each file that has rows. Many files are dealt to the ranks."""
     workspace = request.workspace
     found = list[Source | InputError]()
     # The request travels without its workspace, since each rank has its own.
@@ -176,6 +180,7 @@ def _reader(name: str, request: Request) -> Any:
 
 
 def _format_of(path: str, given: str | None) -> str:
+    """The name of a file's format: the one given, or else by its first bytes or its suffix."""
     os.stat(path)
     if os.path.isdir(path):
         return "zarr"

@@ -103,7 +103,7 @@ class ColumnAccess:
 
 @dataclass(frozen=True)
 class ColumnReader:
-    """The selected columns, after the steps that need whole rows."""
+    """Reads ranges of the selected columns (kept rows, columns), after the steps that need whole rows."""
 
     read: Callable[[slice], Matrix]
     kept: Array  # the numbers of the rows that those steps leave
@@ -111,7 +111,7 @@ class ColumnReader:
 
 
 def open_columns(data: Dataset, access: ColumnAccess) -> ColumnReader:
-    """Collective."""
+    """Collective: the reader of a dataset's columns, after the exchange if the access needs one."""
     source = data.source
     runtime = data._runtime
     everything = slice(0, data.source.n_rows)
@@ -140,7 +140,7 @@ def open_columns(data: Dataset, access: ColumnAccess) -> ColumnReader:
 
 
 class _Exchange:
-    """Takes rows as an output would, and deals their pieces to the ranks that own those columns."""
+    """A `Writer` that deals the pieces of each row to the ranks that own those columns."""
 
     def __init__(self, runtime: Runtime, rows: Workload, dtype: DType, room: int) -> None:
         self._group = group = runtime.group
@@ -190,6 +190,7 @@ def _column_bytes(rows: Workload) -> int:
 
 
 def _keeps_codes(data: Dataset) -> bool:
+    """Whether packed values can be exchanged as their 16-bit codes."""
     layout, steps = data.source.layout, data.preparation.of_whole_rows
     return layout.is_packed and layout.files == 1 and steps.dtype(_CODE) == _CODE
 

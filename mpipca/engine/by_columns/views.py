@@ -33,7 +33,7 @@ _STATISTICS_BYTES = 56  # for each column
 
 @dataclass(frozen=True)
 class LearnedColumns:
-    """What was learned from some columns."""
+    """What the steps learned from one window of columns."""
 
     preparation: Preparation  # of those that no step has dropped
     statistics: Statistics  # of those among them that are not masked
@@ -48,7 +48,7 @@ class LearnedColumns:
 
 
 class StoredColumns(RangeSource):
-    """The columns after the steps that need whole rows, gaps included."""
+    """A source with a row for each selected column, after the steps that need whole rows. Gaps remain."""
 
     row_noun = "columns"
 
@@ -80,7 +80,10 @@ class StoredColumns(RangeSource):
 
 
 class PreparedColumns(StoredColumns):
-    """The columns prepared, centred and scaled, and times the roots of the rows' weights."""
+    """A source with a row for each column after all steps: centred, scaled, and weighted by rows.
+
+    The steps learn from a window of columns when it is first read. A column that they leave out is all 0.
+    """
 
     def __init__(self, data: Dataset, columns: ColumnReader, access: ColumnAccess, centre: bool) -> None:
         super().__init__(data, columns, access)
@@ -106,7 +109,7 @@ class PreparedColumns(StoredColumns):
         return other
 
     def learned_for(self, block: Block) -> LearnedColumns:
-        """What was learned from the columns that are this block's rows."""
+        """What the steps learned from the columns that are this block's rows."""
         return self._cache.get("learned columns", block.span) or self._learn(*block.span)[0]
 
     def _range(self, start: int, stop: int) -> Matrix:
@@ -165,7 +168,7 @@ class PreparedColumns(StoredColumns):
 
 
 class _ColumnsInMemory:
-    """The `TrainingRows` of some whole columns in memory."""
+    """The `TrainingRows` of a few whole columns, on which a sum needs no pass."""
 
     def __init__(
         self,
@@ -251,6 +254,7 @@ class _ColumnsInMemory:
         return narrow
 
     def _hold(self, rows: Rows) -> None:
+        """Replace the rows, and forget what was computed from the old ones."""
         self.rows = rows
         for outdated in ("_point", "_block", "moments"):
             vars(self).pop(outdated, None)
@@ -291,5 +295,6 @@ def _view(data: Dataset, source: Source, access: ColumnAccess) -> Dataset:
 
 
 def _gaps_by_row(block: Block) -> State:
+    """The gaps in each of the input's rows, among a block's columns that have any value."""
     is_gap = np.isnan(block.values)
     return {"gaps": is_gap[~is_gap.all(axis=1)].sum(axis=0)}

@@ -18,7 +18,10 @@ _UNDIVIDED = "job", "state", "summary/", "finished_rows"  # how the other entrie
 
 
 def save(group: Group, path: PathLike, document: Document, divided: Mapping[str, Vectors]) -> None:
-    """Collective. Rank 0 writes its document, and then the vectors a few at a time."""
+    """Collective: write a checkpoint atomically.
+
+    Rank 0 writes its document, then the vectors a few at a time.
+    """
     with ExitStack() as stack:
         with group.together(), atomic.write_errors(path):
             if group.is_root:
@@ -42,13 +45,16 @@ def save(group: Group, path: PathLike, document: Document, divided: Mapping[str,
 
 
 def load(path: PathLike) -> Document:
-    """All but the divided vectors."""
+    """On one rank: all of a checkpoint but its divided vectors."""
     with _unusable():
         return documents.load(path, "checkpoint", only=_UNDIVIDED)
 
 
 def load_divided(group: Group, path: PathLike) -> dict[str, Vectors]:
-    """Collective. Rank 0 reads the vectors a few at a time, and each rank keeps its part."""
+    """Collective: a checkpoint's vectors by name.
+
+    Rank 0 reads a few at a time, and each rank keeps its part.
+    """
 
     def layouts() -> dict[str, tuple[tuple[int, int], DType]]:
         with _unusable(), hdf5.read_errors(path), hdf5.open_for_reading(path) as file:

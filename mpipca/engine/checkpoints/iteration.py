@@ -8,9 +8,10 @@ from mpipca.arrays import State
 
 
 class Iteration(ABC):
-    """When `Dataset.once` returns one, attributes with an underscore stay behind.
+    """The state of an iterative solver, which `Journal.iterate` steps and saves.
 
-    They can be large, and may then be used only inside `once` and `stored`.
+    When `Dataset.once` sends one to the other ranks, its attributes with an underscore stay behind. So those
+    can be large, but may be used only inside `once` and `stored`.
     """
 
     is_done = False
@@ -26,7 +27,7 @@ class Iteration(ABC):
 
 @dataclass
 class PlainState(Iteration):
-    """A state that is stored as it is."""
+    """An iteration whose state is some named arrays, which are stored as they are."""
 
     state: State
     is_done: bool

@@ -31,7 +31,7 @@ Iterating = TypeVar("Iterating", bound=Iteration)
 
 
 class Journal:
-    """Without a path it remembers nothing and costs nothing."""
+    """What a job would need to resume, and the saving of it. Without a path it holds and costs nothing."""
 
     def __init__(
         self,
@@ -57,9 +57,10 @@ class Journal:
         self.resumed_rows = 0
 
     def open(self, identity: dict[str, Any], defaults: Mapping[str, Any]) -> None:
-        """Collective: take up the checkpoint, if there is one.
+        """Collective: take up the checkpoint, if there is one. One with another `identity` is refused.
 
-        `identity` names the data and the options. A checkpoint older than an option had its default.
+        The identity names the data and the options. A checkpoint that is older than an option had its
+        default.
         """
         self._identity = json.loads(to_json(identity))
         if self.path is not None:
@@ -70,7 +71,10 @@ class Journal:
     def iterate(
         self, name: str, start: Callable[[State | None], Iterating], step: Callable[[Iterating], Iterating]
     ) -> Iterating:
-        """Collective: step until done, saving after any step. `start` gets what was last stored."""
+        """Collective: step an iteration until it is done, and save after any step when that is due.
+
+        `start` makes the iteration from what was last stored under this name, or from None.
+        """
         saved = self.recall(name)
         current = start(saved)
         is_new = saved is None
@@ -85,7 +89,7 @@ class Journal:
             is_new = True
 
     def remember(self, name: str, compute: Callable[[], State]) -> State:
-        """Collective: a result that a resumed job need not compute again."""
+        """Collective: compute a state and record it, unless the checkpoint holds it already."""
         state = self.recall(name)
         if state is None:
             state = compute()
@@ -114,6 +118,7 @@ class Journal:
             self._divided[name] = vectors
 
     def recall_divided(self, name: str) -> Vectors | None:
+        """The vectors last kept under this name, if any."""
         return self._divided.get(name)
 
     def _record(self, name: str, state: Callable[[], State]) -> None:
@@ -126,16 +131,20 @@ class Journal:
             self.save(bool(stop))
 
     def forget(self, prefix: str) -> None:
+        """Drop the states whose names start so."""
         for kept in self._states, self._divided:
             for name in [name for name in kept if name.startswith(prefix)]:
                 del kept[name]
 
     def wishes(self) -> tuple[bool, bool]:
-        """Whether this rank asks to save, and to stop. Only rank 0's clock counts."""
+        """This rank's two votes: whether to save, and whether to stop. Only rank 0's clock counts."""
         return self._group.is_root and perf_counter() >= self._due, bool(self.path) and self._stop.is_set()
 
     def begin_pass(self, kind: str) -> tuple[str, list[Span], State | None]:
-        """Collective: the pass's label, the rows already done, and on rank 0 their summary."""
+        """Collective: the label of the next pass, the rows that a checkpoint has of it, and their summary.
+
+        Only rank 0 gets the summary.
+        """
         self._passes_since += 1
         label = f"{self._place}/{self._passes_since}/{kind}"
         if self.path is None:
@@ -152,7 +161,10 @@ class Journal:
     def save(
         self, stop: bool, label: str = "", done: list[Span] | None = None, summary: State | None = None
     ) -> None:
-        """Collective. Raises Stopped afterwards if asked to."""
+        """Collective: write the checkpoint, with the rows that are `done` of a pass and their summary.
+
+        Then it raises `Stopped`, if asked to `stop`.
+        """
         started = perf_counter()
         with self._group.clock.phase("write"):
             self._write(label, done or [], summary or {})
@@ -162,6 +174,7 @@ class Journal:
             raise Stopped(f"Stopped at a checkpoint in {self.path}. The same command goes on from there.")
 
     def remove(self) -> None:
+        """Delete the checkpoint of a finished job."""
         if self.path is not None and self._group.is_root:
             Path(self.path).unlink(missing_ok=True)
 
@@ -182,6 +195,7 @@ class Journal:
         )
 
     def _load(self, path: PathLike, defaults: Mapping[str, Any]) -> tuple[list[str], int, int]:
+        """On rank 0: read the checkpoint. Returns its states' names, its passes, and its rows of work."""
         if not os.path.exists(path):
             return [], 0, 0
         saved = checkpoint_file.load(path)

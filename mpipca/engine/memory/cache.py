@@ -18,7 +18,10 @@ _LEAST_VALUES = 2**16  # smaller reads are those of a sample, and would only bre
 
 
 class Cache:
-    """Passes are cyclic, so keeping the first entries beats evicting the oldest."""
+    """Values that passes keep for later ones, within a capacity.
+
+    Passes are cyclic, so it keeps the first entries and never evicts the oldest.
+    """
 
     def __init__(self) -> None:
         self._entries: dict[tuple[Shelf, Hashable], tuple[Any, int]] = {}
@@ -26,6 +29,7 @@ class Cache:
         self._lock = threading.Lock()
 
     def get(self, shelf: Shelf, key: Hashable) -> Any:
+        """The value under this key, or None."""
         return self._entries.get((shelf, key), (None,))[0]
 
     def put(self, shelf: Shelf, key: Hashable, value: object, size: int) -> bool:
@@ -42,7 +46,7 @@ class Cache:
             self._room += self._entries.pop(key)[1]
 
     def resize(self, capacity: int) -> None:
-        """The newest entries go if they no longer fit."""
+        """Set the capacity in bytes. The newest entries go if they no longer fit."""
         self._room = capacity - sum(size for _, size in self._entries.values())
         while self._room < 0 and self._entries:
             self._room += self._entries.popitem()[1][1]
@@ -81,6 +85,7 @@ class CachedSource(View):
         return self._decoded(start, min(next_start, stop))
 
     def _decoded(self, start: int, stop: int) -> Matrix:
+        """Read a range of rows, and keep it if it is large and there is room."""
         rows = self._inner.read(slice(start, stop))
         if self._room > 0 and (rows.nnz if is_sparse(rows) else np.prod(rows.shape)) >= _LEAST_VALUES:
             held = CompactRows(rows) if is_sparse(rows) else rows

@@ -9,6 +9,8 @@ _FIRST_LOOK = 64  # values, which show at once that most prepared ones are no co
 
 
 class CompactRows:
+    """Sparse rows whose columns, and values if they are counts, take 8 or 16 bits. A slice restores them."""
+
     def __init__(self, rows: Matrix) -> None:
         self._kind = type(rows)
         self._dtype = rows.dtype
@@ -35,6 +37,7 @@ def _as_smallest(values: Array, largest: float) -> Array:
 
 
 def _as_counts(values: Array) -> Array:
+    """The values in the smallest unsigned type that holds them exactly, or else as they are."""
     with np.errstate(invalid="ignore"):
         if (values[:_FIRST_LOOK] % 1).any():
             return values

@@ -24,6 +24,8 @@ _ALLOWANCES = {
 
 @dataclass(frozen=True)
 class Ledger:
+    """A rank's bytes of memory in all, and those that are held for the whole job."""
+
     total: int
     held: Mapping[str, int] = field(default_factory=dict)  # bytes by their purpose, whatever the plan
 
@@ -36,4 +38,5 @@ class Ledger:
         return replace(self, held={**self.held, purpose: size})
 
     def allowance(self, part: str) -> int:
+        """The most bytes that a part of the job may take."""
         return int(_ALLOWANCES[part] * self.total)

@@ -26,12 +26,16 @@ def deal(source: Source, pending: list[Span], rank: int, ranks: int) -> list[Spa
 
 
 def clipped(ranges: list[Span], low: int, high: int) -> list[Span]:
+    """What the ranges have between `low` and `high`."""
     parts = ((max(start, low), min(stop, high)) for start, stop in ranges)
     return [(start, stop) for start, stop in parts if start < stop]
 
 
 def windows(source: Source, slab: list[Span], rows: int) -> list[Span]:
-    """Of at most so many rows and, where sparse rows are uneven, at most their usual number of values."""
+    """Cut a slab into windows of at most so many rows, which end at the edges of chunks if they can.
+
+    Where sparse rows are uneven, a window also has at most the usual number of values.
+    """
     cuts = []
     for start, stop in slab:
         while start < stop:
@@ -47,6 +51,7 @@ def windows(source: Source, slab: list[Span], rows: int) -> list[Span]:
 
 
 def merged(ranges: list[Span]) -> list[Span]:
+    """The ranges in order, with those that touch made one."""
     result: list[Span] = []
     for start, stop in sorted(ranges):
         if result and result[-1][1] >= start:
@@ -57,5 +62,6 @@ def merged(ranges: list[Span]) -> list[Span]:
 
 
 def complement(ranges: list[Span], n_rows: int) -> list[Span]:
+    """The ranges of the other rows."""
     edges = [0, *(edge for span in merged(ranges) for edge in span), n_rows]
     return [(start, stop) for start, stop in zip(edges[::2], edges[1::2], strict=True) if start < stop]

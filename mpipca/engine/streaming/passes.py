@@ -23,17 +23,26 @@ _MOST_STRETCH = 8  # of a window; a longer one would leave threads idle
 
 
 class Writer(Protocol):
-    @property
-    def is_full(self) -> bool: ...
+    """Takes the results of a pass, block by block and from any thread."""
 
-    def write(self, span: Span, numbers: range | Array, results: State) -> None: ...
+    @property
+    def is_full(self) -> bool:
+        """Whether the threads must pause until the next `drain`."""
+
+    def write(self, span: Span, numbers: range | Array, results: State) -> None:
+        """Take the results for a span of rows.
+
+        They have a row for each of `numbers`; the others were dropped.
+        """
 
     def drain(self) -> None:
-        """Collective, after each vote."""
+        """Collective: pass on what has been queued. It is called after each vote."""
 
 
 @dataclass(frozen=True)
 class Passes:
+    """The passes over one view of a dataset, on this rank's `slab`."""
+
     runtime: Runtime
     reader: Reader
     centering: Centering
@@ -88,7 +97,10 @@ class Passes:
         return partition.deal(source, pending, group.rank, group.size)
 
     def reduce_picked(self, summary: Summary, picker: RowPicker, rarity: int = 1) -> None:
-        """A pass over about one row in `rarity`. A sample is short, so it is not saved halfway."""
+        """Collective: let a summary absorb the picked rows, about one in `rarity`.
+
+        This is never saved halfway.
+        """
         block_rows = self._block_rows(summary.block_rows)
         # Longer windows let rare rows fill a block. Sparse ones stay, since their rows differ in size.
         can_stretch = self.reader.reads_blocks and self.workload.density is None
@@ -110,6 +122,8 @@ class Passes:
         summary.finish(self.runtime.group)
 
     def map(self, function: Callable[[Block], State], writer: Writer, block_rows: int) -> None:
+        """Collective: give each block's results to a writer."""
+
         def write(span: Span, rows: Rows, worker: sweep.Worker) -> None:
             results = function(self._checked(self._block(rows, worker))) if len(rows) else {}
             with worker.clock.phase("write"):
@@ -169,7 +183,10 @@ class Passes:
         columns: float,
         must_pause: Callable[[], bool] = bool,
     ) -> Generator[sweep.Vote, None, None]:
-        """The votes of a whole pass, with its progress shown and its work tallied."""
+        """Run the workers through a whole pass and yield its votes.
+
+        Its progress is shown, and its work counted.
+        """
         runtime = self.runtime
         n = self.workload.n_rows
         row_bytes = self.workload.row_bytes
@@ -193,6 +210,7 @@ class Passes:
         work_done.dropped_rows = sum(worker.dropped_rows for worker in workers)
 
     def _require_unchanged(self) -> None:
+        """Collective: refuse inputs that have changed since they were opened."""
         group = self.runtime.group
         with group.together():
             for stamp in self.reader.source.stamps[group.rank :: group.size]:
@@ -207,6 +225,7 @@ class Passes:
         return block if self.folding is None else folded_block(block, self.folding)
 
     def _checked(self, block: Block) -> Block:
+        """The block, once it is known to hold no gap or infinity. Its column sums would show one."""
         reader = self.reader
         must_check = reader.must_check and block.values.dtype.kind == "f"
         if must_check and not np.isfinite(block.column_sums).all():

@@ -18,6 +18,8 @@ Blocks = Iterator[tuple[Span, Rows]]  # each with the rows of the input that it 
 
 @dataclass(eq=False)
 class Reader:
+    """Reads a source's rows through a preparation, and keeps its windows if it has a cache."""
+
     source: Source
     preparation: Preparation
     rounds: bool = False  # it gives the prepared values in float32
@@ -37,6 +39,7 @@ class Reader:
         return layout.is_cheap and layout.chunk_rows == 1 and self.cache is None
 
     def blocks(self, window: Span, block_rows: int) -> Blocks:
+        """All rows of a window, in blocks."""
         whole = None if self.reads_blocks else self._window(window)
         for part in spans(*window, block_rows):
             span = part.start, part.stop
@@ -46,7 +49,7 @@ class Reader:
                 yield span, replace(whole.between(*span), gaps=whole.gaps if span[0] == window[0] else 0)
 
     def picked_blocks(self, window: Span, wanted: Array, block_rows: int) -> Blocks:
-        """The wanted rows rise, and lie in the window."""
+        """The rows of a window that have the `wanted` rising numbers, in blocks."""
         rows = self._pick(window, wanted)
         for part in spans(0, len(rows), block_rows):
             yield (window[0], window[0]), rows.part(part)
@@ -64,7 +67,7 @@ class Reader:
         return rows
 
     def _pick(self, window: Span, wanted: Array) -> Rows:
-        """A whole window is prepared for a few of its rows only if it can then be kept."""
+        """The wanted rows. Their whole window is prepared only if it can then be kept."""
         if self._held(window) is not None or (self._has_room and self._decodes_most(window, wanted)):
             return self._window(window).among(wanted)
         return self._prepared(wanted)
@@ -80,7 +83,7 @@ class Reader:
 
 @dataclass(eq=False)
 class Prefetched(Reader):
-    """Offers only some rows, which were read and checked before."""
+    """A reader of only some rows, which were read and checked before."""
 
     rows: Rows | None = None
     workers: int = 1
@@ -89,7 +92,7 @@ class Prefetched(Reader):
         self.must_check = False
 
     def windows(self, slab: list[Span], rows: int) -> list[Span]:
-        """One for each worker, since a small reduction has few rows in all."""
+        """A window for each worker, since a small reduction has few rows in all."""
         if self.rows is None:
             return []
         parts = (spans(start, stop, -((start - stop) // self.workers)) for start, stop in slab)

@@ -38,6 +38,7 @@ class Worker:
         self._steps = self._run(windows, read, consume)
 
     def work(self, deadline: float, must_pause: Callable[[], bool]) -> None:
+        """Consume blocks until none is left, the deadline has passed, or the writer is full."""
         # What is not finite is found and named afterwards.
         with np.errstate(all="ignore"), borrowing(self.may_borrow):
             for _ in self._steps:
@@ -45,6 +46,7 @@ class Worker:
                     return
 
     def help(self, deadline: float, must_pause: Callable[[], bool]) -> None:
+        """As `work`, in a further thread."""
         with blas_threads(1):  # some libraries keep this limit for each thread
             self.work(deadline, must_pause)
 
@@ -72,6 +74,8 @@ class Worker:
 
 @dataclass(frozen=True)
 class Vote:
+    """What all ranks have agreed on after a round of work."""
+
     rows_left: int
     save: bool
     stop: bool

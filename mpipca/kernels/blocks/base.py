@@ -23,7 +23,11 @@ _PIECE_VALUES = 2**15  # of a float64 temporary that should stay in cache
 
 
 class Block(ABC):
-    """Results may live in the thread's scratch buffers, and then last until the next block."""
+    """Some rows (n, d), with their numbers in the input and any weights.
+
+    X stands for the rows after their `Centering`. Every sum over rows is weighted. A result may lie in the
+    thread's scratch buffers, and then lasts only until the next block.
+    """
 
     suits_transforms = False  # whether mixing the rows with each other is cheap: sparse ones would fill in
     has_screen = False
@@ -54,16 +58,17 @@ class Block(ABC):
 
     @property
     def span(self) -> Span:
-        """From its first row to past its last."""
+        """The number of its first row, and the one after its last."""
         return int(self.rows[0]), int(self.rows[-1]) + 1
 
     @lazy
     def row_weights(self) -> Array:
+        """Each row's weight, which is 1 if they have none."""
         return np.ones(len(self)) if self.weights is None else self.weights
 
     @property
     def root_weights(self) -> Array:
-        """Scaled by these, the rows have the cross-products of the weighted rows."""
+        """The square roots of the weights. Rows times these have the weighted rows' cross-products."""
         return np.sqrt(self.row_weights)
 
     @property
@@ -75,6 +80,7 @@ class Block(ABC):
         return {"count": count, "weight": self.weights.sum(keepdims=True)}
 
     def moments(self) -> State:
+        """The `totals`, and each column's sum and sum of squares."""
         return self.totals | {"sums": self.column_sums, "squares": self.column_squares()}
 
     def subset(self, which: Array | slice, dtype: DType | None = None) -> "Block":
@@ -85,6 +91,7 @@ class Block(ABC):
         return type(self)(self.values[which], self.rows[which], centering, self.scratch.inner, weights)
 
     def times_sparse(self, folding: Matrix) -> Matrix:
+        """X times a sparse matrix (d, width)."""
         return self.dense() @ folding
 
     @property
@@ -94,28 +101,29 @@ class Block(ABC):
 
     @abstractmethod
     def dense(self) -> Array:
-        """The rows centred. They may be the caller's own, so never write to them."""
+        """X as an array. It may be the caller's own, so never write to it."""
 
     def uncentred(self) -> Array:
         """The rows as they were prepared, dense and in their own type."""
         return np.asarray(self.values)
 
     def exact(self, which: Array | slice) -> Array:
-        """Some rows as a new dense float64 array, never rounded to the products' type."""
+        """Some rows of X as a new float64 array, which was never rounded to the products' type."""
         return self.centering.apply(as_dense(self.values[which]))
 
     @property
     @abstractmethod
     def column_sums(self) -> Array:
-        """Like all sums over rows, these are weighted."""
+        """The sum (d) of each column of X."""
 
     @abstractmethod
-    def column_squares(self) -> Array: ...
+    def column_squares(self) -> Array:
+        """The sum of squares (d) of each column of X."""
 
     @property
     @abstractmethod
     def squared_norms(self) -> Array:
-        """Squared lengths of the rows."""
+        """The squared length (n) of each row of X."""
 
     @abstractmethod
     def gaps(self) -> tuple[Array, Array, Array]:
@@ -126,26 +134,30 @@ class Block(ABC):
         return self.gaps()
 
     def gap_census(self) -> State:
-        """Each column's number of gaps, and the weight and the sum of its values."""
+        """Each column's number of gaps, and the weight and the sum of the values that it has."""
         rows, columns, sums = self._gaps
         weights = self.row_weights
         present = weights.sum() - np.bincount(columns, weights[rows], len(sums))
         return {"gaps": np.bincount(columns, minlength=len(sums)), "present": present, "sums": sums}
 
     def gaps_by_row(self) -> Array:
+        """Each row's number of gaps."""
         return np.bincount(self._gaps[0], minlength=len(self))
 
     @abstractmethod
-    def add_gram(self, total: Array) -> None: ...
+    def add_gram(self, total: Array) -> None:
+        """Add XᵀX to `total` (d, d), of which only the upper triangle counts."""
 
     @abstractmethod
-    def times(self, thin: Array, which: slice = slice(None)) -> Array: ...
+    def times(self, thin: Array, which: slice = slice(None)) -> Array:
+        """Some rows of X times a thin matrix (d, ℓ)."""
 
     @abstractmethod
-    def transposed_times(self, thin: Array, which: slice = slice(None)) -> Array: ...
+    def transposed_times(self, thin: Array, which: slice = slice(None)) -> Array:
+        """The transpose of some rows of X, times a matrix with as many rows. No weights are applied."""
 
     def add_gram_times(self, thin: Array, total: Array) -> None:
-        """total += Xᵀ(X·thin)."""
+        """Add Xᵀ(X·thin) to `total` (d, ℓ)."""
         for part in spans(0, len(self), self._rows_per_sum):
             scores = self.times(thin, part)
             if self.weights is not None:
@@ -162,7 +174,7 @@ class Block(ABC):
         return len(self) if self.centering.dtype == DOUBLE else products.SINGLE_SUM_ROWS
 
     def reconstruction_errors(self, offset: Array, basis: Array) -> Array:
-        """The squared distance of each row, less `offset`, from the span of the orthonormal `basis`."""
+        """Each row's squared distance, less `offset`, from the span of an orthonormal basis (d, k)."""
         errors = np.empty(len(self))
         for part in spans(0, len(self), _PIECE_VALUES // len(offset)):
             rows = self.exact(part) - offset
@@ -183,7 +195,10 @@ class Block(ABC):
         raise NotImplementedError
 
     def distances_to(self, centres: Array, labels: Array, squares: Array) -> Array:
-        """Each row's squared distance from its centre, in float64. `squares` are the centres' own."""
+        """Each row's squared distance from its centre, in float64.
+
+        `squares` are the centres' squared lengths.
+        """
         distances = np.empty(len(self))
         for part in spans(0, len(self), _PIECE_VALUES // centres.shape[1]):
             differences = self.exact(part)

@@ -22,11 +22,13 @@ _SEARCH_VALUES = 2**15  # of the rows that are searched together
 
 
 class DenseRows(ctypes.Structure):
+    """Dense rows and their centring, as c/rows.h takes them."""
+
     _fields_ = addresses("values") + integers("type", "value_bytes", "count", "width", "row_step")
     _fields_ += addresses("table", "shift", "factor", "high", "low", "scale", "weights")
 
     def __init__(self, stored: Matrix, centering: Centering, weights: Array | None, scratch: Scratch) -> None:
-        """Values of another type or order than the kernels read are copied."""
+        """Describe the values where they lie. Those of a type or order that no kernel reads are copied."""
         values, table = (stored.codes, stored.coding.table) if isinstance(stored, Coded) else (stored, None)
         values = np.asarray(values)
         if values.dtype not in _TYPES or values.strides[1] != values.itemsize or not values.flags.aligned:
@@ -46,10 +48,14 @@ class DenseRows(ctypes.Structure):
 
 
 class Box(ctypes.Structure):
+    """A rectangle of values, as the kernels take it."""
+
     _fields_ = integers("top", "height", "left", "width")
 
 
 class ThinMatrix(ctypes.Structure):
+    """A matrix of a few columns whose rows are `cache_aligned`, as the kernels take it."""
+
     _fields_ = addresses("values") + integers("rows", "columns", "step")
 
     def __init__(self, aligned: Array) -> None:
@@ -58,6 +64,8 @@ class ThinMatrix(ctypes.Structure):
 
 
 class CompiledDenseBlock(DenseBlock, UsesKernels):
+    """A dense block whose products read the values where they lie, and centre them tile by tile."""
+
     has_screen = True
 
     @lazy
@@ -129,7 +137,10 @@ class CompiledDenseBlock(DenseBlock, UsesKernels):
         self.kernels.call("nearest", self._by_rows, screen, height, *buffers, found)
 
     def _multiply(self, thin: Array, total: Array | None = None, moments: Array | None = None) -> Array:
-        """Returns X·thin. With a total, that is weighted, and the total gains Xᵀ times it."""
+        """X·thin. With a `total`, the result is weighted, and Xᵀ times it is added to the total.
+
+        `moments` (2, d) gains the columns' sums and squares on the way.
+        """
         dtype, transposed = self.centering.dtype, self._transposed
         aligned = ThinMatrix(products.cache_aligned(thin, dtype))
         scores = self.scratch.get("times", (len(self), aligned.step), dtype)
@@ -146,7 +157,7 @@ class CompiledDenseBlock(DenseBlock, UsesKernels):
 
     @property
     def _needs_no_centring(self) -> bool:
-        """Whether the values need neither centring nor another type."""
+        """Whether the values are X already, in the products' type."""
         is_typed = self.values.dtype == self.centering.dtype and isinstance(
             self.values, np.ndarray | Transposed
         )
@@ -170,10 +181,11 @@ class CompiledDenseBlock(DenseBlock, UsesKernels):
         return DenseRows(self.values, self.centering, self.weights, self.scratch)
 
     def _typed(self, function: str, *arguments: object) -> None:
+        """Call the version of a kernel for the products' type."""
         self.kernels.call(f"{function}_float{8 * self.centering.dtype.itemsize}", *arguments)
 
 
 def _of_codes(centering: Centering, coding: Coding) -> Centering:
-    """The same centering for the codes as integers. Looking each up takes longer than a product."""
+    """The same centring for the codes as integers. Looking each code up would take longer than a product."""
     factor = np.ones(len(centering.shift)) if centering.factor is None else centering.factor
     return Centering(coding.in_codes(centering.shift), centering.dtype, factor * coding.scale)

@@ -25,6 +25,8 @@ _DAMAGED = "The sparse matrix is damaged: an index is out of order, or outside i
 
 
 class SparseRows(ctypes.Structure):
+    """Rows in compressed form, as c/sparse.h takes them."""
+
     _fields_ = addresses("values", "columns", "pointers") + integers("count", "width")
     _fields_ += addresses("weights", "cursors")
 
@@ -41,6 +43,7 @@ class SparseRows(ctypes.Structure):
         super().__init__(*map(address, self.arrays), count, width, *map(address, self.by_row))
 
     def part(self, which: slice) -> "SparseRows":
+        """A range of the rows, without their weights."""
         start, stop, _ = which.indices(self.count)
         values, columns, pointers = self.arrays
         return SparseRows(values, columns, pointers[start : stop + 1], self.width, None)
@@ -54,6 +57,8 @@ class SparseRows(ctypes.Structure):
 
 
 class CompiledSparseBlock(SparseBlock, UsesKernels):
+    """A sparse block whose products go through the columns in panels that fit the cache."""
+
     dense_gram_density = products.DENSE_GRAM_DENSITY
 
     @property
@@ -132,7 +137,7 @@ class CompiledSparseBlock(SparseBlock, UsesKernels):
 
     @lazy
     def _in_double(self) -> SparseRows:
-        """The placed rows."""
+        """X in float64."""
         centering = self.centering
         stored = self.values
         count, width = self.values.shape
@@ -151,7 +156,10 @@ class CompiledSparseBlock(SparseBlock, UsesKernels):
 
     @lazy
     def _product_parts(self) -> tuple[SparseRows, Block | None]:
-        """Splitting the rows costs a third of a pass. Without it, the shift is taken out of each product."""
+        """The `_parts` for a product, or else the rows as they are, with the shift left to the product.
+
+        The second is for values that were rounded anyway. It saves the split, which costs a third of a pass.
+        """
         is_deferred = self.centering.may_defer and self.centering.factor is None
         return (self._described(self.values), None) if is_deferred else self._parts
 
@@ -170,6 +178,7 @@ class CompiledSparseBlock(SparseBlock, UsesKernels):
 
     @lazy
     def _parts(self) -> tuple[SparseRows, Block | None]:
+        """X in two parts: the sparse columns that have no shift, and a dense block of any others."""
         centering = self.centering
         rows = self._described(self.values)
         get = self.scratch.get

@@ -17,6 +17,8 @@ _SHORT_SUM = 32  # terms of a column's sum in float32
 
 
 class DenseBlock(Block):
+    """A block of dense values, which it centres once into a scratch buffer."""
+
     suits_transforms = True
 
     def dense(self) -> Array:
@@ -52,7 +54,10 @@ class DenseBlock(Block):
         return self._by_column(lambda rows: np.einsum("ij,ij->j", rows, rows))
 
     def _by_column(self, add_rows: Callable[[Array], Array]) -> Array:
-        """A long float32 sum of equal values drifts, so float64 takes over after a few rows."""
+        """Each column's total of a function that adds rows.
+
+        A long float32 sum of equal values drifts, so float64 takes over after a few rows.
+        """
         rows = self._centred
         width = self._centred.shape[1]
         whole = len(rows) - len(rows) % _SHORT_SUM

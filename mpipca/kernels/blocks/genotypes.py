@@ -24,7 +24,10 @@ _TILE_PEOPLE = 4 * SINGLE_SUM_ROWS  # of what NumPy decodes at once
 
 @dataclass(frozen=True)
 class ScaledGenotypes:
-    """Z, the genotypes with a value for each variant and code, and its products. Their totals are float64."""
+    """The matrix Z (people, variants) of centred and scaled genotypes. Its products are float64.
+
+    `values` (variants, 4) has the number that each code stands for.
+    """
 
     genotypes: Genotypes
     values: Array
@@ -42,7 +45,7 @@ class ScaledGenotypes:
         return cls(genotypes, values, dtype, scratch)
 
     def over_people(self, thin: Array) -> Array:
-        """Zᵀ·thin."""
+        """Zᵀ·thin, for a thin matrix with a row for each person."""
         used, genotypes, values = self._used
         product = np.zeros((len(values), thin.shape[1]))
         if not self._call("sum_over_people", thin, product):
@@ -55,7 +58,7 @@ class ScaledGenotypes:
         return whole
 
     def over_variants(self, thin: Array, total: Array | None = None) -> Array:
-        """Z·thin, added to a total if there is one."""
+        """Z·thin, for a thin matrix with a row for each variant. It is added to `total`, if there is one."""
         total = np.zeros((self.genotypes.n_people, thin.shape[1])) if total is None else total
         thin = thin[self._used[0]]
         if not self._call("sum_over_variants", thin, total):
@@ -85,7 +88,7 @@ class ScaledGenotypes:
         return used, self.genotypes[:, used], self.values[used]
 
     def _call(self, function: str, thin: Array | None, total: Array) -> bool:
-        """Run a compiled product, if there are any."""
+        """Add a product to `total` by a compiled kernel. Returns False if no kernels are active."""
         if (kernels := compiled.active()) is None:
             return False
         _, genotypes, values = self._used
@@ -111,7 +114,7 @@ class _GenotypeBlock(DenseBlock):
 
 
 class _PeopleBlock(_GenotypeBlock):
-    """Its values are `Genotypes`."""
+    """A block with a row for each person, whose values are `Genotypes`."""
 
     @lazy
     def _scaled(self) -> ScaledGenotypes:
@@ -151,7 +154,7 @@ class _PeopleBlock(_GenotypeBlock):
 
 
 class _VariantBlock(_GenotypeBlock):
-    """Its values are `Transposed` genotypes, which need no further centring."""
+    """A block with a row for each variant, whose values are `Transposed` and centred genotypes."""
 
     @lazy
     def _scaled(self) -> ScaledGenotypes:
@@ -185,7 +188,10 @@ class _VariantBlock(_GenotypeBlock):
 
 
 def genotype_block_class(dense: type[Block], values: Matrix, centering: Centering) -> type[Block]:
-    """The kind of block for genotypes, or for turned ones."""
+    """The class of block for genotypes or their transpose.
+
+    It leaves what needs decoding to a `dense` class.
+    """
     if isinstance(values, Genotypes):
         return _before(_PeopleBlock, dense)
     return _before(_VariantBlock, dense) if centering.is_plain else dense

@@ -18,6 +18,8 @@ _PIECE_VALUES = 2**18
 
 
 class ResidualBlock(Block):
+    """A block of sparse rows A less their fit DB, for a design D and coefficients B."""
+
     _last_product: tuple[Array, Array] | None = None  # a thin matrix, and B times it
 
     def dense(self) -> Array:
@@ -35,7 +37,7 @@ class ResidualBlock(Block):
 
     @lazy
     def squared_norms(self) -> Array:
-        """|a|² - 2a·f + |f|² for each row's fit f, but from dense rows where that cancels."""
+        """The squared lengths as |a|² - 2a·f + |f|² for a row's fit f; densely where that cancels."""
         centred, vectors = self._sparse.centred, self._coefficients
         shown = Residuals(centred, self._own.design, vectors)
         (ones, groups), *trend = shown.terms
@@ -108,7 +110,7 @@ class ResidualBlock(Block):
 
     @lazy
     def _half_cross(self) -> Array:
-        """H = DᵀW(A - DB/2), with which XᵀWX = AᵀWA - BᵀH - HᵀB."""
+        """The matrix H = DᵀW(A - DB/2), with which XᵀWX = AᵀWA - BᵀH - HᵀB for the weights W."""
         weighted = self._own.design.multiply(self.row_weights[:, None]).T.tocsr()
         fitted = (weighted @ self._own.design) @ self._coefficients
         return (weighted @ self._sparse.centred).toarray() - fitted / 2

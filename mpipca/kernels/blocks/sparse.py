@@ -14,13 +14,17 @@ _GRAM_ROWS = 256, 512  # that are made dense at once; a longer float32 sum would
 
 
 class SparseBlock(Block):
-    """The shift is a median, so it is zero in all but the columns that are mostly stored anyway."""
+    """A block of sparse rows, multiplied by SciPy.
+
+    Centring leaves them sparse: the shift is a median, so it is 0 unless a column is mostly stored anyway.
+    """
 
     is_sparse = True
     dense_gram_density = 0.03  # above this share of stored values, BLAS on dense rows beats SciPy
 
     @lazy
     def centred(self) -> Matrix:
+        """X as a sparse matrix, in the products' type."""
         return self._centre(self.centering.dtype)
 
     def _centre(self, dtype: DType) -> Matrix:
@@ -112,7 +116,7 @@ class SparseBlock(Block):
         return distances
 
     def _scores_at(self, centres: Array, labels: Array) -> Array:
-        """|x|² - 2x·c for each row x and its centre c."""
+        """The value of |x|² - 2x·c for each row x and its centre c."""
         rows = self._centre(DOUBLE).tocoo()
         met = centres[labels[rows.row], rows.col]
         return np.bincount(rows.row, rows.data * (rows.data - 2 * met), len(self))
@@ -121,5 +125,6 @@ class SparseBlock(Block):
         return self.centred if which.indices(len(self))[:2] == (0, len(self)) else self.centred[which]
 
     def _by_column(self, data: Array) -> Array:
+        """Each column's weighted sum of `data`, which has an entry for each stored value."""
         data = data if self.weights is None else data * self.weights.repeat(np.diff(self.centred.indptr))
         return np.bincount(self.centred.indices, data, self.centred.shape[1])

@@ -11,7 +11,7 @@ from mpipca.arrays import DOUBLE, Array
 
 @dataclass(frozen=True, eq=False)
 class Coding:
-    """A code stands for code · scale + offset, or for a gap."""
+    """What 16-bit codes stand for: code · scale + offset, or a gap."""
 
     table: Array  # the value of every possible code, read as unsigned; NaN for a gap
     scale: float
@@ -25,7 +25,7 @@ class Coding:
 
 @dataclass(frozen=True)
 class Coded:
-    """Rows and columns can be picked as from an array. Any other use by NumPy decodes them."""
+    """A matrix of codes. Rows and columns can be picked as from an array; any other use decodes them."""
 
     codes: Array  # int16 or uint16
     coding: Coding
@@ -40,7 +40,7 @@ class Coded:
         return self.codes.nbytes + self.coding.table.nbytes
 
     def joined(self, pieces: Sequence[Any]) -> "Coded | Array":
-        """Each file has codes of its own."""
+        """The rows of all the pieces. They stay codes only if all have one coding, as within one file."""
         if all(getattr(piece, "coding", None) is self.coding for piece in pieces):
             return Coded(np.concatenate([piece.codes for piece in pieces]), self.coding)
         return np.concatenate(pieces)

@@ -29,7 +29,10 @@ class _Structure(ctypes.Structure):
 
 
 class Genotypes:
-    """People and variants can be picked as from an array. Any other use by NumPy decodes them."""
+    """A matrix (people, variants) of two-bit codes.
+
+    People and variants can be picked as from an array. Any other use by NumPy decodes them.
+    """
 
     def __init__(self, packed: Array, n_people: int, places: Array | None = None) -> None:
         """`packed` has a row of bytes for each variant, or for each of these `places` in it."""
@@ -94,13 +97,13 @@ class Genotypes:
         return values[np.arange(len(codes)), codes]
 
     def filled(self, fills: Array) -> "Genotypes":
-        """With each variant's NaN replaced by a number."""
+        """The genotypes with a number for each variant in place of its gaps."""
         other = copy.copy(self)
         other.fills = fills if self.fills is None else self.fills
         return other
 
     def recounted(self, is_swapped: Array, is_absent: Array) -> "Genotypes":
-        """With the other allele counted in some variants, and only gaps in others."""
+        """The genotypes with the other allele counted in some variants, and with only gaps in others."""
         if not (is_swapped.any() or is_absent.any()):
             return self
         packed = self.packed()
@@ -150,14 +153,14 @@ class Genotypes:
 
     @property
     def structure(self) -> ctypes.Structure:
-        """As the kernels take it."""
+        """The genotypes as c/genotypes.h takes them."""
         starts = self._places.astype(np.int64) * self._packed.strides[0]
         structure = _Structure(address(self._packed), address(starts), len(starts), self.n_people)
         structure._arrays = self._packed, starts  # or they could be freed
         return structure
 
     def _of_variants(self, index: slice | Array) -> "Genotypes":
-        """The bytes stay where they are, and a variant may come twice."""
+        """Some of the variants, whose bytes stay where they are. One may come twice."""
         other = Genotypes(self._packed, self.n_people, self._places[index])
         other.fills = None if self.fills is None else self.fills[index]
         if "counts" in vars(self):
@@ -165,6 +168,7 @@ class Genotypes:
         return other
 
     def _of_people(self, index: slice | Array) -> "Genotypes":
+        """Some of the people. Their codes are copied, unless they are a range that starts at a whole byte."""
         if isinstance(index, slice) and index.indices(self.n_people) == (0, self.n_people, 1):
             return self
         chosen = np.arange(self.n_people)[index]
@@ -202,6 +206,7 @@ class Genotypes:
 
 
 def bytes_for(n_people: int) -> int:
+    """The bytes of one variant."""
     return -(-n_people // PER_BYTE)
 
 

@@ -13,7 +13,10 @@ CANCELLED = 1e-4  # a difference of squares this much smaller than its terms is 
 
 @dataclass(frozen=True)
 class Residuals:
-    """stored - design @ coefficients. Rows can be picked as from an array; any other use makes them dense."""
+    """The matrix `stored - design @ coefficients`.
+
+    Its rows can be picked as from an array. Any other use by NumPy makes it dense.
+    """
 
     stored: Matrix
     design: Matrix  # sparse, with the same few entries in each row
@@ -23,6 +26,7 @@ class Residuals:
 
     @classmethod
     def of(cls, stored: Matrix, groups: Array, times: Array | None, coefficients: Array) -> "Residuals":
+        """Sparse rows less their groups' rows of the `coefficients`, and less their times the last row."""
         from scipy import sparse
 
         values = np.ones((len(groups), 1))
@@ -36,7 +40,7 @@ class Residuals:
         return cls(stored, design, coefficients)._checked()
 
     def _checked(self) -> "Residuals":
-        """These residuals, knowing whether they cancel. A column's stored cells give a lower bound."""
+        """These residuals with `cancels` set, as far as the stored cells show it."""
         columns = self.stored.indices
         values = self.stored.data.astype(DOUBLE, copy=False)
         before, after = (np.bincount(columns, one**2) for one in (values, values - self.fitted_at_stored()))
@@ -57,16 +61,18 @@ class Residuals:
         return list(zip(self.design.data.reshape(shape).T, self.design.indices.reshape(shape).T, strict=True))
 
     def fitted(self, columns: Array | slice = slice(None)) -> Array:
+        """The fit in some columns, dense."""
         return self.design @ self.coefficients[:, columns]
 
     def fitted_at_stored(self) -> Array:
+        """The fit in each stored cell."""
         counts = np.diff(self.stored.indptr)
         terms = ((values.repeat(counts), places.repeat(counts)) for values, places in self.terms)
         products = (values * self.coefficients[places, self.stored.indices] for values, places in terms)
         return sum(products, np.zeros(1))
 
     def fitted_range(self) -> tuple[Array, Array]:
-        """Bounds on each column's fitted values."""
+        """A lower and an upper bound on each column's fit."""
         if self.design.nnz == self.shape[0]:
             return self.coefficients.min(axis=0), self.coefficients.max(axis=0)
         means = self.coefficients[:-1]
@@ -74,6 +80,7 @@ class Residuals:
         return means.min(axis=0) - reach, means.max(axis=0) + reach
 
     def scaled(self, factors: Array) -> "Residuals":
+        """The residuals with each row times its factor."""
         parts = self.stored, self.design
         stored, design = (with_values(one, one.data * factors.repeat(np.diff(one.indptr))) for one in parts)
         return replace(self, stored=stored, design=design)._checked()

@@ -1,4 +1,4 @@
-"""Columns that stand as the rows of a block, and stay where they were read."""
+"""Columns that serve as the rows of a block, while they stay where they were read."""
 
 from dataclasses import dataclass
 from typing import Any

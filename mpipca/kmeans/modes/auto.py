@@ -1,4 +1,4 @@
-"""The default mode: search on mini-batches, then finish with a few exact passes."""
+"""The default mode: a search on mini-batches, and then a few exact steps of Lloyd's."""
 
 from dataclasses import replace
 from functools import partial
@@ -25,7 +25,10 @@ _FORGONE_SHARE = 0.1  # of the least gain, that may be left untaken to save a wh
 
 
 def solve(attempt: Attempt) -> Clustering:
-    """Where a step is likely to gain next to nothing, the pass that measures the result is the first one."""
+    """Collective: search, and go on with exact steps until one gains too little.
+
+    Where even the first is likely to gain next to nothing, it is left to the pass that measures the result.
+    """
     start = lloyd.starting_centres(attempt, _searched_centres)
     tol = _least_gain(attempt)
     is_hopeless = tol >= _HOPELESS_GAIN
@@ -44,7 +47,10 @@ def _finish(attempt: Attempt, first: State) -> Clustering:
 
 
 def _least_gain(attempt: Attempt) -> float:
-    """As a share of the inertia. A pass must gain more to be repeated the more it costs."""
+    """The share of the inertia that a step must gain to be followed by another.
+
+    It rises with a step's cost.
+    """
     workload, options = attempt.data.workload, attempt.options
     work = workload.n_rows * options.k * (workload.n_features + 16)
     return float(options.tol * np.clip(work / _USUAL_PASS, *_TOL_FACTORS))
@@ -56,7 +62,10 @@ def _has_shortcut(workload: Workload, k: int) -> bool:
 
 
 def _searched_centres(attempt: Attempt) -> Array:
-    """The search's centres. If it has a shortcut, then after a step over all rows by that same shortcut."""
+    """The centres (k, d) that the search finds.
+
+    If the search has a shortcut, one pass by the same shortcut then makes each the mean of its whole rows.
+    """
     data, k = attempt.data, attempt.options.k
     if not _has_shortcut(data.workload, k):
         return breathing.find_centres(attempt)
@@ -82,6 +91,7 @@ def _searched_centres(attempt: Attempt) -> Array:
 
 
 def cost(workload: Workload, options: KMeansOptions) -> Plan:
+    """The plan of the search and of a few exact passes."""
     k = options.k
     seeding = sample.memory(workload, min(k, breathing.SEEDS))
     passes = 4 + int(breathing.passes(workload, k, options.tol))

@@ -1,4 +1,7 @@
-"""SageMaker's k-means: spare centres follow mini-batches, and a local Lloyd reduces them to k."""
+"""SageMaker's k-means, after Sculley's mini-batches (2010).
+
+More centres than k follow random batches of rows. Lloyd's algorithm on those centres then reduces them to k.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -28,6 +31,7 @@ _REDUCING_COPIES = 4  # of the spare centres, while they are seeded from and clu
 
 
 def solve(attempt: Attempt) -> Clustering:
+    """Collective: follow the batches of all epochs, and reduce the centres to k."""
     data = attempt.data
     options = attempt.options
     size = _batch_rows(attempt.data.workload, attempt.options)
@@ -59,6 +63,7 @@ def solve(attempt: Attempt) -> Clustering:
 
 
 def cost(workload: Workload, options: KMeansOptions) -> Plan:
+    """The plan of the epochs and of a pass to measure. It warns of a batch too small for the ranks."""
     spare = _centre_count(workload.n_rows, options)
     batch_rows = _batch_rows(workload, options)
     reading = room_for_batches(workload, "batches", batch_rows)
@@ -75,6 +80,7 @@ def cost(workload: Workload, options: KMeansOptions) -> Plan:
 
 
 def _decay(rows: int, half_life: int) -> float:
+    """The share of its weight that a centre keeps while so many more rows are seen."""
     return 0.5 ** (rows / half_life) if half_life else 1
 
 

@@ -1,7 +1,11 @@
 """The search for good centres on mini-batches, in a few passes' worth of work at any k.
 
-A few seeds double until they are k centres. Then spare centres come and go, and at last all settle.
-Each batch pulls the centres towards its rows, and the batches before it fade.
+Each batch pulls the centres towards its rows, while the batches before it fade. There are three phases:
+
+1. Growing: a few seeds double, by splitting, until they are k centres.
+2. Breathing: spare centres are added by splitting and removed by merging, again and again, which leaves local
+   optima (after Fritzke, 2020).
+3. Settling: the earlier batches fade ever more slowly, so the centres come to rest.
 """
 
 from dataclasses import dataclass, replace
@@ -38,12 +42,16 @@ _FASTEST_FADING = 0.5  # of its past, in one step; more lose the record of which
 
 @dataclass(frozen=True)
 class Stage:
+    """What happens with one batch."""
+
     count: int  # of centres, after this step
     heat: float = 1  # how fast the earlier batches fade, from 1 down to 0
 
 
 @dataclass
 class BreathingSearch(Iteration):
+    """The state of the search."""
+
     clusters: Clusters
     done: int = 0  # stages
 
@@ -52,6 +60,7 @@ class BreathingSearch(Iteration):
 
     @classmethod
     def restored(cls, state: State, stages: list[Stage]) -> "BreathingSearch":
+        """The search that gave this `stored` state."""
         clusters = Clusters(*(state[name] for name in ("centres", "weights", "errors", "batches")))
         if "least_inertia" not in state:
             return cls(clusters, int(state["done"]))
@@ -61,6 +70,7 @@ class BreathingSearch(Iteration):
 
 
 def find_centres(attempt: Attempt) -> Array:
+    """Collective: search, and return k centres (k, d)."""
     data, k = attempt.data, attempt.options.k
     size = batch_rows(data.workload, k)
     stages = _stages(k, attempt.options.tol)
@@ -114,19 +124,21 @@ def _step(
 
 
 def _kept_share(batches: Batches, k: int, heat: float) -> float:
-    """How much of the earlier batches still counts. One that holds all rows needs none of them."""
+    """The share of the earlier batches that still counts. A batch of all rows needs none of them."""
     if batches.per_epoch == 1:
         return 0
     return 1 - heat * min(_FASTEST_FADING, batches.size / k / _MEMORY)
 
 
 def batch_rows(workload: Workload, k: int) -> int:
+    """The rows of a batch. A small input is one batch."""
     n = workload.n_rows
     size = max(_LEAST_BATCH, int(np.clip(n // _BATCHES, _LEAST_PER_CLUSTER * k, _MOST_PER_CLUSTER * k)))
     return n if n <= 2 * size else size
 
 
 def reading_room(workload: Workload, k: int) -> int:
+    """The bytes for batches that are read ahead."""
     return room_for_batches(workload, "search batches", batch_rows(workload, k))
 
 

@@ -25,7 +25,10 @@ _TILE_CELLS = 2**18
 
 @dataclass
 class Clusters:
-    """Centres, and fading sums over the batches so far."""
+    """Centres (k, d), and each one's fading sums over the batches so far.
+
+    Checkpoints store these fields by their names.
+    """
 
     centres: Array
     weights: Array
@@ -42,13 +45,17 @@ class Clusters:
         self.batches = kept * self.batches + 1
 
     def subset(self, index: Array) -> "Clusters":
+        """A copy of the clusters at these places, which may repeat."""
         centres = aligned_empty((len(index), self.centres.shape[1]), self.centres.dtype)
         np.take(self.centres, index, axis=0, out=centres, mode="clip")  # any other mode makes a copy
         return Clusters(centres, self.weights[index], self.errors[index], self.batches[index])
 
 
 def split(data: Dataset, clusters: Clusters, drawn_rows: Array, count: int, seed: int, draw: int) -> Clusters:
-    """With up to `count` more centres, one in each of the worst clusters. A row of -1 is none."""
+    """Collective: the clusters with up to `count` more centres, one in each of the worst clusters.
+
+    The new centre lies towards the cluster's drawn row. A cluster whose drawn row is -1 is not split.
+    """
     luck = 1 + _LUCK * rng.uniform(seed, "luck", np.arange(len(clusters)), draw)
     badness = np.where(drawn_rows < 0, 0, luck * clusters.errors / clusters.batches)
     worst = data.agreed(np.argsort(-badness, kind="stable")[: min(count, np.count_nonzero(badness))])
@@ -113,7 +120,10 @@ def _merge_pairs(clusters: Clusters, goes: Array, stays: Array, sizes: Array, pr
 
 
 def _disjoint_pairs(ones: Array, partners: Array, prices: Array, most: int) -> Array:
-    """The cheapest. One that lost its partner to a cheaper merge is priced again in the next turn."""
+    """The `most` cheapest pairs that share no centre, as two rows.
+
+    Others are priced again in the next turn.
+    """
     pairs: list[tuple[int, int]] = []
     taken: set[int] = set()
     order = np.argsort(prices, kind="stable")[: min(2 * most, np.count_nonzero(prices < np.inf))]
@@ -126,7 +136,7 @@ def _disjoint_pairs(ones: Array, partners: Array, prices: Array, most: int) -> A
 
 @dataclass(frozen=True)
 class _Ward:
-    """The prices of merges: the inertia that each would add."""
+    """The prices of merges by Ward's criterion: the inertia that each would add."""
 
     centres: Array
     squares: Array
@@ -151,6 +161,7 @@ class _Ward:
         return np.column_stack([partners, np.maximum(least, 0)])
 
     def _prices(self, ones: Array, others: slice) -> Array:
+        """The price of merging each of some centres with each of a range. It is infinite for no real pair."""
         prices = -2 * self.centres[ones] @ self.centres[others].T
         prices += self.squares[others]
         prices += self.squares[ones, None]

@@ -1,4 +1,4 @@
-"""From the eigenvectors of ZZᵀ to the components, which stay spread over the columns throughout."""
+"""From the eigenvectors of ZZᵀ to the components, which stay divided among the ranks throughout."""
 
 import math
 from dataclasses import dataclass, replace
@@ -36,7 +36,8 @@ _ORTHONORMAL = 1e-3  # a Gram matrix this near the identity needs only one round
 class ComponentsByColumns:
     """The `DividedComponents` of a fit by columns.
 
-    `data` has a row for each feature: its rough loadings, which `coefficients` finish, and its other entries.
+    `data` has a row for each feature: its k rough loadings, and then its other entries. The rough loadings
+    times the `coefficients` are the final ones.
     """
 
     data: Dataset
@@ -138,18 +139,19 @@ def _storing_noise(table: Dataset, coefficients: Array, column: slice) -> Array:
 
 
 def findings_of(preparation: Preparation) -> dict[str, Any]:
+    """The counts that all steps have made while they learned, such as of gaps."""
     return {name: number for step in preparation.steps for name, number in step.findings().items()}
 
 
 def report(sums: State, source: PreparedColumns, data: Dataset) -> None:
-    """Let the steps tell what they found in all the windows."""
+    """Let the steps tell the user their findings, which `sums` holds for all columns."""
     findings = {name: int(sums[name].item()) for name in findings_of(source.blank)}
     for step in data.preparation.column_steps:
         step.report(findings, data.preparation, data.source)
 
 
 def _without_dropped(table: Dataset, outline: Preparation, column: int) -> tuple[Dataset, Preparation]:
-    """Both without the features that a step has dropped, which have 0 in this column."""
+    """The table and the preparation without the features that a step dropped, which have 0 in this column."""
     everything = np.arange(table.source.n_rows)
     flags = Gathered(everything, lambda block: {"is_left": block.values[:, column]}, SINGLE, is_left=())
     is_left = table.reduce(flags).state["is_left"] > 0
@@ -216,7 +218,10 @@ def _entries_of(learned: LearnedColumns, shapes: dict[str, tuple[int, ...]], sto
 
 
 def _orthonormal(table: Dataset, k: int) -> Array:
-    """Gram-Schmidt by Cholesky factors. Rounding leaves a little of large components in small ones."""
+    """Collective: the coefficients (k, k) that make the rough loadings orthonormal, by Cholesky's QR.
+
+    They are not so already, since rounding leaves a little of the large components in the small ones.
+    """
 
     def gram(block: Block) -> State:
         vectors = block.values[:, :k] @ coefficients

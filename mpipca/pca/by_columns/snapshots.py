@@ -1,7 +1,7 @@
-"""PCA split by columns, the method of snapshots.
+"""PCA split by columns, by Sirovich's method of snapshots (1987).
 
-For prepared rows Z, any solver runs on Zᵀ, and finds the eigenvectors u of the n x n matrix ZZᵀ.
-The components are then Zᵀu. Only vectors of length n are ever sent.
+For prepared rows Z (n, d), any mode runs on Zᵀ, and finds the eigenvectors u of the n x n matrix ZZᵀ. The
+components are then Zᵀu. The mode sends only vectors of length n.
 """
 
 from dataclasses import replace
@@ -27,7 +27,10 @@ _SAMPLE_GENOTYPES = 2**17  # their sizes are known, so the sample only hints at 
 
 
 def fit(data: Dataset, options: PCAOptions) -> tuple[PCAModel, Spectrum, ComponentsByColumns]:
-    """Fit by columns. The components stay divided among the ranks, so the model comes back without them."""
+    """Collective: fit by columns.
+
+    The components (k, d) stay divided, so the model comes back without them.
+    """
     forced = replace(options, split="columns")
     data.workload.checked_plan(lambda rows: planning.best_plan(rows, forced, ColumnAccess.to(data, rows)))
     view, source = prepared_columns(data, options.subtract_mean)

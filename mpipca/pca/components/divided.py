@@ -19,31 +19,35 @@ OfEntries = Callable[[Array, Array], State]
 
 
 class DividedComponents(Protocol):
-    """The arrays over the features that a model still lacks. All methods are collective."""
+    """A model's arrays over the features, such as its components, while each rank holds a part.
+
+    All methods are collective.
+    """
 
     @property
     def data(self) -> Dataset: ...
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Of one feature's entry in each array."""
+        """The shape of one feature's entry in each array, by the array's name."""
 
     @property
-    def n_kept(self) -> int: ...
+    def n_kept(self) -> int:
+        """The number of features that are not masked."""
 
     def total(self, function: OfEntries, kind: type[Summed], **shapes: Shape) -> State:
-        """A function's sum over all features, or its greatest entries."""
+        """A function's arrays of these shapes, summed over all features. The `kind` may be `Greatest` too."""
 
     def write(self, writer: RowWriter) -> None:
         """Write each feature's entries as a row."""
 
     def completed(self, outline: PCAModel) -> PCAModel:
-        """The whole model."""
+        """The model with all of these arrays, on every rank."""
 
 
 @dataclass(frozen=True)
 class ComponentsByRows:
-    """The `DividedComponents` of a fit by rows. Its vectors cover the features that are not masked."""
+    """The `DividedComponents` of a fit by rows. Its vectors (k, kept) cover the unmasked features."""
 
     data: Dataset
     vectors: Vectors
@@ -64,7 +68,7 @@ class ComponentsByRows:
         return summary.state
 
     def write(self, writer: RowWriter) -> None:
-        """A rank also writes the masked features before its own, and the last one those after."""
+        """Write this rank's features, with the masked ones before them. The last rank adds those after."""
         own, count = self.vectors.features, self.data.preparation.features.count
         numbers = self._numbers
         edges = np.concatenate([[0], numbers[:-1] + 1, [count]])
@@ -78,5 +82,5 @@ class ComponentsByRows:
 
     @cached_property
     def _numbers(self) -> Array:
-        """Of the features that the vectors cover."""
+        """The numbers of the features that the vectors cover."""
         return self.data.preparation.gaps.kept(np.arange(self.data.preparation.features.count))

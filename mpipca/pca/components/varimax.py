@@ -1,4 +1,8 @@
-"""Kaiser's varimax rotation, with his normalization, of the loadings: components times their deviations."""
+"""Kaiser's varimax rotation (1958) of the loadings, which are the components times their deviations.
+
+Each feature's loadings are first scaled to length 1. Each step then takes the orthogonal factor of the
+criterion's gradient (k, k), which needs only sums over the features.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,17 +23,19 @@ Total = Callable[..., State]  # gives a function's sum over all features, or its
 
 
 def of_whole(model: PCAModel) -> PCAModel:
+    """On one rank: the rotated model, from one that has its components."""
     vectors = np.ascontiguousarray(np.nan_to_num(model.components.T))
     count = int(np.isfinite(model.mean).sum())
     return _rotated(model, count, lambda function, *_, **__: function(vectors, None), lambda value: value)
 
 
 def of_divided(outline: PCAModel, components: DividedComponents) -> PCAModel:
-    """Collective."""
+    """Collective: the rotated model, from its outline and its divided components."""
     return _rotated(outline, components.n_kept, components.total, components.data.agreed)
 
 
 def _rotated(model: PCAModel, count: int, total: Total, agreed: Callable[[Array], Array]) -> PCAModel:
+    """The model with its rotation (k, k), by falling variance. `count` is the number of unmasked features."""
     deviations = np.sqrt(model.explained_variance)
     k = len(model.explained_variance)
     rotation = np.eye(k)

@@ -63,11 +63,12 @@ def width_for(k: int) -> int:
 
 
 def first_width(workload: Workload, options: PCAOptions) -> int:
+    """The vectors of the first block. For --variance that is a guess."""
     return width_for(options.n_components or workload.n_features // _FIRST_GUESS)
 
 
 def working_bytes(workload: Workload, options: PCAOptions) -> int:
-    """Of the blocks, and of rank 0's small problem."""
+    """The bytes of the blocks, and of rank 0's small problem."""
     d = workload.n_features
     width = first_width(workload, options)
     width = width if options.n_components else d // 2
@@ -76,7 +77,7 @@ def working_bytes(workload: Workload, options: PCAOptions) -> int:
 
 
 def step_seconds(workload: Workload, width: int) -> float:
-    """A product with the matrix, and a round of Cholesky's QR."""
+    """The time of one product of a block with the matrix, and of a round of Cholesky's QR."""
     d = workload.n_features
     divided = workload.per_rank(d) * (2 * d * (width + READING_COLUMNS) + 4 * width**2)
     seconds = (divided / FLOPS[workload.dtype] + width**3 / FLOPS[DOUBLE]) / workload.threads
@@ -172,9 +173,10 @@ def _orthonormalize(data: Dataset, block: Vectors) -> bool:
 
 
 def _straightening(gram: Array, dtype: DType, may_be_dependent: bool = True) -> Array | None:
-    """Mixes that make vectors orthonormal, or nearly dependent ones more so. None if there are none.
+    """The coefficients that make vectors with this Gram matrix orthonormal; None if there are none.
 
-    Rounding may have made the Gram matrix of those indefinite, so its diagonal is lifted.
+    Rounding may have made the matrix of nearly dependent vectors indefinite, so its diagonal is then lifted.
+    Such vectors only come out more nearly orthonormal.
     """
     if may_be_dependent:
         rounding = np.finfo(dtype)
@@ -211,7 +213,7 @@ def _outlook(ritz_values: Array, residuals: Array, tol: float) -> _Outlook:
 
 
 def _chebyshev_roots(degree: int) -> Array:
-    """For the interval from 0 to 1, in Leja's order, so that the first few are good roots too."""
+    """The roots of Chebyshev's polynomial on (0, 1), in Leja's order, which makes the first few good too."""
     roots = np.sin(np.pi * (np.arange(degree) + 0.5) / (2 * degree)) ** 2
     order = [degree // 2]
     while len(order) < degree:
@@ -235,7 +237,10 @@ def _are_largest(data: Dataset, matrix: Vectors, ritz: _Pairs, k: int, tol: floa
 
 
 def _ceiling(data: Dataset, matrix: Vectors, block: Vectors, level: float, draw: int) -> float:
-    """On the variance outside the block: well below the level, if the probes can show that."""
+    """A bound on the largest variance outside the block. The probes run until it is well below `level`.
+
+    They stop sooner if they find a variance above that.
+    """
     nothing = np.empty((0, matrix.length))
 
     def outside(vectors: Vectors) -> Vectors:

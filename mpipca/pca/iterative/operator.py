@@ -28,7 +28,7 @@ _TRIAL_BLOCKS = 256
 
 
 class Product(Moments):
-    """Xᵀ(XQ), with the moments too if they are still unknown."""
+    """The product XᵀX·Q (d, ℓ) with a thin matrix Q, and the moments too if they are still unknown."""
 
     tolerates_nan = True
 
@@ -61,13 +61,17 @@ class Product(Moments):
 
 
 def demand(workload: Workload, width: int) -> Demand:
+    """What a thread needs to multiply by a block of this width."""
     d = workload.n_features
     rows = max(workload.rows_in(_BLOCK_BYTES, least=_LEAST_ROWS), workload.chunk_rows * (workload.reads > 1))
     return Demand(workload.genotype_rows or rows, _COPIES * 8 * d * (width + 1), 8 * width, is_thin=True)
 
 
 class CovarianceOperator:
-    """The first product also finds the statistics, unless the scale is needed before it."""
+    """The covariance of a dataset, as something that multiplies vectors.
+
+    The first product also finds the statistics. Under --standardize, a pass before it does.
+    """
 
     def __init__(self, data: Dataset, options: PCAOptions) -> None:
         self._data = data
@@ -88,7 +92,7 @@ class CovarianceOperator:
         return self._statistics
 
     def times(self, vectors: Vectors) -> Vectors:
-        """Collective: C times each of the vectors, in float64."""
+        """Collective: one pass, which gives C times each of the vectors (ℓ, d), in float64."""
         data = self._data
         scaled = vectors * self.factor if self._has_factor else vectors
         thin = cache_aligned(scaled.columns(data.centering.dtype), data.centering.dtype)

@@ -1,4 +1,4 @@
-"""The power method's small algebra. It asks for the images of `block` until it has a result."""
+"""The power method's small algebra. It asks for the images of its `block` until it has a result."""
 
 from typing import Self
 
@@ -18,14 +18,18 @@ _MISSED = "Mode power has not converged: it missed a larger component. Lower --t
 
 
 class PowerIteration(Iteration):
-    """It finds one component at a time. Rayleigh-Ritz on all of them then measures the residuals against
-    the original matrix, and they iterate together if they miss the tolerance. Last, probes show that no
-    larger component is left.
+    """The state of the power method, which goes through three phases.
+
+    1. It finds one component at a time, on the matrix less the components so far.
+    2. Rayleigh-Ritz on all of them measures their residuals against the original matrix. They iterate
+       together while those miss the tolerance.
+    3. Probes show that no larger component is left.
     """
 
     def __init__(
         self, options: PCAOptions, n_features: int, seed: int, limit: float, saved: State | None
     ) -> None:
+        """Start, or go on from what was `saved`. `limit` is the most products that may be made in all."""
         self._options = options
         self._seed = seed
         self._limit = limit
@@ -48,6 +52,7 @@ class PowerIteration(Iteration):
         return state | add_prefix("probes", self._probes.stored() if self._probes else {})
 
     def advanced(self, images: Array, statistics: Statistics) -> Self:
+        """Take in the images of `block` under the covariance, and set the next block or the result."""
         if self._probes:
             self._probe(self._probes.advanced(images, self._found, np.empty(0)), statistics)
         elif self._polishes:
@@ -65,6 +70,7 @@ class PowerIteration(Iteration):
         return sum(self._counts) + max(0, self._polishes - 1) + probing
 
     def _deflated_step(self, images: Array, statistics: Statistics) -> None:
+        """Phase 1: improve the vector in hand, or accept it and begin the next."""
         options = self._options
         vector = self.block[0]
         found = self._found
@@ -96,6 +102,7 @@ class PowerIteration(Iteration):
         self._polishes = 1
 
     def _polish(self, statistics: Statistics) -> None:
+        """Phase 2: judge the vectors together, and then iterate on them, probe, or finish."""
         ritz, k = self._ritz(statistics)
         is_settled = k is not None and not ritz.unsettled(self._options.tol)[:k].any()
         has_steps = self._steps < self._limit
@@ -110,6 +117,7 @@ class PowerIteration(Iteration):
             self._finish(statistics, out_of_steps("power", is_settled, "--max-iter or --max-passes"))
 
     def _probe(self, probes: Probes, statistics: Statistics) -> None:
+        """Phase 3: finish as soon as the probes rule out a missed component, or find one."""
         self._probes = probes
         self.block = probes.current
         ritz, k = self._ritz(statistics)
@@ -121,6 +129,7 @@ class PowerIteration(Iteration):
             self._finish(statistics, out_of_steps("power", True, "--max-iter or --max-passes"))
 
     def _ritz(self, statistics: Statistics) -> tuple[RitzPairs, int | None]:
+        """The Ritz pairs of the vectors so far, and how many are wanted, if they are enough to tell."""
         subspace = Subspace(self._found, self._images)
         ritz = subspace.ritz(*subspace.eigenpairs())
         k = count_wanted(ritz.values, statistics, self._options)
@@ -136,5 +145,6 @@ class PowerIteration(Iteration):
         self.is_done = True
 
     def _outside_found(self, candidates: Array, count: int) -> Array:
+        """So many orthonormal rows outside the vectors so far: along the candidates, or else random."""
         random = rng.stream(self._seed, "power", len(self._found))
         return orthonormal(candidates, [self._found], count, random)

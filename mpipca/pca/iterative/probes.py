@@ -24,10 +24,10 @@ _MARGINS = np.geomspace(1e-9, 1e9, 1000)  # that are tried above the largest Rit
 
 @dataclass(frozen=True)
 class Probes:
-    """They run on E = D(C - S)D. Plainly S = 0 and D = 1.
+    """The state of `COUNT` Lanczos recurrences, which run on a matrix E outside a subspace.
 
-    With a sample's covariance S as a guide, they run along its eigenvectors with D² = 1/(level - S).
-    E is then just the sample's error, which is so small that two steps usually do.
+    Without a guide, E is the covariance C. With a sample's covariance S as a guide, E = D(C - S)D for D² =
+    1/(level - S). That is just the sample's error, which is so small that two steps usually do.
     """
 
     draw: Array  # how many sets of probes there have been
@@ -41,17 +41,21 @@ class Probes:
 
     @classmethod
     def of(cls, gaussian: Array, draw: int, subspace: list[Array]) -> "Probes":
-        """From Gaussian rows that had no part in finding the subspace."""
+        """New probes, from Gaussian rows (COUNT, d) that had no part in finding the subspace's bases."""
         return cls._from(_outside(gaussian, subspace), draw, sum(map(len, subspace)), np.empty(0), 1)
 
     @classmethod
     def drawn(cls, seed: int, draw: int, subspace: list[Array]) -> "Probes":
+        """New probes outside a subspace, from Gaussian rows that the seed and the `draw` decide."""
         gaussian = rng.stream(seed, "probes", draw).standard_normal((COUNT, subspace[0].shape[1]))
         return cls.of(gaussian, draw, subspace)
 
     @classmethod
     def guided(cls, seed: int, variances: Array, excluded: int, level: float) -> "Probes":
-        """For the subspace of the sample's first eigenvectors. `level` is above all its other variances."""
+        """New probes outside a sample's first `excluded` eigenvectors.
+
+        `level` is above its other variances.
+        """
         gaussian = rng.stream(seed, "probes", 1).standard_normal((COUNT, len(variances) - excluded))
         return cls._from(gaussian, 1, excluded, np.maximum(0, variances[excluded:]), level)
 
@@ -69,7 +73,7 @@ class Probes:
         return bool(self.expected.size)
 
     def vectors(self, guide: Array) -> Array:
-        """What to multiply next. `guide` holds the sample's eigenvectors, if they are used."""
+        """The rows (COUNT, d) to multiply next. `guide` holds the sample's eigenvectors, if they are used."""
         if not self.is_guided:
             return self.current
         return (self.current * self._stretch) @ guide[int(self.excluded) :]
@@ -120,7 +124,7 @@ class Probes:
         return 1 / np.sqrt(1 - self.expected / self.level)
 
     def _as_variance(self, value: float) -> float:
-        """E ≤ value means C ≤ S + value·(level - S)."""
+        """Turn a bound on E into one on C: E ≤ value means C ≤ S + value·(level - S)."""
         largest = self.expected.max(initial=0)
         return float(max(largest + value * (self.level - largest), value * self.level))
 
@@ -132,6 +136,7 @@ class Probes:
 
 
 def _outside(rows: Array, subspace: list[Array]) -> Array:
+    """The rows, in place, without what they have along some orthonormal bases."""
     for basis in subspace * 2:  # the second round removes what cancelled in the first
         rows -= (rows @ basis.T) @ basis
     return rows

@@ -20,7 +20,7 @@ _APART = 1e-6  # keeps a ceiling from meeting a Ritz value below it
 
 @dataclass(frozen=True)
 class RitzPairs:
-    """The best estimates of eigenpairs within a subspace, in descending order."""
+    """The best estimates of eigenpairs within a subspace, by falling value. Vectors are rows."""
 
     values: Array
     vectors: Array
@@ -28,16 +28,17 @@ class RitzPairs:
     norms: Array
 
     def unsettled(self, tol: float) -> Array:
+        """Flags the pairs whose residuals miss the tolerance."""
         return ~settled(self.norms, self.values, self.values[0], tol)
 
 
 def settled(residuals: ArrayLike, values: Array, largest: float, tol: float) -> Array:
-    """No iteration gets below the floor."""
+    """Flags the residuals' lengths that meet the tolerance, or are so small that no iteration lowers them."""
     return np.less_equal(residuals, np.maximum(_SETTLED * tol * values, COVARIANCE_FLOOR / 4 * largest))
 
 
 class Subspace:
-    """Orthonormal rows, their images, and the covariance as they see it."""
+    """An orthonormal `basis` (size, length), its `images` under the covariance C, and their products."""
 
     def __init__(self, basis: Array, images: Array) -> None:
         self.basis = basis[:0]
@@ -53,7 +54,7 @@ class Subspace:
 
     @property
     def length(self) -> int:
-        """Of each row."""
+        """The number of coordinates of each row."""
         return int(self.basis.shape[1])
 
     @property
@@ -61,13 +62,15 @@ class Subspace:
         return np.tril(self._projected) + np.tril(self._projected, -1).T
 
     def widen(self, length: int) -> None:
+        """Add coordinates, up to this length, in which all rows are 0."""
         self.basis = padded(self.basis, length)
         self.images = padded(self.images, length)
 
     def narrow(self, others: list[Array], negligible: float) -> Array:
-        """Change to the fewest coordinates that hold this and some unit rows. Returns their axes.
+        """Change to the fewest coordinates that hold this subspace and some other unit rows.
 
-        The images lose what they have along a direction if that is less than this share of the largest.
+        Returns the new axes as rows. The images lose what they have along a direction if that is a
+        `negligible` share of the largest image.
         """
         rest = np.vstack([self.images / norms(self.images).max(), *others])
         _, sizes, axes = np.linalg.svd(rest - rest @ self.basis.T @ self.basis, full_matrices=False)
@@ -77,12 +80,13 @@ class Subspace:
         return axes
 
     def extend(self, vectors: Array, images: Array) -> None:
+        """Add vectors that are orthonormal, also to the basis, with their images."""
         self.basis = np.vstack([self.basis, vectors])
         self.images = np.vstack([self.images, images])
         self._projected = np.vstack([padded(self._projected, self.size), images @ self.basis.T])
 
     def absorb(self, vectors: Array, images: Array) -> None:
-        """Extend by any vectors' new parts. Small ones are left out, as they would magnify rounding."""
+        """Add the new parts of any vectors. Small parts are left out, as they would magnify rounding."""
         sizes = np.maximum(norms(vectors), np.finfo(float).tiny)[:, None]
         known = vectors @ self.basis.T
         vectors = (vectors - known @ self.basis) / sizes
@@ -93,7 +97,10 @@ class Subspace:
         self.extend(coefficients @ vectors, coefficients @ images)
 
     def rounding(self, ritz: RitzPairs, k: int) -> float:
-        """Without rounding, residuals would be orthogonal to the subspace. Relative, for the first k."""
+        """The largest relative rounding in the first k residuals.
+
+        It is what they have within the subspace, to which they would otherwise be orthogonal.
+        """
         return float(np.max(norms(ritz.residuals[:k] @ self.basis.T) / np.abs(ritz.values[:k])))
 
     def upper_bounds(self, excluded: int, largest: float) -> Callable[[float], Array]:
@@ -123,18 +130,19 @@ class Subspace:
         return outside @ self.images.T
 
     def eigenpairs(self) -> tuple[Array, Array]:
-        """The Ritz values, and as rows the mixes of the basis that give their vectors."""
+        """The Ritz values in falling order, and a row of coefficients for each one's vector."""
         values, coefficients = np.linalg.eigh(self._projected, UPLO="L")
         return values[::-1], np.ascontiguousarray(coefficients.T[::-1])
 
     def ritz(self, values: Array, coefficients: Array) -> RitzPairs:
+        """The Ritz pairs with these values, whose vectors have these coefficients in the basis."""
         vectors = coefficients @ self.basis
         residuals = coefficients @ self.images
         residuals -= values[:, None] * vectors
         return RitzPairs(values, vectors, residuals, norms(residuals))
 
     def shrink(self, size: int, first: int = 0) -> None:
-        """Keep the first rows as they are, and of the others what the leading Ritz vectors need."""
+        """Shrink to `size` rows: the `first` as they are, and then what the leading Ritz vectors need."""
         coefficients = self.eigenpairs()[1][: size - first, first:]
         if first:
             coefficients = np.linalg.qr(coefficients.T).Q.T
@@ -156,7 +164,7 @@ def orthonormal(candidates: Array, bases: list[Array], count: int, random: "np.r
 
 
 def orthonormalized(data: Dataset, vectors: Vectors) -> Vectors:
-    """Collective: Gram-Schmidt, by the Cholesky factor. The vectors must be far from dependent."""
+    """Collective: the vectors after Gram-Schmidt, by Cholesky's QR. They must be far from dependent."""
     return data.once(inverse_factor, vectors.inner(vectors)) @ vectors
 
 

@@ -1,4 +1,4 @@
-"""The default mode: the solver that the plan names, and an exact one if that converges too slowly."""
+"""The default mode: the one that the plan names, and an exact one if block Krylov proves too slow."""
 
 from dataclasses import replace
 from functools import partial
@@ -17,7 +17,7 @@ _STORED_MODES = ("krylov", "regular", "tsqr")  # stored in checkpoints by positi
 
 
 class _TooSlow(Exception):
-    pass
+    """Ends a Krylov search that would take longer than the exact mode."""
 
 
 def solve(data: Dataset, options: PCAOptions) -> Spectrum:

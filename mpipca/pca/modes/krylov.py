@@ -1,4 +1,9 @@
-"""Block Krylov on the covariance: a step reads the data once, and sends d x ℓ numbers each way."""
+"""Block Krylov on the covariance, which is never formed (Golub and Underwood, 1977).
+
+A step is one pass, which multiplies a block of ℓ vectors and sends d x ℓ numbers each way. The vectors so far
+are divided among the ranks, in a `Frame`. Rank 0 holds a `KrylovSearch` of their coordinates, which says what
+to multiply next.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -38,7 +43,10 @@ Watcher = Callable[[int, float], None]
 
 
 def solve(data: Dataset, options: PCAOptions, watcher: Watcher | None = None) -> Spectrum:
-    """`watcher` hears the passes made and those still expected, and may raise to end the attempt."""
+    """Collective: the wanted eigenpairs, to --tol.
+
+    `watcher` hears the passes made and those still expected, and may raise to end the attempt.
+    """
     found = _search(data, options, watcher)  # whose frame is then freed, unless a checkpoint needs it
     if found.vectors.local.dtype == DOUBLE:
         return found
@@ -46,6 +54,7 @@ def solve(data: Dataset, options: PCAOptions, watcher: Watcher | None = None) ->
 
 
 def _search(data: Dataset, options: PCAOptions, watcher: Watcher | None) -> Spectrum:
+    """Collective: run the search to its end. The spectrum's vectors have the products' type."""
     covariance = operator.CovarianceOperator(data, options)
     sizes = _sizes(data.workload, options)
     was_in_frame = data.journal.recall_divided(_FRAME) is not None
@@ -74,7 +83,7 @@ def _search(data: Dataset, options: PCAOptions, watcher: Watcher | None) -> Spec
         return supplied(search)
 
     def supplied(search: KrylovSearch) -> KrylovSearch:
-        """The search, once its frame has done what it asked for."""
+        """The search, once the frame has shrunk and drawn the random vectors that it asked for."""
         if search.frame_to_keep is not None:
             frame.keep(search.frame_to_keep)
         if search.random_vectors_needed:
@@ -129,7 +138,7 @@ def cost(workload: Workload, options: PCAOptions) -> Plan:
 
 
 def _held_bytes(workload: Workload, sizes: KrylovSizes, k: int, widest: int) -> tuple[int, int]:
-    """What the search holds during a pass, and while it forms the components."""
+    """The bytes that the search holds during a pass, and those while it forms the components."""
     if not sizes.needs_frame:
         held = 8 * sizes.n_features * (2 * sizes.capacity + _WORKING_BLOCKS * max(k, widest))
         return held, held

@@ -1,4 +1,7 @@
-"""The power method with deflation, on the d x d covariance or, where that does not fit, by passes."""
+"""The power method with Hotelling's deflation.
+
+It runs on the d x d covariance on rank 0. Where that does not fit in memory, each product is a pass.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -28,6 +31,10 @@ _WORKING_COPIES = 12  # of the components
 
 
 def solve(data: Dataset, options: PCAOptions) -> Spectrum:
+    """Collective: the wanted eigenpairs, to --tol.
+
+    A resumed job keeps to the matrix or to passes, as it began.
+    """
     fits = _matrix_fits(data.workload, options)
     way = data.journal.remember("pca/power/way", lambda: {"matrix": np.array(fits)})
     result = (_on_matrix if way["matrix"] else _by_passes)(data, options).result
@@ -36,6 +43,7 @@ def solve(data: Dataset, options: PCAOptions) -> Spectrum:
 
 
 def cost(workload: Workload, options: PCAOptions) -> Plan:
+    """The plan with the matrix if that fits, and otherwise the plan by passes."""
     if _matrix_fits(workload, options):
         return _matrix_cost(workload, options)
     d = workload.n_features
@@ -75,6 +83,8 @@ def _matrix_cost(workload: Workload, options: PCAOptions) -> Plan:
 
 
 def _on_matrix(data: Dataset, options: PCAOptions) -> PowerIteration:
+    """Collective: sum the covariance in one pass, and iterate on it on rank 0."""
+
     def summed() -> State:
         scatter = data.reduce(Scatter(data.workload))
         moments = scatter.moments()
@@ -89,6 +99,7 @@ def _on_matrix(data: Dataset, options: PCAOptions) -> PowerIteration:
 
 
 def _by_passes(data: Dataset, options: PCAOptions) -> PowerIteration:
+    """Collective: iterate with a pass over the data for each product."""
     covariance = operator.CovarianceOperator(data, options)
     d = data.workload.n_features
     limit = (options.max_passes or np.inf) - options.standardize

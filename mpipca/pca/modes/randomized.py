@@ -1,4 +1,8 @@
-"""SageMaker's one-pass sketch: the SVD of H·X for a random matrix H of ±1 with ℓ rows."""
+"""SageMaker's one-pass estimate: the SVD of the sketch H·X, for a random matrix H (ℓ, n) of ±1.
+
+H has independent signs or, with `--sketch fjlt`, is a subsampled Walsh-Hadamard transform (Ailon and
+Chazelle, 2006).
+"""
 
 from functools import cache
 from itertools import pairwise
@@ -27,7 +31,10 @@ _ESTIMATE = (
 
 
 class Sketch(Moments):
-    """H has one piece for each fixed tile of global rows, so ranks and blocks do not change it."""
+    """The sketch H·X (ℓ, d), the sums of H's rows (ℓ) that centre it later, and the moments.
+
+    H has one piece for each fixed tile of global rows, so ranks and blocks do not change it.
+    """
 
     def __init__(self, workload: Workload, options: PCAOptions, seed: int) -> None:
         self._height = _height(options)
@@ -58,6 +65,7 @@ class Sketch(Moments):
                 self._multiply(block, part, (np.bitwise_count(own[:, None] & chosen) + flips[own, None]) & 1)
 
     def _multiply(self, block: Block, part: slice, negative: Array) -> None:
+        """Add a part of a block's rows, with a minus sign where `negative` (rows, ℓ) is 1."""
         signs = 1 - 2 * negative.astype(block.centering.dtype)
         if block.weights is not None:
             signs *= block.root_weights[part, None]
@@ -65,10 +73,10 @@ class Sketch(Moments):
         self.state["weights"] += np.ones(len(signs), signs.dtype) @ signs
 
     def _transform(self, block: Block, part: slice, places: Array, flips: Array, chosen: Array) -> None:
-        """Random signs, a Walsh-Hadamard transform and ℓ of its rows.
+        """Add a part of a block's rows by random signs, a Walsh-Hadamard transform and ℓ of its rows.
 
-        The Hadamard matrix of a tile is the Kronecker product of two small ones. The first is one
-        product; of the second, only the chosen rows are computed.
+        The Hadamard matrix of a tile is the Kronecker product of two small ones. The first is one product. Of
+        the second, only the chosen rows are computed.
         """
         rows = block.dense()[part]
         dtype = block.centering.dtype
@@ -93,12 +101,14 @@ class Sketch(Moments):
 
 
 def solve(data: Dataset, options: PCAOptions) -> Spectrum:
+    """Collective: an estimate of the first k eigenpairs, without residuals."""
     state = data.reduce(Sketch(data.workload, options, data.options.seed)).state
     statistics = checked_statistics(data, state, options)
     return data.once(_singular_pairs, state["sketch"], state["weights"], statistics, options)
 
 
 def cost(workload: Workload, options: PCAOptions) -> Plan:
+    """The plan of the one pass."""
     d = workload.n_features
     height = _height(options)
     return workload.plan(
@@ -123,6 +133,7 @@ def _singular_pairs(sketch: Array, weights: Array, statistics: Statistics, optio
 
 
 def _height(options: PCAOptions) -> int:
+    """The sketch's number of rows, ℓ."""
     k = options.n_components or 0
     return k + (max(10, k) if options.extra_components < 0 else options.extra_components)
 

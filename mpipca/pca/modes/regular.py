@@ -1,4 +1,7 @@
-"""Exact PCA from the scatter matrix: one pass, d² memory, n·d² flops."""
+"""Exact PCA from the scatter matrix: one pass, d² memory and n·d² flops.
+
+Rank 0 finds the eigenpairs with LAPACK. Under `auto`, all ranks iterate on a large matrix instead.
+"""
 
 from dataclasses import replace
 
@@ -53,6 +56,7 @@ def _covariance_over_trace(data: Dataset, scatter: Scatter, statistics: Statisti
 
 
 def leading_eigenpairs(cross_products: Array, statistics: Statistics, options: PCAOptions) -> Spectrum:
+    """On one rank: the spectrum from a `Scatter`'s products (d, d), which become the covariance in place."""
     return _by_lapack(statistics.covariance(cross_products), statistics, options)
 
 
@@ -66,6 +70,7 @@ def _by_lapack(covariance: Array, statistics: Statistics, options: PCAOptions) -
 
 
 def cost(workload: Workload, options: PCAOptions) -> Plan:
+    """The plan of one pass and the solve after it."""
     d = workload.n_features
     solving = eigen_seconds(workload)
     reserved = eigen.working_bytes(d, options.n_components)
@@ -78,7 +83,10 @@ def cost(workload: Workload, options: PCAOptions) -> Plan:
 
 
 def _is_filtered(workload: Workload, options: PCAOptions) -> bool:
-    """Whether all ranks iterate on the matrix. `--mode regular` promises more digits than --tol."""
+    """Whether all ranks iterate on the matrix.
+
+    Only `auto` may, as `regular` promises more digits than --tol.
+    """
     is_worth_it = max(_NOTICED_SECONDS, _filtering_seconds(workload, options)) < eigen_seconds(workload)
     return options.mode == "auto" and options.variance != 1 and is_worth_it
 
@@ -90,6 +98,7 @@ def _filtering_seconds(workload: Workload, options: PCAOptions) -> float:
 
 
 def scatter_seconds(workload: Workload) -> float:
+    """The time that a rank takes to sum its rows' scatter matrix."""
     d, density = workload.n_features, workload.density
     if density is None or density >= DENSE_GRAM_DENSITY:
         return workload.slab_rows * d * d / FLOPS[workload.dtype] / workload.threads
@@ -97,8 +106,10 @@ def scatter_seconds(workload: Workload) -> float:
 
 
 def eigen_seconds(workload: Workload) -> float:
+    """The time that LAPACK takes on the covariance."""
     return eigen_seconds_of(workload.n_features, workload)
 
 
 def eigen_seconds_of(size: int, workload: Workload) -> float:
+    """The time that LAPACK takes on a symmetric matrix of this size."""
     return _EIGEN_FLOPS * size**3 / FLOPS[DOUBLE] / workload.threads**0.5

@@ -1,7 +1,8 @@
-"""Exact PCA from a streaming QR factorization, which never squares the condition number.
+"""Exact PCA from a tall and skinny QR factorization (Demmel, Grigori, Hoemmen and Langou, 2012).
 
-A column of ones goes in front of the shifted rows. Projecting it out of the merged factor centres
-the data, so no block mean is ever formed.
+Each rank updates a triangular factor with its rows, and the factors merge up a tree. The data is never
+squared, so tiny variances keep their digits. A column of ones goes in front of the shifted rows. Projecting
+it out of the merged factor centres the data, so no block's mean is ever formed.
 """
 
 from dataclasses import replace
@@ -29,7 +30,10 @@ _SVD_MATRICES = 8  # of d² numbers
 
 
 class Triangle(TreeSummary):
-    """The R of [1, rows] = QR, stored as its transpose so that LAPACK updates it in place."""
+    """The factor R (d + 1, d + 1) of [1, rows] = QR.
+
+    It is stored transposed, so LAPACK updates it in place.
+    """
 
     is_needed_everywhere = False
 
@@ -62,6 +66,7 @@ class Triangle(TreeSummary):
 
 
 def solve(data: Dataset, options: PCAOptions) -> Spectrum:
+    """Collective: the wanted eigenpairs, from one pass in float64."""
     data = data.in_precision(EXACT)
     triangle = data.reduce(Triangle(data.workload)).state
     ones = triangle["factor"][0]
@@ -75,6 +80,7 @@ def solve(data: Dataset, options: PCAOptions) -> Spectrum:
 
 
 def cost(workload: Workload, options: PCAOptions) -> Plan:
+    """The plan of the pass, the merges and the SVD."""
     d = workload.n_features
     divided = _ROW_FLOPS * workload.slab_rows * d * d
     serial = (_SVD_FLOPS + 2 * workload.merge_levels) * d**3
@@ -94,7 +100,10 @@ def _demand(workload: Workload) -> Demand:
 
 
 def _singular_pairs(rows: Array, statistics: Statistics, options: PCAOptions) -> Spectrum:
-    """A second QR, of the transpose, leaves a small SVD, and only the wanted vectors are formed."""
+    """On one rank: the spectrum from the SVD of the centred factor (d + 1, d).
+
+    A second QR, of its transpose, leaves a small SVD, after which only the wanted vectors are formed.
+    """
     from scipy.linalg.lapack import dgemqrt, dgeqrt
 
     size = min(rows.shape)

@@ -46,12 +46,15 @@ class Clip(Step, name="clip", place=100, needs_whole_rows=False):
 
 
 def _limited(values: Array, low: Array, high: Array) -> Array:
-    """An infinite value stays, so that it is still refused."""
+    """The values within their limits. An infinite one stays, so that it is still refused."""
     return np.where(np.isinf(values), values, np.clip(values, low, high))
 
 
 def _clipped(stored: Matrix, low: Array, high: Array, residuals: Residuals | None) -> Matrix:
-    """Zeros change only where the limits exclude them, and such columns are mostly stored anyway."""
+    """Sparse rows within their limits, or so that their `residuals` are.
+
+    Zeros change only where the limits exclude them, and such columns are mostly stored anyway.
+    """
     from scipy import sparse
 
     columns, values = stored.indices, stored.data

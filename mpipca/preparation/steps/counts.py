@@ -121,7 +121,7 @@ class Normalize(Step, name="normalize", place=20, needs_whole_rows=True):
 
     @classmethod
     def requested(cls, request: StepRequest) -> Self:
-        """A row is measured before --columns chooses, but without what is no feature, such as an ID."""
+        """The step measures a row before --columns chooses, but without non-features such as an ID."""
         step = super().requested(request)
         source = request.source
         read = request.read
@@ -158,7 +158,7 @@ class Normalize(Step, name="normalize", place=20, needs_whole_rows=True):
         return bool(self.total == "median")
 
     def learned(self, training: TrainingRows) -> Self:
-        """The median of the rows' sums, of those that have any counts."""
+        """The step whose total is the median sum of the rows that have any counts."""
 
         def add(sums: State, block: Block) -> None:
             sums["totals"][block.rows] = _total(self._measured(Rows(block.values, block.rows)))
@@ -194,6 +194,8 @@ class Normalize(Step, name="normalize", place=20, needs_whole_rows=True):
 
 @dataclass(frozen=True, eq=False)
 class Log(Step, name="log", place=60, needs_whole_rows=False):
+    """Takes log(1 + x)."""
+
     log1p: bool = setting("log1p", False)
 
     @classmethod
@@ -212,6 +214,7 @@ class Log(Step, name="log", place=60, needs_whole_rows=False):
 
 
 def _total(rows: Rows) -> Array:
+    """Each row's sum, without its gaps. A value that can be no count is refused."""
     counts = rows.stored
     sums = rows.row_sums(counts)
     if np.isfinite(sums).all() and counts.min(initial=0) >= 0:

@@ -20,6 +20,8 @@ _REFUSAL = "--feature-weights must be finite and at least 0, but where a column 
 
 @dataclass(frozen=True, eq=False)
 class FeatureWeights(Step, name="feature weights", place=110, needs_whole_rows=False):
+    """Multiplies each column by its weight. The products do that."""
+
     weights: Array | None = by_feature("feature_weights", option="feature_weights")
 
     leaves = "in place"
@@ -50,6 +52,7 @@ class FeatureWeights(Step, name="feature weights", place=110, needs_whole_rows=F
 
 
 def _coslat(owner: str, features: Features) -> Array:
+    """The root of the cosine of each cell's latitude."""
     latitudes = features.grid.per_cell("latitude", features.shape) if features.grid else None
     if latitudes is None or not (np.abs(latitudes) <= 90.001).all():
         raise InputError(
@@ -63,6 +66,7 @@ def _coslat(owner: str, features: Features) -> Array:
 def _given_weights(
     table: Source, values: Array, features: Features, chosen: Features, index: Array | None
 ) -> Array:
+    """A side table's values as weights of the `chosen` features: by name, by coordinates, or in order."""
     refusal = f"{table.name} does not fit the features"
     if chosen.titles and table.features.titles and table.n_rows == 1:
         order = align(chosen, table.features, refusal)
@@ -89,7 +93,10 @@ def _given_weights(
 
 
 def _by_coordinates(chosen: Features, field: Features, weights: Array, refusal: str) -> Array:
-    """The weights may lack some of the grid's axes, and are then the same along those."""
+    """A field's weights for the chosen cells.
+
+    Along any of the grid's axes that it lacks, they are the same.
+    """
     assert chosen.grid and field.grid
     grid = chosen.grid
     known = {one.meaning for one in field.grid.coordinates} | set(field.grid.dimensions)

@@ -73,6 +73,7 @@ class Gaps(Step, name="census", place=70, needs_whole_rows=False):
             note(f"Left out {count(masked, 'column')} that {verb} missing in every row.")
 
     def tell(self, gaps: int, dropped: int) -> None:
+        """Tell the user how many gaps were filled, or how many rows were dropped for theirs."""
         if gaps and self.drops_rows:
             note(f"Dropped {count(dropped, 'row')} with {count(gaps, 'missing value')}.")
         elif gaps:
@@ -130,7 +131,7 @@ def _count(census: State, block: Block) -> None:
 
 
 def _require_missing(rows: Rows, masked: Array) -> None:
-    """The sample had the first row in it, so a value in a masked column shows a gap there."""
+    """Refuse a value in a column that a sample showed as masked. The sample's first row then has a gap."""
     values = rows.columns(masked).values
     if isinstance(values, Coded) and (values.codes == values.codes[:1]).all():
         values = values[:1]  # which saves decoding the others

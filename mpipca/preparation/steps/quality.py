@@ -24,7 +24,8 @@ class RowCheck:
     computes_values = False
 
     @abstractmethod
-    def keeps(self, rows: Rows) -> Array: ...
+    def keeps(self, rows: Rows) -> Array:
+        """Flags the rows that pass."""
 
     @property
     def drops_rows(self) -> bool:

@@ -29,7 +29,10 @@ _SAME_SUM = 1e-6  # a copy of a row in float32, or in another order, has the sam
 
 @dataclass(frozen=True, eq=False)
 class Regress(Step, name="regression", place=80, needs_whole_rows=False):
-    """Without `center_by`, all rows are one group. Without `trend_units`, time is the row's number."""
+    """Subtracts each group's mean and a linear trend, which it fits together by least squares.
+
+    Without `center_by`, all rows are one group. Without `trend_units`, time is the row's number.
+    """
 
     center_by: str | None = setting("center_by")
     detrend: bool | None = setting("detrend")
@@ -74,7 +77,10 @@ class Regress(Step, name="regression", place=80, needs_whole_rows=False):
         return [word for word in (self.kept_label or self.center_by, self.time_label) if word]
 
     def learned(self, training: TrainingRows) -> Self:
-        """Least squares. A group whose rows are all dropped, or weigh nothing, is forgotten."""
+        """The step with its means and its trend.
+
+        A group whose rows are all dropped or weightless is forgotten.
+        """
         d = training.width(self)
         by_group = (self._group_count,)
         shapes = {"weights": by_group, "times": by_group, "sums": (*by_group, d)}
@@ -209,7 +215,10 @@ class Regress(Step, name="regression", place=80, needs_whole_rows=False):
         return replace(self._dated(source, word), group_names=list(known), groups=groups, refusal=refusal)
 
     def _dated(self, source: Source, word: str) -> Self:
-        """A new step notes whether its groups' dates were shifted. A model's warns if these are not."""
+        """The step that knows whether a zone or bounds moved its groups' dates.
+
+        A model's step warns if the fit's were moved and these are not.
+        """
         owner, _, part = word.rpartition(".")
         if part not in times.PARTS or (label := row_label(source, owner)) is None:
             return self
@@ -274,7 +283,7 @@ class Regress(Step, name="regression", place=80, needs_whole_rows=False):
 
 
 def _first_row_size(source: Source) -> float | None:
-    """The sum of its absolute values; None if another rank holds it."""
+    """The sum of the first row's absolute values; None if another rank holds it."""
     if source.layout.own_rows == (0, 0):
         return None
     return float(np.nansum(np.abs(as_dense(source.read(slice(0, 1))), dtype=DOUBLE)))

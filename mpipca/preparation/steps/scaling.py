@@ -39,6 +39,7 @@ class Standardize(Step, name="scale", place=90, needs_whole_rows=False):
         return self.taught(training.statistics(self))
 
     def taught(self, statistics: Statistics) -> Self:
+        """The step with the scale of these statistics."""
         constant = np.flatnonzero(statistics.variances == 0)
         return replace(self, scale=statistics.scale, constant_columns=constant)
 

@@ -24,6 +24,8 @@ from mpipca.storage.workspace import Workspace
 
 @dataclass(frozen=True)
 class CompressedArrays:
+    """The three arrays of a CSR or CSC matrix."""
+
     data: Store
     indices: Store
     pointers: Store
@@ -34,6 +36,11 @@ class CompressedArrays:
 
 
 class SparseSource(RangeSource):
+    """A stored CSR or CSC matrix.
+
+    One that is not compressed along the sample axis is first sorted by rows.
+    """
+
     def __init__(
         self, name: str, parts: CompressedArrays, shape: tuple[int, ...], by_rows: bool, axis: int
     ) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 
 class Cursor:
-    """Each thread goes on from where it stopped, if that is no further away than the last entry point."""
+    """A reader of ranges. Each thread goes on from where it stopped, or from the nearest entry point."""
 
     def __init__(self, batches: Callable[[int], Iterator[Any]], entries: Sequence[int] = (0,)) -> None:
         """`batches` yields the rows from one of the `entries` on, which is given by its number."""
@@ -19,7 +19,7 @@ class Cursor:
         return vars(self) | {"_places": {}}
 
     def read(self, start: int, stop: int) -> list[Any]:
-        """Fewer rows come only if the file has lost some."""
+        """The pieces that hold a range of rows. They hold fewer only if the file has lost some."""
         entry = bisect_right(self._entries, start) - 1
         pieces = []
         first, batch, rest = self._places.pop(threading.get_ident(), (-1, (), iter(())))

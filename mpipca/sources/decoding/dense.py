@@ -17,6 +17,8 @@ _MOST_RUNS = 8  # of one axis, that a selection reads one by one
 
 
 class DenseSource(Source):
+    """A store's values as rows along its sample axes. Its other axes are flattened into the features."""
+
     def __init__(
         self,
         name: str,
@@ -80,6 +82,7 @@ class DenseSource(Source):
         return self._packing.coded(stored) if self.layout.is_packed else self._packing.unpack(stored)
 
     def _layers(self, rows: slice, columns: slice) -> Array:
+        """The stored values of a range of rows and a range of features."""
         if self._flat is not None:
             return self._flat.read((rows, columns))
         assert self._layer_axis is not None
@@ -90,6 +93,7 @@ class DenseSource(Source):
         return values.reshape(len(values), -1)[:, columns.start - skipped : columns.stop - skipped]
 
     def _cells(self, rows: slice, index: Array) -> Array:
+        """The stored values of a range of rows at some features. Chunks without any are not read."""
         if self._picked is None or self._picked[0] is not index:
             self._picked = index, *self._runs_around(index)
         _, runs, places = self._picked
@@ -109,7 +113,7 @@ class DenseSource(Source):
             store.release()
 
     def _rows_per_chunk(self) -> int:
-        """From the first row of a chunk to its last."""
+        """How many rows lie from the first row of a chunk to its last."""
         rows, chunk = self.n_rows, 1
         for axis in self._row_axes:
             rows //= self._store.shape[axis]
@@ -138,7 +142,7 @@ class DenseSource(Source):
         return self._box(start, stop, {}).reshape(stop - start, -1)
 
     def _box(self, start: int, stop: int, cuts: dict[int, slice]) -> Array:
-        """With one axis of rows, and then the features' axes."""
+        """A range of rows (rows, *feature axes), with only the `cuts` of some of those axes."""
         store, pieces = self._store, []
         for own in boxes(start, stop, [store.shape[axis] for axis in self._row_axes]):
             values = store.read(store.box(cuts | dict(zip(self._row_axes, own, strict=True))))

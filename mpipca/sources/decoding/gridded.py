@@ -21,6 +21,7 @@ S = TypeVar("S", bound=Source)
 
 
 def choose_variable(request: Request, variables: Mapping[str, Variable], usual: Any = None) -> str:
+    """The name of the field to read: the one asked for, the `usual` one, or the only one."""
     names = [*fields_among(variables), *([request.dataset] if request.dataset in variables else [])]
     shapes = {name: variables[name].shape for name in names if name}
     return choose_array(request, shapes, [usual] if isinstance(usual, str) else [])
@@ -42,6 +43,7 @@ def open_field(
 
 
 def with_coordinates(source: S, axes: tuple[int, ...], field: Variable, variables: list[Variable]) -> S:
+    """A field's source with its variables as labels: of the rows along these axes, or of the grid."""
     names = tuple(field.dimensions[axis] for axis in axes)
     rows = SampleAxes(names, tuple(field.shape[axis] for axis in axes), axes)
     dimensions = tuple(name for name in field.dimensions if name not in rows.names)
@@ -62,7 +64,7 @@ def with_coordinates(source: S, axes: tuple[int, ...], field: Variable, variable
 def usual_axes(
     given: Axes, label: str, field: Variable, variables: list[Variable], may_be_one_row: bool = True
 ) -> Axes:
-    """The first, unless the field is of a single time, or names its own, as mpipca's results do."""
+    """The sample axes: those given, or else the first, unless the field is of one time or names its own."""
     if given is not None:
         return given
     named = str(field.attributes.get(SAMPLE_AXES, "")).split(",")
@@ -90,7 +92,7 @@ def usual_axes(
 
 
 def _may_be_one_row(request: Request, field: Variable) -> bool:
-    """A fit needs more than one, and a model's features have axes of their own."""
+    """Whether a field of one time can be one row: in a fit of several files, or as a model's features."""
     if request.usual_features is None:
         return not request.is_alone
     shapes = [part.shape for _, part, _ in request.usual_features.pieces()]
@@ -99,7 +101,7 @@ def _may_be_one_row(request: Request, field: Variable) -> bool:
 
 
 def _without_rows(variable: Variable, rows: tuple[str, ...]) -> Coordinate | None:
-    """WRF repeats its latitudes for every time. Those of a grid that moves label no cell."""
+    """A coordinate without the sample axes, if it is the same along them, as WRF's latitudes are."""
     axes = variable.dimensions
     first, last = (tuple(end if name in rows else slice(None) for name in axes) for end in (0, -1))
     found = variable.coordinate(first)
@@ -112,7 +114,10 @@ def _without_rows(variable: Variable, rows: tuple[str, ...]) -> Coordinate | Non
 
 
 def _row_labels(coordinates: list[Coordinate], axes: SampleAxes) -> RowLabels:
-    """Several sample axes become the one axis "row", along which each of their coordinates repeats."""
+    """The labels of rows along these axes.
+
+    Several become the axis "row", along which each coordinate repeats.
+    """
     is_single = len(axes.names) == 1
     named = {one.name for one in coordinates}
     if not (is_single and any(one.dimensions and not one.is_text for one in coordinates)):

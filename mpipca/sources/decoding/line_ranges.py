@@ -26,6 +26,7 @@ def line_ranges(path: str, start: int, most: int, least_bytes: int | None = None
 
 
 def open_range(path: str, span: Span) -> IO[bytes]:
+    """A file of only a range of this one's bytes."""
     return io.BufferedReader(_Range(path, span), MIB)
 
 

@@ -21,6 +21,8 @@ ATTRIBUTES = ("_FillValue", "missing_value", "scale_factor", "add_offset", *_LIM
 
 @dataclass(frozen=True, eq=False)
 class Packing:
+    """How stored values become numbers: stored · scale + offset, or a gap if they are marked or not valid."""
+
     stored: DType
     dtype: DType
     missing: Array
@@ -76,7 +78,7 @@ class Packing:
         return self.dtype == DOUBLE and self.stored.kind in "iu" and self.stored.itemsize <= 2
 
     def why_missing(self, raw: Array) -> str | None:
-        """If any of these stored values is a gap only because of the valid range."""
+        """The end of a message, if any of these stored values is a gap only because of the valid range."""
         values = replace(self, valid=(None, None)).unpack(raw)
         if not (outside := values[np.isnan(self.unpack(raw)) & ~np.isnan(values)]).size:
             return None
@@ -86,17 +88,22 @@ class Packing:
         )
 
     def warn_of_stale_range(self, owner: str, store: Store) -> None:
-        """Where gaps are mended, no error would tell. The first rows stand for all."""
+        """Warn if the valid range makes gaps in the first rows.
+
+        Where gaps are mended, no error would tell.
+        """
         if self.valid != (None, None):
             rows = max(1, _PROBED_VALUES // math.prod(store.shape[1:]))
             if why := self.why_missing(store.slab(0, min(rows, store.shape[0]))):
                 warn(f"A value of {owner} {why.partition(';')[0]}.")
 
     def coded(self, raw: Array) -> Coded:
+        """Stored values as a matrix that keeps their codes."""
         kind = np.dtype(f"{self.stored.kind}2")
         return Coded(raw.astype(self.stored, copy=False).astype(kind, copy=False), _coding(self))
 
     def unpack(self, raw: Array) -> Array:
+        """Stored values as numbers, with NaN for gaps."""
         raw = raw.astype(self.stored, copy=False)
         values = raw.astype(self.dtype, order="C")
         if self.is_scaled:

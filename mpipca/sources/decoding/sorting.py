@@ -40,6 +40,8 @@ class Pieces(Protocol):
 
 @dataclass(frozen=True)
 class _Sorter:
+    """The two stages of the sort, as tasks for a `Team`."""
+
     name: str
     shape: tuple[int, int]
     is_transposed: bool
@@ -140,13 +142,14 @@ def _dealt_bands(bin_sizes: Array, at_once: int, most_cores: int) -> list[list[S
 
 
 def checked_indices(name: str, indices: Array, limit: int) -> Array:
-    """SciPy trusts indices, and would write outside its arrays."""
+    """The indices, once they are known to lie below the limit. SciPy would trust them, and crash."""
     are_within = not indices.size or 0 <= indices.min() <= indices.max() < limit
     require(are_within, damage(name, "an index lies outside its shape"))
     return indices
 
 
 def damage(name: str, what: str) -> str:
+    """The message for a damaged sparse matrix."""
     return f"The sparse matrix {name} is damaged: {what}. Write it again."
 
 

@@ -35,11 +35,12 @@ class Variable:
     companion: "Variable | None" = None  # of times: their bounds, or the times whose dates count
 
     def packing(self, ignores_valid_range: bool = False) -> Packing | None:
+        """The packing that its attributes declare, if any."""
         return Packing.declared(self.name, self.attributes, self.dtype, self.unwritten, ignores_valid_range)
 
     @property
     def plain_attributes(self) -> dict[str, Any]:
-        """Those that stay true of the unpacked values, as JSON holds them."""
+        """The attributes that stay true of the unpacked values, as JSON holds them."""
         return {
             str(name): text(value) if isinstance(value, bytes) else json.loads(to_json(value))
             for name, value in self.attributes.items()
@@ -68,7 +69,10 @@ class Variable:
         return _with_shifts(found, self.companion.coordinate()) if self.companion and found.is_time else found
 
     def _unpacked(self, values: Array) -> Array:
-        """A coordinate's valid range is often stale, and no place lies outside it."""
+        """A coordinate's stored values as numbers.
+
+        Its valid range is not applied, since that is often stale.
+        """
         declared = self.packing(ignores_valid_range=True)
         if declared:
             unpacked = declared.unpack(values.reshape(-1)).reshape(values.shape)
@@ -79,6 +83,7 @@ class Variable:
 
 
 def _with_shifts(stamps: Coordinate, companion: Coordinate) -> Coordinate:
+    """Times with their shifts to the dates that count, from their bounds or from those dates themselves."""
     if companion.is_time:
         companion = times.converted(companion.name, companion, stamps, is_quiet=True)
     if companion.values.shape == stamps.values.shape and companion.is_time:
@@ -92,7 +97,7 @@ def _with_shifts(stamps: Coordinate, companion: Coordinate) -> Coordinate:
 
 
 def fields_among(variables: Mapping[str, Variable]) -> list[str]:
-    """Those that are neither coordinates nor another variable's helpers."""
+    """The names of the variables that are neither coordinates nor another variable's helpers."""
     listed = (one.attributes.get(name, "") for one in variables.values() for name in _HELPER_ATTRIBUTES)
     helpers = {word for words in listed for word in str(words).split()}
 

@@ -1,1 +1,1 @@
-"""The readers of files, and the stores and layouts that they share."""
+"""The readers of files, one for each format or family of formats."""

@@ -47,6 +47,8 @@ class ColumnGroup:
 
 
 class FrameSource(RangeSource):
+    """A table whose numeric columns lie in groups. Its other columns read as gaps."""
+
     kind = "table"
 
     def __init__(self, name: str, columns: list[str], groups: list[ColumnGroup], request: Request) -> None:
@@ -78,6 +80,7 @@ class FrameSource(RangeSource):
 
 
 def pandas_frames(file: Any) -> dict[str, Any]:
+    """The groups of an HDF5 file that hold a frame, by their names."""
     frames = {}
 
     def visit(name: str, item: Any) -> None:
@@ -160,7 +163,7 @@ def _index(stored: Label, kind: object, has_zone: bool) -> Label | None:
 
 
 def open_records(dataset: Any, request: Request) -> Source:
-    """A dataset of a compound type, whose numeric members are the columns."""
+    """The source of a dataset of a compound type, whose numeric members are the columns."""
     label = f"{request.path}:{dataset.name.strip('/')}"
     store = HDF5Store(dataset)
     require(

@@ -21,6 +21,7 @@ _MATRIX_OF_KIND = {"scores": "scores", "reconstruction": "X", "data": "X"}
 
 
 def open_hdf5(file: Any, request: Request) -> Source:
+    """The source of an open file's matrix, with its labels if mpipca wrote it."""
     path = request.path
     kind = documents.checked_kind(file, request.path)
     if kind and kind not in _MATRIX_OF_KIND and request.dataset is None:
@@ -58,7 +59,7 @@ def open_hdf5(file: Any, request: Request) -> Source:
 
 
 def stored_row_labels(file: Any, kind: str) -> RowLabels:
-    """Of one of mpipca's own outputs."""
+    """The labels of the rows in one of mpipca's own outputs."""
     stored = documents.load(file.filename, kind, only=("row_coordinate/", "label_names")).arrays
     coordinate = Coordinate.restore("row_coordinate", stored)
     columns = dict[str, Label]()

@@ -36,7 +36,7 @@ _PIECE_BYTES = 4 * MIB
 
 
 def open_market(request: Request) -> Source:
-    """With 10x's lists of cells and genes beside it, it holds genes by cells, and cells become rows."""
+    """The source of a Matrix Market file. With 10x's lists of cells and genes beside it, cells are rows."""
     path = request.path
     with open_compressed(path, "rb") as file:
         head = b"".join(_header(file))

@@ -23,7 +23,7 @@ from mpipca.units import format_size
 
 
 def open_matlab_hdf5(file: Any, request: Request) -> Source:
-    """Version 7.3, which stores the transpose."""
+    """The source of an array in an open file of version 7.3, which stores the transpose."""
     shapes: dict[str, tuple[int, ...]] = {}
 
     def visit(name: str, item: Any) -> None:
@@ -47,7 +47,7 @@ def open_matlab_hdf5(file: Any, request: Request) -> Source:
 
 
 def open_matlab_legacy(request: Request) -> Source:
-    """Versions before 7.3, whose arrays (of 2 GB at most) can only be loaded whole, on rank 0's node."""
+    """The source of an array in a file before version 7.3, which rank 0's node loads whole and copies."""
     path = request.path
     found = json.loads(_run_reader(path))
     name = _choose(request, {name: tuple(shape) for name, (shape, _) in found.items()})

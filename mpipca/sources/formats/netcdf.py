@@ -21,6 +21,8 @@ _LIBRARY_LOCK = threading.Lock()  # the NetCDF library is not thread-safe
 
 
 class NetCDFStore(Store):
+    """A variable's stored values, neither masked nor unpacked."""
+
     def __init__(self, path: str, name: str, variable: Any) -> None:
         self._path = os.path.abspath(path)
         self._name = name
@@ -61,6 +63,7 @@ class NetCDFStore(Store):
 
 
 def open_netcdf(request: Request) -> Source:
+    """The source of a file's field, with its coordinates."""
     path = request.path
     with _open(path) as file:
         stored = _variables(file)
@@ -86,14 +89,17 @@ def _open(path: str, **options: Any) -> Any:
 
 
 def _inflater(path: str, name: str, shape: tuple[int, ...]) -> Inflater | None:
-    """A NetCDF-4 variable is an HDF5 dataset, which may lag behind a dimension that has grown."""
+    """The fast reader of a NetCDF-4 variable, unless its HDF5 dataset lags behind a grown dimension."""
     with hdf5.open_for_reading(path) as file:
         dataset = file.get(name)
         return Inflater.of(dataset) if getattr(dataset, "shape", None) == shape else None
 
 
 def _check_whole(path: str, name: str) -> None:
-    """Past the end of a NetCDF-3 file the library reads zeros, but past the end of memory it fails."""
+    """Refuse a truncated NetCDF-3 file.
+
+    The library reads zeros past a file's end, but fails past memory's.
+    """
     with open(path, "rb") as handle:
         memory = mmap.mmap(handle.fileno(), 0, prot=mmap.PROT_READ)
     try:

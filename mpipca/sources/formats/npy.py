@@ -18,12 +18,13 @@ from mpipca.storage.atomic import write_errors
 
 
 def open_npy(request: Request, label: str | None = None) -> Source:
+    """The source of an .npy file. Messages call it `label`, if that is given."""
     store, transposed = _stored_array(request.path, request.path)
     return DenseSource(label or request.path, store, request.axes, transposed=transposed)
 
 
 def open_npz(request: Request, label: str | None = None) -> Source:
-    """Its arrays are unpacked once, which also checks their sums."""
+    """The source of an array in an .npz archive. It is unpacked once, which also checks its sum."""
     path = request.path
     with zipfile.ZipFile(path) as archive:
         names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]

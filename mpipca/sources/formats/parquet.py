@@ -46,6 +46,7 @@ class ParquetColumns:
         self.period_type: str | None = None  # of pandas, if its numbers count such periods
 
     def batches(self, start: int, stop: int) -> list[Any]:
+        """The Arrow batches that hold a range of rows."""
         with library_errors(self._path):
             found = self._cursor.read(start, stop)
         is_complete = sum(map(len, found)) == stop - start
@@ -85,6 +86,8 @@ class ParquetColumns:
 
 
 class ParquetSource(RangeSource):
+    """A table's numeric columns. `edges` has the first row of each row group, and then the count of all."""
+
     kind = "table"
 
     def __init__(self, name: str, path: str, edges: list[int], read: list[str], features: Features) -> None:
@@ -119,6 +122,11 @@ class ParquetSource(RangeSource):
 
 
 class ListSource(ParquetSource):
+    """A column of lists of one length.
+
+    A list without any number, such as a failed embedding's, is all gaps.
+    """
+
     def _range(self, start: int, stop: int) -> Matrix:
         """A list without any number, such as a failed embedding's, is a row of gaps."""
         pieces, width = [], self.features.count

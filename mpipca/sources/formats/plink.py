@@ -27,7 +27,7 @@ _SPARSEST = 3  # of a range of variants, one in so many must be wanted for it to
 
 
 class Filesets(Source):
-    """The same people in each. Their variants lie side by side."""
+    """One fileset, or several with the same people whose variants lie side by side."""
 
     dtype = SINGLE
 
@@ -53,6 +53,7 @@ class Filesets(Source):
 
     @classmethod
     def beside(cls, parts: Sequence[Source]) -> "Filesets":
+        """The source of several filesets' variants together."""
         filesets = [part for part in parts if isinstance(part, Filesets)]
         for other in (part for part in parts if not isinstance(part, Filesets)):
             raise InputError(f"{other.name} is no PLINK fileset, unlike {filesets[0].name}. Give one kind.")
@@ -105,6 +106,7 @@ def _of_store(store: RawStore, variants: Array, own_bytes: slice, n_people: int)
 
 
 def open_plink(request: Request) -> Source:
+    """The source of the fileset that a .bed belongs to."""
     path, options = request.path, request.options
     require(
         options.sample_axis in (None, 0) and request.dataset is None,
@@ -139,7 +141,7 @@ def open_plink(request: Request) -> Source:
 
 
 def _warn_of_further_people(path: str, store: RawStore, n_people: int) -> None:
-    """A .fam without its last few lines may fit the length. Padding is all alike, and people are not."""
+    """Warn if the padding after the last person differs between variants: the .fam may have lost lines."""
     if used := n_people % PER_BYTE:
         variants = np.arange(min(_PROBED_VARIANTS, store.shape[0]))
         padding = copy(store).rows(variants, slice(store.shape[1] - 1, store.shape[1])) >> 2 * used

@@ -29,7 +29,7 @@ _LEAST_BYTES = 2**16  # of a .bim for each rank
 
 
 def read_bim(stamp: Stamp, encoding: str, team: Team) -> tuple[Words, Variants]:
-    """The IDs, and all else. Every rank parses a part."""
+    """The IDs of a .bim's variants, and all else about them. Every rank parses a part."""
     spans = line_ranges(stamp.path, 0, team.ranks, _LEAST_BYTES)
     try:
         parts = team.map(partial(_variants, stamp, encoding), spans)
@@ -40,7 +40,7 @@ def read_bim(stamp: Stamp, encoding: str, team: Team) -> tuple[Words, Variants]:
 
 @dataclass(frozen=True)
 class People:
-    """Only a rank that needs their labels holds them."""
+    """The people of a .fam. Only a rank that needs their labels reads and holds those."""
 
     stamp: Stamp
     encoding: str
@@ -87,7 +87,7 @@ def _fam(stamp: Stamp, encoding: str) -> Array:
 
 @lru_cache(maxsize=len(_FAM))
 def _label(people: People, name: str) -> Array:
-    """IDs stay text. The others are numbers, if all of their values are."""
+    """A column of the .fam. IDs stay text, and the others are numbers if all of their values are."""
     texts = _fam(people.stamp, people.encoding)[:, _FAM[name]]
     if name in ("sex", "phenotype"):
         for dtype in (np.int64, DOUBLE):

@@ -24,6 +24,7 @@ _LOOM_GENES = ("Gene", "var_names", "Accession")
 
 
 def open_anndata(file: Any, request: Request, container: Container) -> Source:
+    """The source of a matrix in an open AnnData file or Zarr store, with `obs` and `var` as labels."""
     groups = [group for group in ("layers", "obsm") if group in file and not is_array(file[group])]
     names = ["X", "raw/X", *(f"{group}/{name}" for group in groups for name in file[group])]
     shapes = {name: shape for name in names if name in file and (shape := _shape(file[name]))}
@@ -50,7 +51,7 @@ def open_anndata(file: Any, request: Request, container: Container) -> Source:
 
 
 def open_10x(file: Any, request: Request) -> Source:
-    """The file holds genes by cells in compressed columns, which is cells by genes in compressed rows."""
+    """The source of an open 10x file. Its compressed columns of genes by cells are rows of cells by genes."""
     groups = {name: group for name in file if (group := file.get(name)) and not is_array(group)}
     shapes = {
         name: tuple(one["shape"][()].tolist()[::-1]) for name, one in groups.items() if "barcodes" in one
@@ -73,7 +74,10 @@ def open_10x(file: Any, request: Request) -> Source:
 
 
 def open_loom(file: Any, request: Request) -> Source:
-    """The matrix holds genes by cells, and --sample-axis counts its axes."""
+    """The source of an open loom file.
+
+    Its matrix holds genes by cells, and --sample-axis counts those axes.
+    """
     layers = [f"layers/{name}" for name in file.get("layers", ())]
     wanted = f"layers/{request.dataset}" if f"layers/{request.dataset}" in layers else request.dataset
     shapes = {name: file[name].shape for name in ("matrix", *layers, *filter(None, [wanted])) if name in file}
@@ -105,6 +109,7 @@ def of_features(values: Array) -> Array:
 
 
 def labelled_by(source: Source, rows: RowLabels, columns: RowLabels) -> Source:
+    """A source of cells with these labels of its rows and of its columns."""
     return _labelled(source, None, rows, columns)
 
 

@@ -25,6 +25,8 @@ _STAMPED_FILES = 16  # of an array, which may have millions
 
 
 class ZarrStore(Store):
+    """A Zarr array's stored values."""
+
     def __init__(self, path: str, name: str, array: Any) -> None:
         self._path = os.path.abspath(path)
         self._name = name
@@ -60,6 +62,7 @@ class _ZarrContainer(Container):
 
 
 def open_zarr(request: Request) -> Source:
+    """The source of an array in a store, with the labels that xarray or AnnData gave it."""
     path = request.path
     root = _open(request.path)
     if hasattr(root, "shape"):
@@ -80,7 +83,7 @@ def open_zarr(request: Request) -> Source:
 
 
 def described(name: str, array: Any) -> Variable:
-    """An array with the marks of its gaps as NetCDF states them. Its axes may have no names."""
+    """The variable of an array, with the marks of its gaps as NetCDF states them. Its axes may be unnamed."""
     attributes = dict(array.attrs)
     dimensions = _dimensions(array)
     dtype = np.dtype(array.dtype)
@@ -96,7 +99,7 @@ def described(name: str, array: Any) -> Variable:
 
 
 def _open_array(request: Request, label: str, array: Any, name: str = "") -> Source:
-    """Its coordinates are the arrays beside it, whether the store was named or the array's own folder."""
+    """The source of an array. Its coordinates are the arrays in the folders beside its own."""
     folder = Path(os.path.abspath(request.path), name)
     field = described(folder.name, array)
     store = ZarrStore(request.path, name, array)
@@ -123,7 +126,7 @@ def _dimensions(array: Any) -> tuple[str, ...]:
 
 
 def _files(folder: Path) -> Iterator[Path]:
-    """The metadata first."""
+    """The files in a folder, with the metadata first."""
     for parent, folders, files in os.walk(folder):
         folders.sort()
         metadata_first = sorted(files, key=lambda name: (name not in ZARR_FILES, name))

@@ -1,4 +1,4 @@
-"""Stores: arrays of any number of axes from which a box can be read."""
+"""What a store is, and the store of plain values in a file."""
 
 import math
 import os
@@ -26,19 +26,23 @@ Box = tuple[slice, ...]  # a range of each axis, with both ends given
 
 
 class Store(ABC):
+    """An array of any number of axes. It can be sent to other ranks, and opens its file when it is read."""
+
     shape: tuple[int, ...]
     dtype: DType
     layout: str
     stamps: tuple[Stamp, ...] = ()
 
     @abstractmethod
-    def read(self, box: Box) -> Array: ...
+    def read(self, box: Box) -> Array:
+        """The stored values in a box."""
 
     def slab(self, start: int, stop: int, axis: int = 0) -> Array:
+        """The stored values in a range of one axis."""
         return self.read(self.box({axis: slice(start, stop)}))
 
     def box(self, parts: dict[int, slice]) -> Box:
-        """These parts of some axes, and all of the others."""
+        """The box with these parts of some axes, and all of the others."""
         return tuple(parts.get(axis) or slice(0, size) for axis, size in enumerate(self.shape))
 
     def chunk(self, axis: int) -> int:
@@ -46,6 +50,7 @@ class Store(ABC):
         return 1
 
     def is_cheap(self, axis: int) -> bool:
+        """Whether a range of this axis is read without decoding or skipping."""
         return False
 
     def release(self) -> None:  # noqa: B027
@@ -81,7 +86,7 @@ class RawStore(Store):
         return self._runs(shape, offsets)
 
     def rows(self, numbers: Array, part: slice | None = None) -> Array:
-        """Of the first axis, each by a read of its own; perhaps only a part of the second axis."""
+        """Some places of the first axis, each by a read of its own; perhaps only a part of the second."""
         offsets = self._offset + numbers.astype(np.int64) * self._stride(0)
         shape = self.shape[1:]
         if part is not None:

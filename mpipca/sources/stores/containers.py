@@ -17,7 +17,7 @@ from mpipca.storage import hdf5
 
 @dataclass(frozen=True)
 class Container:
-    """An HDF5 file. Zarr has the same groups and arrays."""
+    """An HDF5 file, or through a subclass a Zarr store, which has the same groups and arrays."""
 
     path: str
 
@@ -57,6 +57,7 @@ class StoredLabel:
             return self.values(file, slice(start, stop))
 
     def values(self, file: Any, part: slice = slice(None)) -> Array:
+        """A part of its values, from the container when that is open already."""
         item = file[self.name]
         categories = self._categories(file)
         if categories is None:
@@ -80,6 +81,7 @@ class StoredLabel:
 
 
 def decoded(item: Any, part: slice = slice(None), member: str | None = None) -> Array:
+    """A part of an array or of AnnData's nullable column, with text as objects."""
     if not is_array(item):  # nullable
         values = decoded(item["values"], part)
         is_missing = item["mask"][part]
@@ -91,4 +93,5 @@ def decoded(item: Any, part: slice = slice(None), member: str | None = None) -> 
 
 
 def is_array(item: Any) -> bool:
+    """Whether an item of a container is an array, and no group."""
     return hasattr(item, "shape")

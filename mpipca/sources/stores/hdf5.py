@@ -18,7 +18,10 @@ _FIRST_PLUGIN_FILTER = 256
 
 
 def open_store(dataset: Any) -> Store:
-    """Contiguous values of a standard type are read without HDF5, which is several times faster."""
+    """The store of a dataset.
+
+    Contiguous plain values are read without HDF5, which is several times faster.
+    """
     offset = dataset.id.get_offset() if dataset.id.get_storage_size() else None
     if offset is not None and not dataset.external and has_plain_type(dataset):
         return RawStore(Stamp.of(dataset.file.filename), offset, dataset.shape, dataset.dtype)
@@ -26,6 +29,8 @@ def open_store(dataset: Any) -> Store:
 
 
 class HDF5Store(Store):
+    """A dataset that is chunked, virtual or external, or whose type HDF5 must convert."""
+
     def __init__(self, dataset: Any) -> None:
         self._path = os.path.abspath(dataset.file.filename)
         self._name = dataset.name
@@ -126,7 +131,7 @@ def _stored_datasets(dataset: Any, depth: int) -> Iterator[Any]:
 
 
 def _lies_in(dataset: Any, space: Any, size: int) -> bool:
-    """HDF5 reads zeros past the end."""
+    """Whether a selection of so many values lies within a dataset. HDF5 would read zeros past its end."""
     if space.get_select_type() != h5py.h5s.SEL_HYPERSLABS:
         return bool(size <= dataset.size)
     corner = space.get_select_bounds()[1]
@@ -134,7 +139,10 @@ def _lies_in(dataset: Any, space: Any, size: int) -> bool:
 
 
 def _external_files(dataset: Any) -> set[str]:
-    """Where HDF5 looks for a dataset's raw files. It reads zeros past the end of a short one."""
+    """The paths of a dataset's raw files.
+
+    One that is missing or short is refused, as it would read as zeros.
+    """
     owner = dataset.file.filename
     paths = set()
     needed = dataset.nbytes
@@ -158,7 +166,7 @@ def _is_unlimited(space: Any) -> bool:
 
 
 def _find_virtual_source(owner: str, name: str) -> str:
-    """Look where HDF5 does."""
+    """The path of a virtual dataset's source file, sought where HDF5 seeks it."""
     if name == ".":
         return owner
     folder = os.path.dirname(os.path.abspath(owner))

@@ -19,13 +19,15 @@ _LEAST_CHUNK_BYTES = 2**12  # HDF5's own loop is faster over smaller chunks
 
 @dataclass(frozen=True)
 class Inflater:
+    """The reader of one dataset's deflated chunks."""
+
     chunks: tuple[int, ...]
     dtype: DType
     is_shuffled: bool
 
     @classmethod
     def of(cls, dataset: Any) -> "Inflater | None":
-        """None for other filters, checksums among them, and for types that HDF5 must convert."""
+        """The inflater of a dataset; None for other filters, checksums among them, or a type to convert."""
         if not dataset.chunks or not has_plain_type(dataset):
             return None
         properties = dataset.id.get_create_plist()
@@ -36,7 +38,7 @@ class Inflater:
         return cls(dataset.chunks, dataset.dtype, _SHUFFLE in filters)
 
     def read(self, dataset: Any, box: Box) -> Array | None:
-        """None if a chunk is absent, unfiltered or damaged. The file's own library then has the word."""
+        """The values in a box; None if a chunk is absent, unfiltered or damaged. HDF5 then reads it."""
         values = np.empty([part.stop - part.start for part in box], self.dtype)
         for pieces in product(*map(_pieces, box, self.chunks)):
             corner, in_chunk, in_box = zip(*pieces, strict=True)

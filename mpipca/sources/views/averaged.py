@@ -16,6 +16,8 @@ _PIECE_COPIES = 3  # as read, in float64, and without gaps
 
 
 class Averaged(View):
+    """A source with a row for each period, which it computes when that is read."""
+
     def __init__(
         self, inner: Source, periods: Array, dates: Coordinate, first_rows: Array, skips_gaps: bool
     ) -> None:
@@ -53,7 +55,7 @@ class Averaged(View):
         self.variant = inner.variant + digest.hexdigest()[:24]
 
     def held_bytes(self, threads: int) -> int:
-        """What it takes beside the rows that it gives."""
+        """The bytes that it takes besides the rows that it gives."""
         piece = self._piece_rows * self.features.count * DOUBLE.itemsize
         return self._members.nbytes + self._periods.nbytes + threads * _PIECE_COPIES * piece
 

@@ -16,6 +16,8 @@ from mpipca.storage.workspace import Workspace
 
 
 class OneRow(Source):
+    """All of an array's values as one row, which is named after its file."""
+
     def __init__(self, array: Source, path: str) -> None:
         """The array's own labels count if it has a single row."""
         labels, own_features = array.row_labels, array.features

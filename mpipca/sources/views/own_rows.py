@@ -15,11 +15,16 @@ from mpipca.sources.views.stack import Stack
 
 
 class OwnRows(View):
+    """This rank's source, numbered among the rows of all ranks."""
+
     _first = 0  # the number of this rank's first row
 
     @classmethod
     def joined(cls, own: Source, group: Group, with_labels: bool = False) -> "OwnRows":
-        """Collective. All ranks must make the same plan, whatever types and chunks they hold."""
+        """Collective: the source of all ranks' rows.
+
+        Its layout and type are the same on all, so their plans are.
+        """
         layout = own.layout
         is_sparse = own.layout.density is not None
         is_wide = own.n_rows and not np.can_cast(own.dtype, SINGLE)

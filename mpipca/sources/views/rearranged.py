@@ -17,7 +17,7 @@ from mpipca.storage.workspace import Workspace
 
 
 class View(Source):
-    """It passes on whatever it does not change."""
+    """A source that shows another, and passes on whatever it does not change."""
 
     def __init__(self, inner: Source, **layout: Any) -> None:
         self._inner = inner
@@ -53,6 +53,8 @@ class View(Source):
 
 
 class Weighted(View):
+    """A source with a weight for each row."""
+
     def __init__(self, inner: Source, weights: Array) -> None:
         super().__init__(inner)
         self._weights = weights

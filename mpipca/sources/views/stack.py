@@ -21,6 +21,8 @@ OPEN_FILES = 16
 
 
 class Stack(Source):
+    """Several sources' rows as one matrix. It keeps only the last few of their files open."""
+
     def __init__(self, parts: Sequence[Source], start: int = 0, stop: int | None = None) -> None:
         """Rows `start` to `stop` of the parts laid end to end. They have the same features."""
         first = parts[0]
@@ -128,7 +130,7 @@ def _shared_features(parts: Sequence[Source]) -> Features:
 
 
 def _compare_variables(parts: Sequence[Source]) -> None:
-    """Two variables are no more rows of each other, and a time that comes twice counts twice."""
+    """Refuse to stack different variables, and warn of times that come in two files."""
     own = [part.row_labels.coordinate for part in parts]
     repeats = 0
     if all(one and one.is_time for one in own):

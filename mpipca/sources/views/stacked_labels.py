@@ -17,7 +17,7 @@ from mpipca.sources.base import Source
 
 
 def joined_labels(parts: Sequence[Source], edges: list[int], n_rows: int) -> RowLabels:
-    """Those of so many rows from 0 on, where the parts start at these edges."""
+    """The labels of so many rows from 0 on, of parts that start at these edges."""
     start = -edges[0]
     labels = [part.row_labels for part in parts]
     rows = slice(start, start + n_rows)
@@ -105,7 +105,7 @@ class _StackedLabel:
 def joined_coordinate(
     parts: Sequence[Source], coordinates: Sequence[Any], is_quiet: bool = False
 ) -> Coordinate:
-    """End to end, with times in the first one's units."""
+    """The parts' coordinates end to end, with times in the first one's units."""
     first = coordinates[0]
     pieces = []
     for part, own in zip(parts, coordinates, strict=True):

@@ -19,30 +19,35 @@ _PIECE_VALUES = 2**20  # of a temporary
 
 
 class Frame:
-    """The frame of the features themselves, for vectors that are short enough as they are."""
+    """A basis in which rank 0 sees vectors as coordinates. Its methods are collective.
+
+    This plain one is that of the features themselves, for vectors that are short enough as they are.
+    """
 
     def __init__(self, data: Dataset) -> None:
         self._data = data
 
     def vectors(self, coordinates: Array) -> Vectors:
+        """The vectors, divided among the ranks, that have these rows of coordinates."""
         return divided(self._data, coordinates)
 
     def coordinates(self, vectors: Vectors) -> Array:
+        """A row of coordinates for each vector."""
         return vectors.gathered().astype(DOUBLE, copy=False)
 
     def random(self, count: int, draw: int) -> Array:
-        """The coordinates of new Gaussian vectors."""
+        """The coordinates of so many new Gaussian vectors."""
         return self.coordinates(divided(self._data).gaussian(count, self._data.options.seed, "krylov", draw))
 
     def keep(self, coefficients: Array) -> None:
-        """Go on with just these orthonormal mixes of the frame, if it is one that grows."""
+        """Shrink to these orthonormal combinations of the frame's vectors, if it is one that grows."""
 
     def record(self, name: str) -> None:
         """Add the frame, as it is now, to the next checkpoint."""
 
 
 class GrowingFrame(Frame):
-    """It grows by whatever is new in the vectors that it is shown, in the products' precision."""
+    """A frame of orthonormal vectors in the products' type. It grows by what is new in those it is shown."""
 
     def __init__(self, data: Dataset, room: int, saved: Vectors | None) -> None:
         super().__init__(data)
@@ -100,7 +105,7 @@ class GrowingFrame(Frame):
         self._held = self._held.with_local(self._buffer[:new])
 
     def _move_to_buffer(self, room: int) -> None:
-        """A buffer's rows take memory only once they are written."""
+        """Make room for so many vectors. A buffer's rows take memory only once they are written."""
         own = self._held.local
         self._buffer = np.empty((room, own.shape[1]), own.dtype)
         self._buffer[: len(own)] = own

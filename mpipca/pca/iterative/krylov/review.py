@@ -1,4 +1,4 @@
-"""What a subspace's Ritz pairs say: whether they are the components, and if not, where to look next."""
+"""Judging a subspace's Ritz pairs: whether they are the components, and if not, where to look next."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -32,7 +32,7 @@ class Verdict:
 
 
 class RitzReview:
-    """It watches the k wanted pairs, and as many more as fill a wide block."""
+    """One look at a subspace's Ritz pairs: the k wanted ones, and as many more as fill a wide block."""
 
     def __init__(
         self,
@@ -59,16 +59,17 @@ class RitzReview:
 
     @property
     def worst_residual(self) -> float:
-        """Relative, among the wanted pairs that have not settled."""
+        """The largest relative residual among the wanted pairs that have not settled."""
         relative = self.ritz.norms[: self.k] / np.abs(self.ritz.values[: self.k])
         return float(np.max(relative, where=self._unsettled[: self.k], initial=0))
 
     @property
     def rounding(self) -> float:
+        """The relative rounding in the wanted residuals, as long as it may hold the search up."""
         return 0 if self.is_settled else self._subspace.rounding(self.ritz, len(self.wanted_values))
 
     def components(self) -> RitzPairs:
-        """The wanted pairs, with Rayleigh quotients for values, in which a frame's rounding cancels."""
+        """The wanted pairs. Their values are Rayleigh quotients, in which a frame's rounding cancels."""
         pairs = self._pairs(self.k)
         quotients = pairs.values + np.vecdot(pairs.vectors, pairs.residuals)
         order = np.argsort(-quotients, kind="stable")
@@ -98,7 +99,10 @@ class RitzReview:
         return Verdict(needs_new_probes=bool((best_bounds > allowed).any()))
 
     def next_width(self) -> int:
-        """Settled components need no more columns, unless a later pair may yet overtake them."""
+        """The width of the next block.
+
+        Settled pairs need no columns, unless a later pair may overtake them.
+        """
         ritz = self.ritz
         k = self.k
         options = self._options
@@ -125,7 +129,7 @@ class RitzReview:
         return np.nan_to_num(along_guide * values / gaps) @ guide.directions
 
     def count_accurate(self) -> int:
-        """The k wanted pairs, and the next ones for as long as their residuals keep well below those."""
+        """How many pairs are accurate: the k wanted, and the next ones that surely lie below those."""
         ritz, k = self.ritz, self.k
         is_clear = ritz.values[k:] + 2 * ritz.norms[k:] < ritz.values[k - 1]
         return k + int(np.logical_and.accumulate(is_clear).sum())
@@ -134,7 +138,10 @@ class RitzReview:
         return self._subspace.ritz(self._values[:count], self._coefficients[:count])
 
     def _main_residuals(self, count: int) -> Array:
-        """The directions that carry most of the relative residuals. After narrow blocks, few carry all."""
+        """So many directions that carry most of the relative residuals.
+
+        After narrow blocks, few carry all.
+        """
         values = np.maximum(np.abs(self.ritz.values[: self.k, None]), COVARIANCE_FLOOR * self._values[0])
         relative = self.ritz.residuals[: self.k] / values
         return np.linalg.eigh(relative @ relative.T).eigenvectors.T[::-1][:count] @ relative

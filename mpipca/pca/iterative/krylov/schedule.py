@@ -16,7 +16,10 @@ _GROWTH = 0.25
 
 
 class ReviewSchedule:
-    """A wide block is reviewed after every pass, and a narrow one only now and then."""
+    """The history of a search's residuals, and the pass after which its next review is due.
+
+    A wide block is reviewed after every pass, and a narrow one only now and then.
+    """
 
     def __init__(self, sizes: KrylovSizes, k: int | None, tol: float, state: State) -> None:
         self._sizes = sizes
@@ -44,7 +47,7 @@ class ReviewSchedule:
         self._history.append(np.nan)
 
     def note(self, review: RitzReview, subspace_size: int) -> float:
-        """Set the next review. Returns the passes that are still expected."""
+        """Record a review, and set the time of the next. Returns the passes that are still expected."""
         self._history[-1] = review.worst_residual
         width = self._sizes.width
         to_go = self._passes_to_go()
@@ -56,7 +59,7 @@ class ReviewSchedule:
         return 1 if is_early else to_go
 
     def _passes_to_go(self) -> float:
-        """At the rate between the last two reviews."""
+        """The passes that would reach the tolerance, at the rate between the last two reviews."""
         history = self._history
         reviewed = np.flatnonzero(~np.isnan(self._history))
         if history[-1] <= self._tol:

@@ -1,4 +1,9 @@
-"""Block Krylov's small problem: what to multiply next. All vectors here are coordinates in a frame."""
+"""Block Krylov's small problem, on rank 0: what to multiply next. All vectors are coordinates in a frame.
+
+Most steps are Lanczos's: the images of a block, made orthonormal, are the next block. Now and then a review
+finds the Ritz pairs. The search then goes on along their residuals, after a thick restart (Wu and Simon,
+2000) if the subspace is full. It ends when they have settled and the probes show that none was missed.
+"""
 
 from typing import Self
 
@@ -27,9 +32,10 @@ _HARMLESS = 0.02  # of --tol: what a restart may take from a residual along with
 
 
 class KrylovSearch(Iteration):
-    """`block` holds orthonormal vectors, which extend the subspace, and then any probes.
+    """The state of a search.
 
-    After a step it may ask its frame to shrink, and then for random vectors.
+    `block` holds the rows to multiply next: orthonormal vectors that will extend the subspace, and then any
+    probes. After a step, the search may ask its frame to shrink, and then for random vectors.
     """
 
     def __init__(self, sizes: KrylovSizes, options: PCAOptions, state: State) -> None:
@@ -170,7 +176,7 @@ class KrylovSearch(Iteration):
         return images[:count]
 
     def _is_review_due(self) -> bool:
-        """Once the components have settled, it is due as soon as the probes have something to say."""
+        """Whether to review now. Once the pairs have settled, that is as soon as the probes can decide."""
         if self._schedule.is_review_due:
             return True
         if self._probes is None or not self._schedule.has_settled:
@@ -186,12 +192,13 @@ class KrylovSearch(Iteration):
         return self if self.random_vectors_needed else self._with_probes()
 
     def _with_probes(self) -> Self:
+        """Append the probes' vectors to the block."""
         if self._probes:
             self.block = np.vstack([self.block, self._probes.vectors(self._guide.directions)])
         return self
 
     def _widen(self, length: int) -> None:
-        """The frame has grown, and nothing here lies along its new vectors."""
+        """Pad all coordinates to a frame that has grown. Nothing here lies along its new vectors."""
         self._subspace.widen(length)
         self.block = padded(self.block, length)
         if self._probes and not self._probes.is_guided:
@@ -241,6 +248,7 @@ class KrylovSearch(Iteration):
         return new_parts @ axes.T
 
     def _require_reach(self, review: RitzReview) -> None:
+        """Refuse a --variance that needs more components than fit in memory."""
         fitting = review.width - probes.COUNT
         options = self._options
         is_within_reach = review.k <= fitting or self.passes <= _GROWING_PASSES or self._sizes.holds_all

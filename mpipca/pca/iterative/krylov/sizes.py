@@ -35,6 +35,8 @@ _SWEPT_BYTES = 24  # for each number of a block, on every rank: its total is cle
 
 @dataclass(frozen=True)
 class KrylovSizes:
+    """The sizes of a search, which follow from the workload and the options."""
+
     n_features: int
     width: int  # of the first block, with the probes' columns
     capacity: int  # the most vectors kept before a restart
@@ -59,6 +61,7 @@ class KrylovSizes:
 
     @property
     def holds_all(self) -> bool:
+        """Whether the subspace can grow to all features, and so never restarts."""
         return self.capacity == self.n_features
 
     @property
@@ -85,11 +88,12 @@ def pass_limit(options: PCAOptions) -> int:
 
 
 def expected_passes(k: int, width: int) -> int:
+    """The passes in which blocks of this width find k components of a falling spectrum."""
     return _LEAST_PASSES + round(_COLUMNS_PER_COMPONENT * k / width)
 
 
 def iterating_seconds(workload: Workload, width: int, passes: int) -> float:
-    """The passes' products, and the work on the vectors."""
+    """The time of so many passes' products, and of the work on their vectors."""
     frame_flops = _FRAME_FLOPS * workload.per_rank(workload.n_features) * (passes * width) ** 2
     algebra = frame_flops / FLOPS[workload.dtype] / workload.threads
     algebra += passes * _SWEPT_BYTES * workload.n_features * width / CACHED_BYTES_PER_SECOND
@@ -99,7 +103,10 @@ def iterating_seconds(workload: Workload, width: int, passes: int) -> float:
 
 
 def _cheapest_width(workload: Workload, options: PCAOptions, wide: int) -> int:
-    """Narrow blocks need fewer columns in all, and wide ones fewer reads."""
+    """The width that should take the least time.
+
+    Narrow blocks need fewer products, and wide ones fewer reads.
+    """
     k = options.n_components
     if k is None or options.extra_components >= 0:
         return wide

@@ -39,6 +39,7 @@ def can_guide(workload: Workload) -> bool:
 
 
 def sample_size(workload: Workload, width: int) -> int:
+    """The rows of the sample, for a first block of this width."""
     if can_guide(workload):
         return min(workload.n_rows // _PART, _MOST_GUIDE_ROWS * workload.n_features)  # about one thin pass
     room = min(_SAMPLE_BYTES, workload.ledger.allowance("sample"))
@@ -48,14 +49,18 @@ def sample_size(workload: Workload, width: int) -> int:
 
 
 def sample_bytes(workload: Workload, width: int) -> int:
-    """At worst, one rank reads the whole sample."""
+    """The bytes that the sample takes if one rank happens to read all of it."""
     if can_guide(workload):
         return _GUIDE_MATRICES * 8 * workload.n_features**2
     return _SAMPLE_COPIES * workload.dtype.itemsize * sample_size(workload, width) * workload.n_features
 
 
 def sample_directions(data: Dataset, options: PCAOptions, width: int, factor: Array, frame: Frame) -> State:
-    """Collective: a sample's leading directions; or all of them with their variances, to serve as a guide."""
+    """Collective: the "directions" of a sample's largest variances, as rows of coordinates.
+
+    If the sample can serve as a guide, they are all d of them, with their "variances". `factor` (d) scales
+    the columns.
+    """
     size = sample_size(data.workload, width)
     if can_guide(data.workload):
         return _sampled_guide(data, options, size, width, factor)
@@ -69,7 +74,11 @@ def sample_directions(data: Dataset, options: PCAOptions, width: int, factor: Ar
 
 
 def _sampled_guide(data: Dataset, options: PCAOptions, size: int, width: int, factor: Array) -> State:
-    """In float32, unless that cannot tell the block's variances apart. Only the passes judge the result."""
+    """The eigenpairs of a large sample's covariance.
+
+    That is summed in float32, unless float32 cannot tell the block's variances apart. Only the passes judge
+    the result.
+    """
 
     def scatter_of(view: Dataset) -> Scatter:
         scatter = Scatter(view.workload)
@@ -88,7 +97,7 @@ def _sampled_guide(data: Dataset, options: PCAOptions, size: int, width: int, fa
 
 
 def _leading_eigenvectors(gram: Array, count: int, seed: int) -> Array:
-    """Nearly the leading eigenvectors, as rows, far sooner than all of them could be had."""
+    """Nearly the leading eigenvectors of a Gram matrix, as rows, by a few steps of subspace iteration."""
     gram = _finite(gram)
     size = len(gram)
     gram /= max(gram.max(initial=0), np.finfo(float).tiny)
@@ -118,5 +127,5 @@ def looks_flat(variances: Array, workload: Workload, k: int, width: int) -> bool
 
 
 def _finite(values: Array) -> Array:
-    """An overflow is refused in words after the first pass."""
+    """The values, in place, with 0 for any that overflowed. The first pass refuses such data in words."""
     return np.nan_to_num(values, copy=False, posinf=0, neginf=0)

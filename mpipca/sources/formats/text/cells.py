@@ -30,6 +30,7 @@ _DECIMAL_COMMA = re.compile(r"[-+−]?(?![1-9]\d{0,2},\d{3}$)\d*,\d+([eE][-+]?\d
 
 
 def as_column(cells: list[str]) -> Any:
+    """Some texts as an Arrow array."""
     encoded = [cell.encode() for cell in cells]
     ends = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
     return pa.LargeStringArray.from_buffers(len(cells), pa.py_buffer(ends), pa.py_buffer(b"".join(encoded)))
@@ -52,7 +53,7 @@ def classify(column: Any, decimal: str) -> tuple[Array, Array]:
 
 
 def label_kind(column: Any) -> str:
-    """Of an Arrow array of text: "i" if all cells are whole numbers, "b" if all are flags, or else "f"."""
+    """The type of an Arrow array of text as a label: "i" for whole numbers, "b" for flags, or else "f"."""
     texts = pc.utf8_trim_whitespace(column)
     patterns = {"i": r"^[-+]?\d+$", "b": _any_of(TRUE + FALSE)}
     fitting = (kind for kind in patterns if pc.all(pc.match_substring_regex(texts, patterns[kind])).as_py())
@@ -71,4 +72,5 @@ def _any_of(words: list[str]) -> str:
 
 
 def has_decimal_comma(cells: list[str]) -> bool:
+    """Whether any cell is a number whose comma cannot be one that groups thousands."""
     return any("," in cell and _DECIMAL_COMMA.fullmatch(cell.strip()) for cell in cells)

@@ -28,6 +28,8 @@ Record = tuple[int, list[str]]  # the number of its last line, and its cells
 
 @dataclass(frozen=True)
 class Dialect:
+    """A text file, with what is needed to split it into cells."""
+
     name: str
     path: str
     encoding: str
@@ -38,6 +40,7 @@ class Dialect:
 
     @classmethod
     def of(cls, path: str, options: ReadOptions) -> "Dialect":
+        """The dialect that the options give, with the delimiter detected if they give none."""
         encoding = options.encoding or "utf-8-sig"
         found = cls(path, os.path.abspath(path), encoding, options.comment, options.skip_lines or 0)
         with found.opened(found.skipped_lines) as file:
@@ -56,6 +59,7 @@ class Dialect:
         return replace(found, delimiter=delimiter)
 
     def head(self) -> list[Record]:
+        """The first records: enough to judge the columns, but of a bounded size."""
         records, size = [], 0
         for record in islice(self.records(), _HEAD_LINES[1]):
             records.append(record)
@@ -65,20 +69,21 @@ class Dialect:
         return records
 
     def records(self, after_line: int | None = None) -> Iterator[Record]:
-        """Slow, but with their lines, which Arrow does not tell."""
+        """Each record with the number of its line. This is slow, but Arrow tells no lines."""
         skipped = self.skipped_lines if after_line is None else after_line
         with self.opened(skipped) as file:
             reader = self.reader(file)
             yield from ((skipped + reader.line_num, cells) for cells in reader if cells)
 
     def reader(self, lines: Iterable[str]) -> Any:
-        """The cells of each record, or none for a blank line or a comment."""
+        """A CSV reader of these lines, which gives no cells for a blank line or a comment."""
         lines = (self._content(line) or "\n" for line in lines)
         if self.delimiter == SPACES:
             lines = (line.replace("\t", SPACES).strip() + "\n" for line in lines)
         return csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
 
     def line_after(self, line: int) -> str:
+        """The first line with any content below this one."""
         with self.opened(line) as file:
             return next(filter(self._content, file), "")
 
@@ -92,13 +97,14 @@ class Dialect:
         return [*line_ranges(self.path, start, most)]
 
     def refusal(self, below_line: int, cause: str) -> str:
+        """The message for a table that cannot be split into cells."""
         return (
             f"Cannot read {self.name} as a table, below line {below_line}: {cause}. "
             "Mend that line, close its quote, or give --delimiter."
         )
 
     def _content(self, line: str) -> str:
-        """Without a comment. Nothing is left of a blank line."""
+        """A line without its comment; empty if nothing else is in it."""
         if self.comment and '"' not in (before := line.partition(self.comment)[0]) and before != line:
             line = before + "\n"
         return line if line.strip(" \r\n" if self.delimiter == "\t" else None) else ""

@@ -17,6 +17,8 @@ _UNLIKELY_ORDER = 8  # so many cells rise by chance once in 40,000 rows
 
 @dataclass(frozen=True)
 class TableLayout:
+    """Where a table's rows begin, and what its first rows show of its columns."""
+
     after_line: int  # the line above the first row
     width: int
     names: list[str] | None
@@ -114,7 +116,7 @@ def _find_header(kinds: Array) -> tuple[int | None, int]:
 
 
 def _names(cells: list[str], dialect: Dialect) -> list[str]:
-    """numpy.savetxt writes "# " before them."""
+    """The names in a header's cells, without the "# " that numpy.savetxt writes before them."""
     first, *others = (unescaped(cell.strip()) for cell in cells)
     if first == "#" and dialect.delimiter == SPACES:
         return [*others, ""]
@@ -139,7 +141,7 @@ def _is_numbering(kinds: Array, values: Array) -> bool:
 
 
 def _doubt_first_row(path: str, kinds: Array, values: Array) -> None:
-    """Wavelengths, years or numbers of samples may head the columns."""
+    """Refuse or warn of a first row of numbers that may be a header, such as wavelengths or years."""
     numeric = (kinds[0] == NUMBER) & (kinds[1:] == NUMBER).any(axis=0)
     first = values[0, numeric]
     rest = values[1:, numeric]

@@ -48,7 +48,7 @@ class Body:
                     yield from table.to_batches()
 
     def _as_it_is(self, text: str, text_columns: list[int]) -> Any:
-        """None unless each line is one row of one length, and Arrow reads its cells as we define them."""
+        """Arrow's table of some text, if each line is a row of one length that Arrow reads as we would."""
         dialect = self.dialect
         # Arrow keeps a quote after a space, and reads hexadecimals.
         marks = [dialect.comment, ' "', "0x", "0X"]
@@ -89,7 +89,7 @@ class Body:
         raise OpenQuote(self.dialect.refusal(self.after_line, "it ends inside a quoted cell"))
 
     def _require_closed_quotes(self, cells: list[str]) -> None:
-        """A quote that never closes would silently turn the rows after it into one cell."""
+        """Refuse a cell that holds whole rows, as it does after a quote that never closes."""
         for cell in cells if "\n" in (joined := "".join(cells)) or "\r" in joined else ():
             first, *others = cell.splitlines() or [""]
             if sum(line.count(self.dialect.delimiter) for line in others) >= max(1, self.width - 1):
@@ -99,7 +99,7 @@ class Body:
                 )
 
     def _parsed(self, text: str, text_columns: list[int], delimiter: str | None = None) -> Any:
-        """Without a delimiter, the text has been tidied."""
+        """Arrow's table of some text. Without a delimiter, the text has been tidied."""
         data = text.encode()
         types = dict.fromkeys((f"f{column}" for column in text_columns), pa.string())
         decimal = self.dialect.decimal if self.dialect.decimal.isascii() else None

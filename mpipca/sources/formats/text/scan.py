@@ -19,7 +19,7 @@ _UNSIGNED = 2.0**63, 2.0**64  # whole numbers that int64 cannot hold, and a floa
 
 @dataclass
 class Scan:
-    """Rows count from the first of these lines."""
+    """What some lines show of each column. Rows count from the first of those lines."""
 
     sums: Array
     numbers: Array  # in each column
@@ -77,6 +77,7 @@ def copy_body(_: object, task: tuple[Body, list[int], Path]) -> Scan | InputErro
 
 
 def _scanned(table: Any, body: Body) -> tuple[Array, Scan]:
+    """The float64 values (rows, width) of an Arrow batch, and its scan."""
     width = body.width
     scan = Scan.empty(table.num_columns)
     by_column = np.empty((table.num_columns, len(table)))

@@ -32,6 +32,8 @@ _SUMMARY_WORDS = re.compile(r"(grand )?(totals?|sum|mean|average|all)\W*", re.IG
 
 @dataclass(frozen=True)
 class TextTable:
+    """A parsed table's text, in which a row's line can be found again."""
+
     dialect: Dialect
     layout: TableLayout
     bodies: list[Body]
@@ -71,6 +73,8 @@ class TextLabel:
 
 
 class TableSource(DenseSource):
+    """The binary copy of a table, whose messages name the lines of the text."""
+
     kind = "table"
 
     def __init__(self, table: TextTable, store: Store, axis: int) -> None:
@@ -166,13 +170,14 @@ def _copied(
 
 
 def _rows_without_empty_end(table: TextTable, scan: Scan) -> int:
-    """Spreadsheets pad a table with rows of empty cells. One that says NA is a row of gaps."""
+    """The number of rows, without those of empty cells that spreadsheets pad a table with."""
     rest = table.records(scan.n_filled) if scan.n_filled < scan.n_rows else ()
     marked = [number for number, (_, own) in enumerate(rest, 1) if "".join(own).strip()]
     return min(scan.n_rows, scan.n_filled + max(marked, default=0))
 
 
 def _doubt_last_row(path: str, scan: Scan) -> None:
+    """Warn of a last row that looks like totals or means."""
     last, rows = scan.last_row, scan.n_filled
     with np.errstate(all="ignore"):
         is_sum = np.isclose(last, scan.sums - last, rtol=2e-3, atol=0)[np.isfinite(last) & (last != 0)]
