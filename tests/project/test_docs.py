@@ -124,3 +124,13 @@ def test_links_and_flags_exist(page):
         assert (page.parent / target).exists(), target
     mentioned = set(re.findall(r"(?<![\w-])--[a-z][a-z0-9-]*[a-z0-9](?![\w*-])", text))
     assert mentioned - flags_of(program) - OTHER_PROGRAMS_FLAGS - {"--help"} == set()
+
+
+def test_the_architecture_quotes_the_code_and_names_files_that_exist():
+    page = (ROOT / "docs/architecture.md").read_text()
+    quotes = re.findall(r"`(mpipca/\S+\.py)`[^`]*:\n\n```text\n(.*?)```", page, re.DOTALL)
+    assert len(quotes) == 2
+    for path, quote in quotes:
+        assert " ".join(quote.split()) in " ".join((ROOT / path).read_text().split())
+    for path in re.findall(r"`(\w+/[\w/.]*)`", page):
+        assert (ROOT / path).exists() or any((ROOT / "mpipca").glob(f"**/{path}")), path

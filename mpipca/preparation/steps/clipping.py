@@ -30,9 +30,8 @@ class Clip(Step, name="clip", place=100, needs_whole_rows=False):
     def learned(self, training: TrainingRows) -> Self:
         statistics = training.statistics(self)
         assert self.deviations is not None and statistics.scale is not None
-        return replace(
-            self, limits=statistics.mean + np.outer([-self.deviations, self.deviations], statistics.scale)
-        )
+        reach = np.outer([-self.deviations, self.deviations], statistics.scale)
+        return replace(self, limits=statistics.mean + reach)
 
     def apply(self, rows: Rows) -> Rows:
         assert self.limits is not None
