@@ -21,13 +21,13 @@ _HUMAN_CODES = ("23", "24", "25", "26")  # PLINK's for X, Y, XY and MT
 
 
 class Words(list[str]):
-    """Texts without spaces. As one text, they reach the other ranks far sooner."""
+    """A list of texts without spaces. It is sent to other ranks as one text, which is far faster."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _split, (" ".join(self),)
 
     def stored(self) -> Array | list[str]:
-        """HDF5 writes short texts far faster at one length."""
+        """The texts for a file: at one length if they are short, which HDF5 writes far faster."""
         if max(map(len, self)) > _LONGEST_PADDED or not "".join(self).isascii():
             return self
         return np.array(self, bytes)
@@ -35,7 +35,7 @@ class Words(list[str]):
 
 @dataclass(frozen=True, eq=False)
 class Variants:
-    """Millions of variants share a few texts, so each holds the numbers of its own."""
+    """Each variant's chromosome, position and alleles. Texts are held as numbers, since few differ."""
 
     chromosome_names: list[str]
     allele_names: list[str]
@@ -45,7 +45,7 @@ class Variants:
 
     @classmethod
     def of(cls, chromosomes: Array, positions: Array, alleles: Array) -> "Variants":
-        """From texts, but for the positions."""
+        """The variants with these chromosomes (d) and alleles (d, 2) as text, and these positions."""
         chromosome_names, chromosomes = _numbered(chromosomes)
         allele_names, alleles = _numbered(alleles)
         return cls(chromosome_names, allele_names, chromosomes, positions, alleles)
@@ -69,10 +69,11 @@ class Variants:
 
     @property
     def in_order(self) -> Array:
-        """Their numbers along the genome, with the chromosomes as they first came."""
+        """The variants' numbers in their order along the genome, with the chromosomes as they first came."""
         return np.lexsort((self.positions, self.chromosomes))
 
     def lie_as(self, other: "Variants") -> bool:
+        """Whether the other variants have the same chromosomes and positions."""
         are_alike = np.array_equal(self.chromosome_texts, other.chromosome_texts)
         return are_alike and np.array_equal(self.positions, other.positions)
 
@@ -93,6 +94,7 @@ class Variants:
         return replace(self, **arrays)
 
     def labels(self, ids: list[str]) -> Mapping[str, Array]:
+        """The labels by which variants are selected."""
         return _Labels(self, ids)
 
     def columns(self) -> dict[str, Array]:
@@ -114,6 +116,7 @@ class Variants:
         return cls(**entries) if entries else None
 
     def is_sound(self, d: int) -> bool:
+        """Whether stored variants are d in number, and fit their own texts."""
         return (
             self.chromosomes.shape == self.positions.shape == (d,)
             and self.alleles.shape == (d, 2)
@@ -124,7 +127,7 @@ class Variants:
 
 @dataclass(frozen=True, eq=False)
 class _Labels(Mapping[str, Array]):
-    """Each is made only when it is used."""
+    """The labels of some variants, each of which is made only when it is used."""
 
     variants: Variants
     ids: list[str]

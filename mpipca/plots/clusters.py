@@ -15,6 +15,7 @@ _WIDE_RANGE = 8  # a ratio from which an axis is logarithmic
 
 
 def draw(figure: Any, model: KMeansModel) -> None:
+    """Draw the sizes of a model's clusters, and its curves over k if it has any."""
     ks = model.tried_k
     inertia = model.tried_inertia
     silhouette = model.tried_silhouette

@@ -20,7 +20,10 @@ _MOST_CLASSES = 5000
 
 @dataclass
 class Colouring:
-    """Few values, and text, get a colour each. Other numbers lie on a scale."""
+    """The colours of the rows, by a label.
+
+    Few values, and text, get one each; other numbers lie on a scale.
+    """
 
     name: str
     label: Label
@@ -29,6 +32,7 @@ class Colouring:
     scale: ScalarMappable | None = None
 
     def survey(self, n_rows: int) -> None:
+        """Read the label once, to find its classes or its range."""
         distinct: set[Any] = set()
         low = np.inf
         high = -np.inf
@@ -48,6 +52,7 @@ class Colouring:
         self.classes = {str(value): number for number, value in enumerate(ordered)}
 
     def colours(self, part: slice) -> Array:
+        """The colour of each row in a range."""
         values = settled(self.label.read(part.start, part.stop))
         if self.scale:
             return np.asarray(self.scale.to_rgba(values.astype(float)))[:, :3]
@@ -57,6 +62,7 @@ class Colouring:
         return np.array([NO_VALUE if one < 0 else PALETTE[one % len(PALETTE)] for one in numbers])[places]
 
     def explain(self, figure: Any, axes: Any) -> None:
+        """Draw the legend or the colour bar."""
         if self.scale:
             figure.colorbar(self.scale, ax=axes, label=style.label(self.name))
         elif len(self.classes) <= len(PALETTE):

@@ -38,7 +38,7 @@ def draw_scores(
     output: PathLike,
     picked: Sequence[int] = (),
 ) -> None:
-    """As maps, against time, or else one against another. `picked` are the components to draw, from 0."""
+    """Draw a file of scores: as maps, against time, or one against another. `picked` counts from 0."""
     require(not (assignments and color_by), "Colour by the assignments or by --color-by, not by both.")
     request = Request(ReadOptions(), workspace, "obsm/X_pca" if path.lower().endswith(".h5ad") else "scores")
     source = _eigenvec(path) if path.lower().endswith(eigenvec.SUFFIX) else open_files([path], request, ())
@@ -78,7 +78,7 @@ def draw_scores(
 
 
 def draw_clusters(path: str, workspace: Workspace, output: PathLike) -> None:
-    """As a map, or against time."""
+    """Draw a file of assignments, as a map or against time."""
     source = _clusters(path, workspace)
     if scenes := maps.scenes_of(source):
         return maps.draw_clusters(
@@ -93,7 +93,7 @@ def draw_clusters(path: str, workspace: Workspace, output: PathLike) -> None:
 
 
 def draw_reconstruction(path: str, n_drawn: int | None, workspace: Workspace, output: PathLike) -> None:
-    """Pixels as maps of some of their bands, and any other rows in their features' form."""
+    """Draw a reconstruction: pixels as maps of some bands, and other rows in their features' form."""
     request = Request(ReadOptions(), workspace)
     try:
         source = open_files([path], request, ())
@@ -141,12 +141,12 @@ def _eigenvec(path: str) -> Source:
 
 
 def _are_groups(families: Label, n_rows: int) -> bool:
-    """Many filesets give all people one family, or each their own."""
+    """Whether the FIDs group people. Many filesets give all people one family, or each their own."""
     return 1 < len(set(families.read(0, n_rows))) <= n_rows // 2
 
 
 def _label(source: Source, path: str, word: str, request: Request) -> Label:
-    """One that the scores carry, or else their input's, if that has the same rows."""
+    """The label that a word names: among the scores', or else their input's if that has the same rows."""
     if found := row_label(source, word):
         return found
     known = matching.names_of(source.row_labels)

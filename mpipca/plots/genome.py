@@ -13,6 +13,7 @@ _LEAST_NAMED = 0.012  # of the width, that a chromosome needs for its name
 
 
 def draw(axes: Any, variants: Variants, values: Array) -> None:
+    """Draw a value for each variant against its place."""
     order = variants.in_order
     chromosomes = variants.chromosomes[order]
     positions = variants.positions[order]

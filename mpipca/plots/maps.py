@@ -69,7 +69,7 @@ def scenes_of(source: Source) -> list[Scene]:
 def draw_values(
     source: Source, scenes: list[Scene], titles: dict[int, str], heading: str, path: PathLike
 ) -> None:
-    """A map of each of these columns, in each scene."""
+    """Save a figure with a map of each of these columns, in each scene."""
     values = [_read(source, scene.rows, np.array(list(titles))) for scene in scenes]
     colours = [colours_for(own, has_both_signs(own), "viridis") for own in np.concatenate(values).T]
     per_line = len(titles) if len(scenes) > 1 else min(_PER_LINE, len(titles))
@@ -87,6 +87,7 @@ def draw_values(
 
 
 def draw_clusters(source: Source, scenes: list[Scene], colouring: Colouring, path: PathLike) -> None:
+    """Save a figure with a map of the clusters in each scene."""
     colouring.survey(source.n_rows)
     count = max(map(int, colouring.classes), default=0) + 1
     inks = [PALETTE[colouring.classes.get(str(cluster), 0) % len(PALETTE)] for cluster in range(count)]

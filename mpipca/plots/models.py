@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -44,6 +44,8 @@ MOST_BY_DEFAULT = max(usual for *_, usual in _FORMS.values())
 
 @dataclass(frozen=True)
 class Shown:
+    """The vectors (count, d) that a figure shows, with their titles."""
+
     values: Array
     titles: list[str]
     heading: str
@@ -53,7 +55,7 @@ class Shown:
 def draw(
     model: PCAModel | KMeansModel, n_drawn: int | None, path: PathLike, picked: Sequence[int] = ()
 ) -> None:
-    """`picked` are the components to draw, from 0, if not the first."""
+    """Save a model's figure. It shows the `picked` components, counted from 0, or else the first ones."""
     features = model._preparation.features
     planes = planes_of(features)[0]
     form = _form(features, planes)
@@ -69,7 +71,7 @@ def draw(
 
 
 def draw_rows(source: Source, noun: str, n_drawn: int | None, path: PathLike) -> None:
-    """The first rows of a reconstruction in the features' own form, such as regimes as maps."""
+    """Save a figure of a reconstruction's first rows in the features' own form, such as regimes as maps."""
     n = min(source.n_rows, n_drawn or _MOST_ROWS)
     along = source.row_labels.coordinate
     values = as_dense(source.read(slice(0, n))).astype(float)
@@ -106,46 +108,58 @@ def _axis_of(features: Features) -> Coordinate | None:
 def _draw(
     features: Features, vectors: Shown, top: Callable[[Any], None] | None, path: PathLike, index: Array | None
 ) -> None:
-    """`top` draws above the vectors. `index` has the features' places in the input."""
-    planes, left_out = planes_of(features)
-    form = _form(features, planes)
-    per_row, height, _ = _FORMS[form]
-    top_height = _TOP_HEIGHT if top else 0
-    axis = _axis_of(features) or Coordinate(
-        "feature", (), np.arange(features.count) if index is None else index, {}
-    )
-    shown = _some(planes)
-    if left_out := [
-        plane.name for plane in planes if not any(plane is one for one in shown)
-    ] + left_out * bool(planes):
-        names = style.label(listing(left_out, 6), 140)
-        vectors = replace(vectors, heading=f"{vectors.heading}\nNot shown: {names}")
+    """Save a figure with a panel for each vector, or for each of its planes.
+
+    `top` draws above those. `index` has the features' places in the input.
+    """
+    all_planes, without_planes = planes_of(features)
+    planes = _some(all_planes)
+    form = _form(features, all_planes)
+    heading = vectors.heading
+    if all_planes:
+        heading += _not_shown(all_planes, planes, without_planes)
+
+    usual_per_line, line_height, _ = _FORMS[form]
     if form == "names":
-        height = 0.8 + 0.17 * min(_MOST_NAMES, features.count)
-    per_row = len(shown) if len(shown) > 1 else min(per_row, max(2, len(vectors.values)))
-    used = len(vectors.values) * max(1, len(shown))
-    lines = math.ceil(used / per_row)
-    bottom_height = lines * height + _HEADING_HEIGHT * (1 + (len(shown) > 1))
+        line_height = 0.8 + 0.17 * min(_MOST_NAMES, features.count)
+    per_line = len(planes) if len(planes) > 1 else min(usual_per_line, max(2, len(vectors.values)))
+    n_panels = len(vectors.values) * max(1, len(planes))
+    top_height = _TOP_HEIGHT if top else 0
+    bottom_height = math.ceil(n_panels / per_line) * line_height + _HEADING_HEIGHT * (1 + (len(planes) > 1))
 
     def compose(figure: Any) -> None:
         lower = figure
         if top:
             upper, lower = figure.subfigures(2, 1, height_ratios=[top_height, bottom_height])
             top(upper)
-        panels = style.panels(lower, used, per_row, vectors.heading, sharex=form == "names")
-        if shown:
-            return _pictures(lower, panels.reshape(-1, len(shown)), shown, vectors)
-        for axes, vector, title in zip(panels, vectors.values, vectors.titles, strict=False):
-            axes.set_title(title, fontsize=9)
-            if features.variants:
-                genome.draw(axes, features.variants, vector)
-            elif form == "names":
-                _bars(axes, features.titles, vector)
-            else:
-                _line(axes, axis, index, vector)
-        return None
+        panels = style.panels(lower, n_panels, per_line, heading, sharex=form == "names")
+        if planes:
+            _pictures(lower, panels.reshape(-1, len(planes)), planes, vectors)
+        else:
+            _profiles(panels, form, features, vectors, index)
 
-    return style.save(path, compose, (_WIDTH, top_height + bottom_height))
+    style.save(path, compose, (_WIDTH, top_height + bottom_height))
+
+
+def _not_shown(all_planes: list[Plane], shown: list[Plane], without_planes: list[str]) -> str:
+    """A further line for the heading, with the levels and the arrays that the figure leaves out."""
+    names = [plane.name for plane in all_planes if not any(plane is other for other in shown)]
+    names += without_planes
+    return f"\nNot shown: {style.label(listing(names, 6), 140)}" if names else ""
+
+
+def _profiles(panels: Any, form: str, features: Features, vectors: Shown, index: Array | None) -> None:
+    """Draw each vector along its features: on the genome, as bars, or as a curve."""
+    places = np.arange(features.count) if index is None else index
+    axis = _axis_of(features) or Coordinate("feature", (), places, {})
+    for axes, vector, title in zip(panels, vectors.values, vectors.titles, strict=False):
+        axes.set_title(title, fontsize=9)
+        if features.variants:
+            genome.draw(axes, features.variants, vector)
+        elif form == "names":
+            _bars(axes, features.titles, vector)
+        else:
+            _line(axes, axis, index, vector)
 
 
 def _components(model: PCAModel, picked: list[int], planes: list[Plane]) -> Shown:
@@ -163,7 +177,7 @@ def _components(model: PCAModel, picked: list[int], planes: list[Plane]) -> Show
 
 
 def _centres(model: KMeansModel, n_drawn: int, as_departures: bool) -> Shown:
-    """An image is known by its own look, and all else by how it differs from the mean."""
+    """The largest clusters' centres. Only an image is known by its own look; others show as departures."""
     sizes, centres = model.cluster_sizes, model.cluster_centers
     largest = np.argsort(-sizes, kind="stable")[:n_drawn]
     heading = "Centres" if len(largest) == len(sizes) else f"Centres of the {len(largest)} largest clusters"
@@ -175,7 +189,7 @@ def _centres(model: KMeansModel, n_drawn: int, as_departures: bool) -> Shown:
 
 
 def _some(planes: list[Plane]) -> list[Plane]:
-    """The first level of each variable, then the second, and so on."""
+    """The few planes that fit: the first level of each variable, then the second, and so on."""
     variables = [plane.variable for plane in planes[:1000]]
     levels = [variables[:number].count(variable) for number, variable in enumerate(variables)]
     return [planes[number] for number in sorted(np.argsort(levels, kind="stable")[:_MOST_PLANES])]
@@ -201,14 +215,14 @@ def _is_noise(vectors: Array) -> bool:
 
 
 def _line(axes: Any, axis: Coordinate, index: Array | None, vector: Array) -> None:
-    """The curve has a gap where the input's features were left out, however uneven their axis is."""
+    """Draw a vector as a curve, with a gap where the input's features were left out."""
     order = np.argsort(axis.values, kind="stable")
     style.broken_line(axes, axis.values[order], vector[order], order if index is None else index[order])
     axes.set_xlabel(axis_title(axis))
 
 
 def _bars(axes: Any, names: list[str] | None, vector: Array) -> None:
-    """All features in their order or, of many, the largest."""
+    """Draw a bar for each feature in their order or, of many, for the largest."""
     shown = np.arange(len(vector))
     if len(vector) > _MOST_NAMES:
         shown = np.argsort(-np.nan_to_num(np.abs(vector)), kind="stable")[:_MOST_NAMES]

@@ -19,6 +19,8 @@ _MASKED = "#b8b8b8"
 
 @dataclass(frozen=True)
 class Plane:
+    """The features of one level of one variable, which form a picture."""
+
     name: str
     variable: str
     units: str
@@ -28,10 +30,11 @@ class Plane:
     has_grid: bool
 
     def picture(self, vector: Array) -> Array:
+        """A vector's values in this plane, as a two-dimensional array."""
         return vector[self.cells].mean(axis=2)
 
     def draw(self, axes: Any, vector: Array, colours: dict[str, Any], are_codes: bool = False) -> Any:
-        """Codes, such as clusters, are never blended."""
+        """Draw a vector's values in this plane. Codes, such as clusters, are never blended."""
         picture = self.picture(vector)
         if self.places is None:
             axes.set_axis_off()
@@ -49,7 +52,7 @@ class Plane:
 
 
 def planes_of(features: Features) -> tuple[list[Plane], list[str]]:
-    """And the names of the arrays that form none."""
+    """The planes that some features form, and the names of the arrays that form none."""
     found = {owner: list(_planes(owner, part, place.start)) for owner, part, place in features.pieces()}
     left_out = [owner for owner, own in found.items() if not own]
     return [plane for own in found.values() for plane in own], left_out
@@ -60,6 +63,7 @@ def has_both_signs(values: Array) -> bool:
 
 
 def colours_for(values: Array, is_signed: bool, unsigned: str = "gray_r") -> dict[str, Any]:
+    """The colour map and its limits for these values, as Matplotlib's keywords."""
     if is_signed:
         reach = np.nanquantile(np.abs(values), _REACH) or 1
         return {"cmap": colormaps["RdBu_r"].with_extremes(bad=_MASKED), "vmin": -reach, "vmax": reach}

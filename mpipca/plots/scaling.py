@@ -32,6 +32,7 @@ def panels(kind: str, rows: Rows) -> dict[str, Callable[[Any], None]]:
 
 
 def draw(kind: str, rows: Rows, path: PathLike) -> None:
+    """Save one figure with all the panels of a study."""
     drawers = list(panels(kind, rows).values())
     require(drawers, "No point of this study has run. Run it first.")
 

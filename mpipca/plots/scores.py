@@ -28,7 +28,7 @@ Pieces = Callable[[], Iterator[tuple[Array, Array | None]]]  # points, and their
 def draw_scatter(
     scores: Source, titles: dict[int, str], colouring: Colouring | None, output: PathLike
 ) -> None:
-    """`titles` has those of the two components that are drawn, by their columns."""
+    """Save a figure of two components against each other. `titles` has theirs, by their columns."""
     n = scores.n_rows
     across, upward = titles.values()
     if colouring:
@@ -62,7 +62,7 @@ def draw_scatter(
 
 
 def draw_series(scores: Source, along: Coordinate, titles: dict[int, str], output: PathLike) -> None:
-    """These components against time."""
+    """Save a figure of these components against time."""
     series = np.asarray(scores.read(slice(0, scores.n_rows), np.array(list(titles))), float)
     moments = _moments(along)
     numbers = along.values.astype(float)
@@ -83,7 +83,7 @@ def draw_series(scores: Source, along: Coordinate, titles: dict[int, str], outpu
 
 
 def draw_regimes(clusters: Array, along: Coordinate, output: PathLike) -> None:
-    """Each row's cluster against time."""
+    """Save a figure of each row's cluster against time."""
     is_kept = clusters >= 0
 
     def compose(figure: Any) -> None:

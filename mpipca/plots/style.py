@@ -33,6 +33,7 @@ _SETTINGS: Any = {
 
 
 def save(path: PathLike, draw: Callable[[Any], None], inches: tuple[float, float]) -> None:
+    """Let `draw` fill a new figure of this size, and write it atomically."""
     with matplotlib.rc_context(_SETTINGS):
         figure = Figure(figsize=inches, layout="constrained")
         draw(figure)

@@ -13,6 +13,7 @@ _WIDE_RANGE = 100  # a ratio from which the axis is logarithmic
 
 
 def draw(figure: Any, model: PCAModel) -> None:
+    """Draw a model's scree and its cumulative share."""
     scree, *others = figure.subplots(1, 1 if model._is_estimate else 2, squeeze=False)[0]
     variances, shares = model.explained_variance, model.explained_variance_ratio
     numbers = np.arange(1, len(shares) + 1)

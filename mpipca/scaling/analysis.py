@@ -95,7 +95,7 @@ def _measures(records: list[dict[str, Any]]) -> Row:
 
 
 def _phases(records: list[dict[str, Any]]) -> Row:
-    """Those of the middle run, or the mean of the middle two, so that they add up to the median total."""
+    """The phases of the middle run, or the mean of the middle two. They add up to the median total."""
     ordered = sorted(records, key=lambda record: record["seconds"]["total"])
     middle = [ordered[(len(ordered) - 1) // 2], ordered[len(ordered) // 2]]
     named = {phase: mean(record["seconds"][phase] for record in middle) for phase in PHASES[:-1]}
@@ -120,7 +120,7 @@ def _check(folder: Path, point: Point, good: dict[Point, list[dict[str, Any]]]) 
 
 
 def _compare(study: Study, rows: list[Row]) -> None:
-    """Against the point with the fewest cores, and per pass where an iteration did unequal work."""
+    """Add each row's speed-up over the point with the fewest cores; per pass, if their work differed."""
     per_pass = len({row["passes"] for row in rows}) > 1
     for row in rows:
         base = rows[0]

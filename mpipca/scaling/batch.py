@@ -20,6 +20,8 @@ _WHOLE_NODES = ("--exclusive", "--mem=0")  # --exclusive alone does not grant a 
 
 @dataclass(frozen=True)
 class Site:
+    """What a cluster's batch scripts must say: the partition, the account, the time limit and any setup."""
+
     partition: str | None
     account: str | None
     time: str
@@ -44,7 +46,7 @@ class Site:
 
 
 def cores_per_node(partition: str | None) -> int:
-    """Of the smallest node. SLURM's own count of CPUs includes hardware threads."""
+    """The cores of a partition's smallest node. SLURM's own count of CPUs includes hardware threads."""
     nodes = os.environ.get("SLURM_JOB_NODELIST")
     among = ["-p", partition] if partition else ["-n", nodes] if nodes else []
     layouts = re.findall(r"(\d+):(\d+):\d+", output_of("sinfo", "-h", "--exact", "-o", "%z", *among))
@@ -53,7 +55,7 @@ def cores_per_node(partition: str | None) -> int:
 
 
 def write_scripts(study: Study, folder: Path, site: Site) -> Path:
-    """Returns the script that submits them all."""
+    """Write a study's batch scripts. Returns the path of the one that submits them all."""
     directives = site.directives()
     setup = site.setup_text()
     scripts = folder / "slurm"
@@ -122,6 +124,7 @@ def _node_counts(study: Study) -> list[int]:
 
 
 def submit(script: Path) -> str:
+    """Run the script that submits a study's jobs, and return what it printed."""
     require(shutil.which("sbatch"), f"sbatch is not on the PATH. On a login node, run: bash {script}")
     done = subprocess.run(["bash", script], capture_output=True, text=True, check=False)
     require(

@@ -14,7 +14,7 @@ _SAME_INERTIA = 0.02  # rounding may lead k-means to another, equally good, opti
 
 
 def against_generator(study: Study, data: Path, record: dict[str, Any]) -> bool | None:
-    """Within what a sample of this size may differ from its population; None where no answer is known."""
+    """Whether a fit found the generator's answer, within sampling error; None if that is not known."""
     if not study.has_known_answer:
         return None
     known = documents.load(data, "data", only=("truth/",))
@@ -36,6 +36,7 @@ def against_generator(study: Study, data: Path, record: dict[str, Any]) -> bool 
 
 
 def agree(record: dict[str, Any], reference: dict[str, Any]) -> bool:
+    """Whether two run records on the same data have the same answer."""
     name, tolerance = ("msd", _SAME_INERTIA) if "msd" in record else ("explained_variance", _SAME_VARIANCE)
     mine = np.array(record[name])
     theirs = np.array(reference[name])
@@ -43,7 +44,7 @@ def agree(record: dict[str, Any], reference: dict[str, Any]) -> bool:
 
 
 def reference_layout(study: Study, point: Point) -> Point | None:
-    """For a point that nothing else can check: other ranks or threads, for one untimed run on its data."""
+    """The ranks and threads of an untimed run that checks a point, if nothing else can."""
     peers = [other for other in study.points if (other.rows, other.features) == (point.rows, point.features)]
     if study.has_known_answer or len(peers) > 1 or point.cores == 1:
         return None

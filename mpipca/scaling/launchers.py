@@ -17,6 +17,7 @@ MPIPCA = [sys.executable, "-m", "mpipca"]
 
 
 def launch_words(study: Study, point: Point) -> list[str]:
+    """The launcher's part of the command for a point."""
     template = _default(study, point) if study.launcher is None else study.launcher
     values = {"ranks": point.ranks, "threads": point.threads, "nodes": point.nodes}
     try:
@@ -61,7 +62,7 @@ def _default(study: Study, point: Point) -> str:
 
 @cache
 def _mpirun(is_open_mpi: bool) -> str:
-    """The first that belongs to the MPI library in use."""
+    """The first mpirun that belongs to the MPI library in use."""
     for folder in (os.path.dirname(sys.executable), *os.get_exec_path()):
         for path in filter(None, (shutil.which(name, path=folder) for name in ("mpirun", "mpiexec"))):
             if bool(re.search("Open ?(MPI|RTE)", output_of(path, "--version"))) == is_open_mpi:

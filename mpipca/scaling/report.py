@@ -15,6 +15,7 @@ from mpipca.storage.spreadsheets import escaped
 
 
 def build(folder: Path) -> list[Row]:
+    """Write a study's table, figures and page into its folder, and return the table's rows."""
     study = Study.load(folder)
     rows = results(study, folder)
     for doubt in doubts(rows):

@@ -22,6 +22,7 @@ _LOOK_SECONDS = 0.1
 
 
 def make_data(study: Study, folder: Path) -> None:
+    """Generate those of a study's data files that are missing."""
     for features in () if study.input else study.features:
         path = study.data_path(folder, features)
         if path.exists():
@@ -40,7 +41,10 @@ def make_data(study: Study, folder: Path) -> None:
 
 
 def run(study: Study, folder: Path, nodes: int | None = None) -> None:
-    """Repeats are interleaved, so that a slow spell of the machine does not fall on one point."""
+    """Launch a study's missing runs, or only those on so many nodes.
+
+    Repeats take turns, so that a slow spell of the machine does not fall on one point.
+    """
     points = [point for point in study.points if nodes in (None, point.nodes)]
     runs = range(study.repeats)
     missing = {point: [r for r in runs if not _succeeded(run_path(folder, point, r))] for point in points}

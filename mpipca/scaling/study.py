@@ -18,6 +18,8 @@ _FIXED = ("kind", "fit", "input", "rows", "rows_per_core", "launcher")
 
 @dataclass(frozen=True)
 class Point:
+    """One combination of ranks, threads and the data's size."""
+
     ranks: int
     threads: int
     rows: int
@@ -35,6 +37,8 @@ class Point:
 
 @dataclass(frozen=True)
 class Study:
+    """All that is needed to run a study, as its folder stores it."""
+
     kind: str
     fit: list[str]  # the command and its flags, without input and output
     ranks: list[int]
@@ -63,7 +67,7 @@ class Study:
         return sorted(set(points), key=lambda point: (point.features, point.cores, point.threads))
 
     def data_path(self, folder: Path, features: int) -> Path:
-        """Smaller points read the first rows of the same file."""
+        """The file with so many features. Points with fewer rows read its first ones."""
         if self.input:
             return Path(self.input)
         kind = "spectrum" if self.fit[0] == "pca" else f"blobs{self.k}"
@@ -100,6 +104,7 @@ class Study:
 
 
 def run_path(folder: Path, point: Point, repeat: int | str) -> Path:
+    """The file of one run's record."""
     return folder / "runs" / f"{point.name}-{repeat}.json"
 
 

@@ -27,7 +27,7 @@ def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[PathLike]
 
 @contextmanager
 def draft_of(path: PathLike) -> Iterator[Path]:
-    """A name to write to, on the same file system as `path`. What is left under it is deleted."""
+    """A context with a name to write to, on the file system of `path`. What is left under it is deleted."""
     with ExitStack() as stack:
         with write_errors(path):
             folder = stack.enter_context(temporary.folder_in(Path(os.path.realpath(path)).parent))
@@ -35,6 +35,7 @@ def draft_of(path: PathLike) -> Iterator[Path]:
 
 
 def publish(draft: Path, path: PathLike) -> None:
+    """Give a finished draft its real name, in one step."""
     target = Path(os.path.realpath(path))
     _sync(draft)
     draft.replace(target)
@@ -44,19 +45,24 @@ def publish(draft: Path, path: PathLike) -> None:
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """Gives the name to write to. It becomes `path` if the block ends well, and is deleted if not."""
+    """A context with a name to write to.
+
+    That becomes `path` if the block ends well, and is deleted if not.
+    """
     with draft_of(path) as draft, write_errors(path):
         yield draft
         publish(draft, path)
 
 
 def write_text(path: PathLike, text: str) -> None:
+    """Write a text file atomically."""
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")
 
 
 @contextmanager
 def write_errors(path: PathLike) -> Iterator[None]:
+    """A context that turns a failure to write this path into an `InputError`."""
     try:
         yield
     except OSError as error:
@@ -69,6 +75,7 @@ def write_errors(path: PathLike) -> Iterator[None]:
 
 @contextmanager
 def library_write_errors() -> Iterator[None]:
+    """A context in which a library's failure to write is an `OSError`."""
     try:
         yield
     except RuntimeError as error:  # how NetCDF and HDF5 report a full disk

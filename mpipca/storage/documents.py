@@ -21,7 +21,10 @@ _STAMP = {"format": "mpipca", "format_version": FORMAT_VERSION, "mpipca_version"
 
 @dataclass
 class Document:
-    """Entries that are None are not stored. Text is a str, or a list of them."""
+    """The entries of one of mpipca's files.
+
+    One that is None is not stored; text is a str, or a list of them.
+    """
 
     kind: str
     attributes: dict[str, Any] = field(default_factory=dict)
@@ -29,14 +32,14 @@ class Document:
     path: PathLike = ""  # from which it was read
 
     def add(self, entries: Mapping[str, Any]) -> "Document":
-        """Arrays, lists and whatever lies in a group become datasets, and the rest attributes."""
+        """Add entries, and return this document. Arrays, lists and all within a group become datasets."""
         for name, value in entries.items():
             is_dataset = isinstance(value, np.ndarray | list) or "/" in name
             (self.arrays if is_dataset else self.attributes)[name] = value
         return self
 
     def require_claimed(self, attributes: Iterable[str], arrays: Iterable[str]) -> None:
-        """Refuse any other entry: to pass it over could change a result in silence."""
+        """Refuse any entry but these, since to pass one over could change a result in silence."""
         strays = self.attributes.keys() - {*attributes, *_STAMP, "kind"}
         strays |= self.arrays.keys() - set(arrays)
         require(
@@ -46,15 +49,17 @@ class Document:
         )
 
     def save(self, path: PathLike, checksums: bool = False) -> None:
+        """Write the file atomically."""
         with replacing(path) as temporary, hdf5.create(temporary) as file:
             self.write_into(file, checksums)
 
     @property
     def stamped_attributes(self) -> dict[str, Any]:
-        """With those that tell the file's format, version and kind."""
+        """Its attributes, with those that tell the file's format, version and kind."""
         return {**self.attributes, **_STAMP, "kind": self.kind}
 
     def write_into(self, file: Any, checksums: bool = False) -> None:
+        """Write all entries into an open HDF5 file."""
         for name, value in self.stamped_attributes.items():
             if value is not None:
                 file.attrs[name] = _storable(value) if isinstance(value, str) else value
@@ -84,6 +89,7 @@ def kind_of(path: PathLike) -> str | None:
 
 
 def checked_kind(file: Any, path: PathLike) -> str | None:
+    """As `kind_of`, for an open file. A format version that is too new is refused."""
     if hdf5.text(file.attrs.get("format")) != "mpipca":
         return None
     version = _plain(file.attrs["format_version"])
@@ -127,7 +133,7 @@ def load(
 
 
 def _plain(value: Any) -> Any:
-    """NetCDF stores even one number as an array."""
+    """An attribute as a plain value. NetCDF stores even one number as an array."""
     value = value.item() if isinstance(value, np.generic | np.ndarray) and value.size == 1 else value
     return hdf5.text(value) if isinstance(value, bytes) else value
 
@@ -138,5 +144,5 @@ def _all_storable(values: list[str]) -> list[str]:
 
 
 def _storable(value: str) -> str:
-    """HDF5 text holds neither NUL nor the stray bytes that a file name may have."""
+    """Text as HDF5 can hold it, without NUL and the stray bytes that a file name may have."""
     return value.encode(errors="backslashreplace").decode().replace("\0", "")

@@ -17,11 +17,12 @@ _DIGITS = "%.8g"
 
 
 def values_beside(path: PathLike) -> Path:
+    """The path of the .eigenval that belongs to an .eigenvec."""
     return Path(path).with_suffix(".eigenval")
 
 
 def write(scales: Array, values: Array, values_path: Path, result: Result, target: Path) -> None:
-    """From scores, whose columns are multiplied by `scales`."""
+    """Write a result's scores times their `scales` (k) to `target`, and the eigenvalues to their own path."""
     labels = result.table_labels
     ids = {title: labels[name] for title, name in (("FID", "fid"), ("IID", NAMES)) if name in labels}
     header = [*ids, *result.titles(SCORES)]
@@ -37,7 +38,7 @@ def write(scales: Array, values: Array, values_path: Path, result: Result, targe
 
 
 def read(path: PathLike) -> tuple[Array, dict[str, Array]]:
-    """The scores, and the IDs by their titles in lower case."""
+    """The scores (n, k) in an .eigenvec, and its columns of IDs by their titles in lower case."""
     with open(path, encoding="utf-8-sig") as lines:
         titles = np.array(lines.readline().lstrip("#").lower().split())
         require("iid" in titles, f"{path} has no header like #FID IID PC1. Write it with mpipca or plink2.")

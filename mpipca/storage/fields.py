@@ -36,6 +36,7 @@ class _Field:
 
 
 def to_netcdf(result: Result, target: Path) -> None:
+    """Write a result as NetCDF, with its sample axes as dimensions."""
     import netCDF4
 
     axes, coordinates, fields = _layout(result)

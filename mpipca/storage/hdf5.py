@@ -28,7 +28,7 @@ def open_for_reading(path: PathLike) -> Any:
 
 
 class _PatientFile(io.FileIO):
-    """Holds back a failure to write, such as a full disk, since HDF5 can crash when it meets one."""
+    """A file that holds back a failure to write, such as a full disk, on which HDF5 can crash."""
 
     error: OSError | None = None
 
@@ -51,6 +51,7 @@ class _PatientFile(io.FileIO):
 
 @contextmanager
 def create(path: PathLike) -> Iterator[Any]:
+    """A context with a new HDF5 file, which signals and a full disk cannot leave with holes."""
     with _signals_deferred(), _PatientFile(path, "w+") as handle:
         try:
             with h5py.File(handle, "w") as file:
@@ -62,7 +63,7 @@ def create(path: PathLike) -> Iterator[Any]:
 
 @contextmanager
 def _signals_deferred() -> Iterator[None]:
-    """HDF5 swallows what a handler raises inside one of its writes, and goes on with a hole in the file."""
+    """A context that holds signals back. HDF5 would swallow what a handler raises, and leave a hole."""
     runs_handlers = threading.current_thread() is threading.main_thread()
     handlers = {number: signal.getsignal(number) for number in signal.valid_signals() if runs_handlers}
     handlers = {number: handler for number, handler in handlers.items() if callable(handler)}
@@ -125,6 +126,7 @@ def unwritten_part(dataset: Any) -> str | None:
 
 
 def require_whole(dataset: Any) -> None:
+    """Refuse a dataset of which some part was never written."""
     if part := unwritten_part(dataset):
         raise InputError(f"{dataset.file.filename} is damaged: {part} never written. Make it again.")
 
@@ -145,23 +147,27 @@ def read_errors(path: PathLike) -> Iterator[None]:
 
 
 def register_filters() -> None:
+    """Make the compression filters of hdf5plugin available."""
     import hdf5plugin  # noqa: F401  (importing it registers them)
 
 
 def truncated(path: PathLike) -> InputError:
+    """The error for a file that is cut short."""
     return InputError(f"{path} is truncated: it is shorter than its header says. Copy or make it again.")
 
 
 def text(value: object) -> str:
+    """An attribute's value as a str."""
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
 def texts(values: Array) -> list[str]:
+    """An array's values as a list of str."""
     return [text(value) for value in values.tolist()]
 
 
 def _can_lock(path: PathLike) -> bool:
-    """Raises BlockingIOError if a writer holds the lock."""
+    """Whether the file system can lock this file. Raises BlockingIOError if a writer holds the lock."""
     with open(path, "rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

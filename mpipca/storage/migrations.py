@@ -65,5 +65,6 @@ FORMAT_VERSION = len(_STEPS) + 1
 
 
 def upgrade(kind: str, attributes: Entries, arrays: Entries) -> None:
+    """Change the entries of a file, in place, from its own format version to today's."""
     for step in _STEPS[attributes["format_version"] - 1 :]:
         step(kind, attributes, arrays)

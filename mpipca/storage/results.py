@@ -24,6 +24,8 @@ SHARES = "explained_variance_ratio"  # the attribute of scores that figures show
 
 @dataclass(frozen=True)
 class Result:
+    """Arrays with a row for each input row, with the labels of those rows and of any features."""
+
     header: Document
     n_rows: int
     rows: RowLabels
@@ -33,7 +35,10 @@ class Result:
 
     @property
     def table_labels(self) -> dict[str, Label]:
-        """The names, the times, and then those that are kept. Times that bounds shifted come both ways."""
+        """The labels that a table shows: names, times, and those that are kept.
+
+        Shifted times come both ways.
+        """
         names, along = self.rows.names, self.rows.coordinate
         labels = {NAMES: names} if names else {}
         labels |= ({along.name: along} if along and along.is_time else {}) | dict(self.kept)
@@ -87,6 +92,7 @@ class Result:
 
 
 def score_titles(k: int) -> list[str]:
+    """The titles PC1 to PCk."""
     return [f"PC{number + 1}" for number in range(k)]
 
 
@@ -101,7 +107,7 @@ def component_numbers(features: Features) -> dict[int, int]:
 
 
 def score_places(owner: str, features: Features) -> Array | None:
-    """Where the components stand in their order, if that is told."""
+    """The column of each component in their order, if the features' titles or modes tell."""
     if not (numbers := component_numbers(features)):
         return None
     require(
@@ -133,6 +139,7 @@ class Plain:
         return getattr(self.label, "attributes", None) or {}
 
     def converted(self, values: Array) -> Array:
+        """Some of the label's values in that form."""
         if self.number_type is not None:
             return settled(values).astype(self.number_type)
         return as_storable_texts(values)
@@ -157,7 +164,7 @@ def _write_label(file: Any, name: str, plain: Plain) -> None:
 
 
 def _number_type(label: Label, n_rows: int) -> DType | None:
-    """None for text."""
+    """The one type that holds all of a label's numbers; None if it has text."""
     if isinstance(label, Coordinate):
         return label.in_calendar.dtype
     if isinstance(label, AxisLabel):

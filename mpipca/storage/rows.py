@@ -49,7 +49,7 @@ class OutputArray:
 
 
 class InMemoryWriter:
-    """Keeps the rows of a range in memory. Those not written stay 0, so that ranks can add theirs."""
+    """A writer that keeps a range of rows in memory. Unwritten ones stay 0, so that ranks can add theirs."""
 
     is_full = False
 
@@ -70,7 +70,7 @@ class InMemoryWriter:
 
 
 class RowWriter:
-    """Writes rows at their byte offsets; a rank without a descriptor queues them for rank 0."""
+    """A writer of rows at their byte offsets. A rank that may not write the file queues them for rank 0."""
 
     def __init__(
         self, group: Group, path: PathLike, columns: Mapping[str, OutputArray], offsets: Mapping[str, int]
@@ -89,7 +89,7 @@ class RowWriter:
         return self._backlog_bytes >= BACKLOG_BYTES
 
     def write(self, span: Span, numbers: range | Array, results: State) -> None:
-        """The results belong to the rows with these numbers. The span's other rows are left blank."""
+        """Write the results of the rows with these numbers, and blanks for the span's other rows."""
         start = span[0]
         for name, column in self.columns.items():
             values = column.filled(span, numbers, results.get(name))
@@ -132,6 +132,7 @@ class RowWriter:
 
 
 def write_at(descriptor: int, offset: int, values: Array, path: PathLike) -> None:
+    """Write an array's bytes at an offset of an open file."""
     rest = values.reshape(-1).view(np.uint8)
     with atomic.write_errors(path):
         while rest.size:
@@ -149,7 +150,10 @@ def writing_rows(
     describe: Callable[[Any], None],
     publish: Callable[[Path, PathLike], None] = atomic.publish,
 ) -> Iterator[RowWriter]:
-    """Collective. On rank 0, `describe` adds all else to the open file and `publish` puts it in place."""
+    """Collective: a context with the writer of a new file of these arrays.
+
+    On rank 0, `describe` adds all else to the open file, and `publish` puts it in place.
+    """
     with ExitStack() as stack:
 
         def allocate() -> tuple[Path, dict[str, int]]:

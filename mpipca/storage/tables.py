@@ -27,20 +27,21 @@ _GROUP_VALUES = 2**21  # in a row group of Parquet
 
 @contextmanager
 def csv_writer(path: Path) -> Iterator[Any]:
-    """Lines end in \\n. The library quotes a \\r in a cell only if it is told that they end in both."""
+    """A context with a CSV writer whose lines end in LF, and which still quotes a CR in a cell."""
     with path.open("w", newline="", encoding="utf-8") as file:
         with_newlines = SimpleNamespace(write=lambda line: file.write(line[:-2] + "\n"))
         yield csv.writer(with_newlines, lineterminator="\r\n")
 
 
 def to_csv(result: Result, target: Path) -> None:
+    """Write a result as CSV: its labels, and then its values."""
     labels = {name: _dates_as_text(name, one, result.n_rows) for name, one in result.table_labels.items()}
     header = [*labels, *(title for name in result.arrays for title in result.titles(name))]
     write_table(target, header, [*labels.values(), *map(ArrayLabel, result.arrays.values())], result.n_rows)
 
 
 def write_table(target: Path, header: list[str], columns: list[Label], n_rows: int) -> None:
-    """A CSV of arrays side by side, each of one column or more."""
+    """Write a CSV of arrays side by side, each of one column or more."""
     with csv_writer(target) as writer:
         writer.writerow(map(escaped, header))
         for part in spans(0, n_rows, _PIECE_VALUES // len(header)):
@@ -48,7 +49,7 @@ def write_table(target: Path, header: list[str], columns: list[Label], n_rows: i
 
 
 def to_parquet(result: Result, target: Path) -> None:
-    """A label that came from Parquet keeps its type."""
+    """Write a result as Parquet. A label that came from Parquet keeps its type."""
     import pyarrow.parquet
 
     columns = {name: _arrow_reader(name, one, result.n_rows) for name, one in result.table_labels.items()}
@@ -72,7 +73,7 @@ def to_parquet(result: Result, target: Path) -> None:
 
 
 def to_frame(result: Result, index: Any = None) -> Any:
-    """The kept labels and the values. Without `index`, the rows' names or times are the index."""
+    """A result as a data frame. Without an `index`, the rows' names or times are the index."""
     import pandas as pd
 
     n = result.n_rows
@@ -95,7 +96,7 @@ def to_frame(result: Result, index: Any = None) -> Any:
 
 
 def _cells(values: Array) -> Array:
-    """NumPy writes the shortest digits that read back as the same value of the stored type."""
+    """Some values as text. NumPy writes the shortest digits that read back as the same value."""
     texts: Any = values.astype(str) if values.dtype.kind in "biuf" else as_texts(values)
     if values.dtype.kind == "O":
         pairs = zip(values, texts, strict=True)

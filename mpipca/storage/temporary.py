@@ -34,7 +34,10 @@ def holds(path: PathLike) -> bool:
 
 @contextmanager
 def folder_in(parent: PathLike) -> Iterator[Path]:
-    """A new folder, deleted at the end. Those that dead jobs left beside it go first."""
+    """A context with a new folder, which is deleted at its end.
+
+    Those that dead jobs left beside it go first.
+    """
     parent = Path(os.path.realpath(parent))
     for other in parent.glob(_NAMES):
         if other not in _own:  # opening a lock again would release it
@@ -58,7 +61,7 @@ def folder_in(parent: PathLike) -> Iterator[Path]:
 
 
 def remove_all() -> None:
-    """For a process that is about to be ended. It can make no more folders afterwards."""
+    """Delete the folders of a process that is about to be ended. It can make no more afterwards."""
     _creating.acquire()
     for folder in list(_own):
         for _ in range(2):  # another thread may just be adding a file
@@ -66,7 +69,7 @@ def remove_all() -> None:
 
 
 def _claim(folder: Path) -> int | None:
-    """None if another job, which saw the folder before it was locked, is removing it."""
+    """Lock a folder, and return the lock's descriptor; None if another job is removing the folder."""
     try:
         lock = os.open(folder / "lock", os.O_WRONLY | os.O_CREAT, 0o666)
     except FileNotFoundError:

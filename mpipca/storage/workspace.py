@@ -12,6 +12,8 @@ from mpipca.storage.atomic import write_errors
 
 
 class Workspace(ExitStack):
+    """What converting an input may use: temporary files, so many bytes of memory, and a team."""
+
     def __init__(
         self, parent: PathLike | None, memory: int, is_dry: bool = False, team: Team | None = None
     ) -> None:
@@ -26,6 +28,7 @@ class Workspace(ExitStack):
         self._files = 0
 
     def new_file(self, suffix: str, is_needed: bool = False) -> Path:
+        """The path for a new temporary file. A dry run gets the null device, unless the file `is_needed`."""
         if self._is_dry and not is_needed:
             return Path(os.devnull)
         if self._folder is None:
