@@ -28,7 +28,7 @@ ColumnSpec: TypeAlias = str | Sequence[str | int]
 
 _FORMATS = "csv tsv txt text hdf5 h5 netcdf nc zarr h5ad anndata 10x loom mtx npy npz parquet matlab mat bed"
 _DELIMITER_NAMES = {r"\t": "\t", "tab": "\t", "space": " ", r"\s+": " "}
-_MOST_THREADS = 4096
+_MOST_THREADS = 4096  # more is a typing mistake
 _MOST_AXES = 32
 _FITS = ("pca", "kmeans", "summarize")
 _PREPARERS = (*_FITS, "convert")

@@ -14,7 +14,7 @@ from mpipca.models.kmeans import KMeansModel
 from mpipca.models.pca import PCAModel
 from mpipca.storage.results import SCORES, Result, as_storable_texts
 
-_PIECE_VALUES = 2**21
+_PIECE_VALUES = 2**21  # of scores that are copied at once, which bounds the memory
 
 
 def write_anndata(

@@ -19,7 +19,7 @@ from mpipca.storage import documents, hdf5
 from mpipca.units import count, format_size
 from mpipca.version import __version__
 
-_MOST_ARRAYS = 20
+_MOST_ARRAYS = 20  # that are described; each must be opened for it
 _IN_BRIEF = ("n_samples", "rows along", "feature_shape", "grid", "units", "size")
 
 

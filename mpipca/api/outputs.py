@@ -26,7 +26,7 @@ from mpipca.storage.rows import BACKLOG_BYTES, InMemoryWriter, OutputArray, RowW
 from mpipca.units import MIB, count
 
 _BLOCK_BYTES = 4 * MIB  # of results
-_BLOCK_COPIES = 4
+_BLOCK_COPIES = 4  # of a block's results, while they are filled up and written
 
 Export = Callable[[Result, Path], None]
 _EXPORTS = {".csv": tables.to_csv, ".nc": fields.to_netcdf, ".parquet": tables.to_parquet}

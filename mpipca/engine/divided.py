@@ -28,7 +28,7 @@ class Vectors:
     length: int  # of a whole vector
     group: Group
 
-    __array_ufunc__ = None  # so that NumPy leaves `mixes @ vectors` to this class
+    __array_ufunc__ = None  # so that NumPy leaves `coefficients @ vectors` to this class
 
     @classmethod
     def of(cls, whole: Array, group: Group | None = None) -> "Vectors":

@@ -12,7 +12,7 @@ from mpipca.engine.derived import all_weights
 from mpipca.preparation.steps.regression import Regress
 from mpipca.sources.base import Source
 
-_PROBES = 32
+_PROBES = 32  # pieces of a file that its fingerprint covers. Stored summaries rest on both numbers
 _PROBE_BYTES = 2**15
 
 

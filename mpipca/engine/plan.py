@@ -15,13 +15,13 @@ from mpipca.units import MIB, MOST_BYTES, format_size, parse_size
 FLOPS = {SINGLE: 100e9, DOUBLE: 50e9}
 SPARSE_FLOPS = {SINGLE: 20e9, DOUBLE: 10e9}
 _GENOTYPE_GAIN = 3.5  # of their tables over dense products
-CACHED_BYTES_PER_SECOND = 8e9
+CACHED_BYTES_PER_SECOND = 8e9  # from the page cache
 SLOW_BYTES_PER_SECOND = 0.4e9  # from a disk, or through a decompressor
 NETWORK_BYTES_PER_SECOND = 2e9
-NETWORK_LATENCY = 20e-6
+NETWORK_LATENCY = 20e-6  # seconds
 
 BLOCK_BYTES = 2 * MIB  # enough to repay Python's calls; kernels cut it into tiles for a core's own cache
-_WINDOW_BYTES = 8 * MIB
+_WINDOW_BYTES = 8 * MIB  # enough to repay a read's calls and a decoder's start
 _DECODING_COPIES = 3  # of a window: as stored, decoded and prepared
 _SPARSE_VALUE_BYTES = 32  # a value, its index, and the copies that shifting makes
 _THREAD_COPY_BYTES = 64 * MIB  # a larger summary is shared by BLAS threads, not copied for each thread

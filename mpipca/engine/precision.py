@@ -25,8 +25,8 @@ _WIDEST_FIT = PROMISE / (_LEAK * float(np.finfo(SINGLE).epsneg))
 _WIDEST_TRANSFORM = 1e3  # of the variances; beyond it, the last scores would lose their digits
 _STALLING = 0.3  # of --tol: no iteration removes the rounding from a residual
 _MOST_DRIFT = 0.4 * PROMISE  # the short sums over rows may take the rest
-_DRIFT_ROWS = 16
-_GUESSING_ROWS = 128
+_DRIFT_ROWS = 16  # of a block that are multiplied in both precisions
+_GUESSING_ROWS = 128  # of a sample, whose spectrum takes no time
 _TRIAL_SIZE = 512  # rows and columns of the product that is tried in both precisions
 
 

@@ -15,7 +15,7 @@ from mpipca.storage.atomic import write_errors
 from mpipca.storage.rows import write_at
 from mpipca.units import MIB
 
-_MOST_BYTES = 16 * MIB
+_MOST_BYTES = 16 * MIB  # so that the results of a wide fit do not add to its peak
 
 
 def spill_room(workload: Workload) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 
 from mpipca.arrays import Array, Index, Span, cached_pieces, norms
 
-_BYTES_PER_ROW = 12
+_BYTES_PER_ROW = 12  # a label and a clearance
 _MOVER_SHARE = 1 / 8  # of the centres; half or twice as many are no faster
 _LENGTHENED = 1 + 1e-9  # covers the rounding of a move, and of the clearance that it is taken from
 

@@ -32,7 +32,7 @@ from mpipca.preparation.steps.scaling import Direction
 from mpipca.units import count
 
 SOLVERS: dict[str, KMeansSolver] = {"auto": auto, "minibatch": minibatch, "lloyd": lloyd}
-_ORDERING_DIGITS = 7
+_ORDERING_DIGITS = 7  # far fewer than a sum keeps in any order
 _ORDERING_COLUMNS = 64  # that are looked at together; the first few nearly always decide
 _BLUR = 1e-16  # of the inertia, that the rounding of shifted rows may add
 

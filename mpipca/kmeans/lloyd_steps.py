@@ -23,7 +23,7 @@ STEPS_NAME = "kmeans/lloyd"  # in a checkpoint
 _TOTALS = ("sums", "weights", "counts")
 _OVERSHOOT = 1.9  # any stride below 2 still descends
 _SAME_DIRECTION = 0.2  # the least cosine between two moves
-_ROUNDING = 64 * float(np.finfo(DOUBLE).eps)
+_ROUNDING = 64 * float(np.finfo(DOUBLE).eps)  # of a centre: a shorter move is none
 
 
 @dataclass(frozen=True)

@@ -23,11 +23,11 @@ from mpipca.kmeans import folding, seeding
 from mpipca.kmeans.summaries import TopRows, demand
 from mpipca.preparation.statistics import TOO_LARGE
 
-_DRAWN_ROWS = 2**15
+_DRAWN_ROWS = 2**15  # in the sample, unless the seeds need more
 _FAR = 3  # times the mean importance
-_ROUGH_CENTRES = 16
-_PILOT_VALUES = 2**19
-_POWER_STEPS = 2
+_ROUGH_CENTRES = 16  # from which a row's distance sets its importance
+_PILOT_VALUES = 2**19  # of the rows that those centres are drawn from
+_POWER_STEPS = 2  # towards the leading directions, which need only be rough
 _TRIALS = 16  # at most, of greedy seeding
 _PRIORITY_BYTES = 200  # for each row of the sample, while the rows of highest priority are kept and merged
 

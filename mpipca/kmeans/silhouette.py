@@ -18,9 +18,9 @@ from mpipca.kernels.nearest import Nearest
 from mpipca.options import KMeansOptions
 from mpipca.rng import stratified
 
-_JUDGED_ROWS = 32, 2048
+_JUDGED_ROWS = 32, 2048  # at least and at most
 _TABLE_VALUES = 2**20  # for those rows' coordinates, and for their distances from the clusters
-_LEAST_COMPARED = 8192
+_LEAST_COMPARED = 8192  # rows from which the judged ones are measured
 _COMPARED_PER_CLUSTER = 32
 
 

@@ -18,10 +18,10 @@ from mpipca.kmeans import groups
 from mpipca.kmeans.batches import Batches
 from mpipca.units import MIB
 
-_BYTES_PER_COORDINATE = 16
+_BYTES_PER_COORDINATE = 16  # of a centre: its sum, and its copies for the search
 _BLOCK_BYTES = 4 * MIB  # the screen reads a block only once, so it need not stay in cache
 _ROW_BITS = 40  # of a lot; the others hold the logarithm of its key
-_STEPS_PER_OCTAVE = 2**11
+_STEPS_PER_OCTAVE = 2**11  # in which that logarithm is counted
 _LOWEST_OCTAVE = -(2**11)
 
 

@@ -13,7 +13,7 @@ from mpipca.labels.grid import Coordinate, Grid
 FILE = "file"  # the label that tells each row's input
 NAMES = "row_names"  # as outputs call them
 TRAITS = ("categories", "arrow_type", "attributes")  # that a `Label` may tell
-PIECE_ROWS = 2**16
+PIECE_ROWS = 2**16  # of a label that are read at once
 OBJECT_ROWS = 2**13  # a date or a text takes hundreds of bytes while it is matched
 EXACT_INTEGERS = 2**53  # float64 holds all up to this
 _TOO_FEW = "A label of the input has fewer values than there are rows. Write the input again."

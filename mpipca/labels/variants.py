@@ -16,7 +16,7 @@ _LABELS: dict[str, Callable[["_Labels"], Array]] = {
     "id": lambda own: np.array(own.ids, object),
 }
 _NOT_AUTOSOMES = ("X", "Y", "XY", "PAR1", "PAR2", "Z", "W", "M", "MT")
-_LONGEST_PADDED = 32
+_LONGEST_PADDED = 32  # characters, up to which texts are stored at one length
 _HUMAN_CODES = ("23", "24", "25", "26")  # PLINK's for X, Y, XY and MT
 
 

@@ -29,7 +29,7 @@ from mpipca.storage.documents import Document
 from mpipca.storage.rows import OutputArray
 from mpipca.storage.workspace import Workspace
 
-_BLOCK_VALUES = 2**18
+_BLOCK_VALUES = 2**18  # of the caller's rows that are prepared at once
 _SORTING_BYTES = 2**28  # for a sparse matrix on disk that is stored by columns
 _NOT_STORED_AS_IS = ("_preparation", "_options", "record")
 # The options that made a model are among its attributes. Two have other names, since theirs are taken.

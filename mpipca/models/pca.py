@@ -122,8 +122,8 @@ class PCAModel(Model):
         if self.rotation is None:
             return self.components
         loadings = self.rotation.T * np.sqrt(self.explained_variance)
-        mixes = loadings * _inverse(np.sqrt(self._shown_variances))[:, None]
-        return mixes @ self.components
+        coefficients = loadings * _inverse(np.sqrt(self._shown_variances))[:, None]
+        return coefficients @ self.components
 
     @property
     def _factor(self) -> Array | None:

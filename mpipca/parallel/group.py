@@ -18,8 +18,8 @@ T = TypeVar("T")
 # Open MPI refuses more than 2^31 elements a message, and every MPI buffers what it reduces.
 PIECE_BYTES = 8 * 2**20
 _SCATTERED_BYTES = 2 * PIECE_BYTES  # half of it moves in each step
-_SMALL_BYTES = 2**14
-_SPIN_SECONDS = 2e-3
+_SMALL_BYTES = 2**14  # up to here, a collective is started without blocking, so that ranks can sleep
+_SPIN_SECONDS = 2e-3  # before a waiting rank starts to sleep
 
 
 class Group:

@@ -6,8 +6,8 @@ from mpipca.arrays import Array
 from mpipca.errors import InputError
 from mpipca.preparation.statistics import Statistics
 
-_BINS = 20
-_NO_MEAN = 1e-12
+_BINS = 20  # of genes by their means, as in scanpy
+_NO_MEAN = 1e-12  # in place of a mean of 0, as in scanpy
 # Of the loess, as in Seurat.
 _SPAN = 0.3
 _DEGREE = 2

@@ -12,7 +12,7 @@ GAP = (
     "is missing (NaN). Use --missing drop-rows to leave such rows out, "
     "or --missing mean to fill gaps with their column's mean."
 )
-_SAFE_SQUARES = 1e-280, 1e280
+_SAFE_SQUARES = 1e-280, 1e280  # outside these, a sum of squares may have underflowed or overflowed
 
 
 class BadValue(Exception):

@@ -14,7 +14,7 @@ from mpipca.scaling.study import Study
 from mpipca.storage.atomic import write_errors, write_text
 from mpipca.units import format_size
 
-_GENERATED_BYTES = 4
+_GENERATED_BYTES = 4  # of a float32 value
 _WHOLE_NODES = ("--exclusive", "--mem=0")  # --exclusive alone does not grant a node's memory
 
 

@@ -10,7 +10,7 @@ from mpipca.arrays import Array, DType, Matrix
 from mpipca.labels.features import Features
 from mpipca.sources.base import Layout, RangeSource
 
-_TILE_VALUES = 2**20
+_TILE_VALUES = 2**20  # from one generator. Another number would give other data for a seed
 
 
 class Generated(RangeSource):

@@ -12,7 +12,7 @@ from mpipca.storage import atomic
 from mpipca.storage.results import SCORES, Result
 
 SUFFIX = ".eigenvec"
-_PIECE_VALUES = 2**18
+_PIECE_VALUES = 2**18  # that are turned into text at once
 _DIGITS = "%.8g"
 
 

@@ -16,7 +16,7 @@ from mpipca.labels.grid import SAMPLE_AXES, Coordinate, projection_among
 from mpipca.labels.rows import NAMES, AxisLabel, SampleAxes, read_all
 from mpipca.storage.results import COMPONENT, MODE, SCORES, Plain, Result
 
-_PIECE_VALUES = 2**20
+_PIECE_VALUES = 2**20  # that are copied at once
 _ATTRIBUTE_NAME = re.compile(r"(?!(CLASS|NAME|DIMENSION_LIST|REFERENCE_LIST)$)\w[^/\x00-\x1f]*(?<! )")
 
 

@@ -20,7 +20,7 @@ from mpipca.storage import atomic, hdf5
 COHERENT_FILE_SYSTEMS = frozenset(
     "apfs btrfs ceph ext2 ext3 ext4 f2fs gpfs lustre overlay tmpfs xfs zfs".split()
 )
-BACKLOG_BYTES = 8 * 2**20
+BACKLOG_BYTES = 8 * 2**20  # of rows that a rank may queue for rank 0
 
 
 @dataclass(frozen=True)

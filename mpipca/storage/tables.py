@@ -20,7 +20,7 @@ from mpipca.labels.rows import NAMES, ArrayLabel, Label, as_texts
 from mpipca.storage.results import SHARES, Plain, Result
 from mpipca.storage.spreadsheets import escaped
 
-_PIECE_VALUES = 2**18
+_PIECE_VALUES = 2**18  # that are converted at once
 _UNTITLED = re.compile(r"__index_level_|column \d+$")  # as pandas and our reader call such a column
 _GROUP_VALUES = 2**21  # in a row group of Parquet
 

@@ -20,9 +20,9 @@ from mpipca.units import MIB
 READS = 4  # gathering and centring the columns costs a pass as much as reading them so often
 _CODED_READS = 16  # if they must also be unpacked
 _RUN_BYTES = 2**13 - 64  # of a row, for each system call. At a power of two, rows would evict each other
-_WINDOW_BYTES = 16 * MIB
+_WINDOW_BYTES = 16 * MIB  # at most, of the columns that a thread holds at once
 _WINDOW_COPIES = 3  # as read, mended and centred, in float64 at the worst
-_BACKLOG_BYTES = 4 * MIB
+_BACKLOG_BYTES = 4 * MIB  # of rows that wait for an exchange, which bounds its messages
 _BACKLOG_COPIES = 5  # queued, joined, cut, sent and received
 _GENOTYPE_BYTES = 8 * MIB  # of a window, whose second product finds it in the shared cache
 _GENOTYPE_COLUMNS = 512, 8192  # of a window: enough to repay a sweep over the people's sums

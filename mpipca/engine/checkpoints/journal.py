@@ -23,7 +23,7 @@ from mpipca.options import PathLike
 from mpipca.parallel.group import Group
 from mpipca.storage.documents import Document
 
-DEFAULT_INTERVAL = 300.0
+DEFAULT_INTERVAL = 300.0  # seconds between saves
 _ROUND_SECONDS = 0.5  # of work between two votes
 _WORK_PER_SAVE = 60  # unless the user set the interval, saving takes at most this part of the time
 

@@ -14,7 +14,7 @@ from mpipca.kernels.blocks.sparse import SparseBlock
 from mpipca.kernels.scratch import lazy
 from mpipca.kernels.values.residuals import CANCELLED, Residuals
 
-_PIECE_VALUES = 2**18
+_PIECE_VALUES = 2**18  # of a temporary
 
 
 class ResidualBlock(Block):

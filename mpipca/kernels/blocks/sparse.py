@@ -9,7 +9,7 @@ from mpipca.kernels.blocks.base import Block
 from mpipca.kernels.scratch import lazy
 from mpipca.kernels.values.residuals import CANCELLED
 
-_PIECE_VALUES = 2**20
+_PIECE_VALUES = 2**20  # of a dense temporary
 _GRAM_ROWS = 256, 512  # that are made dense at once; a longer float32 sum would drift
 
 

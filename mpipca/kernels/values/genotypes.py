@@ -15,12 +15,12 @@ from mpipca.kernels import compiled
 from mpipca.kernels.compiled import address, addresses, integers
 from mpipca.kernels.scratch import lazy
 
-PER_BYTE = 4
+PER_BYTE = 4  # genotypes
 GAP = 1  # the code
 _LOW_BITS = 0x55  # of the four people in a byte
 _COPIES = np.array([2, np.nan, 1, 0])  # of the counted allele, by code
 _SHIFTS = np.arange(0, 8, 2, dtype=np.uint8)  # of each person in a byte
-_WORD_PEOPLE = 32
+_WORD_PEOPLE = 32  # in 64 bits
 _PIECE_VALUES = 2**18  # that NumPy unpacks at once
 
 

@@ -19,7 +19,7 @@ from mpipca.options import KMeansOptions
 
 STEP_LIMIT = "--max-iter"
 _USUAL_PASS = 1e9  # multiplications
-_TOL_FACTORS = 0.01, 50
+_TOL_FACTORS = 0.01, 50  # the least and the most that a job's size multiplies --tol by
 _HOPELESS_GAIN = 0.1  # more than any pass gains after the search
 _FORGONE_SHARE = 0.1  # of the least gain, that may be left untaken to save a whole pass
 

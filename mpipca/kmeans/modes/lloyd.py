@@ -19,7 +19,7 @@ from mpipca.options import KMeansOptions
 from mpipca.preparation.statistics import Statistics
 
 STEP_LIMIT = "--max-iter"
-_LIKELY_STEPS = 50
+_LIKELY_STEPS = 50  # for the plan alone
 _CENTRE_COPIES = 2  # besides a pass's own: the centres and their last moves
 
 

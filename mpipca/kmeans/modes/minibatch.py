@@ -24,9 +24,9 @@ from mpipca.kmeans.summaries import ClusterSums, Tally
 from mpipca.options import KMeansOptions
 
 STEP_LIMIT = "--local-lloyd-max-iter, or --epochs if there are no extra centres,"
-BATCH_ROWS = 5000
+BATCH_ROWS = 5000  # SageMaker's default
 AUTO = 10  # for both extra_center_factor and local_lloyd_num_trials
-_LEAST_ROWS_PER_RANK = 50
+_LEAST_ROWS_PER_RANK = 50  # in a batch; with fewer, its messages take longer than its rows
 _REDUCING_COPIES = 4  # of the spare centres, while they are seeded from and clustered
 
 

@@ -27,7 +27,7 @@ from mpipca.kmeans.summaries import BatchSums
 # In trials on blobs, images, embeddings and documents, another value of each cost time or added loss.
 SEEDS = 64  # at most: each seed takes a step of its own, where splitting doubles the centres in one
 _STEPS = 40  # after the growth, at the usual tol. More gain little, and no number of ranks makes one quick
-_USUAL_TOL = 1e-4
+_USUAL_TOL = 1e-4  # the default of --tol
 _MOST_EFFORT = 4  # times the usual steps; after that, exact passes gain more
 _LEAST_BATCH = 4096  # rows; fewer take no less time, for Python's calls
 _BATCHES = 12  # to a pass, which keeps the usual search to about four passes

@@ -17,10 +17,10 @@ from mpipca.kmeans.groups import Groups
 
 _LUCK = 0.3  # chance keeps a failed split from being repeated
 _OUTLYING = 16  # times a cluster's usual squared distance
-_NUDGE = 0.05
+_NUDGE = 0.05  # of the way to the drawn row, which is enough to aim the cut
 _INHERITED = 0.5  # of a cluster's past, by each half
 _CANDIDATES = 3  # for each merge still wanted, that are priced again
-_TILE_CELLS = 2**18
+_TILE_CELLS = 2**18  # prices that are held at once, so that they never grow to k x k
 
 
 @dataclass

@@ -28,7 +28,7 @@ from mpipca.preparation.statistics import Statistics
 from mpipca.storage.rows import RowWriter
 from mpipca.units import MIB
 
-_BLOCK_BYTES = 4 * MIB
+_BLOCK_BYTES = 4 * MIB  # of the table that are written at once
 _ORTHONORMAL = 1e-3  # a Gram matrix this near the identity needs only one round
 
 

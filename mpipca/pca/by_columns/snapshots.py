@@ -22,7 +22,7 @@ from mpipca.pca.by_columns import loadings
 from mpipca.pca.by_columns.loadings import ComponentsByColumns
 from mpipca.pca.spectrum import NoVariation, Spectrum
 
-_SAMPLE_COLUMNS = 512
+_SAMPLE_COLUMNS = 512  # at most, from which the precision is chosen
 _SAMPLE_GENOTYPES = 2**17  # their sizes are known, so the sample only hints at the spectrum
 
 

@@ -15,7 +15,7 @@ from mpipca.errors import warn
 from mpipca.models.pca import PCAModel
 from mpipca.pca.components.divided import DividedComponents
 
-_MOST_STEPS = 5000
+_MOST_STEPS = 5000  # after which the rotation is given up with a warning
 _SETTLED = 1e-13  # a step's gain, as a share of the criterion
 _NEGLIGIBLE = 1e-12  # of the first deviation: a feature with smaller loadings holds only rounding
 

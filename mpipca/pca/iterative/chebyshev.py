@@ -22,7 +22,7 @@ from mpipca.preparation.statistics import Statistics
 
 LIKELY_STEPS = 14  # products of a whole block with the matrix
 LIKELY_SOLVES = 3  # small eigenproblems
-_WORKING_BLOCKS = 6
+_WORKING_BLOCKS = 6  # the block, its images, its residuals, and their temporaries
 # Spare vectors, for each component and besides. They set the gap, and so the rate of convergence.
 _SPARE_SHARE = 1 / 3
 _SPARE_VECTORS = 24
@@ -35,7 +35,7 @@ _NEARLY_ORTHONORMAL = 0.5  # the distance of a Gram matrix from the identity, at
 _ROUNDS = 3  # of Cholesky's QR, after which vectors that are not orthonormal never will be
 
 
-class _Stage(NamedTuple):
+class _Factors(NamedTuple):
     """Some factors of a polynomial, after which the block is made orthonormal again."""
 
     roots: Array
@@ -46,7 +46,7 @@ class _Outlook(NamedTuple):
     """What the Ritz pairs say of the next round."""
 
     is_settled: bool  # all wanted pairs meet --tol
-    polynomial: list[_Stage]  # that should get them there
+    polynomial: list[_Factors]  # that should get them there
 
 
 class _Pairs(NamedTuple):
@@ -102,7 +102,7 @@ def leading_eigenpairs(
             block = block.joined(random.astype(dtype))
             del random
             images = _times(block, matrix)
-            polynomial = [_Stage(np.zeros(1), 0)] * _PLAIN_STEPS
+            polynomial = [_Factors(np.zeros(1), 0)] * _PLAIN_STEPS
         if not _filter(data, matrix, block, images, polynomial):
             break
         steps += sum(len(stage.roots) for stage in polynomial)
@@ -135,7 +135,7 @@ def _times(vectors: Vectors, matrix: Vectors) -> Vectors:
 
 
 def _filter(
-    data: Dataset, matrix: Vectors, block: Vectors, images: Vectors, polynomial: list[_Stage]
+    data: Dataset, matrix: Vectors, block: Vectors, images: Vectors, polynomial: list[_Factors]
 ) -> bool:
     """Multiply the block by a polynomial of the matrix, in place, and make it orthonormal.
 
@@ -208,7 +208,7 @@ def _outlook(ritz_values: Array, residuals: Array, tol: float) -> _Outlook:
     stages_needed = np.maximum.accumulate(np.ceil(np.log(damping) / growth_rates / 2))
     n_stages = int(np.clip(stages_needed[-1], 1, _MOST_DEGREE // 2))
     roots = edge * _chebyshev_roots(2 * n_stages).reshape(-1, 2)
-    stages = [_Stage(roots[stage], int((stages_needed <= stage).sum())) for stage in range(n_stages)]
+    stages = [_Factors(roots[stage], int((stages_needed <= stage).sum())) for stage in range(n_stages)]
     return _Outlook(bool(are_settled.all()), stages)
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from mpipca import rng
 from mpipca.arrays import Array, State, norms
 
-COUNT = 4
+COUNT = 4  # of probes, each of which takes a column of the block
 RISK = 1e-6  # that any ceiling of a fit is too low, whatever the data
 ALLOWANCE = 2  # times --tol: how far a true variance may exceed the one that is reported
 _MARGINS = np.geomspace(1e-9, 1e9, 1000)  # that are tried above the largest Ritz value, as shares of its size

@@ -25,7 +25,7 @@ from mpipca.pca.spectrum import Spectrum
 from mpipca.preparation.statistics import Statistics
 
 _ITERATION = "pca/power/iteration"  # in a checkpoint
-_LIKELY_ITERATIONS = 50
+_LIKELY_ITERATIONS = 50  # for each component, in the plan alone
 _LIKELY_COMPONENTS = 16  # for --variance
 _WORKING_COPIES = 12  # of the components
 

@@ -23,7 +23,7 @@ from mpipca.pca.spectrum import Spectrum
 from mpipca.preparation.statistics import Statistics
 from mpipca.units import MIB
 
-_RADIX = 32
+_RADIX = 32  # the size of the first of a tile's two Hadamard factors
 _ESTIMATE = (
     "Mode randomized gives an estimate: its variances run high and its components are rough. "
     "--mode krylov gives results with measured residuals."

@@ -23,7 +23,7 @@ from mpipca.pca.spectrum import QR_FLOOR, Spectrum, count_wanted
 from mpipca.preparation.statistics import Statistics
 from mpipca.units import MIB
 
-_PANEL = 32
+_PANEL = 32  # columns of LAPACK's blocked QR
 _ROW_FLOPS = 5  # times d² for a row, at BLAS's rate
 _SVD_FLOPS = 16  # times d³
 _SVD_MATRICES = 8  # of d² numbers

@@ -9,7 +9,7 @@ from mpipca.arrays import Span
 from mpipca.units import MIB
 
 _LEAST_BYTES = 2 * MIB  # a shorter range would not repay its messages and its file
-_LONGEST_LINE = 64 * MIB
+_LONGEST_LINE = 64 * MIB  # past which no end of a line is sought
 
 
 def line_ranges(path: str, start: int, most: int, least_bytes: int | None = None) -> list[Span]:

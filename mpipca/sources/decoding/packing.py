@@ -14,7 +14,7 @@ from mpipca.kernels.values.coded import Coded, Coding
 from mpipca.sources.stores.base import Store
 from mpipca.storage.hdf5 import text
 
-_PROBED_VALUES = 2**20
+_PROBED_VALUES = 2**20  # at the start of an array, which stand for all
 _LIMITS = ("valid_range", "valid_min", "valid_max")
 ATTRIBUTES = ("_FillValue", "missing_value", "scale_factor", "add_offset", *_LIMITS, "_Unsigned")
 

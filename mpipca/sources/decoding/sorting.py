@@ -21,7 +21,7 @@ from mpipca.storage.workspace import Workspace
 from mpipca.units import format_size
 
 _SORTING_BYTES = 64  # per stored value, while they are sorted by rows
-_BINS = 4096
+_BINS = 4096  # of rows; their numbers fit in 16 bits, which NumPy sorts by radix
 _EDGE = np.dtype(np.int64)
 _LEAST_ENTRIES = 2**18  # entries that repay a core's messages and files
 

@@ -32,7 +32,7 @@ from mpipca.sources.stores.base import spilled
 from mpipca.units import MIB, format_size
 
 MATRIX = "matrix.mtx"
-_PIECE_BYTES = 4 * MIB
+_PIECE_BYTES = 4 * MIB  # of lines that are parsed at once
 
 
 def open_market(request: Request) -> Source:

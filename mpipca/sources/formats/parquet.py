@@ -28,9 +28,9 @@ from mpipca.sources.base import (
 from mpipca.sources.decoding.cursor import Cursor
 from mpipca.units import count
 
-_BATCH_VALUES = 2**20
+_BATCH_VALUES = 2**20  # that Arrow decodes at once
 _LABEL_ROWS = 2**14
-_PROBE_ROWS = 64
+_PROBE_ROWS = 64  # that are read at a time to find the lists' length
 
 
 class ParquetColumns:

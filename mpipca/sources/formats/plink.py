@@ -22,7 +22,7 @@ _BY_PERSON = b"\x6c\x1b\x00"
 _CHUNK_BYTES = 32 * MIB  # of the people who are read together, which takes a call for each variant
 _CHUNK_RUNS = 16, 4096  # bytes of each variant in such a chunk
 _PIECE_BYTES = 8 * MIB  # that are held while people are picked from them
-_PROBED_VARIANTS = 64
+_PROBED_VARIANTS = 64  # whose padding is compared
 _SPARSEST = 3  # of a range of variants, one in so many must be wanted for it to be read whole
 
 

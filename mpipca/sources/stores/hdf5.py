@@ -14,7 +14,7 @@ from mpipca.sources.stores.base import Box, RawStore, Store
 from mpipca.sources.stores.inflating import Inflater, has_plain_type
 from mpipca.storage import hdf5
 
-_FIRST_PLUGIN_FILTER = 256
+_FIRST_PLUGIN_FILTER = 256  # HDF5 keeps the lower numbers for its own
 
 
 def open_store(dataset: Any) -> Store:

@@ -17,7 +17,7 @@ from mpipca.sources.views.stacked_labels import joined_coordinate, joined_labels
 from mpipca.storage.workspace import Workspace
 from mpipca.units import count
 
-OPEN_FILES = 16
+OPEN_FILES = 16  # at once, far below the usual limit of a process
 
 
 class Stack(Source):

@@ -14,14 +14,14 @@ from mpipca.options import PCAOptions
 from mpipca.pca.iterative.krylov.frame import Frame
 from mpipca.units import MIB
 
-_GUIDED_FEATURES = 1024
+_GUIDED_FEATURES = 1024  # at most, since the guide's solve grows as their cube
 _LEAST_DATA_ROWS = 64  # for each feature, or a sample says too little
 _MOST_GUIDE_ROWS = 256  # for each feature, in the sample
 _GUIDE_MATRICES = 6  # of d² numbers, while the sample's covariance is solved
 _WIDEST_ROUGH_GUIDE = 1e4  # of its variances: float32 then errs by less than the sampling does
 _GUIDE_BLOCK_ROWS = 2048  # more gain BLAS nothing, and would set the peak of memory
 _RUNS = 256  # of neighbouring rows in a large sample
-_SAMPLE_BYTES = 32 * MIB
+_SAMPLE_BYTES = 32 * MIB  # at most, of a sample that is no guide
 _SAMPLE_ROWS = 1024
 _GENOTYPE_SAMPLE_ROWS = 384  # their passes cost so little that more rows save no time
 _SAMPLE_COPIES = 3  # as read, as sent and as received

@@ -18,7 +18,7 @@ from mpipca.sources.formats.text.cells import FALSE, GAPS, TRUE
 from mpipca.sources.formats.text.dialect import SPACES, Dialect
 from mpipca.units import MIB
 
-_PIECE_CHARACTERS = 4 * MIB
+_PIECE_CHARACTERS = 4 * MIB  # that are parsed at once
 _CHARACTERS_PER_COLUMN = 1024  # Arrow pays for each column of each piece
 
 
