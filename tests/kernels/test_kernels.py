@@ -366,7 +366,7 @@ def drawn_genotypes(random, n, d):
 
 
 @pytest.mark.parametrize("dtype", [SINGLE, DOUBLE])
-@pytest.mark.parametrize("is_turned", [False, True])
+@pytest.mark.parametrize("is_transposed", [False, True])
 def test_products_of_genotypes_work_on_their_codes(random, dtype, is_transposed):
     n, d = [(random.choice(SIZES), random.choice(SIZES)), (5203, 9), (37, 1031)][random.integers(3)]
     genotypes, values = drawn_genotypes(random, n, d)

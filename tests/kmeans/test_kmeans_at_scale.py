@@ -117,7 +117,7 @@ from mpipca.engine.divided import Vectors
 from mpipca.kmeans import lloyd_steps
 moved, measured, pull, dot = [], [], lloyd_steps.pull, Vectors.dot
 lloyd_steps.pull = lambda sums, *rest: (moved.append(len(sums)), pull(sums, *rest))[1]
-Vectors.dot = lambda self, whole: (measured.append(self.own.shape[1]), dot(self, whole))[1]
+Vectors.dot = lambda self, whole: (measured.append(self.local.shape[1]), dot(self, whole))[1]
 atexit.register(lambda: os.write(2, f"shares {moved[0]} {measured[-1]}\\n".encode()))
 """
     write("x.h5", blobs(3000, 6, 60)[0])
@@ -230,7 +230,7 @@ def test_a_released_search_goes_on_from_its_whole_centres(monkeypatch, held):
     monkeypatch.setattr(
         Journal, "recall", lambda self, name: state if name == "kmeans/search" else recall(self, name)
     )
-    restores = calls_of(monkeypatch, breathing.Search, "restored")
+    restores = calls_of(monkeypatch, breathing.BreathingSearch, "restored")
     assert fit_kmeans(rows, 12).inertia == pytest.approx(inertia_of_classes(rows.toarray(), classes))
     assert restores
 

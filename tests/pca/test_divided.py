@@ -59,7 +59,7 @@ for d in 3, 10, 101:
     close(x.gaussian(2, 0, "test", 0).gathered(), Vectors.of(a).gaussian(2, 0, "test", 0).gathered(), 1e-14)
     for dtype in map(np.dtype, ("f4", "f8")):
         total = group.sum_part(a.T.copy() * (group.rank + 1), dtype)
-        close(total, x.own.T * group.size * (group.size + 1) / 2, 1e-6)
+        close(total, x.local.T * group.size * (group.size + 1) / 2, 1e-6)
 print("agreed")
 """
     assert script(code, ranks).count("agreed") == ranks

@@ -220,7 +220,7 @@ def test_a_guide_in_float32_costs_doubles_neither_digits_nor_passes(unit, fall):
 def test_the_split_by_columns_must_promise_a_clear_gain():
     """On 28 ranks the cost model puts it a few percent ahead, which is less than the model can tell."""
     job = "pca --dry-run --shape 3000x100000 -k 20 --mode krylov --memory 7G --ranks"
-    no_margin = "import mpipca.pca.planning as planning; planning._TURNING_MARGIN = 1"
+    no_margin = "import mpipca.pca.planning as planning; planning._COLUMNS_MARGIN = 1"
     assert record(job, 28)["split"] == "rows"
     assert record(job, 28, patch=no_margin)["split"] == record(job, 64)["split"] == "columns"
 
