@@ -4,9 +4,16 @@ from pathlib import Path
 
 import pytest
 from jobs import ROOT, finish, start
+from threadpoolctl import threadpool_limits
 
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")  # spinning threads would slow the other workers
 os.environ["SCIPY_ARRAY_API"] = "1"  # or scikit-learn skips one of its estimator checks
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _references_on_one_thread():
+    """The workers already fill the cores. mpipca still chooses its own threads for each job."""
+    threadpool_limits(1)
 
 
 @pytest.fixture(autouse=True)

@@ -130,6 +130,7 @@ def test_threads_share_the_batches_and_change_nothing():
     np.testing.assert_allclose(two, one, atol=1e-9)
 
 
+@pytest.mark.campaign
 def test_thousands_of_centres_are_searched_in_groups_and_measured_exactly(monkeypatch):
     values, classes = blobs(60_000, 16, 4200, spread=20, dtype=np.float32)
     searches = calls_of(monkeypatch, NearestInGroups, "locate")
@@ -196,6 +197,7 @@ def test_prepared_sparse_rows_are_folded_too(monkeypatch, steps):
     assert model.inertia < KMeans(12, random_state=0).fit(sparse.csr_array(dense)).inertia_
 
 
+@pytest.mark.campaign
 def test_rows_of_one_column_each_keep_their_own_clusters():
     columns = np.random.default_rng(0).choice(50_000, 150, replace=False).repeat(4)
     assert fit_kmeans(sparse.eye_array(50_000, format="csr")[columns], 150).inertia == 0

@@ -6,6 +6,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from cases import seeds
 from jobs import STOP_AFTER, cli, record, refusal, script
 from matrices import decaying, read, svd, write
 from scipy import sparse
@@ -132,7 +133,7 @@ def test_each_rank_writes_its_part_of_the_model(patch, split):
     np.testing.assert_allclose(model.rotation, exact.rotation, atol=1e-3)
 
 
-@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("seed", seeds(2, quick=1))
 def test_a_float32_frame_costs_small_variances_no_digits(seed):
     """Its rounding is relative to the largest variance, which is hundreds of times the last."""
     values = decaying(600, 30_000, seed, dtype=np.float32, deviations=np.arange(1, 201) ** -1.0)

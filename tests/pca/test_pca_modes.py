@@ -3,6 +3,7 @@
 import netCDF4
 import numpy as np
 import pytest
+from cases import seeds
 from jobs import cli, record, refusal
 from matrices import assert_exact, decaying, prepared, read, residuals, svd, write
 from scipy.linalg import hadamard
@@ -134,7 +135,7 @@ def test_equal_eigenvalues_give_their_subspace(mode):
 
 
 @pytest.mark.parametrize("strength", [3, 0.055], ids=["first", "last wanted"])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(3, quick=1))
 def test_krylov_finds_a_component_that_ten_rows_hold(strength, seed):
     values = np.pad(decaying(200_000, 100, seed), [(0, 0), (0, 1)])
     rows = np.random.default_rng(seed).choice(len(values), 10)
