@@ -1,5 +1,7 @@
 import os
+import random
 import sys
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -47,6 +49,18 @@ def _small_jobs_in_single(monkeypatch):
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    """Of a test with the mark `quick_cases`, give the campaign all cases but a seeded sample."""
+    sampled = [item for item in items if item.get_closest_marker("quick_cases")]
+    for _, group in groupby(sampled, key=lambda item: item.function):
+        cases = list(group)
+        (count,) = cases[0].get_closest_marker("quick_cases").args
+        random.Random(0).shuffle(cases)
+        for case in cases[count:]:
+            case.add_marker(pytest.mark.campaign)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -22,6 +22,7 @@ def scores_of(pixels, model):
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("order", [("y", "x", "band"), ("band", "y", "x"), ("y", "band", "x")])
+@pytest.mark.quick_cases(1)
 def test_a_cube_comes_back_as_maps_and_as_a_cube(order):
     scene = cube()
     scene.transpose(*order).to_netcdf("cube.nc")

@@ -50,6 +50,7 @@ def test_a_fit_prints_its_table_and_writes_its_record_and_model():
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("flags", ["", "--standardize --whiten", "--no-subtract-mean --standardize"])
+@pytest.mark.quick_cases(1)
 def test_transform_inverse_and_evaluate(flags):
     rows = prepared(VALUES, "--no-subtract-mean" not in flags, "--standardize" in flags)
     cli("pca x.h5 -k 12 -o m.h5", flags)

@@ -23,6 +23,7 @@ def _data():
     "fit", ["pca -k 2", "pca -k 2 --mode krylov", "kmeans -k 2", "kmeans -k 2 --mode minibatch"]
 )
 @pytest.mark.parametrize(("bad", "word"), [(np.nan, "--missing"), (-np.inf, "-inf")])
+@pytest.mark.quick_cases(4)
 def test_a_bad_value_in_the_last_row(fit, bad, word):
     values = decaying(30_000, 20)
     values[-1, 7] = bad
@@ -72,6 +73,7 @@ def test_too_little_memory_names_a_size_that_is_enough():
     "victim",
     ["engine.summaries.Scatter.absorb", "engine.summaries.Scatter.combine", "api.fitting._check_feature_dim"],
 )
+@pytest.mark.quick_cases(3)
 def test_a_crash_on_one_rank_ends_the_job_with_its_traceback(rank, victim):
     patch = ON_RANK.format(rank) + f"    import mpipca.api.fitting; mpipca.{victim} = lambda *_: 1 / 0"
     done = cli("pca x.h5 -k 2 -o m.h5", ranks=3, patch=patch, status=None)

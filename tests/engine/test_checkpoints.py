@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cases import in_campaign
 from jobs import STOP_AFTER, cli, finish, program, ranks_of, record, refusal, start
 from kills import fitted_despite_kills
 from matrices import assert_exact, blobs, decaying, read, write
@@ -62,18 +61,17 @@ def test_a_kill_after_every_save_changes_nothing(fit, options):
     ("fit", "saves"),
     [
         ("pca --mode regular", 1),
+        ("pca --mode tsqr", 1),
+        ("pca --mode randomized", 1),
+        ("pca --mode krylov", 2),
         ("pca --mode krylov", 9),
+        ("pca --mode krylov --standardize", 6),
         ("kmeans --mode lloyd --max-iter 4", 9),
         ("kmeans", 2),
-        *in_campaign(
-            ("pca --mode tsqr", 1),
-            ("pca --mode randomized", 1),
-            ("pca --mode krylov", 2),
-            ("pca --mode krylov --standardize", 6),
-            ("kmeans", 9),
-        ),
+        ("kmeans", 9),
     ],
 )
+@pytest.mark.quick_cases(3)
 def test_resuming_within_a_pass_on_other_ranks(fit, saves):
     write("x.h5", blobs(6000, 40, 6, spread=1)[0])
     job = f"{fit} x.h5 -k 4 --mini-batch-size 300"

@@ -37,6 +37,7 @@ def test_sums_over_many_rows(monkeypatch, n, d, kernels):
 
 @pytest.mark.parametrize("height", HEIGHTS)
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.quick_cases(4)
 def test_sums_over_many_equal_columns(height, form):
     values = flags(60) * np.full(20_000, height, np.float32)
     values[:, :3] += decaying(60, 3, dtype=np.float32)

@@ -6,7 +6,6 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
-from cases import in_campaign
 from fields import cells
 from jobs import cli, record
 from matrices import blobs, decaying, read, svd, write
@@ -44,7 +43,8 @@ def decoded(monkeypatch):
     ids=lambda value: "-".join(value) if isinstance(value, dict) else "",
 )
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
-@pytest.mark.parametrize("memory", ["100K", *in_campaign("3M")])
+@pytest.mark.parametrize("memory", ["100K", "3M"])
+@pytest.mark.quick_cases(6)
 def test_a_refusal_names_enough_memory_the_first_time(fit, options, form, memory):
     values = np.random.default_rng(0).poisson(0.2, (900, 1000)).astype(np.float32)
     obs = pd.DataFrame({"group": np.arange(900) % 300}, np.arange(900).astype(str))

@@ -193,6 +193,7 @@ def assert_nearest(block, rows, centres):
 
 
 @pytest.mark.parametrize(("k", "size"), [(1, 1), (5, 1e-60), (5, 1), (70, 1e60), (300, 1e-60), (1200, 1)])
+@pytest.mark.quick_cases(30)
 def test_bounds_change_no_label_however_the_centres_move(random, k, size):
     n, d = 300, random.choice([1, 3, 20, 70])
     rows = size * random.integers(-9, 9, (n, d)) * random.choice([1, 0.01, 1e17], (n, 1), p=[0.8, 0.19, 0.01])

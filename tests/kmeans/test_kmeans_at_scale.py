@@ -143,6 +143,7 @@ def test_thousands_of_centres_are_searched_in_groups_and_measured_exactly(monkey
 @pytest.mark.usefixtures("_small_groups", "_small_jobs_in_single")
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("far", [0, 1e5])
+@pytest.mark.quick_cases(2)
 def test_groups_find_true_clusters(form, far):
     values, classes = blobs(12_000, 5, 200, spread=30, dtype=np.float32)
     values[classes < 90] += far
@@ -182,6 +183,7 @@ def test_wide_sparse_rows_are_folded_for_the_search_alone(monkeypatch, metric, d
 
 
 @pytest.mark.parametrize("steps", [{"standardize": True}, {"center_by": "obs/half"}], ids=str)
+@pytest.mark.quick_cases(1)
 def test_prepared_sparse_rows_are_folded_too(monkeypatch, steps):
     rows = documents(words=20_000)[0]
     half = np.arange(1200) // 600

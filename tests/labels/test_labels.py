@@ -218,6 +218,7 @@ def test_several_sample_axes(axes, chunks):
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("split", ["rows", "columns"])
+@pytest.mark.quick_cases(1)
 def test_variables_side_by_side_from_their_own_files(split):
     u, v = field("u"), field("v", seed=1).isel(lon=slice(5))
     u[:20].to_netcdf("u1.nc")

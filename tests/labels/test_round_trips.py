@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from cases import seeds
 from jobs import cli
 from matrices import decaying, variances_of
 from scipy import sparse
@@ -99,7 +98,8 @@ def assert_same_axis(found, wanted):
     np.testing.assert_array_equal(found, wanted)
 
 
-@pytest.mark.parametrize("seed", seeds(60, quick=15))
+@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.quick_cases(10)
 def test_fields(seed):
     path, theirs = write_field(np.random.default_rng(seed))
     for door in path, theirs:
@@ -122,7 +122,8 @@ def test_fields(seed):
         assert xr.load_dataset("vectors.nc")["components"].shape == (D, D)
 
 
-@pytest.mark.parametrize("seed", seeds(40, quick=15))
+@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.quick_cases(15)
 def test_tables(seed):
     random = np.random.default_rng(seed)
     values = (20 * decaying(N, D, seed=seed)).round(2)
@@ -149,7 +150,8 @@ def test_tables(seed):
     pd.testing.assert_index_equal(scores.index, theirs.index)
 
 
-@pytest.mark.parametrize("seed", seeds(20, quick=8))
+@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.quick_cases(8)
 def test_cells(seed):
     random = np.random.default_rng(seed)
     counts = random.poisson(2, (N, D)).astype(pick(random, ["f4", "i4", "u2", "f8"]))

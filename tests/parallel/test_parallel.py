@@ -13,6 +13,7 @@ CORES = sorted(os.sched_getaffinity(0))
 
 
 @pytest.mark.parametrize("mode", ["regular", "tsqr", "krylov"])
+@pytest.mark.quick_cases(2)
 def test_messages_travel_in_bounded_pieces(mode):
     values = decaying(500, 37)
     patch = "import mpipca.parallel.group as group; group.PIECE_BYTES = group._SCATTERED_BYTES = 104"

@@ -107,6 +107,7 @@ def write_layout(name, values):
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("layout", ["fortran", "last axis", "files", "snapshots", "tiles", "whole rows"])
+@pytest.mark.quick_cases(2)
 def test_layouts_there_and_back(layout):
     inputs = write_layout(layout, VALUES)
     cli("pca", inputs, "-k 4 --split columns -o m.h5", ranks=3)

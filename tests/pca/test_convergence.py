@@ -4,7 +4,6 @@ import warnings
 
 import numpy as np
 import pytest
-from cases import seeds
 from matrices import decaying, svd
 from scipy import sparse
 
@@ -29,10 +28,11 @@ def with_hidden_components(n, d, variances, seed):
     return values
 
 
-@pytest.mark.parametrize("seed", seeds(2, quick=1))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("extra", [-1, 0])
 @pytest.mark.parametrize("shape", [(4000, 1100), (20_000, 140)], ids=["plain", "guided"])
 @pytest.mark.parametrize("hidden", [[0.06], [3], [0.3] * 7], ids=["last wanted", "first", "seven that tie"])
+@pytest.mark.quick_cases(10)
 def test_krylov_finds_components_that_its_sample_lacks(hidden, shape, extra, seed):
     values = with_hidden_components(*shape, hidden, seed)
     model = fit_pca(values, 8, mode="krylov", extra_components=extra, seed=seed)

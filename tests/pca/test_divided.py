@@ -6,7 +6,6 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from cases import seeds
 from jobs import STOP_AFTER, cli, record, refusal, script
 from matrices import decaying, read, svd, write
 from scipy import sparse
@@ -79,6 +78,7 @@ def test_the_random_vectors_are_standard_normal():
 @pytest.mark.usefixtures("_small_jobs_in_single")
 @pytest.mark.parametrize("memory", ["1G", "14M"], ids=["roomy", "restarting"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.quick_cases(2)
 def test_a_narrow_block_finds_many_components_with_fewer_columns(dtype, memory):
     values = slowly_falling(1200, 1700, dtype=dtype)
     narrow = fit_pca(values, 60, mode="krylov", split="rows", memory=memory, threads=1)
@@ -117,6 +117,7 @@ def test_a_narrow_block_loses_no_component_that_ties(monkeypatch, rank):
 @pytest.mark.mpi
 @pytest.mark.parametrize("patch", [FRAMED, FILTERED], ids=["krylov", "filtered"])
 @pytest.mark.parametrize("split", ["rows", "columns"])
+@pytest.mark.quick_cases(2)
 def test_each_rank_writes_its_part_of_the_model(patch, split):
     values = slowly_falling(400, 500)
     is_masked = np.isin(np.arange(500), [0, 1, 165, 166, 167, 168, 333, 499])
@@ -133,7 +134,8 @@ def test_each_rank_writes_its_part_of_the_model(patch, split):
     np.testing.assert_allclose(model.rotation, exact.rotation, atol=1e-3)
 
 
-@pytest.mark.parametrize("seed", seeds(2, quick=1))
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.quick_cases(1)
 def test_a_float32_frame_costs_small_variances_no_digits(seed):
     """Its rounding is relative to the largest variance, which is hundreds of times the last."""
     values = decaying(600, 30_000, seed, dtype=np.float32, deviations=np.arange(1, 201) ** -1.0)
@@ -155,6 +157,7 @@ def test_short_sparse_slabs_keep_their_digits():
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("later", [FRAMED, ""], ids=["in a frame", "now short enough"])
+@pytest.mark.quick_cases(1)
 def test_a_divided_basis_resumes_on_other_ranks(later):
     values = slowly_falling(600, 700)
     job = f"pca {write('x.h5', values)} -k 5 --mode krylov --split rows --mini-batch-size 100"
@@ -300,6 +303,7 @@ def test_the_memory_of_the_basis_falls_with_the_ranks():
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("job", ["pca -k 3 --mode krylov", "pca -k 3 --split columns", "kmeans -k 3"])
+@pytest.mark.quick_cases(1)
 def test_the_phases_add_up_to_the_total(job):
     slow = """
 import time, mpipca.api.inputs as inputs

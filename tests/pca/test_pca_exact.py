@@ -80,6 +80,7 @@ def test_a_jump_in_the_mean_falls_back_to_float64(mode, jump):
 @pytest.mark.usefixtures("_small_jobs_in_single")
 @pytest.mark.parametrize("mode", ["regular", "krylov"])
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.quick_cases(10)
 def test_float32_keeps_its_promise_on_awkward_data(mode, seed):
     random = np.random.default_rng(seed)
     d = int(random.choice([3, 20, 70]))
@@ -188,6 +189,7 @@ def test_many_columns_use_tiles_and_a_partial_eigensolver():
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("mode", ["regular", "tsqr", "krylov", "power"])
+@pytest.mark.quick_cases(2)
 def test_fewer_rows_than_ranks(mode):
     values = decaying(3, 2)
     cli("pca", write("x.h5", values), "-k 2 -o m.h5 --mini-batch-size 2 --mode", mode, ranks=4)
@@ -198,6 +200,7 @@ def test_fewer_rows_than_ranks(mode):
 @pytest.mark.parametrize(
     ("ranks", "flags"), [(1, "--threads 3"), (2, "--mini-batch-size 250"), (3, ""), (4, "--threads 2")]
 )
+@pytest.mark.quick_cases(2)
 def test_ranks_threads_and_blocks_change_nothing(ranks, flags):
     values = decaying(100_001, 33, offset=1e5)
     alone = fit_pca(write("x.h5", values), 8, threads=1)

@@ -3,7 +3,6 @@
 import netCDF4
 import numpy as np
 import pytest
-from cases import seeds
 from jobs import cli, record, refusal
 from matrices import assert_exact, decaying, prepared, read, residuals, svd, write
 from scipy.linalg import hadamard
@@ -17,6 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Mode randomized gives an estimat
 @pytest.mark.parametrize("shape", [(6000, 80), (90, 700)], ids=["tall", "wide"])
 @pytest.mark.parametrize("centre", [True, False])
 @pytest.mark.parametrize("standardize", [True, False])
+@pytest.mark.quick_cases(20)
 def test_every_mode_meets_its_tolerance(mode, shape, centre, standardize):
     values = decaying(*shape, offset=0.2) * np.linspace(1, 3, shape[1])
     how = {"centre": centre, "standardize": standardize}
@@ -31,6 +31,7 @@ def test_every_mode_meets_its_tolerance(mode, shape, centre, standardize):
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("mode", ["power", "krylov", "tsqr", "randomized", "randomized --sketch fjlt"])
+@pytest.mark.quick_cases(2)
 def test_ranks_do_not_change_a_mode(mode):
     write("x.h5", decaying(5003, 60, offset=100))
     cli("pca x.h5 -k 5 -o one.h5 --mode", mode)
@@ -59,6 +60,7 @@ def test_randomized_is_the_svd_of_its_sketch(sketch, standardize):
 
 
 @pytest.mark.parametrize("sketch", ["sign", "fjlt"])
+@pytest.mark.quick_cases(1)
 def test_randomized_captures_the_known_share_of_fashion_mnist(fashion, sketch):
     rows, best = read(fashion, "X"), fit_pca(fashion, 10).explained_variance.sum()
     for height, share in ((20, 0.81), (100, 0.95), (500, 0.99)):
@@ -74,6 +76,7 @@ def test_randomized_refuses_variance():
 @pytest.mark.mpi
 @pytest.mark.parametrize("ranks", [1, 3])
 @pytest.mark.parametrize("is_wide", [False, True])
+@pytest.mark.quick_cases(2)
 def test_tsqr_resolves_singular_values_down_to_1e_10(ranks, is_wide):
     values = decaying(4000, 11, offset=1e4, deviations=np.logspace(0, -10, 11))
     if is_wide:
@@ -86,6 +89,7 @@ def test_tsqr_resolves_singular_values_down_to_1e_10(ranks, is_wide):
 @pytest.mark.mpi
 @pytest.mark.parametrize("ranks", [1, 3])
 @pytest.mark.parametrize("least", [1e-1, 5e-3, 2e-3, 1e-5])
+@pytest.mark.quick_cases(4)
 def test_few_rows_keep_their_digits_on_both_sides_of_the_shortcut(ranks, least):
     random = np.random.default_rng(0)
     left = np.linalg.qr(prepared(random.standard_normal((60, 12)))).Q
@@ -135,7 +139,8 @@ def test_equal_eigenvalues_give_their_subspace(mode):
 
 
 @pytest.mark.parametrize("strength", [3, 0.055], ids=["first", "last wanted"])
-@pytest.mark.parametrize("seed", seeds(3, quick=1))
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.quick_cases(2)
 def test_krylov_finds_a_component_that_ten_rows_hold(strength, seed):
     values = np.pad(decaying(200_000, 100, seed), [(0, 0), (0, 1)])
     rows = np.random.default_rng(seed).choice(len(values), 10)

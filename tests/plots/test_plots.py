@@ -182,6 +182,7 @@ def test_no_line_crosses_a_gap_in_time(drawn):
 
 
 @pytest.mark.parametrize("suffix", ["h5", "h5ad", "parquet"])
+@pytest.mark.quick_cases(1)
 def test_a_scatter_plots_axes_have_their_shares(suffix):
     model = fit_pca(decaying(90, 5), 3)
     mpipca.transform(model, decaying(90, 5), f"scores.{suffix}")

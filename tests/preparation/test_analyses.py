@@ -140,6 +140,7 @@ def test_anomalies_with_land_and_weights(mode, split, clip):
     ids=str,
 )
 @pytest.mark.parametrize("is_weighted", [False, True])
+@pytest.mark.quick_cases(16)
 def test_sparse_rows_through_every_step(mode, steps, is_weighted):
     whole = cells()
     whole.write_h5ad("c.h5ad")
@@ -176,6 +177,7 @@ def test_sparse_rows_through_every_step(mode, steps, is_weighted):
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("split", SPLITS)
+@pytest.mark.quick_cases(1)
 def test_anomalies_there_and_back_through_a_checkpoint(split):
     whole = field()
     whole[:20].to_netcdf("a.nc")
@@ -212,6 +214,7 @@ rank or print(*model.explained_variance)
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("split", SPLITS)
+@pytest.mark.quick_cases(1)
 def test_filtered_cells_keep_their_places_in_an_anndata(split):
     whole = cells()
     whole[:100].copy().write_h5ad("a.h5ad")

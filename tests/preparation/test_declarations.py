@@ -59,6 +59,7 @@ def copy_package(option="", step=""):
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("split", ["rows", "columns"])
+@pytest.mark.quick_cases(1)
 def test_a_new_step_that_learns_works_everywhere(split):
     copy_package(NEW_OPTION, NEW_STEP)
     values = decaying(60, 9, offset=1e4) * np.arange(1, 10)

@@ -19,6 +19,7 @@ def grouped(values, groups, form=sparse.csr_matrix):
 
 @pytest.mark.parametrize("split", SPLITS)
 @pytest.mark.parametrize("steps", ["--center-by time.month", "--detrend", "--no-subtract-mean"])
+@pytest.mark.quick_cases(3)
 def test_a_model_that_knows_no_column_means_fills_no_gaps(split, steps):
     whole = field()
     whole.to_netcdf("f.nc")
@@ -59,6 +60,7 @@ def test_a_trend_in_row_numbers_warns_on_other_rows():
 
 @pytest.mark.parametrize("split", SPLITS)
 @pytest.mark.parametrize("how", ["--missing drop-rows", "--row-weights weights.npy", "--min-genes 3"])
+@pytest.mark.quick_cases(2)
 def test_a_group_without_rows_is_forgotten(split, how):
     values, groups = np.abs(decaying(90, 4)), np.arange(90) % 3
     grouped(values, groups).write_h5ad("new.h5ad")

@@ -51,6 +51,7 @@ def test_a_strong_study_from_launch_to_report():
     assert [row["status"] for row in results()].count("wrong") == 1
 
 
+@pytest.mark.campaign
 def test_a_weak_study_of_a_users_file_is_checked_by_a_reference_run():
     write("<b>x.h5", blobs(9000, 4, 3)[0])
     cli(
@@ -63,6 +64,7 @@ def test_a_weak_study_of_a_users_file_is_checked_by_a_reference_run():
     assert "<b>" not in Path("study/report.html").read_text()
 
 
+@pytest.mark.campaign
 def test_the_classic_grid():
     cli("scale power --small --rows 500 --features 50,120 --repeats 1 -o study")
     assert [(row["features"], row["threads"], row["mode"], row["status"]) for row in results()] == [
@@ -134,6 +136,7 @@ def test_batch_scripts_keep_users_text_as_text():
         ({"total": 30}, "apart"),
     ],
 )
+@pytest.mark.quick_cases(2)
 def test_a_report_says_when_it_cannot_be_trusted(change, doubt):
     shutil.copytree(ROOT / "tests/stored/v2/study", "study")
     study = json.loads(Path("study/study.json").read_text())

@@ -88,6 +88,7 @@ WRITERS = {
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.quick_cases(6)
 def test_each_container_on_two_ranks(name):
     WRITERS[name](name)
     assert_exact(

@@ -67,6 +67,7 @@ def test_single_precision_keeps_its_promise(split):
 @pytest.mark.mpi
 @SPLITS
 @pytest.mark.parametrize(("ranks", "threads"), [(2, 2), (3, 1), (5, 1)])
+@pytest.mark.quick_cases(2)
 def test_ranks_share_filesets_side_by_side_with_selections_and_filters(split, ranks, threads):
     by_chromosome(G)
     people, variants = np.arange(N) % 4 != 2, (np.arange(D) % 3 > 0) & (np.arange(D) > 90)
@@ -332,6 +333,7 @@ def test_sex_chromosomes_are_told_until_they_are_left_out(last, is_told):
     assert "warning" not in cli(*job, "--select chrom=1:22").stderr
 
 
+@pytest.mark.campaign
 def test_a_biobank_fits_a_gigabyte_a_rank():
     n, d = 500_000, 600_000
     write("big", G[:4, :6], bim_of(d), fam_of(n))

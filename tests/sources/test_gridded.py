@@ -185,6 +185,7 @@ def test_gaps_are_dropped_or_filled(gappy, mode, caplog):
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("mode", ["auto", "lloyd", "minibatch"])
+@pytest.mark.quick_cases(1)
 def test_a_dropped_row_keeps_its_place_in_outputs(gappy, mode):
     cli("kmeans x.h5 -k 3 --missing drop-rows -o c.h5 --mode", mode, ranks=2)
     assert "Dropped 3 rows" in cli("transform c.h5 x.h5 -o a.h5", ranks=3).stderr

@@ -56,6 +56,7 @@ def test_every_rank_parses_its_lines_and_the_labels_follow():
 @pytest.mark.usefixtures("_short_ranges")
 @pytest.mark.filterwarnings("ignore:Cores are oversubscribed")
 @pytest.mark.parametrize("seed", range(24))
+@pytest.mark.quick_cases(8)
 def test_any_cut_gives_the_numbers_that_were_written(seed):
     random = np.random.default_rng(seed)
     notes = random.choice(
@@ -92,6 +93,7 @@ def test_a_fault_in_a_later_range_has_its_line(line, message):
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("form", ["csc", "coo", "mtx", "symmetric mtx"])
+@pytest.mark.quick_cases(2)
 def test_every_rank_sorts_its_share_of_sparse_entries(form):
     values = sparse.random_array((90, 90), density=0.2, rng=np.random.default_rng(0))
     values = values + values.T if "symmetric" in form else values

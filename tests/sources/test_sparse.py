@@ -59,6 +59,7 @@ def test_columns_become_rows_in_several_bands():
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.quick_cases(1)
 def test_normalize_log_and_select_in_that_order(layout):
     h5ad(LAYOUTS[layout](COUNTS), compression="gzip")
     expected = np.log1p(COUNTS.astype(float) / COUNTS.sum(axis=1, keepdims=True) * 5e3)[:, ::3]
@@ -119,6 +120,7 @@ def test_10x(shared):
 
 @pytest.mark.parametrize("mode", ["regular", "krylov"])
 @pytest.mark.parametrize("is_shuffled", [False, True])
+@pytest.mark.quick_cases(2)
 def test_mostly_stored_and_reordered_columns_among_very_sparse_ones(mode, is_shuffled):
     random = np.random.default_rng(0)
     width = 600 if mode == "regular" else 9000  # several panels

@@ -141,6 +141,7 @@ def test_bad_column_choices(spec, message):
 @pytest.mark.mpi
 @pytest.mark.filterwarnings("ignore::pandas.errors.PerformanceWarning")
 @pytest.mark.parametrize("form", ["parquet", "fixed", "table", "data_columns", "blosc"])
+@pytest.mark.quick_cases(2)
 def test_binary_tables(form):
     frame = FRAME.set_index("name").assign(
         day=pd.date_range("2020-01-01", periods=60), n=np.arange(60), word="w"

@@ -109,6 +109,7 @@ def test_a_study_gives_its_report(rows):
         pytest.param("checkpoint-regular.h5", checkpointed("regular"), id="checkpoint"),
     ],
 )
+@pytest.mark.quick_cases(8)
 def test_a_newer_file_is_refused_and_kept(rows, path, command):
     with h5py.File(path, "a") as file:
         file.attrs["format_version"] = FORMAT_VERSION + 1

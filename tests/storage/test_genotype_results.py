@@ -229,6 +229,7 @@ def test_figures_show_the_chromosomes_and_the_families():
         ("transform k.h5 g.bed -o s.eigenvec", "k-means"),
     ],
 )
+@pytest.mark.quick_cases(2)
 def test_an_eigenvec_that_cannot_be_written_leaves_nothing(job, words):
     fitted(), np.save("x.npy", G), cli("kmeans g.bed -k 2 -o k.h5")
     assert words in refusal(job, ranks=2) and not list(Path().glob("s.*"))

@@ -64,6 +64,7 @@ def test_a_model_gives_its_stored_results(model_file):
 @pytest.mark.usefixtures("_stored_files")
 @pytest.mark.parametrize("split", ["rows", "columns"])
 @pytest.mark.parametrize("name", ["batches", "anomalies-by-columns", "rotated", "filled"])
+@pytest.mark.quick_cases(6)
 def test_the_commands_give_the_stored_results(name, split):
     cli(f"transform {name}.h5 {ANALYSES[name][0]} -o scores.h5 --split", split)
     np.testing.assert_allclose(read("scores.h5", "scores"), read(f"{name}.results.h5", "scores"), atol=1e-9)
