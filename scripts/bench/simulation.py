@@ -14,7 +14,14 @@ import numpy as np
 import psutil
 from cases import CASES
 
-STRONG = ("documents", "features", "field", "counts", "wide", "long-few")
+STRONG = {  # each with its name in the figure, which must speak for itself
+    "counts": "100,000 cells",
+    "documents": "200,000 documents",
+    "wide": "20,000 x 20,000",
+    "long-few": "2,000 x 200,000",
+    "features": "60,000 x 4,096",
+    "field": "a climate field",
+}
 WEAK = "slab"  # which is named once for each rank
 MEMORY = "--memory", "2G"  # a rank's, as on a cluster
 USABLE_MEMORY = 0.75  # of this machine's, for all ranks together
@@ -121,4 +128,5 @@ def run(names, all_ranks, data):
         clock = compiled_clock(folder)
         seconds = {name: study(name, all_ranks, data, folder, clock) for name in names or (*STRONG, WEAK)}
     weak = seconds.pop(WEAK, {})
-    figure.draw_scaling(seconds, weak, data / "scaling.png")
+    strong = {STRONG.get(name, name): by_ranks for name, by_ranks in seconds.items()}
+    figure.draw_scaling(strong, weak, data / "scaling.png")
