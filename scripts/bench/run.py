@@ -33,12 +33,16 @@ def runs_in_turn(case, path, arguments):
         if entry.is_ours:
             runs[entry], settings[entry] = [run(entry, {})], {}
             continue
-        for setting in () if arguments.no_peers else timing.BLAS_SETTINGS:
+        untried = [] if arguments.no_peers else list(timing.BLAS_SETTINGS)
+        while untried:
+            setting = untried.pop(0)
             try:
                 trial = run(entry, setting)
             except timing.Failed as failure:  # not every peer runs on every processor
                 print(failure, file=sys.stderr)
                 continue
+            if not setting:
+                untried += timing.fairer_settings(trial)
             if entry not in runs or trial.seconds < runs[entry][0].seconds:
                 runs[entry], settings[entry] = [trial], setting
     for _ in range(arguments.repeats - 1):

@@ -40,6 +40,17 @@ class Run:
     record: dict | None = None
 
 
+def fairer_settings(trial):
+    """The further BLAS settings to try for a peer: NumPy's kernel, if the peer's BLAS chose another.
+
+    An older OpenBLAS that does not know the processor falls back to a kernel that is several times slower.
+    """
+    ours = blas_kernels()
+    if set(trial.kernels) <= set(ours):
+        return []
+    return [{"OPENBLAS_CORETYPE": kernel} for kernel in ours]
+
+
 def run_ours(entry, path, start, setting):
     model, scores, record = (path.with_name(name) for name in ("model.h5", "scores.h5", "record.json"))
     places = {"{X}": [path] * entry.copies, "{start}": start}
