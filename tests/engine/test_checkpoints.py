@@ -42,6 +42,7 @@ JOB = "pca x.h5 -k 3 --mode regular --mini-batch-size 50 -o m.h5 --checkpoint c.
     ],
     ids=lambda value: getattr(value, "__name__", None) or "-".join(map(str, list(value.values())[:2]))[:24],
 )
+@pytest.mark.quick_cases(6)
 def test_a_kill_after_every_save_changes_nothing(fit, options):
     values = decaying(1500, 200, dtype=np.float32)
     write("x.h5", values)

@@ -174,6 +174,7 @@ def test_auto_finds_many_true_clusters(n, d, k, spread):
         ("clustering/unbalance.data.gz", 8, 2.14492e11),
     ],
 )
+@pytest.mark.quick_cases(1)
 def test_published_results_for_nine_seeds_in_ten(shared, name, k, inertia):
     found = np.array([fit_kmeans(shared / name, k, seed=seed).inertia for seed in range(40)])
     assert np.isclose(found, inertia, rtol=1e-6 if k == 3 else 1e-3).mean() >= 0.9

@@ -216,6 +216,7 @@ def test_folding_does_not_depend_on_the_ranks():
 
 @pytest.mark.usefixtures("_small_groups")
 @pytest.mark.parametrize("shortcut", ["folding", "groups", "both"])
+@pytest.mark.quick_cases(1)
 def test_a_kill_after_every_save_changes_nothing(shortcut):
     k = 12 if shortcut == "folding" else 110
     path = write("x.h5", blobs(900, 3, 40)[0]) if shortcut == "groups" else h5ad(documents(n=400)[0])

@@ -120,6 +120,7 @@ def test_few_rows_of_very_many_columns_are_exact_in_little_memory():
 
 
 @pytest.mark.parametrize("mode", ["auto", "krylov", "power"])
+@pytest.mark.quick_cases(1)
 def test_a_spectrum_without_gaps_converges_or_says_so(mode, recwarn):
     values = np.random.default_rng(0).random((1000, 1000))
     model = fit_pca(values, 5, mode=mode)
@@ -185,6 +186,7 @@ def test_krylov_restarts_within_its_memory():
 
 
 @pytest.mark.parametrize("shape", [(30_000, 400), (1500, 1200)])
+@pytest.mark.quick_cases(1)
 def test_krylov_grows_its_block_for_a_variance(shape):
     values = decaying(*shape, deviations=np.arange(1, 301) ** -0.6)
     expected = svd(values)[0]

@@ -40,6 +40,7 @@ def anomalies(data):
 @pytest.mark.parametrize(
     ("period", "whole"), [("year", slice(1, -1)), ("season", slice(1, -1)), ("month", slice(None))]
 )
+@pytest.mark.quick_cases(1)
 def test_means_of_a_real_field(shared, period, whole):
     path = shared / "netcdf4/ostia_monthly.nc"
     sst = xr.load_dataset(path).surface_temperature.astype(float)

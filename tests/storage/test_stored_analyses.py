@@ -90,6 +90,7 @@ def test_a_summary_of_prepared_cells_merges_with_a_new_one():
 
 
 @pytest.mark.parametrize("path", CHECKPOINTS, ids=lambda path: f"{path.parts[-3]}-{path.stem}")
+@pytest.mark.quick_cases(40)
 def test_a_checkpoint_resumes_within_its_pass(path, monkeypatch):
     copy_here(path.parent)
     shutil.copy(path, "c.h5")
